@@ -1,0 +1,55 @@
+// Package healthcheck answers the two kinds of health check that reach a
+// Service proxy: those about the proxy itself, and those that a load balancer
+// sends to a Service's healthCheckNodePort. Both answer as kube-proxy does.
+package healthcheck
+
+import (
+	"encoding/json"
+	"net/http"
+	"time"
+)
+
+// Status is the proxy's health at one moment.
+type Status struct {
+	// LastUpdated is when the proxy last finished a sync.
+	LastUpdated time.Time
+	// Healthy is false while changes wait too long for a sync.
+	Healthy bool
+	// NodeEligible is false while load balancers should avoid the node, as
+	// when it is about to be deleted.
+	NodeEligible bool
+}
+
+type proxyBody struct {
+	LastUpdated  time.Time `json:"lastUpdated"`
+	CurrentTime  time.Time `json:"currentTime"`
+	NodeEligible *bool     `json:"nodeEligible,omitempty"`
+	Healthy      bool      `json:"healthy"`
+}
+
+// Handler serves /livez, which is 200 while the proxy is healthy, and /healthz,
+// which also needs the node to be eligible. Otherwise they are 503. It calls
+// status once for each request, from that request's goroutine.
+func Handler(status func() Status) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/livez", func(w http.ResponseWriter, _ *http.Request) {
+		s := status()
+		respond(w, s.Healthy, proxyBody{LastUpdated: s.LastUpdated, CurrentTime: time.Now(), Healthy: s.Healthy})
+	})
+	mux.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) {
+		s := status()
+		respond(w, s.Healthy && s.NodeEligible, proxyBody{
+			LastUpdated: s.LastUpdated, CurrentTime: time.Now(), Healthy: s.Healthy, NodeEligible: &s.NodeEligible,
+		})
+	})
+	return mux
+}
+
+func respond[Body proxyBody | serviceBody](w http.ResponseWriter, ok bool, body Body) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if !ok {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	_ = json.NewEncoder(w).Encode(body) // fails only when the client has gone
+}

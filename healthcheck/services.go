@@ -1,0 +1,166 @@
+package healthcheck
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+)
+
+// Check is what one Service's healthCheckNodePort reports.
+type Check struct {
+	Namespace, Name string
+	Port            uint16
+	// LocalEndpoints counts the distinct ready endpoint addresses on this node.
+	LocalEndpoints int
+}
+
+// ServicesConfig connects [Services] to the rest of the proxy.
+type ServicesConfig struct {
+	// Healthy reports whether the proxy is healthy. It is called for each
+	// request, from that request's goroutine. Nil means always.
+	Healthy func() bool
+	// Report is told, once until the port works again, that a check cannot be
+	// served. It is called from a background goroutine and must not call
+	// [Services.Close]. It may be nil.
+	Report func(Check, error)
+}
+
+// Services runs an HTTP server for each [Check]. Its methods only record what
+// is wanted, and are safe for concurrent use. Ports open and close in the
+// background, where one that is taken is retried.
+type Services struct {
+	config ServicesConfig
+	wake   chan struct{}
+	stop   context.CancelFunc
+	done   chan struct{}
+
+	mu        sync.RWMutex // guards the fields below; never held across I/O or a callback
+	checks    map[uint16]Check
+	addresses []netip.Addr    // sorted; replaced, never modified
+	dirty     map[uint16]bool // ports whose listeners may have to change
+}
+
+// NewServices returns Services that listen nowhere until [Services.SetAddresses]
+// is called. The caller must call [Services.Close].
+func NewServices(config ServicesConfig) *Services {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Services{
+		config: config,
+		wake:   make(chan struct{}, 1),
+		stop:   stop,
+		done:   make(chan struct{}),
+		checks: map[uint16]Check{},
+		dirty:  map[uint16]bool{},
+	}
+	go s.run(ctx)
+	return s
+}
+
+// Set adds a check or replaces the one on its port. A port that is already open
+// stays open, and its next answer reflects check. Port 0, which is how a Service
+// says that it has no health check, is ignored.
+func (s *Services) Set(check Check) {
+	if check.Port == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old, ok := s.checks[check.Port]; !ok || !sameService(old, check) {
+		s.markDirty(check.Port)
+	}
+	s.checks[check.Port] = check
+}
+
+// Remove stops serving the check on port, if there is one.
+func (s *Services) Remove(port uint16) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, ok := s.checks[port]; ok {
+		delete(s.checks, port)
+		s.markDirty(port)
+	}
+}
+
+// SetAddresses moves every check to the given local addresses. An unspecified
+// address stands for all addresses of both families.
+func (s *Services) SetAddresses(addresses []netip.Addr) {
+	addresses = normalize(addresses)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Equal(addresses, s.addresses) {
+		return
+	}
+	s.addresses = addresses
+	for port := range s.checks {
+		s.markDirty(port)
+	}
+}
+
+// Close closes every port and connection, and returns when that is done.
+func (s *Services) Close() {
+	s.stop()
+	<-s.done
+}
+
+// markDirty needs s.mu to be held.
+func (s *Services) markDirty(port uint16) {
+	s.dirty[port] = true
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Services) lookup(port uint16) (check Check, addresses []netip.Addr) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if check, ok := s.checks[port]; ok {
+		return check, s.addresses
+	}
+	return Check{}, nil
+}
+
+type serviceBody struct {
+	Service struct {
+		Namespace string `json:"namespace"`
+		Name      string `json:"name"`
+	} `json:"service"`
+	LocalEndpoints int  `json:"localEndpoints"`
+	ProxyHealthy   bool `json:"serviceProxyHealthy"`
+}
+
+// handler answers on any path. Between a check's removal and the closing of its
+// port, it finds no endpoints and so answers 503.
+func (s *Services) handler(port uint16) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		check, _ := s.lookup(port)
+		body := serviceBody{
+			LocalEndpoints: check.LocalEndpoints,
+			ProxyHealthy:   s.config.Healthy == nil || s.config.Healthy(),
+		}
+		body.Service.Namespace, body.Service.Name = check.Namespace, check.Name
+		w.Header().Set("X-Load-Balancing-Endpoint-Weight", strconv.Itoa(check.LocalEndpoints))
+		respond(w, body.LocalEndpoints > 0 && body.ProxyHealthy, body)
+	})
+}
+
+func sameService(a, b Check) bool {
+	return a.Namespace == b.Namespace && a.Name == b.Name
+}
+
+// normalize returns a sorted copy without duplicates. A wildcard stands alone,
+// since its listener would collide with any other on the port.
+func normalize(addresses []netip.Addr) []netip.Addr {
+	var kept []netip.Addr
+	for _, addr := range addresses {
+		if addr = addr.Unmap(); addr.IsUnspecified() {
+			return []netip.Addr{netip.IPv4Unspecified()}
+		}
+		kept = append(kept, addr)
+	}
+	slices.SortFunc(kept, netip.Addr.Compare)
+	return slices.Compact(kept)
+}
