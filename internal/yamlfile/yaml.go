@@ -1,0 +1,165 @@
+package yamlfile
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+	"sigs.k8s.io/yaml"
+)
+
+// parseYAML reads the section twice. The syntax tree has lines and unexpanded
+// aliases, so the checks run on it; the values come from Kubernetes' own
+// converter, so that they mean what they mean to kubectl.
+func (s section) parseYAML(aliasBudget *int) ([]Document, error) {
+	if len(bytes.TrimSpace(s.text)) == 0 {
+		return nil, nil
+	}
+	decoder := yamlv3.NewDecoder(bytes.NewReader(s.text))
+	var root yamlv3.Node
+	if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+		return nil, nil
+	} else if err != nil {
+		// The tree's parser names the line where the enclosing block starts;
+		// the converter names the line of the fault.
+		_, precise := yaml.YAMLToJSON(s.text)
+		return nil, s.yamlError(cmp.Or(precise, err))
+	}
+	// The converter would silently drop whatever follows the first value.
+	if err := decoder.Decode(new(yamlv3.Node)); !errors.Is(err, io.EOF) {
+		return nil, s.yamlError(cmp.Or(err, errors.New("more than one document")))
+	}
+
+	top := root.Content[0]
+	check := treeCheck{section: s, aliasBudget: aliasBudget}
+	if err := check.node(top, 0, nil); err != nil {
+		return nil, err
+	}
+	data, err := yaml.YAMLToJSON(s.text)
+	if err != nil {
+		return nil, s.yamlError(err)
+	}
+	return []Document{{Line: s.lineOf(top), JSON: data, lines: sync.OnceValue(s.yamlLines)}}, nil
+}
+
+func (s section) lineOf(node *yamlv3.Node) int { return s.line + node.Line - 1 }
+
+// The library reports positions only in the text of its errors. It counts lines
+// from 0 in the errors that grammarError matches, and from 1 in the others.
+var (
+	errorPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	grammarError = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<document start>)`)
+	unknownAlias = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+)
+
+// yamlError restates an error of the library with its line in the file.
+func (s section) yamlError(err error) *Error {
+	message, skipped := err.Error(), 0
+	if match := errorPrefix.FindStringSubmatch(message); match != nil {
+		message = message[len(match[0]):]
+		if number, err := strconv.Atoi(match[1]); err == nil {
+			skipped = number - 1
+			if grammarError.MatchString(message) {
+				skipped++
+			}
+		}
+	}
+	if match := unknownAlias.FindStringSubmatch(message); match != nil {
+		before, _, _ := bytes.Cut(s.text, []byte("*"+match[1]))
+		skipped = countLines(before)
+	}
+	line := s.line + min(skipped, countLines(bytes.TrimRight(s.text, " \t\n")))
+	if strings.HasPrefix(message, "exceeded max depth") {
+		return errTooDeep(line)
+	}
+	quoted := strconv.Quote(message) // it may repeat text from the file
+	return &Error{Line: line, Message: quoted[1 : len(quoted)-1]}
+}
+
+// treeCheck finds duplicate keys, deep nesting and runaway aliases.
+type treeCheck struct {
+	section
+	aliasBudget *int
+}
+
+// nodeCost is charged for each node that an alias expands to, beside its text.
+const nodeCost = 16
+
+// node checks a subtree. Alias is the outermost alias that led to it, if any.
+func (c treeCheck) node(node *yamlv3.Node, depth int, alias *yamlv3.Node) error {
+	if alias != nil {
+		if *c.aliasBudget -= nodeCost + len(node.Value); *c.aliasBudget < 0 {
+			return errorAt(c.lineOf(alias), "aliases expand to more than %d MiB", MaxAliasBytes>>20)
+		}
+	}
+	switch {
+	case node.Kind == yamlv3.ScalarNode:
+		return nil
+	case node.Kind == yamlv3.AliasNode:
+		return c.node(node.Alias, depth, cmp.Or(alias, node))
+	case depth == MaxDepth:
+		return errTooDeep(c.lineOf(cmp.Or(alias, node)))
+	case node.Kind == yamlv3.MappingNode && alias == nil:
+		if err := c.keys(node); err != nil {
+			return err
+		}
+	}
+	for _, child := range node.Content {
+		if err := c.node(child, depth+1, alias); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c treeCheck) keys(mapping *yamlv3.Node) error {
+	seen := make(map[string]int, len(mapping.Content)/2)
+	for i := 0; i < len(mapping.Content); i += 2 {
+		key := mapping.Content[i]
+		line := c.lineOf(key)
+		if key.Kind == yamlv3.MappingNode || key.Kind == yamlv3.SequenceNode {
+			return errorAt(line, "a key is a map or a list; is this a template that was not filled in?")
+		}
+		if first, ok := seen[key.Value]; ok {
+			return errDuplicate(line, key.Value, first)
+		}
+		seen[key.Value] = line
+	}
+	return nil
+}
+
+func errDuplicate(line int, key string, first int) *Error {
+	return errorAt(line, "key %q is already set on line %d", key, first)
+}
+
+// yamlLines maps each field path of the section to its line.
+func (s section) yamlLines() map[string]int {
+	lines := map[string]int{}
+	var walk func(path string, node *yamlv3.Node)
+	walk = func(path string, node *yamlv3.Node) {
+		for i, child := range node.Content {
+			var childPath string
+			switch {
+			case node.Kind == yamlv3.SequenceNode:
+				childPath = indexPath(path, i)
+				lines[childPath] = s.lineOf(child)
+			case node.Kind == yamlv3.MappingNode && i%2 == 1:
+				key := node.Content[i-1]
+				childPath = joinPath(path, key.Value)
+				lines[childPath] = s.lineOf(key)
+			}
+			walk(childPath, child)
+		}
+	}
+	var root yamlv3.Node
+	if yamlv3.Unmarshal(s.text, &root) == nil {
+		walk("", &root)
+	}
+	return lines
+}

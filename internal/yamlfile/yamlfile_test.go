@@ -1,0 +1,121 @@
+package yamlfile
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestParse(t *testing.T) {
+	for name, tc := range map[string]struct {
+		text string
+		want []string // line:JSON
+	}{
+		"empty file":              {"", nil},
+		"empty documents":         {"---\n# nothing\n---\nnull\n---\na: 1\n---\n", []string{`6:{"a":1}`}},
+		"several documents":       {"# head\na: 1\n--- # next\nb: 2\n...\n--- {c: 3}", []string{`2:{"a":1}`, `4:{"b":2}`, `6:{"c":3}`}},
+		"directive":               {"%YAML 1.2\n---\na: 1\n", []string{`3:{"a":1}`}},
+		"marker inside a string":  {"a: |\n  ---\n", []string{`1:{"a":"---\n"}`}},
+		"CRLF":                    {"a: 1\r\n---\r\nb: 2\r\n", []string{`1:{"a":1}`, `3:{"b":2}`}},
+		"UTF-8 marks":             {"\ufeffa: 1\n---\n\ufeffb: 2\n", []string{`1:{"a":1}`, `3:{"b":2}`}},
+		"UTF-16 little-endian":    {"\xff\xfea\x00:\x00 \x001\x00", []string{`1:{"a":1}`}},
+		"UTF-16 big-endian":       {"\xfe\xff\x00a\x00:\x00 \x001", []string{`1:{"a":1}`}},
+		"JSON with tabs":          {"\n{\n\t\"a\": \"\\/\"\n}", []string{"2:{\n\t\"a\": \"\\/\"\n}"}},
+		"concatenated JSON":       {"{\"a\":1}{\"b\":2}\n\n{\"c\":3}", []string{`1:{"a":1}`, `1:{"b":2}`, `3:{"c":3}`}},
+		"JSON beside YAML":        {"{\"a\":1}\n---\nb: 2", []string{`1:{"a":1}`, `3:{"b":2}`}},
+		"flow style":              {"{a: [1, 2,], # why\n}", []string{`1:{"a":[1,2]}`}},
+		"Kubernetes scalars":      {"a: yes\nb: 010\n1: c", []string{`1:{"1":"c","a":true,"b":8}`}},
+		"merge with own override": {"a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}", []string{`1:{"a":{"p":1,"q":2},"b":{"p":1,"q":3}}`}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			docs, err := Parse([]byte(tc.text))
+			if err != nil {
+				t.Fatal(err)
+			}
+			var got []string
+			for _, doc := range docs {
+				got = append(got, fmt.Sprintf("%d:%s", doc.Line, doc.JSON))
+			}
+			if diff := cmp.Diff(tc.want, got); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestParseRefuses(t *testing.T) {
+	bomb := "k0: &k0 [x, x, x, x, x, x, x, x, x, x]\n"
+	for i := 1; i < 12; i++ {
+		bomb += fmt.Sprintf("k%d: &k%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*k%d,", i-1), 10))
+	}
+	for name, tc := range map[string]struct{ text, want string }{
+		"bad indentation":     {"a: 1\n---\nb:\n  c:\n    d: 1\n   e: 2\n", "line 6: did not find expected key"},
+		"tab indentation":     {"a: 1\n---\nb:\n\tc: 1\n", "line 4: found character that cannot start any token"},
+		"fault on first line": {"a: b: c\n", "line 1: mapping values are not allowed"},
+		"unclosed list":       {"a: 1\nb: [1\n", "line 2: did not find expected ',' or ']'"},
+		"trailing value":      {"{a: 1}\n{b: 2}\n", "line 2: did not find expected <document start>"},
+		"unknown alias":       {"a: 1\nb: *c\n", "line 2: unknown anchor 'c'"},
+		"template":            {"a: 1\nb: {{ .Name }}\n", "line 2: a key is a map or a list"},
+		"duplicate YAML key":  {"---\na: 1\nb: 2\na: 3\n", `line 4: key "a" is already set on line 2`},
+		"duplicate JSON key":  {"{\"a\": 1,\n\"a\": 2}", `line 2: key "a" is already set on line 1`},
+		"JSON without comma":  {"{\"z\": 0}\n{\n\t\"a\": 1\n\t\"b\": 2\n}", `line 4: invalid character '"'`},
+		"JSON cut short":      {"{\n\"a\": [1,\n", "line 2: the JSON ends too early"},
+		"not text":            {"a: 1\nb: \xff\n", "line 2: holds bytes that are not text"},
+		"deep YAML":           {"a: " + strings.Repeat("[", 64) + strings.Repeat("]", 64), "line 1: nested more than 64"},
+		"very deep YAML":      {"a: " + strings.Repeat("[", 20000), "line 1: nested more than 64"},
+		"deep JSON":           {strings.Repeat(`{"a":`, 65) + "1" + strings.Repeat("}", 65), "line 1: nested more than 64"},
+		"very deep JSON":      {strings.Repeat(`{"a":`, 20000), "line 1: nested more than 64"},
+		"alias of itself":     {"a: &a [*a]", "line 1: nested more than 64"},
+		"alias bomb":          {bomb, "line 6: aliases expand to more than 8 MiB"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if _, err := Parse([]byte(tc.text)); err == nil || !strings.HasPrefix(err.Error(), tc.want) {
+				t.Errorf("got %v, want %s", err, tc.want)
+			}
+		})
+	}
+}
+
+func TestDecodeNamesLines(t *testing.T) {
+	for name, tc := range map[string]struct{ text, want string }{
+		"YAML type error":    {"---\nports:\n- port: 1\n- port: http\n", `[] line 4: "ports[1].port" must be a number (int32), found string`},
+		"JSON type error":    {"{\"ports\": [\n{\"port\": 1},\n{\"port\": {}}]}", `[] line 3: "ports[1].port" must be a number (int32), found object`},
+		"map for a list":     {"\nports:\n  port: 1\n", `[] line 2: "ports" must be a list, found object`},
+		"not a map":          {"\nwords", `[] line 2: the document must be a map, found string`},
+		"unknown field":      {"ports:\n- port: 1\n  prot: 2\n", `[line 3: unknown field "ports[0].prot"] <nil>`},
+		"case is not folded": {"\nPorts: []\n", `[line 2: unknown field "Ports"] <nil>`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			docs, err := Parse([]byte(tc.text))
+			if err != nil {
+				t.Fatal(err)
+			}
+			var into struct {
+				Ports []struct {
+					Port int32 `json:"port"`
+				} `json:"ports"`
+			}
+			unknown, err := docs[0].Decode(&into)
+			if got := fmt.Sprint(unknown, err); got != tc.want {
+				t.Errorf("got %s, want %s", got, tc.want)
+			}
+		})
+	}
+}
+
+func TestReadLimitsSize(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "a.yaml")
+	if err := os.WriteFile(path, []byte("a: 1\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if docs, err := Read(path, 5); err != nil || len(docs) != 1 {
+		t.Errorf("at the limit: got %d documents, %v", len(docs), err)
+	}
+	if _, err := Read(path, 4); fmt.Sprint(err) != path+": larger than the limit of 4 bytes" {
+		t.Errorf("past the limit: got %v", err)
+	}
+}
