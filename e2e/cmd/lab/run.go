@@ -1,0 +1,36 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
+)
+
+// run runs one program in a new guest, in the current folder, and passes on
+// its output and exit status.
+func (l *lab) run(ctx context.Context, args []string) error {
+	program, err := exec.LookPath(args[0])
+	if err != nil {
+		return err
+	}
+	if program, err = filepath.Abs(program); err != nil {
+		return err
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	g, err := guest.Boot(ctx, guest.Config{Kernel: l.kernel, Share: l.dir})
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	status, err := g.Run(ctx, guest.Command{Args: append([]string{program}, args[1:]...), Dir: dir}, os.Stdout, os.Stderr)
+	if err == nil && status != 0 {
+		return exitStatus(status)
+	}
+	return err
+}

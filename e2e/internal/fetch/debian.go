@@ -1,0 +1,68 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"strings"
+)
+
+// A Tool is a program and the Debian package that holds it.
+type Tool struct {
+	Program string
+	Package string
+}
+
+// The tools that the host side runs.
+var (
+	QEMU   = Tool{"qemu-system-x86_64", "qemu-system-x86"}
+	Depmod = Tool{"depmod", "kmod"}
+	Etcd   = Tool{"etcd", "etcd-server"}
+)
+
+// NetworkTools are what tests in the guest use for a second opinion on the
+// kernel's state. The guest runs this machine's copies.
+var NetworkTools = []Tool{
+	{"conntrack", "conntrack"},
+	{"ip", "iproute2"},
+	{"ipset", "ipset"},
+	{"iptables", "iptables"},
+	{"ipvsadm", "ipvsadm"},
+	{"nft", "nftables"},
+}
+
+// Path finds the program, also in the sbin folders that are not on the PATH of
+// an ordinary user.
+func (t Tool) Path() (string, error) {
+	for _, name := range []string{t.Program, "/usr/sbin/" + t.Program, "/sbin/" + t.Program} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is missing; it is in the Debian package %s", t.Program, t.Package)
+}
+
+// Install installs the tools that are missing. If it may not, its error gives
+// the command to run.
+func Install(ctx context.Context, tools ...Tool) error {
+	var programs, packages []string
+	for _, tool := range tools {
+		if _, err := tool.Path(); err != nil {
+			programs, packages = append(programs, tool.Program), append(packages, tool.Package)
+		}
+	}
+	if len(packages) == 0 {
+		return nil
+	}
+	if _, err := exec.LookPath("apt-get"); err != nil || os.Geteuid() != 0 {
+		return fmt.Errorf("missing %s; on Debian, run: sudo apt-get install --no-install-recommends %s",
+			strings.Join(programs, ", "), strings.Join(packages, " "))
+	}
+	log.Printf("installing Debian packages: %s", strings.Join(packages, " "))
+	if err := show(ctx, "", "apt-get", "-q", "update"); err != nil {
+		return err
+	}
+	return show(ctx, "", "apt-get", append([]string{"-q", "install", "--yes", "--no-install-recommends"}, packages...)...)
+}

@@ -1,0 +1,33 @@
+// Package gobuild compiles static programs and tests for the guest.
+package gobuild
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+)
+
+// Module is the import path of this repository.
+const Module = "github.com/ipvs-proxy/ipvs-proxy"
+
+// Program builds a main package into the file out.
+func Program(ctx context.Context, pkg, out string) error {
+	return compile(ctx, pkg, "build", "-o", out)
+}
+
+// Test builds the tests of a package, with a build tag, into the file out.
+func Test(ctx context.Context, pkg, tag, out string) error {
+	return compile(ctx, pkg, "test", "-c", "-vet=off", "-tags", tag, "-o", out)
+}
+
+// compile uses the Makefile's settings, so that both fill one build cache.
+func compile(ctx context.Context, pkg string, args ...string) error {
+	cmd := exec.CommandContext(ctx, "go", append(args, "-trimpath", "-ldflags=-s -w", pkg)...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("build %s: %w", pkg, err)
+	}
+	return nil
+}

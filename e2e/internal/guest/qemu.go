@@ -1,0 +1,65 @@
+package guest
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest/wire"
+)
+
+// File descriptors that QEMU inherits.
+const (
+	portFD = 3
+	tapFD  = 4
+)
+
+var kernelArgs = []string{
+	"console=ttyS0", "quiet",
+	"oops=panic", "panic=-1", // with -no-reboot, any kernel fault ends QEMU
+	"tsc=reliable",    // an emulated clock drifts, and the fallback is slow to read
+	"mitigations=off", // costly under emulation
+	"norandmaps",      // lets the emulator reuse translated code across processes
+}
+
+type cpu struct {
+	description, accelerator, model string
+}
+
+func chooseCPU(config Config) cpu {
+	// Some sandboxes have a /dev/kvm that the processor cannot back.
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	if regexp.MustCompile(`\b(vmx|svm)\b`).Match(info) && unix.Access("/dev/kvm", unix.R_OK|unix.W_OK) == nil {
+		return cpu{"KVM", "kvm", "host"}
+	}
+	threads := "single"
+	if config.ParallelCPUs {
+		threads = "multi"
+	}
+	// The model has what TLS and hashing want, without AVX, which is slow to emulate.
+	return cpu{"software emulation", "tcg,thread=" + threads, "Westmere"}
+}
+
+func qemuArgs(config Config, cpu cpu, kernel fetch.Kernel, initramfs string) []string {
+	args := []string{
+		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-accel", cpu.accelerator, "-cpu", cpu.model, "-smp", "2", "-m", "6G",
+		"-kernel", kernel.Image, "-initrd", initramfs, "-append", strings.Join(kernelArgs, " "),
+		"-virtfs", export("/", wire.RootTag) + ",readonly=on",
+		"-virtfs", export(config.Share, wire.ShareTag),
+		"-chardev", fmt.Sprintf("socket,id=port,fd=%d", portFD),
+		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=port",
+	}
+	if config.Tap != nil {
+		args = append(args, "-netdev", fmt.Sprintf("tap,id=lan,fd=%d", tapFD), "-device", "virtio-net-pci,netdev=lan,romfile=")
+	}
+	return args
+}
+
+func export(path, tag string) string {
+	return fmt.Sprintf("local,path=%s,mount_tag=%s,security_model=none,multidevs=remap", strings.ReplaceAll(path, ",", ",,"), tag)
+}
