@@ -1,0 +1,128 @@
+// Package nlsock is the netlink transport under the kernel packages. It adds
+// what the netlink libraries lack: many requests per system call with a result
+// for each, and dumps that are streamed without allocating per message.
+package nlsock
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+)
+
+// Timeout bounds each wait for the kernel.
+const Timeout = 10 * time.Second
+
+const (
+	maxIdleSockets  = 3
+	maxDumpAttempts = 5
+)
+
+var (
+	// ErrInterrupted reports that a table changed while it was being dumped.
+	ErrInterrupted = errors.New("netlink dump interrupted by a concurrent change")
+	// ErrOverflow reports that messages from the kernel were lost.
+	ErrOverflow = errors.New("netlink receive buffer overflowed")
+)
+
+// A Client talks to one netlink protocol. It is safe for concurrent use: each
+// call has a socket to itself, so a long dump never holds up a write.
+type Client struct {
+	protocol int
+
+	mu     sync.Mutex // guards the fields below
+	idle   []*socket
+	closed bool
+}
+
+// New returns a Client for a protocol such as unix.NETLINK_ROUTE. Sockets are
+// opened when they are first needed. NETLINK_ROUTE sockets use strict checking,
+// so a dump request needs its full fixed header.
+func New(protocol int) *Client { return &Client{protocol: protocol} }
+
+// Close releases the sockets. Calls in progress finish; later ones fail with
+// os.ErrClosed.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.idle {
+		s.close()
+	}
+	c.idle, c.closed = nil, true
+}
+
+// Send runs the requests in order and returns one result for each: nil, the
+// kernel's unix.Errno, or another error if the outcome is unknown. A request
+// that the kernel refuses does not stop those after it.
+func (c *Client) Send(b *Batch) []error {
+	errs := make([]error, b.Len())
+	for i := 0; i < len(errs); {
+		if errs[i] = b.requests[i].rejected; errs[i] != nil {
+			i++
+			continue
+		}
+		s, err := c.take()
+		if err != nil {
+			errs[i] = err
+			i++
+			continue
+		}
+		i = s.sendChunk(b, i, errs)
+		c.release(s)
+	}
+	return errs
+}
+
+// Query sends a Batch of one request, a get or a dump, and passes each reply
+// to each, which may be nil. The payload is valid only during that call. An
+// error from each ends the query and is returned as it is.
+func (c *Client) Query(b *Batch, each func(msgType uint16, payload []byte) error) error {
+	if b.Len() != 1 {
+		return fmt.Errorf("a netlink query takes one request, not %d", b.Len())
+	}
+	if err := b.requests[0].rejected; err != nil {
+		return err
+	}
+	s, err := c.take()
+	if err != nil {
+		return err
+	}
+	defer c.release(s)
+	return s.query(b, each)
+}
+
+// Retry calls dump again, a few times at most, while it returns ErrInterrupted.
+// Each call must start its result afresh.
+func Retry(dump func() error) error {
+	for attempt := 1; ; attempt++ {
+		if err := dump(); !errors.Is(err, ErrInterrupted) || attempt == maxDumpAttempts {
+			return err
+		}
+	}
+}
+
+func (c *Client) take() (*socket, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, os.ErrClosed
+	}
+	last := len(c.idle) - 1
+	if last < 0 {
+		return openSocket(c.protocol)
+	}
+	s := c.idle[last]
+	c.idle = c.idle[:last]
+	return s, nil
+}
+
+func (c *Client) release(s *socket) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.unclear || c.closed || len(c.idle) == maxIdleSockets {
+		s.close()
+		return
+	}
+	c.idle = append(c.idle, s)
+}

@@ -1,0 +1,203 @@
+package nlsock
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// readBufferSize exceeds the 32 KiB to which the kernel fills a datagram.
+	readBufferSize = 64 << 10
+	// maxChunkBytes keeps one write far below the default send buffer.
+	maxChunkBytes = 32 << 10
+	// ackCost is an upper bound on what one capped ack, with its struct
+	// sk_buff, takes from the receive buffer.
+	ackCost = 2 << 10
+)
+
+var errNoAnswer = errors.New("the kernel did not answer")
+
+// A socket is a blocking netlink socket, used by one call at a time. It stays
+// out of Go's poller: the kernel answers within the system call that asks, so
+// the poller's wake-ups would be pure cost.
+type socket struct {
+	fd       int
+	seq      uint32 // the next unused sequence number
+	maxChunk int    // how many acks fit the receive buffer
+	buf      []byte
+	unclear  bool // replies may be lost or unread, so it must not be used again
+}
+
+func openSocket(protocol int) (*socket, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
+	if err != nil {
+		return nil, fmt.Errorf("open netlink socket: %w", err)
+	}
+	timeout := unix.NsecToTimeval(Timeout.Nanoseconds())
+	room, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	err = errors.Join(err,
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout),
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout),
+		unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1))
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, fmt.Errorf("set up netlink socket: %w", err)
+	}
+	if protocol == unix.NETLINK_ROUTE {
+		// This makes the kernel filter a dump by the request's header. Before
+		// Linux 4.20 it fails, and the dump is merely longer.
+		_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
+	}
+	return &socket{fd: fd, seq: 1, maxChunk: max(1, room/ackCost), buf: make([]byte, readBufferSize)}, nil
+}
+
+func (s *socket) close() { _ = unix.Close(s.fd) }
+
+// sendChunk writes as many requests from b.requests[from:] as one system call
+// may carry, stores their results in errs, and returns the index after them.
+func (s *socket) sendChunk(b *Batch, from int, errs []error) int {
+	to := from + 1
+	for to < b.Len() && to-from < s.maxChunk && b.requests[to].rejected == nil &&
+		len(b.span(from, to+1)) <= maxChunkBytes {
+		to++
+	}
+	first := s.seq
+	for i := from; i < to; i++ {
+		b.seal(i, s.seq, i == to-1)
+		s.seq++
+	}
+
+	results := errs[from:to]
+	settled, err := 0, s.write(b.span(from, to))
+	if err == nil {
+		settled, err = s.readAcks(first, results)
+	}
+	if err != nil {
+		s.unclear = true
+		for i := settled; i < len(results); i++ {
+			results[i] = err
+		}
+	}
+	return to
+}
+
+// readAcks collects the results of the requests numbered from first. The
+// kernel works in order and reports every failure, so an answer to one request
+// settles the silent ones before it as successes.
+func (s *socket) readAcks(first uint32, results []error) (settled int, err error) {
+	for settled < len(results) {
+		// Every answer was queued before the write returned.
+		data, err := s.read(unix.MSG_DONTWAIT)
+		if errors.Is(err, errNoAnswer) && settled > 0 {
+			// Nfnetlink refuses an unprivileged write as a whole, with one
+			// error that names the first request.
+			err = fmt.Errorf("%w after an earlier request failed: %w", err, results[settled-1])
+		}
+		if err != nil {
+			return settled, err
+		}
+		for len(data) > 0 {
+			var m message
+			if m, data, err = cutMessage(data); err != nil {
+				return settled, err
+			}
+			if i := m.seq - first; m.msgType == unix.NLMSG_ERROR && i < uint32(len(results)) {
+				results[i] = m.verdict()
+				settled = int(i) + 1
+			}
+		}
+	}
+	return settled, nil
+}
+
+// query sends the only request in b and passes each reply to each.
+func (s *socket) query(b *Batch, each func(uint16, []byte) error) error {
+	seq := s.seq
+	s.seq++
+	// A dump ends in NLMSG_DONE; anything else needs an ack to mark its end.
+	b.seal(0, seq, b.flags(0)&unix.NLM_F_DUMP != unix.NLM_F_DUMP)
+
+	s.unclear = true // until the end of the reply is read
+	if err := s.write(b.span(0, 1)); err != nil {
+		return err
+	}
+	for {
+		data, err := s.read(0)
+		if err != nil {
+			return err
+		}
+		for len(data) > 0 {
+			var m message
+			if m, data, err = cutMessage(data); err != nil {
+				return err
+			}
+			switch {
+			case m.seq != seq || m.msgType == unix.NLMSG_NOOP:
+			case m.flags&unix.NLM_F_DUMP_INTR != 0:
+				return ErrInterrupted
+			case m.msgType == unix.NLMSG_ERROR || m.msgType == unix.NLMSG_DONE:
+				s.unclear = false
+				return m.verdict()
+			case each != nil:
+				if err := each(m.msgType, m.payload); err != nil {
+					return err
+				}
+			}
+		}
+	}
+}
+
+func (s *socket) write(data []byte) error {
+	return uninterrupted(func() error {
+		_, err := unix.Write(s.fd, data)
+		return err
+	})
+}
+
+// read returns the next datagram, which is valid until the next read.
+func (s *socket) read(flags int) (data []byte, err error) {
+	err = uninterrupted(func() error {
+		data, err = receive(s.fd, s.buf, flags)
+		return err
+	})
+	return data, err
+}
+
+// uninterrupted repeats a system call that a signal cut short. Each repeat
+// restarts the socket's own timeout, hence the second clock.
+func uninterrupted(call func() error) error {
+	var deadline time.Time
+	for {
+		err := call()
+		switch {
+		case errors.Is(err, unix.EINTR) && deadline.IsZero():
+			deadline = time.Now().Add(Timeout)
+		case errors.Is(err, unix.EINTR) && time.Now().Before(deadline):
+		case errors.Is(err, unix.EINTR), errors.Is(err, unix.EAGAIN):
+			return fmt.Errorf("%w: %w", errNoAnswer, os.ErrDeadlineExceeded)
+		default:
+			return err
+		}
+	}
+}
+
+// receive reads one datagram. One that is not from the kernel comes back empty.
+func receive(fd int, buf []byte, flags int) ([]byte, error) {
+	n, from, err := unix.Recvfrom(fd, buf, flags|unix.MSG_TRUNC)
+	switch {
+	case errors.Is(err, unix.ENOBUFS):
+		return nil, ErrOverflow
+	case err != nil:
+		return nil, err
+	case n > len(buf):
+		return nil, fmt.Errorf("%w: a datagram of %d bytes was cut short", ErrOverflow, n)
+	}
+	if sender, ok := from.(*unix.SockaddrNetlink); !ok || sender.Pid != 0 {
+		return nil, nil
+	}
+	return buf[:n], nil
+}
