@@ -1,0 +1,202 @@
+package ipvs
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+// Offsets in struct ifaddrmsg.
+const (
+	offIfaFamily    = 0
+	offIfaPrefixlen = 1
+	offIfaFlags     = 2
+	offIfaIndex     = 4
+)
+
+// Addresses returns the device's addresses in order, without IPv6 link-local
+// ones, which the kernel assigns by itself. A missing device has none.
+func (d *Device) Addresses() ([]netip.Addr, error) {
+	var v4, v6 []netip.Prefix
+	index, err := d.index()
+	if err == nil {
+		v4, err = d.prefixes(index, unix.AF_INET)
+	}
+	if err == nil {
+		v6, err = d.prefixes(index, unix.AF_INET6)
+	}
+	if errors.Is(err, unix.ENODEV) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list addresses of %s: %w", DeviceName, err)
+	}
+	addrs := make([]netip.Addr, 0, len(v4)+len(v6))
+	for _, p := range append(v4, v6...) {
+		if addr := p.Addr(); addr.Is4() || !addr.IsLinkLocalUnicast() {
+			addrs = append(addrs, addr)
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs), nil
+}
+
+// Bind adds host addresses to the device, and returns one result for each. An
+// address that is there already is a success; a missing device is ENODEV.
+func (d *Device) Bind(addrs []netip.Addr) []error {
+	if len(addrs) == 0 {
+		return nil
+	}
+	index, indexErr := d.index()
+	var b nlsock.Batch
+	for _, addr := range addrs {
+		if err := errors.Join(validateAddr(addr), indexErr); err != nil {
+			b.Reject(err)
+			continue
+		}
+		if addr.IsUnspecified() { // the kernel would report success and add nothing
+			b.Reject(errors.New("the address is unspecified"))
+			continue
+		}
+		putAddress(&b, unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, hostPrefix(addr))
+	}
+	errs := d.nl.Send(&b)
+	for i, err := range errs {
+		if errs[i] = nil; err != nil && !errors.Is(err, unix.EEXIST) {
+			errs[i] = fmt.Errorf("bind %s to %s: %w", addrs[i], DeviceName, err)
+		}
+	}
+	return errs
+}
+
+// Unbind removes addresses from the device, whatever their prefix length, and
+// returns one result for each. An address or device that is gone is a success.
+func (d *Device) Unbind(addrs []netip.Addr) []error {
+	if len(addrs) == 0 {
+		return nil
+	}
+	index, indexErr := d.index()
+	errs := make([]error, len(addrs))
+	var v4, v6 []int // positions in addrs
+	for i, addr := range addrs {
+		switch errs[i] = errors.Join(validateAddr(addr), indexErr); {
+		case errs[i] != nil:
+		case addr.Is4():
+			v4 = append(v4, i)
+		default:
+			v6 = append(v6, i)
+		}
+	}
+	remove := func(positions []int, prefixOf func(netip.Addr) netip.Prefix) {
+		var b nlsock.Batch
+		for _, i := range positions {
+			putAddress(&b, unix.RTM_DELADDR, 0, index, prefixOf(addrs[i]))
+		}
+		for n, err := range d.nl.Send(&b) {
+			errs[positions[n]] = err
+		}
+	}
+
+	// An IPv4 address can be there with several prefix lengths. A request
+	// removes any one of them, so ask until the kernel finds none.
+	for len(v4) > 0 {
+		remove(v4, hostPrefix)
+		v4 = slices.DeleteFunc(v4, func(i int) bool { return errs[i] != nil })
+	}
+
+	// An IPv6 address is there once, but the request must name its length.
+	remove(v6, hostPrefix)
+	v6 = slices.DeleteFunc(v6, func(i int) bool { return !errors.Is(errs[i], unix.EADDRNOTAVAIL) })
+	if len(v6) > 0 {
+		wide, err := d.widePrefixes6(index)
+		for _, i := range v6 {
+			errs[i] = err
+		}
+		v6 = slices.DeleteFunc(v6, func(i int) bool { return !wide[addrs[i]].IsValid() })
+		remove(v6, func(addr netip.Addr) netip.Prefix { return wide[addr] })
+	}
+
+	for i, err := range errs {
+		// ENXIO: the device has no IPv6 at all.
+		gone := errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO)
+		if errs[i] = nil; err != nil && !gone {
+			errs[i] = fmt.Errorf("unbind %s from %s: %w", addrs[i], DeviceName, err)
+		}
+	}
+	return errs
+}
+
+// widePrefixes6 returns the device's IPv6 addresses that are not /128.
+func (d *Device) widePrefixes6(index uint32) (map[netip.Addr]netip.Prefix, error) {
+	prefixes, err := d.prefixes(index, unix.AF_INET6)
+	wide := map[netip.Addr]netip.Prefix{}
+	for _, p := range prefixes {
+		if !p.IsSingleIP() {
+			wide[p.Addr()] = p
+		}
+	}
+	return wide, err
+}
+
+// prefixes dumps one family's addresses on an interface.
+func (d *Device) prefixes(index uint32, family uint8) ([]netip.Prefix, error) {
+	var header [unix.SizeofIfAddrmsg]byte
+	header[offIfaFamily] = family
+	binary.NativeEndian.PutUint32(header[offIfaIndex:], index)
+	var b nlsock.Batch
+	b.Begin(unix.RTM_GETADDR, unix.NLM_F_DUMP, header[:])
+	all, err := collect(d.nl, &b, decodeAddress)
+
+	// Old kernels ignore the index, and one without IPv6 ignores that family.
+	prefixes := make([]netip.Prefix, 0, len(all))
+	for _, a := range all {
+		if a.index == index && a.family == family {
+			prefixes = append(prefixes, a.prefix)
+		}
+	}
+	return prefixes, err
+}
+
+type address struct {
+	index  uint32
+	family uint8
+	prefix netip.Prefix
+}
+
+func decodeAddress(payload []byte) (address, error) {
+	if len(payload) < unix.SizeofIfAddrmsg {
+		return address{}, nlsock.ErrMalformed
+	}
+	// IFA_ADDRESS is the local address only where there is no IFA_LOCAL.
+	attrs := payload[unix.SizeofIfAddrmsg:]
+	raw := nlsock.Find(attrs, unix.IFA_LOCAL)
+	if raw == nil {
+		raw = nlsock.Find(attrs, unix.IFA_ADDRESS)
+	}
+	family := payload[offIfaFamily]
+	prefix := netip.PrefixFrom(decodeAddr(uint16(family), raw), int(payload[offIfaPrefixlen]))
+	if !prefix.IsValid() && (family == unix.AF_INET || family == unix.AF_INET6) {
+		return address{}, nlsock.ErrMalformed
+	}
+	return address{index: nlsock.Uint32(payload[offIfaIndex:]), family: family, prefix: prefix}, nil
+}
+
+func putAddress(b *nlsock.Batch, msgType, flags uint16, index uint32, prefix netip.Prefix) {
+	var header [unix.SizeofIfAddrmsg]byte
+	header[offIfaFamily] = addressFamily(prefix.Addr())
+	header[offIfaPrefixlen] = uint8(prefix.Bits())
+	if prefix.Addr().Is6() {
+		header[offIfaFlags] = unix.IFA_F_NODAD // every node holds the same address
+	}
+	binary.NativeEndian.PutUint32(header[offIfaIndex:], index)
+	b.Begin(msgType, flags, header[:])
+	b.Addr(unix.IFA_LOCAL, prefix.Addr())
+}
+
+func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

@@ -1,0 +1,204 @@
+// Package ipvs programs the kernel's IP Virtual Server, and the dummy device
+// that holds the virtual servers' addresses, over netlink.
+//
+// Writes are given as a list and pipelined, with one result for each. Errors
+// name the operation and wrap the kernel's errno.
+package ipvs
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+var (
+	// ErrUnavailable reports that the ip_vs module is neither loaded nor loadable.
+	ErrUnavailable = errors.New("the kernel has no IPVS")
+	// ErrNoScheduler reports that a scheduler's module is neither loaded nor loadable.
+	ErrNoScheduler = errors.New("the kernel has no such IPVS scheduler")
+)
+
+// A Client reads and writes the IPVS table of the process's network namespace.
+// It is safe for concurrent use, and a read never holds up a write.
+type Client struct {
+	nl     *nlsock.Client
+	family uint16 // the generic netlink family's number
+}
+
+// Open checks that IPVS can be used. It fails with ErrUnavailable, or with
+// os.ErrPermission without CAP_NET_ADMIN.
+func Open() (*Client, error) {
+	c := &Client{nl: nlsock.New(unix.NETLINK_GENERIC)}
+	err := c.resolveFamily()
+	if err == nil {
+		// Anyone may resolve the family, but even its reads need the capability.
+		var b nlsock.Batch
+		begin(&b, c.family, cmdGetInfo, 0)
+		err = c.nl.Query(&b, nil)
+	}
+	if err != nil {
+		c.Close()
+		return nil, fmt.Errorf("open IPVS: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Client) resolveFamily() error {
+	var b nlsock.Batch
+	begin(&b, unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, 0)
+	b.String(unix.CTRL_ATTR_FAMILY_NAME, genlName)
+	err := c.nl.Query(&b, func(_ uint16, payload []byte) error {
+		c.family = nlsock.Uint16(nlsock.Find(nlsock.Skip(payload, unix.GENL_HDRLEN), unix.CTRL_ATTR_FAMILY_ID))
+		return nil
+	})
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return ErrUnavailable
+	case err == nil && c.family == 0:
+		return nlsock.ErrMalformed
+	}
+	return err
+}
+
+// Close releases the Client's sockets and leaves the table as it is.
+func (c *Client) Close() { c.nl.Close() }
+
+// VirtualServers lists every virtual server, in no particular order.
+//
+// The kernel resumes a long list by position and does not report changes in
+// between, so beside a concurrent create or delete an unrelated entry can be
+// missed or repeated. VirtualServer is exact.
+func (c *Client) VirtualServers() ([]VirtualServer, error) {
+	var b nlsock.Batch
+	begin(&b, c.family, cmdGetService, unix.NLM_F_DUMP)
+	servers, err := collect(c.nl, &b, decodeVirtualServer)
+	if err != nil {
+		return nil, fmt.Errorf("list virtual servers: %w", err)
+	}
+	return servers, nil
+}
+
+// VirtualServer reads one virtual server, and reports whether it exists.
+func (c *Client) VirtualServer(key Key) (VirtualServer, bool, error) {
+	servers, err := collect(c.nl, c.requestFor(key, cmdGetService, 0), decodeVirtualServer)
+	if err == nil && len(servers) != 1 {
+		err = nlsock.ErrMalformed
+	}
+	switch {
+	case errors.Is(err, unix.ESRCH):
+		return VirtualServer{}, false, nil
+	case err != nil:
+		return VirtualServer{}, false, fmt.Errorf("read virtual server %s: %w", key, err)
+	}
+	return servers[0], true, nil
+}
+
+// RealServers lists a virtual server's real servers. A missing one has none.
+// The caveat of VirtualServers applies to concurrent writes to this one.
+func (c *Client) RealServers(key Key) ([]RealServer, error) {
+	servers, err := collect(c.nl, c.requestFor(key, cmdGetDest, unix.NLM_F_DUMP), decodeRealServer)
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		return nil, fmt.Errorf("list real servers of %s: %w", key, err)
+	}
+	return servers, nil
+}
+
+// Apply runs the ops in order and returns one result for each. A failure does
+// not stop the ops after it. An op whose outcome is unknown counts as failed.
+func (c *Client) Apply(ops []Op) []error {
+	var b nlsock.Batch
+	for _, op := range ops {
+		if err := op.validate(); err != nil {
+			b.Reject(err)
+			continue
+		}
+		putOp(&b, c.family, op)
+	}
+	errs := c.nl.Send(&b)
+	for i, err := range errs {
+		if err != nil {
+			errs[i] = opError(ops[i], err)
+		}
+	}
+	return errs
+}
+
+// opError says what the kernel means by err, or returns nil if op's aim is met.
+func opError(op Op, err error) error {
+	noVirtual, noEntry := errors.Is(err, unix.ESRCH), errors.Is(err, unix.ENOENT)
+	switch {
+	case (op.Verb == DeleteVirtual || op.Verb == DeleteReal) && (noVirtual || noEntry):
+		return nil
+	case noVirtual:
+		return fmt.Errorf("%s: the virtual server is missing (%w)", op, err)
+	case noEntry && op.Verb == UpdateReal:
+		return fmt.Errorf("%s: the real server is missing (%w)", op, err)
+	case noEntry && op.Settings.Engine != "":
+		return fmt.Errorf("%s: %w or persistence engine (%w)", op, ErrNoScheduler, err)
+	case noEntry && (op.Verb == CreateVirtual || op.Verb == UpdateVirtual):
+		return fmt.Errorf("%s: %w (%w)", op, ErrNoScheduler, err)
+	}
+	return fmt.Errorf("%s: %w", op, err)
+}
+
+// CheckScheduler fails with ErrNoScheduler if the kernel lacks a scheduler. It
+// may load the scheduler's module, but does not touch the table. A kernel built
+// without IPv6 support in IPVS cannot be asked: every name passes there, and
+// Apply reports the error.
+func (c *Client) CheckScheduler(name string) error {
+	if err := validateName("scheduler", name); err != nil {
+		return fmt.Errorf("check scheduler %q: %w: %w", name, ErrNoScheduler, err)
+	}
+	// The kernel looks up the scheduler before it refuses an IPv6 netmask of
+	// no bits, so this always fails and the errno gives the answer. The address
+	// is from the discard prefix of RFC 6666.
+	var b nlsock.Batch
+	putOp(&b, c.family, Op{
+		Verb:     CreateVirtual,
+		Key:      Key{Addr: netip.MustParseAddrPort("[100::1]:9"), Protocol: TCP},
+		Settings: Settings{Scheduler: name, Netmask: netip.IPv6Unspecified()},
+	})
+	switch err := c.nl.Query(&b, nil); {
+	case err == nil, errors.Is(err, unix.EINVAL), errors.Is(err, unix.EAFNOSUPPORT):
+		return nil
+	case errors.Is(err, unix.ENOENT):
+		return fmt.Errorf("check scheduler %q: %w", name, ErrNoScheduler)
+	default:
+		return fmt.Errorf("check scheduler %q: %w", name, err)
+	}
+}
+
+// requestFor builds a read that concerns one virtual server.
+func (c *Client) requestFor(key Key, cmd uint8, flags uint16) *nlsock.Batch {
+	var b nlsock.Batch
+	if err := key.validate(); err != nil {
+		b.Reject(err)
+		return &b
+	}
+	begin(&b, c.family, cmd, flags)
+	b.Nest(cmdAttrService)
+	putKey(&b, key)
+	b.End()
+	return &b
+}
+
+// collect runs a query and decodes each reply.
+func collect[T any](nl *nlsock.Client, b *nlsock.Batch, decode func([]byte) (T, error)) ([]T, error) {
+	var items []T
+	err := nlsock.Retry(func() error {
+		items = items[:0]
+		return nl.Query(b, func(_ uint16, payload []byte) error {
+			item, err := decode(payload)
+			items = append(items, item)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return items, nil
+}

@@ -1,0 +1,109 @@
+package ipvs
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+// DeviceName is kube-proxy's name for the device. CNIs look for it to learn
+// that IPVS is in use.
+const DeviceName = "kube-ipvs0"
+
+// A Device is the dummy interface that makes virtual servers' addresses local,
+// so that their packets reach IPVS. It is safe for concurrent use. Each call
+// finds the interface by name, and so follows one that was re-created.
+type Device struct {
+	nl *nlsock.Client
+}
+
+// NewDevice returns a handle on the device, which need not exist.
+func NewDevice() *Device { return &Device{nl: nlsock.New(unix.NETLINK_ROUTE)} }
+
+// Close releases the handle's sockets and leaves the device as it is.
+func (d *Device) Close() { d.nl.Close() }
+
+// Check reports whether the device could be created. It may load the dummy
+// module, and fails with os.ErrPermission without CAP_NET_ADMIN or with
+// errors.ErrUnsupported without the driver.
+func (d *Device) Check() error {
+	// Only the dummy driver itself refuses an all-zero MAC address this way.
+	var b nlsock.Batch
+	b.Begin(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, make([]byte, unix.SizeofIfInfomsg))
+	b.Bytes(unix.IFLA_ADDRESS, make([]byte, 6))
+	b.Nest(unix.IFLA_LINKINFO)
+	b.String(unix.IFLA_INFO_KIND, "dummy")
+	b.End()
+	if err := d.nl.Query(&b, nil); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
+		return fmt.Errorf("check for dummy interfaces: %w", err)
+	}
+	return nil
+}
+
+// Ensure creates the device if it is missing, and leaves it down. An existing
+// device is not touched.
+func (d *Device) Ensure() error {
+	_, err := d.index()
+	if errors.Is(err, unix.ENODEV) {
+		err = withLinks(func(h *netlink.Handle) error {
+			attrs := netlink.NewLinkAttrs()
+			attrs.Name = DeviceName
+			return h.LinkAdd(&netlink.Dummy{LinkAttrs: attrs})
+		})
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("create %s: %w", DeviceName, err)
+	}
+	return nil
+}
+
+// Delete removes the device with its addresses. A missing device is no error.
+func (d *Device) Delete() error {
+	index, err := d.index()
+	if err == nil {
+		err = withLinks(func(h *netlink.Handle) error {
+			return h.LinkDel(&netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Index: int(index)}})
+		})
+	}
+	if err != nil && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("delete %s: %w", DeviceName, err)
+	}
+	return nil
+}
+
+// index returns the device's interface index, or ENODEV.
+func (d *Device) index() (uint32, error) {
+	const (
+		offIfiIndex          = 4      // in struct ifinfomsg
+		rtextFilterSkipStats = 1 << 3 // from <linux/rtnetlink.h>
+	)
+	var b nlsock.Batch
+	b.Begin(unix.RTM_GETLINK, 0, make([]byte, unix.SizeofIfInfomsg))
+	b.String(unix.IFLA_IFNAME, DeviceName)
+	b.Uint32(unix.IFLA_EXT_MASK, rtextFilterSkipStats)
+	var index uint32
+	err := d.nl.Query(&b, func(_ uint16, payload []byte) error {
+		index = nlsock.Uint32(nlsock.Skip(payload, offIfiIndex))
+		return nil
+	})
+	if err == nil && index == 0 {
+		err = nlsock.ErrMalformed
+	}
+	return index, err
+}
+
+func withLinks(call func(*netlink.Handle) error) error {
+	h, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	if err := h.SetSocketTimeout(nlsock.Timeout); err != nil {
+		return err
+	}
+	return call(h)
+}

@@ -1,0 +1,181 @@
+package ipvs
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Protocol is an IP protocol number.
+type Protocol uint8
+
+// The protocols that IPVS balances.
+const (
+	TCP  Protocol = unix.IPPROTO_TCP
+	UDP  Protocol = unix.IPPROTO_UDP
+	SCTP Protocol = unix.IPPROTO_SCTP
+)
+
+// String returns "TCP", "UDP" or "SCTP".
+func (p Protocol) String() string {
+	switch p {
+	case TCP:
+		return "TCP"
+	case UDP:
+		return "UDP"
+	case SCTP:
+		return "SCTP"
+	}
+	return "protocol " + strconv.Itoa(int(p))
+}
+
+// A Key identifies a virtual server. One that matches a firewall mark has its
+// family's unspecified address, and neither a port nor a protocol.
+type Key struct {
+	Addr     netip.AddrPort
+	Protocol Protocol
+	Fwmark   uint32
+}
+
+// String returns a form like ipvsadm's: "TCP 10.96.0.1:443" or "FWM 7 IPv6".
+func (k Key) String() string {
+	switch {
+	case k.Fwmark == 0:
+		return k.Protocol.String() + " " + k.Addr.String()
+	case k.Addr.Addr().Is6():
+		return fmt.Sprintf("FWM %d IPv6", k.Fwmark)
+	}
+	return fmt.Sprintf("FWM %d", k.Fwmark)
+}
+
+// Compare orders keys by address, port, protocol and mark.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(k.Addr.Compare(other.Addr), cmp.Compare(k.Protocol, other.Protocol), cmp.Compare(k.Fwmark, other.Fwmark))
+}
+
+// Flags are a virtual server's IP_VS_SVC_F_* options.
+type Flags uint32
+
+// The flags that can be set. The meaning of the last three is the scheduler's.
+const (
+	Persistent Flags = 0x01 // a client stays with its real server for Settings.Timeout
+	OnePacket  Flags = 0x04 // each UDP datagram is scheduled anew
+	Sched1     Flags = 0x08 // sh and mh: pass over a real server of weight 0
+	Sched2     Flags = 0x10 // sh and mh: hash the source port too
+	Sched3     Flags = 0x20
+)
+
+// Settings are what can change in a virtual server. They read back equal to
+// what was written, so == tells whether an update is needed.
+type Settings struct {
+	Scheduler string
+	Flags     Flags
+	Timeout   uint32     // of persistence, in seconds
+	Netmask   netip.Addr // groups clients for persistence; zero means the whole address
+	Engine    string     // the persistence engine, if any
+}
+
+// Stats are the kernel's counters and its estimates of their rates per second.
+// The rates stay 0 while net.ipv4.vs.run_estimation is off.
+type Stats struct {
+	Connections           uint64
+	PacketsIn, PacketsOut uint64
+	BytesIn, BytesOut     uint64
+
+	ConnectionRate              uint64
+	PacketRateIn, PacketRateOut uint64
+	ByteRateIn, ByteRateOut     uint64
+}
+
+// A VirtualServer is an address whose connections IPVS spreads.
+type VirtualServer struct {
+	Key      Key
+	Settings Settings
+	Stats    Stats
+}
+
+// Forwarding is the way a packet reaches a real server.
+type Forwarding uint8
+
+// The IP_VS_CONN_F_* forwarding methods. This package writes only Masquerade.
+const (
+	Masquerade Forwarding = iota
+	LocalNode
+	Tunnel
+	DirectRoute
+	Bypass
+)
+
+// A RealServer is one backend of a virtual server.
+type RealServer struct {
+	Addr       netip.AddrPort
+	Weight     uint32 // 0 takes no new connections and keeps the old ones
+	Forwarding Forwarding
+
+	UpperThreshold, LowerThreshold uint32 // connection limits; 0 is none
+	Active, Inactive               uint32 // connections that are established, and all others
+	Stats                          Stats
+}
+
+// A Verb says what an Op does.
+type Verb uint8
+
+// The verbs. Creating a duplicate fails with EEXIST and updating what is
+// missing fails too, but deleting what is gone succeeds.
+const (
+	CreateVirtual Verb = iota + 1
+	UpdateVirtual
+	DeleteVirtual // with its real servers
+	CreateReal
+	UpdateReal
+	DeleteReal
+)
+
+// An Op is one write. Creating or updating a real server also sets it to
+// Masquerade, without thresholds.
+type Op struct {
+	Verb     Verb
+	Key      Key
+	Settings Settings       // for CreateVirtual and UpdateVirtual
+	Real     netip.AddrPort // for the verbs on real servers
+	Weight   uint32         // for CreateReal and UpdateReal
+}
+
+// String describes the write in one line.
+func (op Op) String() string {
+	switch op.Verb {
+	case CreateVirtual:
+		return fmt.Sprintf("create virtual server %s (%s)", op.Key, op.Settings.describe())
+	case UpdateVirtual:
+		return fmt.Sprintf("update virtual server %s (%s)", op.Key, op.Settings.describe())
+	case DeleteVirtual:
+		return fmt.Sprintf("delete virtual server %s", op.Key)
+	case CreateReal:
+		return fmt.Sprintf("create real server %s of %s (weight %d)", op.Real, op.Key, op.Weight)
+	case UpdateReal:
+		return fmt.Sprintf("update real server %s of %s (weight %d)", op.Real, op.Key, op.Weight)
+	case DeleteReal:
+		return fmt.Sprintf("delete real server %s of %s", op.Real, op.Key)
+	}
+	return fmt.Sprintf("verb %d on %s", op.Verb, op.Key)
+}
+
+func (s Settings) describe() string {
+	text := fmt.Sprintf("scheduler %q", s.Scheduler)
+	if s.Flags&Persistent != 0 {
+		text += fmt.Sprintf(", persistent %ds", s.Timeout)
+	}
+	if others := s.Flags &^ Persistent; others != 0 {
+		text += fmt.Sprintf(", flags %#x", uint32(others))
+	}
+	if s.Netmask.IsValid() {
+		text += ", netmask " + s.Netmask.String()
+	}
+	if s.Engine != "" {
+		text += fmt.Sprintf(", engine %q", s.Engine)
+	}
+	return text
+}
