@@ -1,0 +1,137 @@
+// Package ipset manages the kernel's IP sets over netlink.
+//
+// Sets and entries are validated before they are sent, writes are pipelined
+// with one result for each, and every write is safe to repeat. Sets are created
+// with kube-proxy's parameters, because it refuses to share any others.
+package ipset
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+// kube-proxy's parameters for a hash set.
+const (
+	defaultHashSize = 1024
+	defaultMaxElem  = 65536
+)
+
+// A Client manages the sets of the process's network namespace. It is safe for
+// concurrent use. A read holds up only the writes that grow or destroy a set.
+type Client struct {
+	nl *nlsock.Client
+
+	// writing serializes writes, so that none is lost in a set being copied.
+	writing sync.Mutex
+	// listing is held shared by dumps, and exclusively to swap or destroy a
+	// set, which the kernel refuses during one. It is taken after writing.
+	listing sync.RWMutex
+}
+
+// New returns a Client. It does not talk to the kernel yet.
+func New() *Client { return &Client{nl: nlsock.New(unix.NETLINK_NETFILTER)} }
+
+// Close releases the Client's sockets and leaves the sets as they are.
+func (c *Client) Close() { c.nl.Close() }
+
+// CheckType reports whether sets of a type can be created. It may load the
+// type's module, but creates nothing. Without CAP_NET_ADMIN it fails with
+// os.ErrPermission.
+func (c *Client) CheckType(t Type) error {
+	var b nlsock.Batch
+	begin(&b, cmdType, 0)
+	b.String(attrTypeName, t.String())
+	b.Uint8(attrFamily, unix.NFPROTO_IPV4)
+	switch err := c.nl.Query(&b, nil); {
+	case errors.Is(err, unix.EINVAL): // nfnetlink's answer for an unknown subsystem
+		return fmt.Errorf("check ipset type %s: the kernel has no ipset support (%w)", t, err)
+	case errors.Is(err, unix.EEXIST): // the type is missing although a module of its name loaded
+		return fmt.Errorf("check ipset type %s: %w", t, explain(errFindType))
+	case err != nil:
+		return fmt.Errorf("check ipset type %s: %w", t, explain(err))
+	}
+	return nil
+}
+
+// Ensure creates the set if it is missing. One of the same type and family is
+// kept with its entries, whatever its size. Any other is replaced by an empty
+// set, which fails with ErrInUse while rules refer to it.
+func (c *Client) Ensure(s Set) error {
+	if err := s.Validate(); err != nil {
+		return fmt.Errorf("create ipset: %w", err)
+	}
+	c.writing.Lock()
+	defer c.writing.Unlock()
+
+	var found shape
+	err := c.nl.Query(request(cmdHeader, 0, s.Name), func(_ uint16, payload []byte) error {
+		found = decodeShape(nlsock.Skip(payload, sizeofNfgenmsg))
+		return nil
+	})
+	switch {
+	case errors.Is(err, unix.ENOENT):
+	case err != nil:
+		return fmt.Errorf("read ipset %s: %w", s.Name, explain(err))
+	case found == s.shape():
+		return nil
+	default:
+		if err := c.destroy(s.Name); err != nil {
+			return fmt.Errorf("replace ipset %s, which is %s and not %s: %w", s.Name, found, s.shape(), explain(err))
+		}
+	}
+	if err := c.nl.Query(createRequest(s, defaultHashSize, defaultMaxElem), nil); err != nil {
+		return fmt.Errorf("create ipset %s as %s: %w", s.Name, s.shape(), explain(err))
+	}
+	return nil
+}
+
+// Destroy removes a set. One that is gone is a success, and one that rules
+// refer to fails with ErrInUse.
+func (c *Client) Destroy(name string) error {
+	if err := validateName(name); err != nil {
+		return fmt.Errorf("destroy ipset: %w", err)
+	}
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	for _, n := range []string{name, spareName(name)} {
+		if err := c.destroy(n); err != nil {
+			return fmt.Errorf("destroy ipset %s: %w", n, explain(err))
+		}
+	}
+	return nil
+}
+
+func (c *Client) destroy(name string) error {
+	c.listing.Lock()
+	defer c.listing.Unlock()
+	if err := c.nl.Query(request(cmdDestroy, 0, name), nil); !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	return nil
+}
+
+// Index returns the number by which a rule refers to a set. Growing the set
+// does not change it. A missing set fails with os.ErrNotExist.
+func (c *Client) Index(name string) (uint16, error) {
+	if err := validateName(name); err != nil {
+		return 0, fmt.Errorf("look up ipset: %w", err)
+	}
+	var index uint16
+	err := c.nl.Query(request(cmdGetByName, 0, name), func(_ uint16, payload []byte) error {
+		value := nlsock.Find(nlsock.Skip(payload, sizeofNfgenmsg), attrIndex)
+		if len(value) != 2 {
+			return nlsock.ErrMalformed
+		}
+		index = nlsock.BigUint16(value)
+		return nil
+	})
+	if err != nil {
+		return 0, fmt.Errorf("look up ipset %s: %w", name, explain(err))
+	}
+	return index, nil
+}
