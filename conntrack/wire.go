@@ -1,0 +1,117 @@
+package conntrack
+
+import (
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+// From <linux/netfilter/nfnetlink_conntrack.h>.
+const (
+	ipctnlMsgCtGet = 1
+
+	ctaTupleOrig  = 1
+	ctaTupleReply = 2
+	ctaZone       = 18
+	ctaFilter     = 25
+
+	ctaTupleIP    = 1
+	ctaTupleProto = 2
+	ctaTupleZone  = 3
+
+	ctaIPV4Src = 1
+	ctaIPV4Dst = 2
+	ctaIPV6Src = 3
+	ctaIPV6Dst = 4
+
+	ctaProtoNum     = 1
+	ctaProtoSrcPort = 2
+	ctaProtoDstPort = 3
+
+	ctaFilterOrigFlags = 1
+)
+
+const (
+	ctaFilterFlagCtaProtoNum = 1 << 3 // from net/netfilter/nf_internals.h
+	sizeofNfgenmsg           = 4
+)
+
+type entry struct {
+	orig, reply tuple
+	zone        uint16 // if it holds for both directions
+}
+
+type tuple struct {
+	src, dst netip.AddrPort
+	protocol uint8
+	zone     uint16 // if it holds for this direction only
+}
+
+func (e entry) flow() Flow { return Flow{Destination: e.orig.dst, Backend: e.reply.src} }
+
+// dumpRequest asks for one family's UDP entries. It filters on nothing else,
+// because some kernels match IPv6 addresses inverted. Before Linux 5.8 the
+// filter is ignored, so the caller checks the protocol too.
+func dumpRequest(family uint8) *nlsock.Batch {
+	var b nlsock.Batch
+	b.Begin(unix.NFNL_SUBSYS_CTNETLINK<<8|ipctnlMsgCtGet, unix.NLM_F_DUMP, []byte{family, unix.NFNETLINK_V0, 0, 0})
+	b.Nest(ctaTupleOrig)
+	b.Nest(ctaTupleProto)
+	b.Uint8(ctaProtoNum, unix.IPPROTO_UDP)
+	b.End()
+	b.End()
+	b.Nest(ctaFilter)
+	b.Uint32(ctaFilterOrigFlags, ctaFilterFlagCtaProtoNum)
+	b.End()
+	return &b
+}
+
+func decodeEntry(payload []byte) (entry, error) {
+	var e entry
+	for attr, value := range nlsock.Attrs(nlsock.Skip(payload, sizeofNfgenmsg)) {
+		switch attr {
+		case ctaTupleOrig:
+			e.orig = decodeTuple(value)
+		case ctaTupleReply:
+			e.reply = decodeTuple(value)
+		case ctaZone:
+			e.zone = nlsock.BigUint16(value)
+		}
+	}
+	if !e.orig.src.IsValid() || !e.orig.dst.IsValid() || !e.reply.src.IsValid() || !e.reply.dst.IsValid() {
+		return entry{}, fmt.Errorf("%w: a conntrack entry without its addresses", nlsock.ErrMalformed)
+	}
+	return e, nil
+}
+
+func decodeTuple(attrs []byte) tuple {
+	var (
+		t                tuple
+		src, dst         netip.Addr
+		srcPort, dstPort uint16
+	)
+	for attr, value := range nlsock.Attrs(nlsock.Find(attrs, ctaTupleIP)) {
+		switch attr {
+		case ctaIPV4Src, ctaIPV6Src:
+			src, _ = netip.AddrFromSlice(value)
+		case ctaIPV4Dst, ctaIPV6Dst:
+			dst, _ = netip.AddrFromSlice(value)
+		}
+	}
+	for attr, value := range nlsock.Attrs(nlsock.Find(attrs, ctaTupleProto)) {
+		switch attr {
+		case ctaProtoNum:
+			t.protocol = nlsock.Uint8(value)
+		case ctaProtoSrcPort:
+			srcPort = nlsock.BigUint16(value)
+		case ctaProtoDstPort:
+			dstPort = nlsock.BigUint16(value)
+		}
+	}
+	t.src, t.dst = netip.AddrPortFrom(src, srcPort), netip.AddrPortFrom(dst, dstPort)
+	t.zone = nlsock.BigUint16(nlsock.Find(attrs, ctaTupleZone))
+	return t
+}
