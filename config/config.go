@@ -1,0 +1,122 @@
+// Package config turns a command line and a KubeProxyConfiguration file into
+// one validated [Config]. It accepts kube-proxy's flags and keeps its order of
+// precedence, so that ipvs-proxy can start from kube-proxy's DaemonSet.
+package config
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Config is the proxy's whole configuration, with defaults applied. Addresses
+// are unmapped and prefixes are masked.
+type Config struct {
+	// NodeName is the name of this node's Node object.
+	NodeName string
+	// File is the path given to --config, if any.
+	File string
+	// Manifests is a folder that stands in for the API server, if any.
+	Manifests string
+	Client    Client
+	// WatchNodes allows a watch on all Nodes while external IPs exist.
+	WatchNodes bool
+
+	// BindAddress overrides the node's primary address unless it is unspecified.
+	BindAddress netip.Addr
+	// HealthzAddress and MetricsAddress are zero when that server is off.
+	HealthzAddress, MetricsAddress netip.AddrPort
+	// BindHardFail makes a failure to listen on either address fatal.
+	BindHardFail bool
+	// Profiling adds /debug/pprof to the metrics server.
+	Profiling bool
+
+	// SyncPeriod is the time between audits of the kernel.
+	SyncPeriod time.Duration
+	// MinSyncPeriod is the least time between two syncs.
+	MinSyncPeriod time.Duration
+	// DrainTimeout bounds how long a real server drains once its pod is gone.
+	DrainTimeout time.Duration
+
+	// Scheduler is the IPVS scheduler of every virtual server.
+	Scheduler string
+	// ExcludeCIDRs hold virtual servers that are never removed as orphans.
+	ExcludeCIDRs []netip.Prefix
+	// StrictARP keeps the node from answering ARP for Service addresses.
+	StrictARP bool
+	// TCPTimeout, TCPFinTimeout and UDPTimeout are the IPVS timeouts; zero is unset.
+	TCPTimeout, TCPFinTimeout, UDPTimeout time.Duration
+
+	// MasqueradeAll masquerades all traffic to ClusterIPs.
+	MasqueradeAll bool
+	// MasqueradeBit is the packet mark's bit, 0 to 31, that asks for masquerade.
+	MasqueradeBit uint8
+	DetectLocal   DetectLocal
+
+	// NodePortCIDRs narrow NodePorts to the node's addresses in these ranges,
+	// and NodePortPrimary to its primary ones. At most one of the two is set.
+	NodePortCIDRs   []netip.Prefix
+	NodePortPrimary bool
+
+	Conntrack   Conntrack
+	OOMScoreAdj int
+	Logging     Logging
+
+	// Cleanup, InitOnly, Version and WriteConfigTo each ask for one action in
+	// place of running the proxy.
+	Cleanup, InitOnly, Version bool
+	WriteConfigTo              string
+
+	// Warnings describe input that was accepted but may not do what its author
+	// meant. The caller logs them.
+	Warnings []string
+}
+
+// Client says how to reach the API server.
+type Client struct {
+	// Kubeconfig and Master are both empty for the pod's own service account.
+	Kubeconfig, Master              string
+	ContentType, AcceptContentTypes string
+	QPS                             float32
+	Burst                           int
+}
+
+// DetectLocalMode is a way to tell traffic from pods apart from other traffic.
+type DetectLocalMode string
+
+// The values of detectLocalMode.
+const (
+	// ClusterCIDR matches the source against [DetectLocal.ClusterCIDRs].
+	ClusterCIDR DetectLocalMode = "ClusterCIDR"
+	// NodeCIDR matches the source against the Node's pod CIDRs.
+	NodeCIDR DetectLocalMode = "NodeCIDR"
+	// BridgeInterface matches the incoming interface's name.
+	BridgeInterface DetectLocalMode = "BridgeInterface"
+	// InterfaceNamePrefix matches the start of the incoming interface's name.
+	InterfaceNamePrefix DetectLocalMode = "InterfaceNamePrefix"
+)
+
+// DetectLocal says how to recognise traffic from pods.
+type DetectLocal struct {
+	Mode DetectLocalMode
+	// ClusterCIDRs holds at most one range per family. It is empty in other
+	// modes than ClusterCIDR, and may be empty in that one.
+	ClusterCIDRs []netip.Prefix
+	// Interface is the name or the prefix in the two modes that match one.
+	Interface string
+}
+
+// Conntrack holds the connection tracker's settings. A zero value leaves the
+// kernel's setting alone.
+type Conntrack struct {
+	// The table holds at least MaxPerCore entries per CPU, and at least Min
+	// unless MaxPerCore is zero.
+	MaxPerCore, Min                              int
+	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
+	TCPBeLiberal                                 bool
+}
+
+// Logging selects the log's detail and format.
+type Logging struct {
+	Verbosity int
+	JSON      bool
+}

@@ -1,0 +1,192 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/kube-proxy/config/v1alpha1"
+)
+
+// precedence says how a flag fares against the file given to --config.
+type precedence int
+
+const (
+	flagWins precedence = iota
+	fileWins
+	noEffect
+)
+
+// flagGroups lists every flag, in the order of --help.
+var flagGroups = []struct {
+	title      string
+	precedence precedence
+	define     func(*flagValues, *pflag.FlagSet)
+}{
+	{"Flags of ipvs-proxy", flagWins, (*flagValues).defineOwn},
+	{"Flags of kube-proxy that always apply", flagWins, (*flagValues).defineGeneral},
+	{"IPVS (ignored with --config)", fileWins, (*flagValues).defineIPVS},
+	{"Traffic (ignored with --config)", fileWins, (*flagValues).defineTraffic},
+	{"Conntrack (ignored with --config)", fileWins, (*flagValues).defineConntrack},
+	{"Process and API client (ignored with --config)", fileWins, (*flagValues).defineProcess},
+	{"Accepted for kube-proxy's sake, with no effect", noEffect, (*flagValues).defineInert},
+}
+
+// flagValues receives the command line.
+type flagValues struct {
+	// cfg takes the flags that have no field in a file.
+	cfg Config
+	// doc takes the flags that a file replaces.
+	doc v1alpha1.KubeProxyConfiguration
+
+	// These override single fields of either.
+	hostname, logFormat      string
+	verbosity                uint32
+	healthzPort, metricsPort uint16
+
+	help bool
+}
+
+// commandLine is the set of all flags with the values they are bound to.
+type commandLine struct {
+	flagValues
+	all *pflag.FlagSet
+	// groups runs parallel to flagGroups.
+	groups []*pflag.FlagSet
+}
+
+func newCommandLine() *commandLine {
+	c := &commandLine{all: pflag.NewFlagSet("ipvs-proxy", pflag.ContinueOnError)}
+	c.all.SetOutput(io.Discard)
+	// Kubernetes programs take an underscore for a dash.
+	c.all.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+	})
+	applyDefaults(&c.doc)
+	for _, group := range flagGroups {
+		fs := pflag.NewFlagSet(group.title, pflag.ContinueOnError)
+		fs.SortFlags = false
+		group.define(&c.flagValues, fs)
+		c.groups = append(c.groups, fs)
+		c.all.AddFlagSet(fs)
+	}
+	return c
+}
+
+// given returns the flags of one precedence that the command line sets.
+func (c *commandLine) given(p precedence) []string {
+	var names []string
+	for i, group := range flagGroups {
+		if group.precedence != p {
+			continue
+		}
+		c.groups[i].VisitAll(func(f *pflag.Flag) {
+			if f.Changed {
+				names = append(names, "--"+f.Name)
+			}
+		})
+	}
+	return names
+}
+
+func (v *flagValues) defineOwn(fs *pflag.FlagSet) {
+	fs.StringVar(&v.cfg.Manifests, "manifests", "", "Read Services, EndpointSlices and the Node from the files in `DIR`, not from an API server.")
+	fs.DurationVar(&v.cfg.DrainTimeout, "drain-timeout", defaultDrainTimeout, "How long connections may keep a real server whose pod is gone.")
+	fs.BoolVar(&v.cfg.WatchNodes, "watch-nodes", true, "Watch all Nodes while external IPs exist, so as never to bind another node's address.")
+}
+
+func (v *flagValues) defineGeneral(fs *pflag.FlagSet) {
+	fs.StringVar(&v.cfg.File, "config", "", "Read a KubeProxyConfiguration from `FILE`.")
+	fs.StringVar(&v.hostname, "hostname-override", "", "The `NAME` of this Node, if it is not the host name.")
+	fs.StringVar(&v.cfg.Client.Master, "master", "", "The API server's `URL`, in place of the kubeconfig's.")
+	fs.BoolVar(&v.cfg.Cleanup, "cleanup", false, "Remove what the proxy wrote to the kernel, and exit.")
+	fs.BoolVar(&v.cfg.InitOnly, "init-only", false, "Do the setup that needs a privileged container, and exit.")
+	fs.StringVar(&v.cfg.WriteConfigTo, "write-config-to", "", "Write the effective configuration to `FILE`, and exit.")
+	fs.StringVar(&v.logFormat, "logging-format", formatText, "The log `FORMAT`: text or json.")
+	fs.Uint32VarP(&v.verbosity, "v", "v", 0, "The log `LEVEL`; 2 and up adds debug messages.")
+	fs.VarPF((*versionValue)(&v.cfg.Version), "version", "", "Print the version and exit.").NoOptDefVal = "true"
+	fs.BoolVarP(&v.help, "help", "h", false, "Print this help and exit.")
+}
+
+func (v *flagValues) defineIPVS(fs *pflag.FlagSet) {
+	ipvs := &v.doc.IPVS
+	fs.StringVar((*string)(&v.doc.Mode), "proxy-mode", "", "The proxy `MODE`. Only ipvs is supported.")
+	fs.StringVar(&ipvs.Scheduler, "ipvs-scheduler", ipvs.Scheduler, "The scheduler's `NAME`, such as rr, lc or mh.")
+	fs.DurationVar(&ipvs.SyncPeriod.Duration, "ipvs-sync-period", ipvs.SyncPeriod.Duration, "The time between audits of the kernel.")
+	fs.DurationVar(&ipvs.MinSyncPeriod.Duration, "ipvs-min-sync-period", 0, "The least time between two syncs.")
+	fs.StringSliceVar(&ipvs.ExcludeCIDRs, "ipvs-exclude-cidrs", nil, "Never remove others' virtual servers in these `CIDRS`.")
+	fs.BoolVar(&ipvs.StrictARP, "ipvs-strict-arp", false, "Do not answer ARP for Service addresses, as MetalLB needs.")
+	fs.DurationVar(&ipvs.TCPTimeout.Duration, "ipvs-tcp-timeout", 0, "The timeout of idle TCP connections.")
+	fs.DurationVar(&ipvs.TCPFinTimeout.Duration, "ipvs-tcpfin-timeout", 0, "The timeout of TCP connections after a FIN.")
+	fs.DurationVar(&ipvs.UDPTimeout.Duration, "ipvs-udp-timeout", 0, "The timeout of UDP flows.")
+}
+
+func (v *flagValues) defineTraffic(fs *pflag.FlagSet) {
+	doc := &v.doc
+	fs.StringVar(&doc.BindAddress, "bind-address", doc.BindAddress, "The node's primary `IP`, in place of the Node's.")
+	fs.StringSliceVar(&doc.NodePortAddresses, "nodeport-addresses", nil, "Serve NodePorts only on addresses in these `CIDRS`, or on \"primary\" ones.")
+	fs.StringVar((*string)(&doc.DetectLocalMode), "detect-local-mode", string(doc.DetectLocalMode), "The `MODE` of recognising pods: ClusterCIDR, NodeCIDR, BridgeInterface or InterfaceNamePrefix.")
+	fs.StringVar(&doc.ClusterCIDR, "cluster-cidr", "", "The pods' `CIDRS`, one per family, for ClusterCIDR.")
+	fs.StringVar(&doc.DetectLocal.BridgeInterface, "pod-bridge-interface", "", "The `NAME` of the pods' bridge, for BridgeInterface.")
+	fs.StringVar(&doc.DetectLocal.InterfaceNamePrefix, "pod-interface-name-prefix", "", "The `PREFIX` of the pods' interfaces, for InterfaceNamePrefix.")
+	fs.BoolVar(&doc.IPTables.MasqueradeAll, "masquerade-all", false, "Masquerade all traffic to ClusterIPs.")
+	fs.Int32Var(doc.IPTables.MasqueradeBit, "iptables-masquerade-bit", *doc.IPTables.MasqueradeBit, "The `BIT` of the packet mark that asks for masquerade.")
+}
+
+func (v *flagValues) defineConntrack(fs *pflag.FlagSet) {
+	ct := &v.doc.Conntrack
+	fs.Int32Var(ct.MaxPerCore, "conntrack-max-per-core", *ct.MaxPerCore, "Raise the table's limit to `N` entries per CPU; 0 leaves it.")
+	fs.Int32Var(ct.Min, "conntrack-min", *ct.Min, "Raise the table's limit to at least `N` entries.")
+	fs.DurationVar(&ct.TCPEstablishedTimeout.Duration, "conntrack-tcp-timeout-established", ct.TCPEstablishedTimeout.Duration, "The timeout of idle TCP connections; 0 leaves it.")
+	fs.DurationVar(&ct.TCPCloseWaitTimeout.Duration, "conntrack-tcp-timeout-close-wait", ct.TCPCloseWaitTimeout.Duration, "The timeout in CLOSE_WAIT; 0 leaves it.")
+	fs.BoolVar(&ct.TCPBeLiberal, "conntrack-tcp-be-liberal", false, "Do not treat out-of-window TCP packets as invalid.")
+	fs.DurationVar(&ct.UDPTimeout.Duration, "conntrack-udp-timeout", 0, "The timeout of unanswered UDP flows.")
+	fs.DurationVar(&ct.UDPStreamTimeout.Duration, "conntrack-udp-timeout-stream", 0, "The timeout of answered UDP flows.")
+}
+
+func (v *flagValues) defineProcess(fs *pflag.FlagSet) {
+	doc, client := &v.doc, &v.doc.ClientConnection
+	fs.StringVar(&client.Kubeconfig, "kubeconfig", "", "The kubeconfig `FILE`; without one, the pod's service account.")
+	fs.StringVar(&client.ContentType, "kube-api-content-type", client.ContentType, "The content `TYPE` of API requests.")
+	fs.Float32Var(&client.QPS, "kube-api-qps", client.QPS, "Send at most `N` API requests a second.")
+	fs.Int32Var(&client.Burst, "kube-api-burst", client.Burst, "Allow bursts of `N` API requests.")
+	fs.StringVar(&doc.HealthzBindAddress, "healthz-bind-address", "", "Serve /healthz and /livez on `IP[:PORT]`; empty is off. (default 0.0.0.0:10256)")
+	fs.StringVar(&doc.MetricsBindAddress, "metrics-bind-address", "", "Serve /metrics on `IP[:PORT]`; empty is off. (default 127.0.0.1:10249)")
+	fs.Uint16Var(&v.healthzPort, "healthz-port", defaultHealthzPort, "The `PORT` for a --healthz-bind-address without one.")
+	fs.Uint16Var(&v.metricsPort, "metrics-port", defaultMetricsPort, "The `PORT` for a --metrics-bind-address without one.")
+	fs.BoolVar(&doc.BindAddressHardFail, "bind-address-hard-fail", false, "Exit if either server cannot listen.")
+	fs.BoolVar(&doc.EnableProfiling, "profiling", false, "Serve /debug/pprof beside /metrics.")
+	fs.Int32Var(doc.OOMScoreAdj, "oom-score-adj", *doc.OOMScoreAdj, "The process's OOM `SCORE` adjustment.")
+}
+
+func (*flagValues) defineInert(fs *pflag.FlagSet) {
+	for _, name := range []string{"iptables-localhost-nodeports", "log-json-split-stream", "log-text-split-stream"} {
+		fs.Bool(name, false, "")
+	}
+	for _, name := range []string{"config-sync-period", "iptables-min-sync-period", "iptables-sync-period", "log-flush-frequency"} {
+		fs.Duration(name, 0, "")
+	}
+	for _, name := range []string{
+		"boot-id-file", "feature-gates", "log-json-info-buffer-size", "log-text-info-buffer-size",
+		"machine-id-file", "show-hidden-metrics-for-version", "vmodule",
+	} {
+		fs.String(name, "", "")
+	}
+}
+
+// versionValue is a boolean that also takes kube-proxy's --version=raw.
+type versionValue bool
+
+func (v *versionValue) Set(s string) error {
+	on, err := strconv.ParseBool(s)
+	if err != nil && s != "raw" {
+		return fmt.Errorf("want true, false or raw, not %q", s)
+	}
+	*v = versionValue(on || s == "raw")
+	return nil
+}
+
+func (v *versionValue) String() string { return strconv.FormatBool(bool(*v)) }
+func (*versionValue) Type() string     { return "bool" }

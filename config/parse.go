@@ -1,0 +1,130 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	"k8s.io/kube-proxy/config/v1alpha1"
+)
+
+// ErrUsage marks an error in the form of the command line, such as an unknown
+// flag, as opposed to a setting that is out of range.
+var ErrUsage = errors.New("bad usage")
+
+// Parse builds the configuration from args, which exclude the program's name,
+// and from the file that --config names. It returns [pflag.ErrHelp] for --help,
+// and an error that wraps [ErrUsage] for a malformed command line. An invalid
+// configuration gives one line that lists every fault by field.
+//
+// For --version it reads no file and sets only [Config.Version].
+func Parse(args []string) (*Config, error) {
+	c := newCommandLine()
+	switch err := c.all.Parse(args); {
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", ErrUsage, err)
+	case c.help:
+		return nil, pflag.ErrHelp
+	case c.all.NArg() > 0:
+		return nil, fmt.Errorf("%w: unexpected argument %q", ErrUsage, c.all.Arg(0))
+	case c.cfg.Version:
+		return &Config{Version: true}, nil
+	}
+
+	var r report
+	in, err := c.merge(&r)
+	if err != nil {
+		return nil, err
+	}
+	cfg := c.cfg
+	resolve(&cfg, in, &r)
+	if len(r.faults) > 0 {
+		source := ""
+		if cfg.File != "" {
+			source = " in " + cfg.File
+		}
+		return nil, fmt.Errorf("invalid configuration%s: %s", source, strings.Join(r.faults, "; "))
+	}
+	cfg.Warnings = r.warnings
+	return &cfg, nil
+}
+
+// settings is the input once precedence is settled, not yet validated.
+type settings struct {
+	*v1alpha1.KubeProxyConfiguration
+	// The ports for bind addresses that name none.
+	healthzPort, metricsPort uint16
+}
+
+// merge settles the precedence between the flags and the file.
+func (c *commandLine) merge(r *report) (settings, error) {
+	var in settings
+	if c.cfg.File == "" {
+		in = settings{&c.doc, c.healthzPort, c.metricsPort}
+		if c.all.Changed("healthz-bind-address") {
+			setDefault(&in.HealthzBindAddress, addressOff)
+		}
+		if c.all.Changed("metrics-bind-address") {
+			setDefault(&in.MetricsBindAddress, addressOff)
+		}
+	} else {
+		doc, err := readFile(c.cfg.File, r)
+		if err != nil {
+			return settings{}, fmt.Errorf("read --config: %w", err)
+		}
+		in = settings{doc, defaultHealthzPort, defaultMetricsPort}
+		for _, name := range c.given(fileWins) {
+			r.warn("%s is ignored, because --config is given: set it in the file", name)
+		}
+	}
+	for _, name := range c.given(noEffect) {
+		r.warn("%s has no effect in ipvs-proxy", name)
+	}
+
+	if c.hostname != "" {
+		in.HostnameOverride = c.hostname
+	}
+	if c.all.Changed("v") {
+		in.Logging.Verbosity = logsapi.VerbosityLevel(c.verbosity)
+	}
+	if c.all.Changed("logging-format") {
+		in.Logging.Format = c.logFormat
+	}
+	applyDefaults(in.KubeProxyConfiguration)
+	return in, nil
+}
+
+// nodeName returns the Node's name as the kubelet derives it.
+func nodeName(override string) (string, error) {
+	name := override
+	if name == "" {
+		var err error
+		if name, err = os.Hostname(); err != nil {
+			return "", fmt.Errorf("read the host name: %w", err)
+		}
+	}
+	name = strings.ToLower(strings.TrimSpace(name))
+	switch {
+	case name == "":
+		return "", errors.New("the node's name is blank")
+	case strings.HasPrefix(name, "$("):
+		return "", fmt.Errorf("%q was not expanded, so the container lacks that environment variable", override)
+	}
+	return name, nil
+}
+
+// report collects what is wrong with the input, so that one run names it all.
+type report struct {
+	faults, warnings []string
+}
+
+func (r *report) fault(field, format string, args ...any) {
+	r.faults = append(r.faults, field+": "+fmt.Sprintf(format, args...))
+}
+
+func (r *report) warn(format string, args ...any) {
+	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+}

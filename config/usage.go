@@ -1,0 +1,43 @@
+package config
+
+import (
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+const (
+	usageWidth = 100
+	usageIntro = `ipvs-proxy programs Kubernetes Services into the Linux kernel's IPVS.
+It takes kube-proxy's flags and configuration file.
+
+Usage:
+  ipvs-proxy [flags]
+
+Examples:
+  # As kubeadm runs kube-proxy
+  ipvs-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override=node-1
+
+  # Without a cluster, from a folder of Services and EndpointSlices
+  ipvs-proxy --proxy-mode=ipvs --manifests=./services
+
+  # Turn flags into a configuration file
+  ipvs-proxy --proxy-mode=ipvs --ipvs-scheduler=mh --write-config-to=config.yaml
+`
+)
+
+// Usage writes the help text to w.
+func Usage(w io.Writer) {
+	var b strings.Builder
+	b.WriteString(usageIntro)
+	for i, fs := range newCommandLine().groups {
+		b.WriteString("\n" + flagGroups[i].title + ":\n")
+		if flagGroups[i].precedence == noEffect {
+			fs.VisitAll(func(f *pflag.Flag) { b.WriteString("      --" + f.Name + "\n") })
+			continue
+		}
+		b.WriteString(fs.FlagUsagesWrapped(usageWidth))
+	}
+	_, _ = io.WriteString(w, b.String()) // help that cannot be written cannot be reported either
+}

@@ -1,0 +1,168 @@
+package config
+
+import (
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/kube-proxy/config/v1alpha1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
+)
+
+// resolve validates in and stores its typed values in cfg, which already holds
+// the flags that have no field in a file.
+func resolve(cfg *Config, in settings, r *report) {
+	// Cleanup is for a node that moves on, whose file may already name its next mode.
+	if !cfg.Cleanup {
+		checkMode(in.Mode, r)
+	}
+	if cfg.Cleanup && cfg.InitOnly {
+		r.fault("--init-only", "cannot be combined with --cleanup")
+	}
+	r.notNegative("--drain-timeout", cfg.DrainTimeout)
+	for _, gate := range slices.Sorted(maps.Keys(in.FeatureGates)) {
+		r.warn("feature gate %q is ignored: ipvs-proxy has no feature gates", gate)
+	}
+
+	resolveProcess(cfg, in, r)
+	resolveAddresses(cfg, in, r)
+	resolveNodePorts(cfg, in.NodePortAddresses, r)
+	resolveIPVS(cfg, in.IPVS, r)
+	cfg.MasqueradeAll = in.IPTables.MasqueradeAll
+	cfg.MasqueradeBit = uint8(r.within("iptables.masqueradeBit", *in.IPTables.MasqueradeBit, 0, 31))
+	cfg.DetectLocal = resolveDetectLocal(in, r)
+	cfg.Conntrack = resolveConntrack(in.Conntrack, r)
+}
+
+func checkMode(mode v1alpha1.ProxyMode, r *report) {
+	switch mode {
+	case modeIPVS:
+	case "":
+		r.warn("mode is empty, which to kube-proxy means iptables: running in IPVS mode")
+	default:
+		r.fault("mode", "%q is not supported: set it to %q (--proxy-mode=ipvs), or keep kube-proxy on this node", mode, modeIPVS)
+	}
+}
+
+func resolveProcess(cfg *Config, in settings, r *report) {
+	var err error
+	if cfg.NodeName, err = nodeName(in.HostnameOverride); err != nil {
+		r.fault("hostnameOverride", "%v", err)
+	}
+	client := in.ClientConnection
+	cfg.Client.Kubeconfig = client.Kubeconfig
+	cfg.Client.ContentType = client.ContentType
+	cfg.Client.AcceptContentTypes = client.AcceptContentTypes
+	cfg.Client.QPS = client.QPS
+	if qps := float64(client.QPS); math.IsNaN(qps) || math.IsInf(qps, 0) {
+		r.fault("clientConnection.qps", "%v is not a finite number", qps)
+	}
+	cfg.Client.Burst = r.count("clientConnection.burst", client.Burst)
+
+	cfg.BindHardFail = in.BindAddressHardFail
+	cfg.Profiling = in.EnableProfiling
+	cfg.OOMScoreAdj = r.within("oomScoreAdj", *in.OOMScoreAdj, -1000, 1000)
+
+	format := in.Logging.Format
+	if format != formatText && format != formatJSON {
+		r.fault("logging.format", "%q is neither %q nor %q", format, formatText, formatJSON)
+	}
+	cfg.Logging = Logging{Verbosity: int(min(in.Logging.Verbosity, math.MaxInt32)), JSON: format == formatJSON}
+}
+
+func resolveAddresses(cfg *Config, in settings, r *report) {
+	var ok bool
+	if cfg.BindAddress, ok = parseAddr(in.BindAddress); !ok {
+		r.fault("bindAddress", "%q is not an IP address", in.BindAddress)
+	}
+	everywhere, loopback := netip.IPv4Unspecified(), netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	if cfg.BindAddress.Is6() {
+		everywhere, loopback = netip.IPv6Unspecified(), netip.IPv6Loopback()
+	}
+	cfg.HealthzAddress = r.listenAddress("healthzBindAddress", in.HealthzBindAddress, netip.AddrPortFrom(everywhere, in.healthzPort))
+	cfg.MetricsAddress = r.listenAddress("metricsBindAddress", in.MetricsBindAddress, netip.AddrPortFrom(loopback, in.metricsPort))
+}
+
+// resolveNodePorts takes CIDRs and kube-proxy's keywords.
+func resolveNodePorts(cfg *Config, entries []string, r *report) {
+	const field = "nodePortAddresses"
+	var cidrs []string
+	var all, primary, localhost bool
+	for _, entry := range nonBlank(entries) {
+		switch entry {
+		case "all":
+			all = true
+		case nodePortPrimary:
+			primary = true
+		case "localhost":
+			localhost = true
+			r.warn("%s: localhost has no effect, because IPVS cannot serve NodePorts on loopback addresses", field)
+		default:
+			cidrs = append(cidrs, entry)
+		}
+	}
+	switch prefixes := r.prefixes(field, cidrs); {
+	case all:
+	case primary && len(cidrs) > 0:
+		r.fault(field, "%q cannot be combined with CIDR ranges", nodePortPrimary)
+	case primary:
+		cfg.NodePortPrimary = true
+	case localhost && len(cidrs) == 0:
+		// An empty list would open the NodePorts on every address.
+		cfg.NodePortCIDRs = r.prefixes(field, []string{"127.0.0.0/8", "::1/128"})
+	default:
+		cfg.NodePortCIDRs = prefixes
+	}
+}
+
+func resolveIPVS(cfg *Config, in v1alpha1.KubeProxyIPVSConfiguration, r *report) {
+	cfg.SyncPeriod = r.notNegative("ipvs.syncPeriod", in.SyncPeriod.Duration)
+	cfg.MinSyncPeriod = r.notNegative("ipvs.minSyncPeriod", in.MinSyncPeriod.Duration)
+	if cfg.SyncPeriod > 0 && cfg.MinSyncPeriod > cfg.SyncPeriod {
+		r.fault("ipvs.minSyncPeriod", "%v is longer than ipvs.syncPeriod, %v", cfg.MinSyncPeriod, cfg.SyncPeriod)
+	}
+	cfg.Scheduler = in.Scheduler
+	if !scheduler.Known(in.Scheduler) {
+		r.fault("ipvs.scheduler", "%q is not one of %s", in.Scheduler, strings.Join(scheduler.Names, ", "))
+	}
+	cfg.ExcludeCIDRs = r.prefixes("ipvs.excludeCIDRs", in.ExcludeCIDRs)
+	cfg.StrictARP = in.StrictARP
+	cfg.TCPTimeout = r.kernelTimeout("ipvs.tcpTimeout", in.TCPTimeout.Duration)
+	cfg.TCPFinTimeout = r.kernelTimeout("ipvs.tcpFinTimeout", in.TCPFinTimeout.Duration)
+	cfg.UDPTimeout = r.kernelTimeout("ipvs.udpTimeout", in.UDPTimeout.Duration)
+}
+
+func resolveDetectLocal(in settings, r *report) DetectLocal {
+	cidrs := r.prefixes("clusterCIDR", strings.Split(in.ClusterCIDR, ","))
+	if len(cidrs) > 2 || len(cidrs) == 2 && cidrs[0].Addr().Is4() == cidrs[1].Addr().Is4() {
+		r.fault("clusterCIDR", "%q has more than one range of an IP family", in.ClusterCIDR)
+	}
+	local := DetectLocal{Mode: DetectLocalMode(in.DetectLocalMode)}
+	switch local.Mode {
+	case ClusterCIDR:
+		local.ClusterCIDRs = cidrs
+	case NodeCIDR:
+	case BridgeInterface:
+		local.Interface = r.interfaceName("detectLocal.bridgeInterface", in.DetectLocal.BridgeInterface, local.Mode)
+	case InterfaceNamePrefix:
+		local.Interface = r.interfaceName("detectLocal.interfaceNamePrefix", in.DetectLocal.InterfaceNamePrefix, local.Mode)
+	default:
+		r.fault("detectLocalMode", "%q is not one of %s, %s, %s, %s", local.Mode, ClusterCIDR, NodeCIDR, BridgeInterface, InterfaceNamePrefix)
+	}
+	return local
+}
+
+func resolveConntrack(in v1alpha1.KubeProxyConntrackConfiguration, r *report) Conntrack {
+	return Conntrack{
+		MaxPerCore:     r.count("conntrack.maxPerCore", *in.MaxPerCore),
+		Min:            r.count("conntrack.min", *in.Min),
+		TCPEstablished: r.kernelTimeout("conntrack.tcpEstablishedTimeout", in.TCPEstablishedTimeout.Duration),
+		TCPCloseWait:   r.kernelTimeout("conntrack.tcpCloseWaitTimeout", in.TCPCloseWaitTimeout.Duration),
+		UDP:            r.kernelTimeout("conntrack.udpTimeout", in.UDPTimeout.Duration),
+		UDPStream:      r.kernelTimeout("conntrack.udpStreamTimeout", in.UDPStreamTimeout.Duration),
+		TCPBeLiberal:   in.TCPBeLiberal,
+	}
+}

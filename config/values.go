@@ -1,0 +1,108 @@
+package config
+
+import (
+	"net/netip"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// The methods in this file check one value each. They record a fault under the
+// field's name and return all the same, so that validation goes on.
+
+// maxInterfaceName is the kernel's IFNAMSIZ less the closing NUL.
+const maxInterfaceName = 15
+
+func (r *report) within(field string, n, low, high int32) int {
+	if n < low || n > high {
+		r.fault(field, "%d is not between %d and %d", n, low, high)
+	}
+	return int(n)
+}
+
+func (r *report) count(field string, n int32) int {
+	if n < 0 {
+		r.fault(field, "%d is negative", n)
+	}
+	return int(n)
+}
+
+func (r *report) notNegative(field string, d time.Duration) time.Duration {
+	if d < 0 {
+		r.fault(field, "%v is negative", d)
+	}
+	return d
+}
+
+// kernelTimeout checks a timeout that the kernel counts in whole seconds.
+func (r *report) kernelTimeout(field string, d time.Duration) time.Duration {
+	if d > 0 && d < time.Second {
+		r.fault(field, "%v is less than the kernel's unit of 1s", d)
+	}
+	return r.notNegative(field, d)
+}
+
+func (r *report) interfaceName(field, name string, mode DetectLocalMode) string {
+	forbidden := func(c rune) bool { return c == '/' || c == ':' || unicode.IsSpace(c) || unicode.IsControl(c) }
+	switch {
+	case name == "":
+		r.fault(field, "must be set when detectLocalMode is %s", mode)
+	case len(name) > maxInterfaceName || strings.ContainsFunc(name, forbidden):
+		r.fault(field, "%q cannot name an interface, which takes up to %d bytes and no space, slash or colon", name, maxInterfaceName)
+	}
+	return name
+}
+
+// listenAddress parses IP or IP:port, and takes what is missing from fallback.
+// Port 0 turns the server off, which is the zero result.
+func (r *report) listenAddress(field, text string, fallback netip.AddrPort) netip.AddrPort {
+	address := fallback
+	if addr, ok := parseAddr(text); ok {
+		address = netip.AddrPortFrom(addr, fallback.Port())
+	} else if full, err := netip.ParseAddrPort(text); err == nil {
+		address = netip.AddrPortFrom(full.Addr().Unmap(), full.Port())
+	} else if text != "" {
+		r.fault(field, "%q is neither an IP address nor IP:port, such as %v", text, fallback)
+	}
+	if address.Port() == 0 {
+		return netip.AddrPort{}
+	}
+	return address
+}
+
+func (r *report) prefixes(field string, texts []string) []netip.Prefix {
+	var prefixes []netip.Prefix
+	for _, text := range nonBlank(texts) {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			r.fault(field, "%q is not a CIDR range such as 10.0.0.0/16", text)
+			continue
+		}
+		prefix = prefix.Masked()
+		if addr := prefix.Addr(); addr.Is4In6() {
+			prefix = netip.PrefixFrom(addr.Unmap(), prefix.Bits()-96)
+		}
+		prefixes = append(prefixes, prefix)
+	}
+	return prefixes
+}
+
+// parseAddr parses an IP address, with or without brackets.
+func parseAddr(text string) (netip.Addr, bool) {
+	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+		text = text[1 : len(text)-1]
+	}
+	addr, err := netip.ParseAddr(text)
+	return addr.Unmap(), err == nil && addr.Zone() == ""
+}
+
+// nonBlank trims each text and drops those that are left empty.
+func nonBlank(texts []string) []string {
+	var kept []string
+	for _, text := range texts {
+		if text = strings.TrimSpace(text); text != "" {
+			kept = append(kept, text)
+		}
+	}
+	return kept
+}
