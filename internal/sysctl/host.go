@@ -1,0 +1,164 @@
+package sysctl
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// SetOOMScoreAdj sets this process's oom_score_adj, unless it has that value.
+func SetOOMScoreAdj(score int) error { return machine.setOOMScoreAdj(score) }
+
+// LocalPortRange returns the source ports that outgoing connections draw from.
+func LocalPortRange() (low, high uint16, err error) { return machine.localPortRange() }
+
+// IPv6Enabled reports whether the kernel has IPv6 and it is not switched off.
+func IPv6Enabled() bool { return machine.ipv6Enabled() }
+
+// KernelVersion returns the running kernel's version, or zeros if it cannot be told.
+func KernelVersion() (major, minor int) {
+	v := runningKernel()
+	return v.major, v.minor
+}
+
+// host is a machine's /proc and /sys.
+type host struct {
+	root     string
+	openFile func(name string, flag int, perm fs.FileMode) (*os.File, error)
+}
+
+var machine = host{root: "/", openFile: os.OpenFile}
+
+func sysctlPath(name string) string {
+	return "proc/sys/" + strings.ReplaceAll(name, ".", "/")
+}
+
+func (h host) read(path string) (string, error) {
+	content, err := os.ReadFile(filepath.Join(h.root, path))
+	return strings.TrimSpace(string(content)), err
+}
+
+func (h host) readInt(path string) (int, error) {
+	text, err := h.read(path)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}
+
+func (h host) writeInt(path string, value int) error {
+	f, err := h.openFile(filepath.Join(h.root, path), os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	if _, err := f.WriteString(strconv.Itoa(value) + "\n"); err != nil {
+		return errors.Join(err, f.Close())
+	}
+	return f.Close()
+}
+
+// checkWritable opens the file, which is where the kernel checks both the
+// mount and the caller's privileges.
+func (h host) checkWritable(path string) error {
+	f, err := h.openFile(filepath.Join(h.root, path), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+// inInitialNetns looks for a parameter that the kernel registers only in the
+// initial network namespace. Comparing with PID 1 would not work in a container.
+func (h host) inInitialNetns() bool {
+	_, err := h.read(sysctlPath("net.core.netdev_max_backlog"))
+	return err == nil
+}
+
+// cpus counts the machine's CPUs. runtime.NumCPU counts only this process's,
+// and the conntrack table serves the whole node.
+func (h host) cpus() int {
+	online, err := h.read("sys/devices/system/cpu/online") // such as "0-3,8"
+	if err != nil {
+		return runtime.NumCPU()
+	}
+	count := 0
+	for span := range strings.SplitSeq(online, ",") {
+		var first, last int
+		switch n, _ := fmt.Sscanf(span, "%d-%d", &first, &last); n {
+		case 1:
+			count++
+		case 2:
+			count += last - first + 1
+		}
+	}
+	if count <= 0 {
+		return runtime.NumCPU()
+	}
+	return count
+}
+
+func (h host) setOOMScoreAdj(score int) error {
+	const path = "proc/self/oom_score_adj"
+	if current, err := h.readInt(path); err == nil && current == score {
+		return nil
+	}
+	switch err := h.writeInt(path, score); {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("set oom_score_adj to %d: %w; grant CAP_SYS_RESOURCE or raise oomScoreAdj", score, cause(err))
+	case err != nil:
+		return fmt.Errorf("set oom_score_adj to %d: %w", score, err)
+	}
+	return nil
+}
+
+func (h host) localPortRange() (low, high uint16, err error) {
+	const name = "net.ipv4.ip_local_port_range"
+	text, err := h.read(sysctlPath(name))
+	if err == nil {
+		_, err = fmt.Sscan(text, &low, &high)
+	}
+	if err != nil {
+		return 0, 0, fmt.Errorf("read sysctl %s: %w", name, cause(err))
+	}
+	return low, high, nil
+}
+
+func (h host) ipv6Enabled() bool {
+	// New devices, kube-ipvs0 among them, take the default setting, and a write
+	// to "all" sets that too.
+	disabled, err := h.readInt(sysctlPath("net.ipv6.conf.default.disable_ipv6"))
+	return err == nil && disabled == 0
+}
+
+// version is a kernel's major and minor version.
+type version struct{ major, minor int }
+
+func (v version) known() bool { return v.major > 0 }
+
+func (v version) before(major, minor int) bool {
+	return v.major < major || v.major == major && v.minor < minor
+}
+
+func runningKernel() version {
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return version{}
+	}
+	return parseRelease(unix.ByteSliceToString(name.Release[:]))
+}
+
+// parseRelease reads the start of a release such as "6.1.0-18-amd64".
+func parseRelease(release string) version {
+	var v version
+	if _, err := fmt.Sscanf(release, "%d.%d", &v.major, &v.minor); err != nil {
+		return version{}
+	}
+	return v
+}
