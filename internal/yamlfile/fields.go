@@ -17,15 +17,8 @@ import (
 // *Error.
 func (d Document) Decode(v any) (unknown []*Error, err error) {
 	strict, err := kjson.UnmarshalStrict(d.JSON, v, kjson.DisallowUnknownFields)
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		path := d.pathOf(mismatch)
-		subject := "the document"
-		if path != "" {
-			subject = strconv.Quote(path)
-		}
-		return nil, errorAt(d.FieldLine(path), "%s must be %s, found %s", subject, describe(mismatch.Type), mismatch.Value)
-	} else if err != nil {
-		return nil, errorAt(d.Line, "%v", err)
+	if err != nil {
+		return nil, d.locate(err)
 	}
 	for _, err := range strict {
 		if field, ok := errors.AsType[kjson.FieldError](err); ok {
@@ -33,6 +26,27 @@ func (d Document) Decode(v any) (unknown []*Error, err error) {
 		}
 	}
 	return unknown, nil
+}
+
+// DecodeKnown is like Decode, but passes over the fields that v does not have.
+func (d Document) DecodeKnown(v any) error {
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(d.JSON, v); err != nil {
+		return d.locate(err)
+	}
+	return nil
+}
+
+// locate restates a decoding error in terms of the file.
+func (d Document) locate(err error) *Error {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return errorAt(d.Line, "%v", err)
+	}
+	path, subject := d.pathOf(mismatch), "the document"
+	if path != "" {
+		subject = strconv.Quote(path)
+	}
+	return errorAt(d.FieldLine(path), "%s must be %s, found %s", subject, describe(mismatch.Type), mismatch.Value)
 }
 
 // FieldLine returns the line of a field, given as in "spec.ports[1].name". For

@@ -1,0 +1,231 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/zapr"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/klog/v2"
+)
+
+// APIConfig says how to reach the API server, and what to watch there.
+type APIConfig struct {
+	// With neither Kubeconfig nor Master, the pod's service account is used.
+	Kubeconfig, Master string
+	NodeName           string
+	// ContentType is protobuf if empty.
+	ContentType, AcceptContentTypes string
+	QPS                             float32
+	Burst                           int
+	// WatchPeers follows all Nodes while some Service has an external or load-balancer IP.
+	WatchPeers bool
+	UserAgent  string
+	Log        *zap.Logger
+}
+
+// API is the Source that watches an API server.
+type API struct {
+	*clients
+	nodeName   string
+	watchPeers bool
+	log        *zap.Logger
+
+	peerWait   time.Duration // how long the first view waits for the peers
+	peerLinger time.Duration // how long the watch on all Nodes outlives its use
+}
+
+// NewAPI checks the configuration. It does not contact the server.
+func NewAPI(cfg APIConfig) (*API, error) {
+	if cfg.NodeName == "" {
+		return nil, errors.New("the node name is empty: set --hostname-override")
+	}
+	cfg.Log = cmp.Or(cfg.Log, zap.NewNop())
+	clients, err := newClients(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &API{
+		clients:    clients,
+		nodeName:   cfg.NodeName,
+		watchPeers: cfg.WatchPeers,
+		log:        cfg.Log,
+		peerWait:   5 * time.Second,
+		peerLinger: 5 * time.Minute,
+	}, nil
+}
+
+// Run implements Source. The first view is complete with the Services, the
+// slices and this node's address. No fault of the server makes Run return.
+func (a *API) Run(ctx context.Context, store *Store, synced func()) error {
+	defer utilnet.CloseIdleConnectionsFor(a.http.Transport)
+	ctx = klog.NewContext(ctx, zapr.NewLogger(a.log))
+	r := &apiRun{API: a, store: store, progress: newSignal(), servicesChanged: newSignal()}
+
+	var group sync.WaitGroup
+	defer group.Wait()
+	store.SetPeers(Peers{Known: !a.watchPeers, Addrs: a.peerAddrs(nil)})
+	if a.watchPeers {
+		group.Go(func() { r.followPeers(ctx) })
+	}
+	group.Go(func() { r.serviceFeed().run(ctx) })
+	group.Go(func() { r.sliceFeed().run(ctx) })
+	group.Go(func() { r.nodeFeed().run(ctx) })
+
+	if r.awaitLists(ctx) && r.awaitPeers(ctx) {
+		synced()
+	}
+	return nil
+}
+
+// apiRun is the state of one call of Run.
+type apiRun struct {
+	*API
+	store *Store
+
+	servicesListed, slicesListed, nodeListed, nodeExists atomic.Bool
+
+	progress        signal // something that the first view waits for may have come
+	servicesChanged signal
+}
+
+// signal wakes one goroutine, and never blocks the sender.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (r *apiRun) serviceFeed() *feed[*corev1.Service, Service] {
+	return &feed[*corev1.Service, Service]{
+		client:         r.core,
+		resource:       "services",
+		newObject:      func() *corev1.Service { return &corev1.Service{} },
+		labels:         "!" + labelProxyName,
+		fields:         fields.OneTermNotEqualSelector("spec.clusterIP", corev1.ClusterIPNone).String(),
+		fieldsOptional: true,
+		convert:        new(converter).service,
+		set: func(_ Name, service *Service) {
+			r.store.SetService(service)
+			r.servicesChanged.raise()
+		},
+		remove: func(name Name) {
+			r.store.DeleteService(name)
+			r.servicesChanged.raise()
+		},
+		replace: func(all map[Name]*Service) {
+			r.store.replaceServices(all)
+			r.servicesChanged.raise()
+			r.servicesListed.Store(true)
+			r.progress.raise()
+		},
+	}
+}
+
+func (r *apiRun) sliceFeed() *feed[*discoveryv1.EndpointSlice, Slice] {
+	return &feed[*discoveryv1.EndpointSlice, Slice]{
+		client:    r.discovery,
+		resource:  "endpointslices",
+		newObject: func() *discoveryv1.EndpointSlice { return &discoveryv1.EndpointSlice{} },
+		labels:    "!" + labelProxyName + ",!" + corev1.IsHeadlessService,
+		convert:   new(converter).slice,
+		set:       func(_ Name, slice *Slice) { r.store.SetSlice(slice) },
+		remove:    r.store.DeleteSlice,
+		replace: func(all map[Name]*Slice) {
+			r.store.replaceSlices(all)
+			r.slicesListed.Store(true)
+			r.progress.raise()
+		},
+	}
+}
+
+func (r *apiRun) nodeFeed() *feed[*corev1.Node, Node] {
+	return &feed[*corev1.Node, Node]{
+		client:    r.core,
+		resource:  "nodes",
+		newObject: func() *corev1.Node { return &corev1.Node{} },
+		fields:    fields.OneTermEqualSelector(metav1.ObjectNameField, r.nodeName).String(),
+		convert:   convertNode,
+		set:       func(_ Name, node *Node) { r.setNode(node) },
+		remove:    func(Name) { r.setNode(nil) },
+		replace:   func(all map[Name]*Node) { r.setNode(all[Name{Name: r.nodeName}]) },
+	}
+}
+
+// setNode takes nil for a Node that is not there. Services must outlive a fault
+// in the Node object, so what it loses is filled in from its last version.
+func (r *apiRun) setNode(node *Node) {
+	defer r.progress.raise()
+	existed := r.nodeExists.Swap(node != nil)
+	r.nodeListed.Store(true)
+	last := r.store.Node()
+	switch {
+	case node == nil && last == nil:
+		return
+	case node == nil:
+		if existed {
+			r.log.Warn("This node's Node object is gone; keeping its last values", zap.String("node", r.nodeName))
+		}
+		gone := *last
+		gone.Leaving = true
+		node = &gone
+	case len(node.Addrs) == 0 && last != nil:
+		node.Addrs = last.Addrs
+	}
+	storeNode(r.store, node, r.log)
+}
+
+// awaitLists reports whether the lists came before ctx ended.
+func (r *apiRun) awaitLists(ctx context.Context) bool {
+	delay := time.Second
+	remind := time.NewTimer(delay)
+	defer remind.Stop()
+	for len(r.missing()) > 0 {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-r.progress:
+		case <-remind.C:
+			r.log.Info("Waiting for the API server before the first sync", zap.Strings("for", r.missing()))
+			delay = min(2*delay, 30*time.Second)
+			remind.Reset(delay)
+		}
+	}
+	return true
+}
+
+// missing describes what the first view still lacks.
+func (r *apiRun) missing() []string {
+	var missing []string
+	if !r.servicesListed.Load() {
+		missing = append(missing, "the list of Services")
+	}
+	if !r.slicesListed.Load() {
+		missing = append(missing, "the list of EndpointSlices")
+	}
+	switch node := r.store.Node(); {
+	case node != nil && len(node.Addrs) > 0:
+	case !r.nodeListed.Load():
+		missing = append(missing, fmt.Sprintf("Node %q", r.nodeName))
+	case !r.nodeExists.Load():
+		missing = append(missing, fmt.Sprintf("Node %q to be created; if this node has another name, set --hostname-override", r.nodeName))
+	default:
+		missing = append(missing, fmt.Sprintf("Node %q to have an InternalIP or ExternalIP", r.nodeName))
+	}
+	return missing
+}

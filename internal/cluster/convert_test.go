@@ -1,0 +1,156 @@
+package cluster
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+const notUnicast = " is an unspecified, loopback, link-local, multicast or broadcast address"
+
+func TestConvertService(t *testing.T) {
+	const everything = `clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 30080}], externalTrafficPolicy: Local,
+  healthCheckNodePort: 31000, loadBalancerSourceRanges: [10.1.0.0/16]}
+status: {loadBalancer: {ingress: [{ip: 192.0.2.1}, {hostname: lb}, {ip: 192.0.2.2, ipMode: Proxy}]}}`
+	one := ips("10.0.0.1")
+	port := []ServicePort{{Port: 80, Protocol: ipvs.TCP}}
+	nodePort := []ServicePort{{Port: 80, NodePort: 30080, Protocol: ipvs.TCP}}
+
+	for name, tc := range map[string]struct {
+		yaml string
+		want Service
+	}{
+		"headless":      {`spec: {clusterIP: None, ports: [{port: 80}]}`, Service{Skip: SkipHeadless}},
+		"external name": {`spec: {type: ExternalName}`, Service{Skip: SkipExternalName}},
+		"other proxy":   {`metadata: {labels: {service.kubernetes.io/service-proxy-name: ""}}`, Service{Skip: SkipOtherProxy}},
+		"identity": {
+			`{metadata: {namespace: default, name: web, uid: u, creationTimestamp: "1970-01-01T00:01:00Z"}, spec: {clusterIP: 10.0.0.1}}`,
+			Service{Name: web, UID: "u", Created: 60, ClusterIPs: one},
+		},
+		"ClusterIP ignores the external fields": {`spec: {` + everything, Service{ClusterIPs: one, Ports: port}},
+		"external IPs bring the external policy": {
+			`spec: {externalIPs: [192.0.2.9], ` + everything,
+			Service{ClusterIPs: one, Ports: port, ExternalIPs: ips("192.0.2.9"), ExternalLocal: true},
+		},
+		"NodePort ignores the balancer's fields": {`spec: {type: NodePort, ` + everything, Service{ClusterIPs: one, Ports: nodePort, ExternalLocal: true}},
+		"LoadBalancer": {`spec: {type: LoadBalancer, ` + everything, Service{
+			ClusterIPs: one, Ports: nodePort, ExternalLocal: true, HealthCheckPort: 31000,
+			Ingress:      []Ingress{{Addr: ip("192.0.2.1")}, {Addr: ip("192.0.2.2"), Proxied: true}},
+			SourceRanges: []netip.Prefix{cidr("10.1.0.0/16")},
+		}},
+		"dual stack, internal policy": {
+			`spec: {clusterIPs: ["fd00::1", 10.0.0.1], internalTrafficPolicy: Local}`,
+			Service{ClusterIPs: ips("fd00::1", "10.0.0.1"), InternalLocal: true},
+		},
+		"old spellings of addresses": {
+			`spec: {clusterIP: "010.000.000.001", externalIPs: ["::ffff:192.0.2.9", 192.0.2.9]}`,
+			Service{ClusterIPs: one, ExternalIPs: ips("192.0.2.9")},
+		},
+		"default affinity": {`spec: {clusterIP: 10.0.0.1, sessionAffinity: ClientIP}`, Service{ClusterIPs: one, AffinitySeconds: 10800}},
+		"affinity timeout": {
+			`spec: {clusterIP: 10.0.0.1, sessionAffinity: ClientIP, sessionAffinityConfig: {clientIP: {timeoutSeconds: 5}}}`,
+			Service{ClusterIPs: one, AffinitySeconds: 5},
+		},
+		"source ranges are trimmed, masked and unmapped": {
+			`spec: {type: LoadBalancer, clusterIP: 10.0.0.1, loadBalancerSourceRanges: [" 10.1.2.3/16 ", "::ffff:10.2.0.0/112", "::/0"]}`,
+			Service{ClusterIPs: one, SourceRanges: []netip.Prefix{cidr("10.1.0.0/16"), cidr("10.2.0.0/16"), cidr("::/0")}},
+		},
+		"bad source range closes its family": {
+			`spec: {type: LoadBalancer, clusterIP: 10.0.0.1, loadBalancerSourceRanges: [10.1.0.0/33]}`,
+			Service{ClusterIPs: one, SourceRanges: []netip.Prefix{NoSource4}, Problems: []string{`source range "10.1.0.0/33" is not a CIDR`}},
+		},
+		"source range of no family closes both": {
+			`spec: {type: LoadBalancer, clusterIP: 10.0.0.1, loadBalancerSourceRanges: [office]}`,
+			Service{ClusterIPs: one, SourceRanges: []netip.Prefix{NoSource4, NoSource6}, Problems: []string{`source range "office" is not a CIDR`}},
+		},
+		"bad addresses cost only themselves": {
+			`spec: {clusterIPs: [10.0.0.1, 10.0.0.2], externalIPs: ["a\nb", "fd00::1%eth0", 0.0.0.0, "::1", 169.254.0.1, 224.0.0.1, 192.0.2.9]}`,
+			Service{ClusterIPs: one, ExternalIPs: ips("192.0.2.9"), Problems: []string{
+				`clusterIP "10.0.0.2" is the second of its family`,
+				`external IP "a\nb" is not an IP address`, `external IP "fd00::1%eth0" is not an IP address`,
+				`external IP "0.0.0.0"` + notUnicast, `external IP "::1"` + notUnicast,
+				`external IP "169.254.0.1"` + notUnicast, `external IP "224.0.0.1"` + notUnicast,
+			}},
+		},
+		"bad ports cost only themselves": {
+			`spec: {type: NodePort, clusterIP: 10.0.0.1, ports: [{port: 65616}, {port: 1, protocol: HTTP},
+  {port: 80, nodePort: -1}, {port: 80}, {name: u, port: 80, protocol: UDP}]}`,
+			Service{ClusterIPs: one, Ports: []ServicePort{port[0], {Name: "u", Port: 80, Protocol: ipvs.UDP}}, Problems: []string{
+				"port 65616 is not between 1 and 65535", `protocol "HTTP" is not TCP, UDP or SCTP`,
+				"nodePort -1 is not between 1 and 65535", "port 80/TCP is listed twice",
+			}},
+		},
+		"misspelt policy": {
+			`spec: {clusterIP: 10.0.0.1, internalTrafficPolicy: local}`,
+			Service{ClusterIPs: one, Problems: []string{`internalTrafficPolicy "local" is not Cluster or Local`}},
+		},
+		"no clusterIP": {`spec: {}`, Service{Problems: []string{"there is no clusterIP, and only an API server can allocate one: set spec.clusterIP"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			check(t, &tc.want, new(converter).service(fromYAML[corev1.Service](t, tc.yaml)))
+		})
+	}
+}
+
+func TestConvertSlice(t *testing.T) {
+	const owned = "metadata: {labels: {kubernetes.io/service-name: web}}\n"
+	ready := []Endpoint{{Addr: ip("10.1.0.1"), Ready: true, Serving: true}}
+
+	for name, tc := range map[string]struct {
+		yaml string
+		want *Slice
+	}{
+		"no label": {`addressType: IPv4`, nil},
+		"FQDN":     {owned + `addressType: FQDN`, nil},
+		"defaults, first address, nil port": {
+			owned + "ports: [{name: all}, {port: 80}, {name: s, port: 9, protocol: SCTP}]\nendpoints: [{addresses: [10.1.0.1, 10.1.0.2], hints: {}}]",
+			&Slice{Service: "web", Ports: []SlicePort{{Port: 80, Protocol: ipvs.TCP}, {Name: "s", Port: 9, Protocol: ipvs.SCTP}}, Endpoints: ready},
+		},
+		"every field of an endpoint": {
+			owned + `endpoints: [{addresses: ["fd00::1"], nodeName: n1, zone: a, targetRef: {kind: Pod, name: p},
+  conditions: {ready: false, serving: false, terminating: true}, hints: {forZones: [{name: b}], forNodes: [{name: n2}]}}]`,
+			&Slice{Service: "web", Endpoints: []Endpoint{{
+				Addr: ip("fd00::1"), Pod: "p", Node: "n1", Zone: "a", Terminating: true,
+				Hints: &Hints{Zones: []string{"b"}, Nodes: []string{"n2"}},
+			}}},
+		},
+		"trigger time": {
+			`metadata: {labels: {kubernetes.io/service-name: web}, annotations: {endpoints.kubernetes.io/last-change-trigger-time: "1970-01-01T00:01:00Z"}}`,
+			&Slice{Service: "web", Triggered: time.Unix(60, 0)},
+		},
+		"bad endpoints cost only themselves": {
+			owned + "addressType: IPv4\n" + `endpoints: [{}, {addresses: ["fd00::1"]}, {addresses: [127.0.0.1]}, {addresses: [10.1.0.1]}]`,
+			&Slice{Service: "web", Endpoints: ready, Problems: []string{
+				"an endpoint has no address", `endpoint "fd00::1" is not an IPv4 address`, `endpoint "127.0.0.1"` + notUnicast,
+			}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			check(t, tc.want, new(converter).slice(fromYAML[discoveryv1.EndpointSlice](t, tc.yaml)))
+		})
+	}
+}
+
+func TestConvertNode(t *testing.T) {
+	for name, tc := range map[string]struct {
+		yaml string
+		want Node
+	}{
+		"internal addresses come first": {
+			`status: {addresses: [{type: ExternalIP, address: 192.0.2.1}, {type: Hostname, address: h}, {type: InternalIP, address: x}, {type: InternalIP, address: 10.0.0.1}]}`,
+			Node{Addrs: ips("10.0.0.1", "192.0.2.1"), Problems: []string{`InternalIP "x" is not the IP address of a host`}},
+		},
+		"zone":           {`metadata: {labels: {topology.kubernetes.io/zone: a}}`, Node{Zone: "a"}},
+		"single podCIDR": {`spec: {podCIDR: 10.1.0.0/24}`, Node{PodCIDRs: []netip.Prefix{cidr("10.1.0.0/24")}}},
+		"being deleted":  {`metadata: {deletionTimestamp: "2026-01-01T00:00:00Z"}`, Node{Leaving: true}},
+		"scaled down":    {`spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}`, Node{Leaving: true}},
+		"other taint":    {`spec: {taints: [{key: gpu}]}`, Node{}},
+	} {
+		t.Run(name, func(t *testing.T) { check(t, &tc.want, convertNode(fromYAML[corev1.Node](t, tc.yaml))) })
+	}
+}

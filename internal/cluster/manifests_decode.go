@@ -1,0 +1,172 @@
+package cluster
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
+)
+
+const (
+	kindService = "Service"
+	kindSlice   = "EndpointSlice"
+	kindNode    = "Node"
+)
+
+// apiVersions has the kinds that are read.
+var apiVersions = map[string]string{
+	kindService: corev1.SchemeGroupVersion.String(),
+	kindSlice:   discoveryv1.SchemeGroupVersion.String(),
+	kindNode:    corev1.SchemeGroupVersion.String(),
+}
+
+// manifest is the content of one file, in its order.
+type manifest struct {
+	services []declared[Service]
+	slices   []declared[Slice]
+	nodes    []declared[Node]
+	warnings []*yamlfile.Error
+}
+
+// declared is an object and its place in a file.
+type declared[V any] struct {
+	name  Name
+	line  int
+	value *V
+}
+
+type manifestDecoder struct {
+	manifest
+	convert *converter
+}
+
+func decodeManifest(data []byte, convert *converter) (*manifest, error) {
+	docs, err := yamlfile.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	d := manifestDecoder{convert: convert}
+	for _, doc := range docs {
+		if err := d.document(doc, metav1.TypeMeta{}); err != nil {
+			return nil, err
+		}
+	}
+	return &d.manifest, nil
+}
+
+// document takes in an object or a list. The items of a typed list, such as a
+// ServiceList, may leave out their type; implied has it.
+func (d *manifestDecoder) document(doc yamlfile.Document, implied metav1.TypeMeta) error {
+	var head struct {
+		APIVersion string          `json:"apiVersion"`
+		Kind       string          `json:"kind"`
+		Metadata   json.RawMessage `json:"metadata"`
+	}
+	if err := doc.DecodeKnown(&head); err != nil {
+		return err
+	}
+	kind, version := cmp.Or(head.Kind, implied.Kind), cmp.Or(head.APIVersion, implied.APIVersion)
+	itemKind, isList := strings.CutSuffix(kind, "List")
+	switch {
+	case kind == "" && head.Metadata != nil:
+		return &yamlfile.Error{Line: doc.Line, Message: "the object has no kind"}
+	case kind == "":
+		d.warnf(doc, "ignoring a document that has no kind")
+	case kind == "List":
+		return d.list(doc, metav1.TypeMeta{})
+	case !d.isRead(doc, itemKind, version):
+	case isList:
+		return d.list(doc, metav1.TypeMeta{Kind: itemKind, APIVersion: version})
+	default:
+		return d.object(doc, kind)
+	}
+	return nil
+}
+
+// isRead reports whether a type is one of ours, and warns of near misses. A
+// kind of the same name in another API group is not one.
+func (d *manifestDecoder) isRead(doc yamlfile.Document, kind, version string) bool {
+	group, _, grouped := strings.Cut(version, "/")
+	if grouped && group != discoveryv1.GroupName {
+		return false
+	}
+	for ourKind, ourVersion := range apiVersions {
+		if kind == ourKind && cmp.Or(version, ourVersion) == ourVersion {
+			return true
+		}
+		if strings.EqualFold(kind, ourKind) {
+			d.warnf(doc, "ignoring kind %q of apiVersion %q; write %s and %s", kind, version, ourKind, ourVersion)
+		}
+	}
+	if kind == "Endpoints" {
+		d.warnf(doc, "ignoring an Endpoints object; write an EndpointSlice")
+	}
+	return false
+}
+
+func (d *manifestDecoder) list(doc yamlfile.Document, implied metav1.TypeMeta) error {
+	var list struct {
+		metav1.TypeMeta `json:",inline"`
+		Metadata        json.RawMessage   `json:"metadata"`
+		Items           []json.RawMessage `json:"items"`
+	}
+	if err := d.decode(doc, &list); err != nil {
+		return err
+	}
+	for i, item := range list.Items {
+		if err := d.document(doc.Part(fmt.Sprintf("items[%d]", i), item), implied); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
+	var obj object
+	switch kind {
+	case kindService:
+		obj = &corev1.Service{}
+	case kindSlice:
+		obj = &discoveryv1.EndpointSlice{}
+	default:
+		obj = &corev1.Node{}
+	}
+	if err := d.decode(doc, obj); err != nil {
+		return err
+	}
+	if obj.GetName() == "" {
+		return &yamlfile.Error{Line: doc.Line, Message: "the " + kind + " has no metadata.name"}
+	}
+	obj.SetNamespace(cmp.Or(obj.GetNamespace(), metav1.NamespaceDefault))
+
+	switch obj := obj.(type) {
+	case *corev1.Service:
+		d.services = append(d.services, declared[Service]{nameOf(obj), doc.Line, d.convert.service(obj)})
+	case *discoveryv1.EndpointSlice:
+		if slice := d.convert.slice(obj); slice != nil {
+			d.slices = append(d.slices, declared[Slice]{nameOf(obj), doc.Line, slice})
+		} else if obj.AddressType != discoveryv1.AddressTypeFQDN {
+			d.warnf(doc, "ignoring EndpointSlice %q, which lacks the label %s", obj.Name, discoveryv1.LabelServiceName)
+		}
+	case *corev1.Node:
+		// Node names are lower-case, and so is the name that this node goes by.
+		d.nodes = append(d.nodes, declared[Node]{Name{Name: strings.ToLower(obj.Name)}, doc.Line, convertNode(obj)})
+	}
+	return nil
+}
+
+func (d *manifestDecoder) decode(doc yamlfile.Document, into any) error {
+	unknown, err := doc.Decode(into)
+	d.warnings = append(d.warnings, unknown...)
+	return err
+}
+
+func (d *manifestDecoder) warnf(doc yamlfile.Document, format string, args ...any) {
+	d.warnings = append(d.warnings, &yamlfile.Error{Line: doc.Line, Message: fmt.Sprintf(format, args...)})
+}

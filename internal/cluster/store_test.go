@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"testing"
+	"time"
+)
+
+func TestStoreChanges(t *testing.T) {
+	db := Name{Namespace: "default", Name: "db"}
+	slice := func(service string, endpoints ...Endpoint) *Slice {
+		return &Slice{Name: Name{Namespace: "default", Name: "s"}, Service: service, Endpoints: endpoints}
+	}
+	terminating := Endpoint{Addr: ip("10.1.0.1"), Terminating: true}
+
+	// Each case starts from the Service web and its empty slice, already taken.
+	for name, tc := range map[string]struct {
+		do   func(*Store)
+		want map[Name]Change
+	}{
+		"equal values":        {func(s *Store) { s.SetService(&Service{Name: web}); s.SetSlice(slice("web")) }, nil},
+		"deleting the absent": {func(s *Store) { s.DeleteService(db); s.DeleteSlice(db) }, nil},
+		"deleted slice":       {func(s *Store) { s.DeleteSlice(slice("").Name) }, map[Name]Change{web: {}}},
+		"relabelled slice":    {func(s *Store) { s.SetSlice(slice("db")) }, map[Name]Change{web: {}, db: {}}},
+		"replacement marks only the difference": {
+			func(s *Store) { s.replaceServices(map[Name]*Service{web: {Name: web}, db: {Name: db}}) },
+			map[Name]Change{db: {}},
+		},
+		"merged termination is remembered": {
+			func(s *Store) { s.SetSlice(slice("web", terminating, terminating)); s.SetSlice(slice("web")) },
+			map[Name]Change{web: {Terminated: ips("10.1.0.1")}},
+		},
+		"termination taken but not yet read is remembered": {
+			func(s *Store) { s.SetSlice(slice("web", terminating)); s.Take(); s.SetSlice(slice("web")) },
+			map[Name]Change{web: {Terminated: ips("10.1.0.1")}},
+		},
+		"a trigger time counts once": {
+			func(s *Store) {
+				for _, version := range []*Slice{slice("web"), slice("web", terminating)} {
+					version.Triggered = time.Unix(60, 0)
+					s.SetSlice(version)
+				}
+			},
+			map[Name]Change{web: {Triggered: []time.Time{time.Unix(60, 0)}}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			store := NewStore()
+			store.SetService(&Service{Name: web})
+			store.SetSlice(slice("web"))
+			store.Take()
+			<-store.Changed()
+
+			tc.do(store)
+			check(t, tc.want != nil, len(store.Changed()) == 1)
+			check(t, tc.want == nil, store.WaitingSince().IsZero())
+			check(t, tc.want, store.Take().Services)
+		})
+	}
+}
+
+func TestStoreNeverEditsWhatItHandedOut(t *testing.T) {
+	store := NewStore()
+	a := &Slice{Name: Name{Namespace: "default", Name: "a"}, Service: "web"}
+	b := &Slice{Name: Name{Namespace: "default", Name: "b"}, Service: "web"}
+	store.SetSlice(b)
+	store.SetSlice(a)
+	_, before := store.Service(web)
+	store.DeleteSlice(a.Name)
+	_, after := store.Service(web)
+	check(t, []*Slice{a, b}, before)
+	check(t, []*Slice{b}, after)
+}
