@@ -137,11 +137,12 @@ func describe(t reflect.Type) string {
 	return "a number"
 }
 
-// excerpt shortens a value for an error message.
+// excerpt shortens a value to a part of one line, for an error message.
 func excerpt(raw json.RawMessage) string {
 	const limit = 60
-	if len(raw) <= limit {
-		return string(raw)
+	text := strings.Join(strings.Fields(string(raw)), " ")
+	if len(text) <= limit {
+		return text
 	}
-	return strings.ToValidUTF8(string(raw[:limit]), "") + "..."
+	return strings.ToValidUTF8(text[:limit], "") + "..."
 }
