@@ -27,6 +27,8 @@ type Store struct {
 type Changes struct {
 	// Services has an entry for each Service that changed, or whose slices did.
 	Services map[Name]Change
+	// Nodes is set if this node or its peers changed.
+	Nodes bool
 	// Since is when the first of the changes arrived; zero if there are none.
 	Since time.Time
 	// ServiceEvents and SliceEvents count the updates that were merged.
@@ -195,7 +197,7 @@ func (s *Store) SetNode(node *Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !reflect.DeepEqual(s.node, node) {
-		s.node = node
+		s.node, s.pending.Nodes = node, true
 		s.signal()
 	}
 }
@@ -204,7 +206,7 @@ func (s *Store) SetNode(node *Node) {
 func (s *Store) SetPeers(peers Peers) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.peers = peers
+	s.peers, s.pending.Nodes = peers, true
 	s.signal()
 }
 

@@ -1,0 +1,72 @@
+// Package host opens this node's kernel for the proxy, and checks that it has what the proxy needs.
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Host holds a client for each part of the kernel.
+type Host struct {
+	IPVS     *ipvs.Client
+	Device   *ipvs.Device
+	Sets     *ipset.Client
+	Rules    *rules.Client
+	Flows    *conntrack.Client
+	Settings *Settings
+	// IPv6 is set if the kernel has that family switched on.
+	IPv6 bool
+
+	config *config.Config
+}
+
+// Open reaches the kernel, and changes nothing in it.
+func Open(cfg *config.Config) (*Host, error) {
+	client, err := ipvs.Open()
+	if err != nil {
+		return nil, withFix(err, `run "modprobe ip_vs" on this node`)
+	}
+	sets := ipset.New()
+	return &Host{
+		IPVS:   client,
+		Device: ipvs.NewDevice(),
+		Sets:   sets,
+		Rules:  rules.New(sets.Index),
+		Flows:  conntrack.New(),
+		Settings: &Settings{
+			Sysctls:  sysctl.New(sysctl.Options{StrictARP: cfg.StrictARP, Conntrack: cfg.Conntrack}),
+			ipvs:     client,
+			timeouts: ipvs.Timeouts{TCP: cfg.TCPTimeout, TCPFin: cfg.TCPFinTimeout, UDP: cfg.UDPTimeout},
+		},
+		IPv6:   sysctl.IPv6Enabled(),
+		config: cfg,
+	}, nil
+}
+
+// Close releases the clients. All that they wrote stays.
+func (h *Host) Close() {
+	h.IPVS.Close()
+	h.Device.Close()
+	h.Sets.Close()
+	h.Rules.Close()
+	h.Flows.Close()
+}
+
+// withFix adds to an error what the operator can do about it.
+func withFix(err error, fix string) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, os.ErrPermission) {
+		fix = "run as root with the NET_ADMIN capability"
+	}
+	return fmt.Errorf("%w; %s", err, fix)
+}

@@ -1,0 +1,50 @@
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// With its stock timeout, IPVS forgets an idle TCP connection long before the
+// first keepalive, which is due after 7,200 s, and then resets it.
+const (
+	stockTCPTimeout  = 900 * time.Second
+	raisedTCPTimeout = 7500 * time.Second
+)
+
+// Settings keeps the sysctls and the IPVS timeouts right.
+type Settings struct {
+	Sysctls *sysctl.Tuner
+
+	ipvs     *ipvs.Client
+	timeouts ipvs.Timeouts // as configured
+}
+
+// Ensure writes the settings that are wrong, and names them.
+func (s *Settings) Ensure() (changed []string, err error) {
+	changed, sysctlErr := s.Sysctls.Ensure()
+	have, err := s.ipvs.Timeouts()
+	if want := wantedTimeouts(s.timeouts, have); err == nil && want != have {
+		if err = s.ipvs.SetTimeouts(want); err == nil {
+			changed = append(changed, fmt.Sprintf("IPVS timeouts tcp=%v tcpfin=%v udp=%v", want.TCP, want.TCPFin, want.UDP))
+		}
+	}
+	return changed, errors.Join(sysctlErr, err)
+}
+
+// wantedTimeouts leaves the kernel's value where none is configured.
+func wantedTimeouts(configured, have ipvs.Timeouts) ipvs.Timeouts {
+	if have.TCP == stockTCPTimeout {
+		have.TCP = raisedTCPTimeout
+	}
+	return ipvs.Timeouts{
+		TCP:    cmp.Or(configured.TCP.Truncate(time.Second), have.TCP),
+		TCPFin: cmp.Or(configured.TCPFin.Truncate(time.Second), have.TCPFin),
+		UDP:    cmp.Or(configured.UDP.Truncate(time.Second), have.UDP),
+	}
+}

@@ -1,0 +1,168 @@
+// Package nodeaddr follows the addresses on this node's own devices, which are
+// all but kube-ipvs0.
+package nodeaddr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Watcher reads the addresses once and then follows the kernel's notifications.
+type Watcher struct {
+	log     *zap.Logger
+	client  *nlsock.Client
+	events  *nlsock.Subscription
+	changed chan struct{}
+
+	device uint32 // the index of kube-ipvs0, or 0; only Open and Run use it
+
+	mu    sync.Mutex
+	addrs map[assignment]struct{}
+}
+
+// assignment is one address on one device. A device can hold an address twice,
+// with different prefix lengths.
+type assignment struct {
+	device uint32
+	prefix netip.Prefix
+}
+
+// Open reads the addresses. Run keeps them current.
+func Open(log *zap.Logger) (*Watcher, error) {
+	// Subscribing first leaves no gap after the read.
+	events, err := nlsock.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
+	if err != nil {
+		return nil, fmt.Errorf("subscribe to address changes: %w", err)
+	}
+	w := &Watcher{log: log, client: nlsock.New(unix.NETLINK_ROUTE), events: events, changed: make(chan struct{}, 1)}
+	if err := w.read(); err != nil {
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// Close releases the sockets.
+func (w *Watcher) Close() {
+	w.events.Close()
+	w.client.Close()
+}
+
+// Addrs returns the addresses, in no particular order and without link-local IPv6 ones.
+func (w *Watcher) Addrs() []netip.Addr {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	addrs := make([]netip.Addr, 0, len(w.addrs))
+	for a := range w.addrs {
+		addrs = append(addrs, a.prefix.Addr())
+	}
+	return addrs
+}
+
+// Changed receives a value after the addresses have changed.
+func (w *Watcher) Changed() <-chan struct{} { return w.changed }
+
+// Run follows changes until ctx ends. While the kernel cannot be read, the last good list stays.
+func (w *Watcher) Run(ctx context.Context) {
+	defer context.AfterFunc(ctx, w.events.Close)()
+	for ctx.Err() == nil {
+		err := w.events.Receive(w.handle)
+		if errors.Is(err, nlsock.ErrOverflow) {
+			err = w.read()
+		}
+		for err != nil && ctx.Err() == nil {
+			w.log.Warn("Cannot follow the node's addresses; keeping the last known ones", zap.Error(err))
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+				err = w.read()
+			}
+		}
+	}
+}
+
+func (w *Watcher) handle(msgType uint16, payload []byte) {
+	switch msgType {
+	case unix.RTM_NEWLINK:
+		if index, name := decodeLink(payload); name == ipvs.DeviceName {
+			w.device = index
+		}
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		a, ok := decodeAddress(payload)
+		if !ok || a.device == w.device {
+			return
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		before := len(w.addrs)
+		if msgType == unix.RTM_NEWADDR {
+			w.addrs[a] = struct{}{}
+		} else {
+			delete(w.addrs, a)
+		}
+		if len(w.addrs) != before {
+			w.signal()
+		}
+	}
+}
+
+// read replaces the list with the kernel's. It asks device by device, because
+// a dump of all would spend its time on the Service addresses.
+func (w *Watcher) read() error {
+	var devices []uint32
+	err := nlsock.Retry(func() error {
+		devices = nil
+		return w.client.Query(linksRequest(), func(_ uint16, payload []byte) error {
+			if index, name := decodeLink(payload); name == ipvs.DeviceName {
+				w.device = index
+			} else {
+				devices = append(devices, index)
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("list network devices: %w", err)
+	}
+
+	addrs := map[assignment]struct{}{}
+	for _, device := range devices {
+		err := nlsock.Retry(func() error {
+			return w.client.Query(addressesRequest(device), func(_ uint16, payload []byte) error {
+				if a, ok := decodeAddress(payload); ok && a.device == device {
+					addrs[a] = struct{}{}
+				}
+				return nil
+			})
+		})
+		if err != nil && !errors.Is(err, unix.ENODEV) {
+			return fmt.Errorf("list the addresses of device %d: %w", device, err)
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !maps.Equal(w.addrs, addrs) {
+		w.signal()
+	}
+	w.addrs = addrs
+	return nil
+}
+
+func (w *Watcher) signal() {
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+}

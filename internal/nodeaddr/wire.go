@@ -1,0 +1,51 @@
+package nodeaddr
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+// Offsets in struct ifaddrmsg and struct ifinfomsg.
+const (
+	offsetPrefixLen = 1
+	offsetIndex     = 4 // the same in both
+)
+
+func linksRequest() *nlsock.Batch {
+	var request nlsock.Batch
+	request.Begin(unix.RTM_GETLINK, unix.NLM_F_DUMP, make([]byte, unix.SizeofIfInfomsg))
+	return &request
+}
+
+func addressesRequest(device uint32) *nlsock.Batch {
+	header := make([]byte, unix.SizeofIfAddrmsg)
+	binary.NativeEndian.PutUint32(header[offsetIndex:], device)
+	var request nlsock.Batch
+	request.Begin(unix.RTM_GETADDR, unix.NLM_F_DUMP, header)
+	return &request
+}
+
+func decodeLink(payload []byte) (index uint32, name string) {
+	attrs := nlsock.Skip(payload, unix.SizeofIfInfomsg)
+	return nlsock.Uint32(nlsock.Skip(payload, offsetIndex)), nlsock.String(nlsock.Find(attrs, unix.IFLA_IFNAME))
+}
+
+// decodeAddress leaves out link-local IPv6 addresses: each pod's device brings one.
+func decodeAddress(payload []byte) (assignment, bool) {
+	attrs := nlsock.Skip(payload, unix.SizeofIfAddrmsg)
+	// Where there is an IFA_LOCAL, IFA_ADDRESS may be the far end of the link.
+	raw := nlsock.Find(attrs, unix.IFA_LOCAL)
+	if raw == nil {
+		raw = nlsock.Find(attrs, unix.IFA_ADDRESS)
+	}
+	addr, _ := netip.AddrFromSlice(raw)
+	prefix := netip.PrefixFrom(addr, int(nlsock.Uint8(nlsock.Skip(payload, offsetPrefixLen))))
+	if !prefix.IsValid() || addr.Is4In6() || addr.Is6() && addr.IsLinkLocalUnicast() {
+		return assignment{}, false
+	}
+	return assignment{device: nlsock.Uint32(nlsock.Skip(payload, offsetIndex)), prefix: prefix}, true
+}

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+)
+
+// Options is the part of the configuration that plans depend on.
+type Options struct {
+	Name      string // of this node
+	IPv6      bool   // the kernel can proxy IPv6
+	Scheduler string
+
+	// NodePorts listen on the addresses in NodePortCIDRs, or on the primary
+	// ones, or else on all.
+	NodePortCIDRs   []netip.Prefix
+	NodePortPrimary bool
+}
+
+// Node is this node, as far as plans depend on it.
+type Node struct {
+	Options
+	// Object is the Node object.
+	Object cluster.Node
+	// Local holds the addresses on this node's own devices, sorted.
+	Local []netip.Addr
+	// NodePortAddrs holds those of Local that serve NodePorts.
+	NodePortAddrs []netip.Addr
+	Peers         cluster.Peers
+
+	bound func(netip.Addr) bool
+}
+
+// NewNode gathers what is known of this node. Until the peers are known, an
+// external address is bound only if bound reports that it already is.
+func NewNode(options Options, object cluster.Node, local []netip.Addr, peers cluster.Peers, bound func(netip.Addr) bool) *Node {
+	node := &Node{Options: options, Object: object, Peers: peers, bound: bound}
+	node.Local = slices.SortedFunc(slices.Values(local), netip.Addr.Compare)
+	node.Local = slices.Compact(node.Local)
+	for _, addr := range node.Local {
+		if node.servesNodePorts(addr) {
+			node.NodePortAddrs = append(node.NodePortAddrs, addr)
+		}
+	}
+	return node
+}
+
+func (n *Node) servesNodePorts(addr netip.Addr) bool {
+	switch {
+	case !addr.IsGlobalUnicast(), addr.Is6() && !n.IPv6:
+		return false
+	case n.NodePortPrimary:
+		return addr == n.primary(addr.Is6())
+	default:
+		// As in kube-proxy, a family with no range is not narrowed.
+		ranges := ofFamily(n.NodePortCIDRs, addr.Is6())
+		return len(ranges) == 0 || anyContains(ranges, addr)
+	}
+}
+
+// primary returns the Node object's first address of a family. A Node with no
+// address at all, as when manifests leave it out, uses its devices' first.
+func (n *Node) primary(ipv6 bool) netip.Addr {
+	candidates := n.Object.Addrs
+	if len(candidates) == 0 {
+		candidates = n.Local
+	}
+	for _, addr := range candidates {
+		if addr.Is6() == ipv6 && addr.IsGlobalUnicast() {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}
+
+// Placement says how packets for a Service address come to be handled here.
+type Placement uint8
+
+const (
+	// Bound addresses go on kube-ipvs0, and their other ports are refused.
+	Bound Placement = iota
+	// Own addresses are on one of this node's devices, and keep their other ports.
+	Own
+	// Elsewhere is for an address that belongs to a node but is on no device
+	// here. Binding it would cut this node off from that one.
+	Elsewhere
+)
+
+func (n *Node) placement(addr netip.Addr, kind Kind) Placement {
+	if _, own := slices.BinarySearchFunc(n.Local, addr, netip.Addr.Compare); own {
+		return Own
+	}
+	if kind == ClusterIP {
+		return Bound
+	}
+	if _, peer := n.Peers.Addrs[addr]; peer || slices.Contains(n.Object.Addrs, addr) {
+		return Elsewhere
+	}
+	if !n.Peers.Known && !n.bound(addr) {
+		return Elsewhere
+	}
+	return Bound
+}
+
+// Affects reports whether a Service's plan may differ between two states of
+// the node. It is much cheaper than planning.
+func Affects(before, after *Node, service *cluster.Service) bool {
+	if before.Object.Zone != after.Object.Zone {
+		return true
+	}
+	if len(service.SourceRanges) > 0 &&
+		(before.primary(false) != after.primary(false) || before.primary(true) != after.primary(true)) {
+		return true
+	}
+	if slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.NodePort != 0 }) &&
+		!slices.Equal(before.NodePortAddrs, after.NodePortAddrs) {
+		return true
+	}
+	moved := func(addr netip.Addr, kind Kind) bool {
+		return before.placement(addr, kind) != after.placement(addr, kind) ||
+			kind != ClusterIP && before.Peers.Known != after.Peers.Known
+	}
+	return slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return moved(addr, ClusterIP) }) ||
+		slices.ContainsFunc(service.ExternalIPs, func(addr netip.Addr) bool { return moved(addr, ExternalIP) }) ||
+		slices.ContainsFunc(service.Ingress, func(in cluster.Ingress) bool { return moved(in.Addr, LoadBalancer) })
+}
+
+func ofFamily(prefixes []netip.Prefix, ipv6 bool) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(prefixes), func(p netip.Prefix) bool { return p.Addr().Is6() != ipv6 })
+}
+
+func anyContains(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+}

@@ -1,0 +1,110 @@
+package plan
+
+import (
+	"iter"
+	"net/netip"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Members lists the ipset entries that the frontend needs.
+func (f *Frontend) Members() []kubeset.Member {
+	members := make([]kubeset.Member, 0, 2)
+	add := func(kind kubeset.Kind) { members = append(members, member(kind, f.Key)) }
+	switch {
+	case f.Kind == ClusterIP:
+		add(kubeset.ClusterIP)
+	case f.Kind == ExternalIP && f.Local:
+		add(kubeset.ExternalIPLocal)
+	case f.Kind == ExternalIP:
+		add(kubeset.ExternalIP)
+	default:
+		either, local := kubeset.LoadBalancer, kubeset.LoadBalancerLocal
+		if f.Kind == NodePort {
+			either, local = kubeset.NodePorts(f.Key.Protocol)
+		}
+		add(either)
+		if f.Local {
+			add(local)
+		}
+	}
+
+	addr := f.Key.Addr.Addr()
+	if f.Placement == Bound {
+		members = append(members, BoundMember(addr))
+	}
+	if guard, guarded := f.Guard(); guarded {
+		members = append(members, guard)
+	}
+	for _, prefix := range f.SourceRanges {
+		if prefix != cluster.NoSource4 && prefix != cluster.NoSource6 {
+			members = append(members, memberWithSource(kubeset.SourceCIDR, f.Key, prefix))
+		}
+	}
+	if f.AdmitsNode {
+		// The node connects to a local address from that same address.
+		members = append(members, memberWithSource(kubeset.SourceIP, f.Key, hostPrefix(addr)))
+	}
+	return members
+}
+
+// Guard returns the entry that closes the frontend to clients outside its
+// source ranges, if it has any.
+func (f *Frontend) Guard() (kubeset.Member, bool) {
+	return member(kubeset.Guarded, f.Key), len(f.SourceRanges) > 0
+}
+
+// BoundMember returns the entry that hides the node's own ports on a bound address.
+func BoundMember(addr netip.Addr) kubeset.Member {
+	return kubeset.Member{Set: kubeset.ID{Kind: kubeset.Bound, IPv6: addr.Is6()}, Entry: ipset.Entry{Addr: addr}}
+}
+
+// Elements lists what the frontend needs in the sets of our nftables table.
+func (f *Frontend) Elements() []rules.Element {
+	var elements []rules.Element
+	switch f.Verdict {
+	case Refuse:
+		elements = append(elements, rules.Element{Set: rules.Refused, Key: f.Key})
+	case Drop:
+		elements = append(elements, rules.Element{Set: rules.Dropped, Key: f.Key})
+	case Forward:
+	}
+	if f.SteerTo.IsValid() {
+		elements = append(elements,
+			rules.Element{Set: rules.Steered, Key: f.Key},
+			rules.Element{Set: rules.SteerTo, Key: f.Key, Target: f.SteerTo})
+	}
+	return elements
+}
+
+// Elements yields what the node itself needs in the sets of our nftables table.
+func (n *Node) Elements() iter.Seq[rules.Element] {
+	return func(yield func(rules.Element) bool) {
+		for _, addr := range n.NodePortAddrs {
+			if !yield(rules.Element{Set: rules.NodePortAddrs, Key: ipvs.Key{Addr: netip.AddrPortFrom(addr, 0)}}) {
+				return
+			}
+		}
+	}
+}
+
+func member(kind kubeset.Kind, key ipvs.Key) kubeset.Member {
+	addr := key.Addr.Addr()
+	m := kubeset.Member{Set: kubeset.ID{Kind: kind, IPv6: addr.Is6()}, Entry: ipset.Entry{Port: key.Addr.Port()}}
+	if kind.Type() != ipset.BitmapPort {
+		m.Entry.Addr, m.Entry.Protocol = addr, uint8(key.Protocol)
+	}
+	return m
+}
+
+func memberWithSource(kind kubeset.Kind, key ipvs.Key, source netip.Prefix) kubeset.Member {
+	m := member(kind, key)
+	m.Entry.Source = source
+	return m
+}
+
+func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

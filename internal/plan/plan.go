@@ -1,0 +1,112 @@
+// Package plan holds every Kubernetes rule of the proxy: it turns one Service,
+// its EndpointSlices and this node into the kernel objects that they need.
+//
+// It does no I/O and reads no clock, and it never looks at a second Service.
+package plan
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Plan is what one Service needs on this node. It is not modified once made.
+type Plan struct {
+	// Frontends have distinct keys.
+	Frontends []Frontend
+	// Members are the set entries that belong to no one frontend.
+	Members []kubeset.Member
+
+	// HealthCheckPort, unless 0, must report LocalEndpoints to load balancers.
+	HealthCheckPort uint16
+	LocalEndpoints  int
+
+	// Problems describes the values that were left out because they are not valid.
+	Problems []string
+}
+
+// For plans a Service. A nil or skipped Service needs nothing.
+func For(service *cluster.Service, endpointSlices []*cluster.Slice, node *Node) Plan {
+	if service == nil || service.Skip != 0 {
+		return Plan{}
+	}
+	p := planner{service: service, slices: endpointSlices, node: node, settings: settingsFor(service, node)}
+	p.plan.Problems = slices.Clone(service.Problems)
+	for _, slice := range endpointSlices {
+		p.plan.Problems = append(p.plan.Problems, slice.Problems...)
+	}
+	for _, clusterIP := range service.ClusterIPs {
+		if clusterIP.Is4() || node.IPv6 {
+			p.addFamily(clusterIP)
+		}
+	}
+	p.plan.Frontends = slices.Clip(p.plan.Frontends)
+	return p.plan
+}
+
+// Urgent reports whether the node's other pods wait for this Service as they start.
+func Urgent(service *cluster.Service) bool {
+	if service.Name == (cluster.Name{Namespace: "default", Name: "kubernetes"}) {
+		return true
+	}
+	return service.Name.Namespace == "kube-system" &&
+		slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.Port == 53 })
+}
+
+// planner holds the inputs and the result of one call to For.
+type planner struct {
+	service  *cluster.Service
+	slices   []*cluster.Slice
+	node     *Node
+	settings ipvs.Settings
+
+	plan Plan
+	keys map[ipvs.Key]struct{} // of plan.Frontends
+}
+
+// addFamily plans the IP family of one ClusterIP.
+func (p *planner) addFamily(clusterIP netip.Addr) {
+	ipv6 := clusterIP.Is6()
+	for _, port := range p.service.Ports {
+		choice := p.choose(ipv6, port)
+		p.addFrontends(clusterIP, port, choice)
+		p.addHairpins(port.Protocol, choice)
+	}
+	if port := p.service.HealthCheckPort; port != 0 && p.service.ExternalLocal {
+		p.plan.HealthCheckPort = port
+		// A dual-stack pod has an address in each family, and is still one endpoint.
+		p.plan.LocalEndpoints = max(p.plan.LocalEndpoints, p.readyLocalAddresses(ipv6))
+		p.plan.Members = append(p.plan.Members, kubeset.Member{
+			Set:   kubeset.ID{Kind: kubeset.HealthCheck, IPv6: ipv6},
+			Entry: ipset.Entry{Port: port},
+		})
+	}
+}
+
+// addHairpins lists the endpoints on this node, which are masqueraded when they reach themselves.
+func (p *planner) addHairpins(protocol ipvs.Protocol, c choice) {
+	for _, endpoint := range c.cluster {
+		if endpoint.Serving() && p.isLocal(endpoint.Origin) {
+			key := ipvs.Key{Addr: endpoint.Addr, Protocol: protocol}
+			p.plan.Members = append(p.plan.Members, memberWithSource(kubeset.Hairpin, key, hostPrefix(key.Addr.Addr())))
+		}
+	}
+}
+
+func (p *planner) readyLocalAddresses(ipv6 bool) int {
+	ready := map[netip.Addr]struct{}{}
+	for _, slice := range p.slices {
+		for i := range slice.Endpoints {
+			if endpoint := &slice.Endpoints[i]; endpoint.Ready && endpoint.Addr.Is6() == ipv6 && p.isLocal(endpoint) {
+				ready[endpoint.Addr] = struct{}{}
+			}
+		}
+	}
+	return len(ready)
+}
+
+func (p *planner) isLocal(endpoint *cluster.Endpoint) bool { return endpoint.Node == p.node.Name }

@@ -1,0 +1,253 @@
+package rules
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// chain is a chain and its rules, before it is written.
+type chain struct {
+	name  string
+	hook  hook // zero unless it is a base chain
+	rules []clause
+}
+
+// hook is where a base chain sees packets.
+type hook struct {
+	kind     nftables.ChainType
+	number   nftables.ChainHook
+	priority nftables.ChainPriority
+}
+
+func (c *chain) add(clauses ...clause) { c.rules = append(c.rules, slices.Concat(clauses...)) }
+
+// The priorities of the base chains. All nat chains of a hook run together at
+// the hook's own priority, -100 or 100; theirs only orders them among each other.
+const (
+	beforeDNAT       = -110 // and after conntrack, at -200
+	beforeOutputIPVS = -99  // and after DNAT
+	beforeFilter     = -10
+	afterFilter      = 10
+	beforeSNAT       = 90 // a CNI's masquerade rule is at 100
+)
+
+const (
+	stateUnderWay = expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED
+	stateOpening  = expr.CtStateBitNEW | expr.CtStateBitUNTRACKED
+)
+
+// ruleset builds the chains of one family's table.
+type ruleset struct {
+	family
+	config  Config
+	indexes map[kubeset.Kind]uint16 // of this family's ipsets
+	chains  []*chain
+}
+
+func (r *ruleset) build() []*chain {
+	r.guard()
+	r.classify()
+	r.verdicts()
+	r.masquerading()
+	r.forwarding()
+	return r.chains
+}
+
+func (r *ruleset) chain(name string) *chain {
+	c := &chain{name: name}
+	r.chains = append(r.chains, c)
+	return c
+}
+
+func (r *ruleset) base(name string, kind nftables.ChainType, number *nftables.ChainHook, priority nftables.ChainPriority) *chain {
+	c := r.chain(name)
+	c.hook = hook{kind: kind, number: *number, priority: priority}
+	return c
+}
+
+// in matches a packet's destination against an ipset; where an entry has a
+// second address, that is matched against the source.
+func (r *ruleset) in(kind kubeset.Kind) clause {
+	switch kind.Type() {
+	case ipset.HashIP, ipset.BitmapPort:
+		return inIPSet(r.indexes[kind], 1, allDestination)
+	case ipset.HashIPPort:
+		return inIPSet(r.indexes[kind], 2, allDestination)
+	default:
+		return inIPSet(r.indexes[kind], 3, thirdFromSource)
+	}
+}
+
+func (r *ruleset) bit() uint32       { return 1 << r.config.MasqueradeBit }
+func (r *ruleset) setMark() clause   { return changeMark(r.bit(), r.bit()) }
+func (r *ruleset) clearMark() clause { return changeMark(r.bit(), 0) }
+
+func (r *ruleset) sourcesIn(prefixes []netip.Prefix) []clause {
+	var matches []clause
+	for _, prefix := range prefixes {
+		if familyOf(prefix.Addr()) == r.family {
+			matches = append(matches, r.sourceIn(prefix))
+		}
+	}
+	return matches
+}
+
+// fromPod returns matches of which any one means that a pod sent the packet.
+func (r *ruleset) fromPod() []clause {
+	if pods := r.config.Pods; pods.Interface != "" {
+		return []clause{cameIn(pods.Interface, pods.InterfacePrefix)}
+	}
+	return r.sourcesIn(r.config.Pods.CIDRs)
+}
+
+// guard enforces source ranges. It runs before steering hides the address that
+// the client asked for, and in filter chains, which also see untracked packets.
+func (r *ruleset) guard() {
+	ranges := r.chain("source-ranges")
+	ranges.add(r.in(kubeset.SourceCIDR), accept)
+	ranges.add(drop)
+
+	network := r.base("guard-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeDNAT)
+	network.add(ctState(stateUnderWay), accept)
+	network.add(r.in(kubeset.Guarded), goTo(ranges.name))
+
+	// Only here does the address itself count as a source: IPv6 lets anyone claim it.
+	node := r.base("guard-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeDNAT)
+	node.add(ctState(stateUnderWay), accept)
+	node.add(r.in(kubeset.Guarded), r.in(kubeset.SourceIP), accept)
+	node.add(r.in(kubeset.Guarded), goTo(ranges.name))
+}
+
+// classify decides, on the first packet of a flow, whether it is masqueraded and where it goes.
+func (r *ruleset) classify() {
+	pin := r.chain("pin")
+	pin.add(r.pin())
+
+	clusterIP := r.chain("to-cluster-ip")
+	if pods := r.fromPod(); r.config.MasqueradeAll {
+		clusterIP.add(r.setMark())
+	} else if len(pods) > 0 {
+		for _, pod := range pods {
+			clusterIP.add(pod, goTo(pin.name))
+		}
+		clusterIP.add(r.setMark())
+	}
+	clusterIP.add(goTo(pin.name))
+
+	local := r.chain("to-local-policy")
+	for _, pod := range r.fromPod() {
+		local.add(pod, r.steer())
+	}
+	local.add(goTo(pin.name))
+
+	cluster := r.chain("to-cluster-policy")
+	cluster.add(r.setMark(), goTo(local.name))
+
+	// The node's source address is the Service address, to which no endpoint could reply.
+	node := r.chain("from-node")
+	node.add(r.setMark())
+	node.add(r.steer())
+	node.add(goTo(pin.name))
+
+	r.dispatch("classify-prerouting", nftables.ChainHookPrerouting, targets{clusterIP: clusterIP, local: local, cluster: cluster, other: pin})
+	r.dispatch("classify-output", nftables.ChainHookOutput, targets{clusterIP: node, local: node, cluster: node, other: pin})
+}
+
+// targets are the chains for each class of destination.
+type targets struct {
+	clusterIP      *chain
+	local, cluster *chain // external addresses and NodePorts, by policy
+	other          *chain // the undeclared ports of bound addresses
+}
+
+func (r *ruleset) dispatch(name string, number *nftables.ChainHook, to targets) {
+	nodePorts := r.chain(name + "-node-ports")
+	for _, protocol := range []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP} {
+		either, local := kubeset.NodePorts(protocol)
+		nodePorts.add(protocolIs(protocol), r.in(local), goTo(to.local.name))
+		nodePorts.add(protocolIs(protocol), r.in(either), goTo(to.cluster.name))
+	}
+
+	c := r.base(name, nftables.ChainTypeNAT, number, beforeDNAT)
+	c.add(r.in(kubeset.ClusterIP), goTo(to.clusterIP.name))
+	c.add(r.in(kubeset.LoadBalancerLocal), goTo(to.local.name))
+	c.add(r.in(kubeset.ExternalIPLocal), goTo(to.local.name))
+	c.add(r.in(kubeset.LoadBalancer), goTo(to.cluster.name))
+	c.add(r.in(kubeset.ExternalIP), goTo(to.cluster.name))
+	c.add(clause{r.loadAddr(r.destOffset), lookup(NodePortAddrs)}, goTo(nodePorts.name))
+	c.add(r.in(kubeset.Bound), goTo(to.other.name))
+}
+
+// verdicts stops new connections that IPVS must not see. It runs after
+// steering, so that an inside client is judged by the ClusterIP.
+func (r *ruleset) verdicts() {
+	refuse := r.chain("refuse")
+	refuse.add(protocolIs(ipvs.TCP), reset)
+	if r.family == ipv4 {
+		// SCTP retries after "port unreachable", and gives up only on this.
+		refuse.add(protocolIs(ipvs.SCTP), unreachable(icmpProtUnreach))
+		refuse.add(unreachable(icmpPortUnreach))
+	} else {
+		refuse.add(unreachable(icmpv6PortUnreach))
+	}
+
+	noEndpoints := r.chain("no-endpoints")
+	noEndpoints.add(r.destinationIn(Refused), goTo(refuse.name))
+	noEndpoints.add(r.destinationIn(Dropped), drop)
+
+	declared := r.chain("declared-ports")
+	for _, kind := range []kubeset.Kind{kubeset.ClusterIP, kubeset.LoadBalancer, kubeset.ExternalIP, kubeset.ExternalIPLocal} {
+		declared.add(r.in(kind), accept)
+	}
+	declared.add(protocolIs(ipvs.TCP), r.in(kubeset.HealthCheck), accept)
+	if r.config.HealthzPort != 0 {
+		declared.add(protocolIs(ipvs.TCP), portIs(r.config.HealthzPort), accept)
+	}
+	declared.add(goTo(refuse.name))
+
+	input := r.base("verdict-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeFilter)
+	input.add(ctState(stateUnderWay), accept)
+	input.add(ctState(stateOpening), jump(noEndpoints.name))
+	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
+	input.add(ctState(expr.CtStateBitNEW), r.in(kubeset.Bound), goTo(declared.name))
+
+	output := r.base("verdict-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeOutputIPVS)
+	output.add(ctState(stateOpening), goTo(noEndpoints.name))
+}
+
+func (r *ruleset) masquerading() {
+	// A pod of another node may be steered here, at a NodePort. Its reply comes
+	// back through this node only if the endpoint is local or the source is ours.
+	steered := r.chain("steered-at-node-address")
+	for _, onThisNode := range r.sourcesIn(r.config.Pods.NodeCIDRs) {
+		steered.add(onThisNode, accept)
+	}
+	steered.add(inIPSet(r.indexes[kubeset.Hairpin], 3, allDestination), accept)
+	steered.add(masquerade)
+
+	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
+	// A tunnel's outer packet inherits the mark, and would be masqueraded too.
+	c.add(marked(r.bit()), r.clearMark(), masquerade)
+	c.add(r.in(kubeset.Hairpin), masquerade)
+	if r.config.Pods.Interface == "" {
+		atNodeAddress := clause{&expr.Ct{Key: expr.CtKeyDST, Register: register}, lookup(NodePortAddrs)}
+		c.add(redirected(), r.originalDestinationIn(Steered), atNodeAddress, goTo(steered.name))
+	}
+}
+
+// forwarding gets steered flows through a FORWARD policy of DROP. Only their
+// first packet passes IPVS; conntrack sends the rest straight to the endpoint.
+// Until a reply makes the flow established, they borrow the mark for the length
+// of the filter table, where acceptChains lets it pass.
+func (r *ruleset) forwarding() {
+	unanswered := slices.Concat(ctState(expr.CtStateBitNEW), redirected(), r.originalDestinationIn(Steered))
+	r.base("mark-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, beforeFilter).add(unanswered, r.setMark())
+	r.base("unmark-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, afterFilter).add(unanswered, r.clearMark())
+}

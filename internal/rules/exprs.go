@@ -1,0 +1,169 @@
+package rules
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/xt"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// clause is one match or one action of a rule.
+type clause []expr.Any
+
+// register is the first register. It is also the first of the 32-bit ones, in
+// which a concatenated key is laid out.
+const register = unix.NFT_REG_1
+
+// wordsAfterAddr returns the 32-bit register that lies n words after an address.
+func (f family) wordsAfterAddr(n uint32) uint32 { return unix.NFT_REG32_00 + f.addrLen/4 + n }
+
+func native32(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
+
+func compare(op expr.CmpOp, data []byte) *expr.Cmp {
+	return &expr.Cmp{Op: op, Register: register, Data: data}
+}
+
+func maskAndFlip(mask, flip []byte) *expr.Bitwise {
+	return &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(mask)), Mask: mask, Xor: flip}
+}
+
+func anyBit(load expr.Any, bits uint32) clause {
+	return clause{load, maskAndFlip(native32(bits), native32(0)), compare(expr.CmpOpNeq, native32(0))}
+}
+
+func ctState(bits uint32) clause {
+	return anyBit(&expr.Ct{Key: expr.CtKeySTATE, Register: register}, bits)
+}
+
+// ipsDstNAT is IPS_DST_NAT, the conntrack status of a flow whose destination a rule changed.
+const ipsDstNAT = 1 << 5
+
+func redirected() clause {
+	return anyBit(&expr.Ct{Key: expr.CtKeySTATUS, Register: register}, ipsDstNAT)
+}
+
+func marked(bit uint32) clause {
+	return anyBit(&expr.Meta{Key: expr.MetaKeyMARK, Register: register}, bit)
+}
+
+// changeMark clears bit in the packet's mark, then flips the bits of flip.
+func changeMark(bit, flip uint32) clause {
+	return clause{
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: register},
+		maskAndFlip(native32(^bit), native32(flip)),
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: register, SourceRegister: true},
+	}
+}
+
+func protocolIs(protocol ipvs.Protocol) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register}, compare(expr.CmpOpEq, []byte{byte(protocol)})}
+}
+
+// loadPort loads the destination port, which TCP, UDP and SCTP keep in the same place.
+func loadPort(into uint32) *expr.Payload {
+	return &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}
+}
+
+func portIs(port uint16) clause {
+	return clause{loadPort(register), compare(expr.CmpOpEq, binary.BigEndian.AppendUint16(nil, port))}
+}
+
+func (f family) loadAddr(offset uint32) *expr.Payload {
+	return &expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: f.addrLen}
+}
+
+func (f family) sourceIn(prefix netip.Prefix) clause {
+	return clause{
+		f.loadAddr(f.sourceOffset),
+		maskAndFlip(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()), make([]byte, f.addrLen)),
+		compare(expr.CmpOpEq, prefix.Masked().Addr().AsSlice()),
+	}
+}
+
+func cameIn(name string, prefix bool) clause {
+	data := []byte(name)
+	if !prefix {
+		data = append(data, make([]byte, unix.IFNAMSIZ-len(data))...)
+	}
+	return clause{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: register}, compare(expr.CmpOpEq, data)}
+}
+
+func lookup(set Set) *expr.Lookup {
+	return &expr.Lookup{SourceRegister: register, SetName: set.String()}
+}
+
+func (f family) loadDestination() clause {
+	return clause{
+		f.loadAddr(f.destOffset),
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: f.wordsAfterAddr(0)},
+		loadPort(f.wordsAfterAddr(1)),
+	}
+}
+
+// destinationIn matches the packet's destination address, protocol and port.
+func (f family) destinationIn(set Set) clause { return append(f.loadDestination(), lookup(set)) }
+
+// originalDestinationIn matches what the flow's destination was before any NAT.
+func (f family) originalDestinationIn(set Set) clause {
+	return clause{
+		&expr.Ct{Key: expr.CtKeyDST, Register: register},
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: f.wordsAfterAddr(0)},
+		&expr.Ct{Key: expr.CtKeyPROTODST, Register: f.wordsAfterAddr(1)},
+		lookup(set),
+	}
+}
+
+// steer redirects a connection whose destination is in the SteerTo map.
+func (f family) steer() clause {
+	target := lookup(SteerTo)
+	target.DestRegister, target.IsDestRegSet = register, true
+	return append(f.loadDestination(), target,
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.nft), RegAddrMin: register, RegProtoMin: f.wordsAfterAddr(0)})
+}
+
+// pin is a DNAT that changes nothing. A flow is given one DNAT only, so later
+// rules, such as a hostPort's, are never asked.
+func (f family) pin() clause {
+	return clause{f.loadAddr(f.destOffset), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.nft), RegAddrMin: register}}
+}
+
+// The flags of struct xt_set_info: which of an entry's parts are taken from the packet's source.
+const (
+	allDestination  = 0
+	thirdFromSource = 1 << 3 // IPSET_DIM_THREE_SRC
+)
+
+// inIPSet matches an ipset through the xtables layer: nftables has no match of its own for one.
+func inIPSet(index uint16, dimension, flags uint8) clause {
+	return xtMatch("set", 1, append(binary.NativeEndian.AppendUint16(nil, index), dimension, flags, 0, 0, 0, 0))
+}
+
+func xtMatch(name string, revision uint32, info xt.Unknown) clause {
+	return clause{&expr.Match{Name: name, Rev: revision, Info: &info}}
+}
+
+func jump(chain string) clause { return clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+func goTo(chain string) clause { return clause{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
+
+var (
+	accept     = clause{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop       = clause{&expr.Verdict{Kind: expr.VerdictDrop}}
+	masquerade = clause{&expr.Masq{FullyRandom: true}}
+	reset      = clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+)
+
+// The codes of ICMP's and ICMPv6's "destination unreachable".
+const (
+	icmpProtUnreach   = 2
+	icmpPortUnreach   = 3
+	icmpv6PortUnreach = 4
+)
+
+func unreachable(code uint8) clause {
+	return clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: code}}
+}

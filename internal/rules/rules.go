@@ -1,0 +1,145 @@
+// Package rules keeps the proxy's nftables table, one for each IP family.
+//
+// IPVS picks a real server and rewrites the destination. The rules do the rest:
+// they admit, refuse, steer and masquerade. Their number does not depend on the
+// cluster, because they match the ipsets and a few sets of the table's own.
+//
+//	         from a pod or outside                from this node
+//	                  │                                 │
+//	prerouting  guard (filter, -110)        output  guard (filter, -110)
+//	            classify (nat, -110)                classify (nat, -110)
+//	                  │                                 │
+//	input       verdict (filter, -10)               verdict (filter, -99)
+//	            IPVS (99)                           IPVS (-98)
+//	                  └────────────────┬────────────────┘
+//	postrouting                masquerade (nat, 90)
+//
+// The guard drops clients outside a load balancer's source ranges. Classifying
+// sets the masquerade mark, steers inside clients to the ClusterIP where the
+// address cannot serve them, and keeps other DNAT rules away. The verdict
+// refuses or drops what has no endpoint, and refuses undeclared ports.
+package rules
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+// TableName is the name of our table in each family.
+const TableName = "ipvs-proxy"
+
+// Config is all that the rules depend on.
+type Config struct {
+	IPv6          bool
+	MasqueradeBit uint8
+	MasqueradeAll bool
+	Pods          Pods
+	// HealthzPort stays open on Service addresses, for load balancers that probe it there.
+	HealthzPort uint16
+}
+
+// Pods tells a pod's packets from others, by source or else by the interface
+// that they came in on. With neither, as in a family with no range, no client is
+// taken for a pod or for an outsider.
+type Pods struct {
+	CIDRs           []netip.Prefix
+	Interface       string
+	InterfacePrefix bool // Interface is only the start of the name
+	// NodeCIDRs is the part of CIDRs that is known to be on this node.
+	NodeCIDRs []netip.Prefix
+}
+
+// Equal reports whether two configurations give the same rules.
+func (c Config) Equal(other Config) bool {
+	return c.IPv6 == other.IPv6 && c.MasqueradeBit == other.MasqueradeBit && c.MasqueradeAll == other.MasqueradeAll &&
+		c.HealthzPort == other.HealthzPort &&
+		c.Pods.Interface == other.Pods.Interface && c.Pods.InterfacePrefix == other.Pods.InterfacePrefix &&
+		slices.Equal(c.Pods.CIDRs, other.Pods.CIDRs) && slices.Equal(c.Pods.NodeCIDRs, other.Pods.NodeCIDRs)
+}
+
+// Client reads and writes the rules. It is safe for concurrent use.
+type Client struct {
+	setIndex func(name string) (uint16, error)
+	reader   *nlsock.Client
+
+	mu        sync.Mutex // guards installed, and keeps Intact from reading a half-done Install
+	installed map[family]fingerprint
+}
+
+// New returns a client. setIndex gives the kernel's index of an ipset, by which rules refer to it.
+func New(setIndex func(name string) (uint16, error)) *Client {
+	return &Client{setIndex: setIndex, reader: nlsock.New(unix.NETLINK_NETFILTER)}
+}
+
+// Close releases the client's sockets. The rules stay.
+func (c *Client) Close() { c.reader.Close() }
+
+// family is an IP family, with the places where its headers differ.
+type family struct {
+	nft                      nftables.TableFamily
+	addrLen                  uint32
+	sourceOffset, destOffset uint32
+}
+
+var (
+	ipv4 = family{nft: nftables.TableFamilyIPv4, addrLen: 4, sourceOffset: 12, destOffset: 16}
+	ipv6 = family{nft: nftables.TableFamilyIPv6, addrLen: 16, sourceOffset: 8, destOffset: 24}
+)
+
+func families(withIPv6 bool) []family {
+	if withIPv6 {
+		return []family{ipv4, ipv6}
+	}
+	return []family{ipv4}
+}
+
+func familyOf(addr netip.Addr) family {
+	if addr.Is6() {
+		return ipv6
+	}
+	return ipv4
+}
+
+func (f family) String() string {
+	if f == ipv6 {
+		return "ip6"
+	}
+	return "ip"
+}
+
+func (f family) table(name string) *nftables.Table { return &nftables.Table{Name: name, Family: f.nft} }
+
+const (
+	transactionTimeout = 10 * time.Second
+	socketBufferBytes  = 8 << 20
+)
+
+// transact applies all that build queues, or none of it.
+func transact(build func(*nftables.Conn) error) error {
+	conn, err := newConn()
+	if err != nil {
+		return err
+	}
+	if err := build(conn); err != nil {
+		return err
+	}
+	return conn.Flush()
+}
+
+func newConn() (*nftables.Conn, error) {
+	return nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		// A batch must fit in one send, and all its replies in the receive buffer.
+		// Where the sizes cannot be raised, a batch that is too large fails by itself.
+		_ = socket.SetWriteBuffer(socketBufferBytes)
+		_ = socket.SetReadBuffer(socketBufferBytes)
+		return socket.SetDeadline(time.Now().Add(transactionTimeout))
+	}))
+}

@@ -1,0 +1,205 @@
+package proxier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// The audit reads the kernel back beside the loop, and takes the lock only to
+// compare. It corrects what is remembered; the loop's ordinary diff then repairs the kernel.
+
+// part is a piece of kernel state that is audited as one.
+type part uint8
+
+const (
+	partRules part = iota
+	partSets
+	partAddresses
+	partIPVS
+	partSettings
+)
+
+func (p part) String() string {
+	return [...]string{"nftables", "ipset", "addresses", "ipvs", "settings"}[p]
+}
+
+// audit reads back everything.
+func (p *Proxier) audit(ctx context.Context) {
+	var keys []ipvs.Key
+	err := errors.Join(p.auditSettings(), p.auditRules(), p.auditElements(), p.auditSets(), p.auditAddresses(), p.auditVirtualServers())
+	p.locked(func() { keys = slices.AppendSeq(make([]ipvs.Key, 0, len(p.servers)), maps.Keys(p.servers)) })
+	p.logReadError(errors.Join(err, p.auditRealServers(ctx, keys)))
+	signal(p.wake) // even with nothing to do, a sync shows that the loop lives
+}
+
+func (p *Proxier) logReadError(err error) {
+	if err != nil {
+		p.log.Error("Cannot read the kernel back", zap.Error(err))
+	}
+}
+
+// repaired reports objects that someone else changed, and that are being put right.
+func (p *Proxier) repaired(what part, count int, example func() string) {
+	if count > 0 {
+		p.log.Warn("Repairing a change that was not ours", zap.Stringer("part", what), zap.Int("objects", count), zap.String("example", example()))
+	}
+}
+
+func (p *Proxier) auditSettings() error {
+	changed, err := p.kernel.Settings.Ensure()
+	p.repaired(partSettings, len(changed), func() string { return changed[0] })
+	return err
+}
+
+func (p *Proxier) auditRules() error {
+	intact, err := p.kernel.Rules.Intact()
+	if err != nil || intact {
+		return err
+	}
+	p.locked(func() {
+		if p.ground.rules != nil {
+			p.ground.rules = nil
+			p.repaired(partRules, 1, func() string { return "the rules" })
+			signal(p.wake)
+		}
+	})
+	return nil
+}
+
+func (p *Proxier) auditElements() error {
+	_, err := auditLedger(p, partRules, p.elements, func() ([]rules.Element, error) { return p.kernel.Rules.Elements(p.ipv6) })
+	return err
+}
+
+func (p *Proxier) auditSets() error {
+	var errs []error
+	for _, l := range p.sets.ordered {
+		_, err := auditLedger(p, partSets, l.ledger, p.entriesOf(l))
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Proxier) entriesOf(l *setLedger) func() ([]ipset.Entry, error) {
+	return func() ([]ipset.Entry, error) { return p.kernel.Sets.Entries(l.set) }
+}
+
+func (p *Proxier) auditAddresses() error {
+	// With no address on it, only Ensure would notice that the device is gone.
+	p.locked(func() { p.ground.device = false })
+	missing, err := auditLedger(p, partAddresses, p.addresses, p.kernel.Device.Addresses)
+	if len(missing) == 0 {
+		return err
+	}
+	// Packets have been routed past IPVS meanwhile, and their flows remember that.
+	unbound := setOf(missing)
+	p.locked(func() {
+		for key, server := range p.servers {
+			if _, was := unbound[key.Addr.Addr()]; was && key.Protocol == ipvs.UDP {
+				server.flowsStale = true
+				p.enqueue(server)
+			}
+		}
+	})
+	signal(p.wake)
+	return nil
+}
+
+// auditLedger holds a ledger to the kernel, and returns what was missing there.
+func auditLedger[K interface {
+	comparable
+	fmt.Stringer
+}](p *Proxier, what part, l *ledger[K], read func() ([]K, error)) ([]K, error) {
+	missing, stray, err := readInto(p, l, read)
+	if wrong := slices.Concat(missing, stray); len(wrong) > 0 {
+		p.repaired(what, len(wrong), wrong[0].String)
+		signal(p.wake)
+	}
+	return missing, err
+}
+
+// readInto reads the kernel without the lock, and corrects the ledger by it.
+func readInto[K comparable](p *Proxier, l *ledger[K], read func() ([]K, error)) (missing, stray []K, err error) {
+	l.reading.Lock()
+	defer l.reading.Unlock()
+	p.locked(func() { l.written = map[K]struct{}{} })
+	keys, err := read()
+	found := setOf(keys)
+	p.locked(func() {
+		if err == nil {
+			missing, stray = l.observe(found, l.written)
+		}
+		l.written = nil
+	})
+	return missing, stray, err
+}
+
+// suspect has the loop read a virtual server again. What the audit read may
+// have been overtaken by a write, so it is only ever a hint.
+func (p *Proxier) suspect(server *virtualServer) {
+	server.stale = true
+	p.enqueue(server)
+	signal(p.wake)
+}
+
+func (p *Proxier) auditVirtualServers() error {
+	found, err := p.kernel.IPVS.VirtualServers()
+	if err != nil {
+		return err
+	}
+	settings := make(map[ipvs.Key]*ipvs.Settings, len(found))
+	for i := range found {
+		settings[found[i].Key] = &found[i].Settings
+	}
+	p.locked(func() {
+		for key, server := range p.servers {
+			if have := settings[key]; (have != nil) != server.exists || have != nil && *have != server.settings {
+				p.suspect(server)
+			}
+			delete(settings, key)
+		}
+		for key := range settings {
+			if !p.foreign(key) {
+				p.suspect(p.server(key))
+			}
+		}
+	})
+	return nil
+}
+
+// The real servers are read in slices, with a pause after each for changes to get at the kernel.
+const (
+	serversPerSlice = 32
+	slicePause      = 2 * time.Millisecond
+)
+
+func (p *Proxier) auditRealServers(ctx context.Context, keys []ipvs.Key) error {
+	var firstErr error
+	for i, key := range keys {
+		if i > 0 && i%serversPerSlice == 0 && !sleep(ctx, slicePause) {
+			return nil
+		}
+		found, err := p.kernel.IPVS.RealServers(key)
+		if err != nil {
+			firstErr = cmp.Or(firstErr, err)
+			continue
+		}
+		p.locked(func() {
+			if server := p.servers[key]; server != nil && (!server.remembers(found) || server.drainEnded(found)) {
+				p.suspect(server)
+			}
+		})
+	}
+	return firstErr
+}

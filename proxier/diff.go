@@ -1,0 +1,69 @@
+package proxier
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// The diff of a virtual server has two halves, so that new real servers are in
+// before old ones stop taking connections. Neither changes anything.
+
+// growth appends the operations that give the virtual server its settings and its chosen endpoints.
+func (s *virtualServer) growth(ops []ipvs.Op, nodeName string) []ipvs.Op {
+	switch {
+	case !s.exists:
+		ops = append(ops, ipvs.Op{Verb: ipvs.CreateVirtual, Key: s.key, Settings: s.want.Settings})
+	case s.settings != s.want.Settings:
+		ops = append(ops, ipvs.Op{Verb: ipvs.UpdateVirtual, Key: s.key, Settings: s.want.Settings})
+	}
+
+	type addition struct {
+		rank     uint64
+		endpoint *plan.Endpoint
+	}
+	additions := make([]addition, 0, 8)
+	for i := range s.want.Endpoints {
+		endpoint := &s.want.Endpoints[i]
+		if endpoint.Weight == 0 {
+			continue
+		}
+		switch have := s.real(endpoint.Addr); {
+		case have == nil:
+			additions = append(additions, addition{plan.Rank(nodeName, s.want.Settings.Scheduler, endpoint.Addr), endpoint})
+		case have.weight != endpoint.Weight || have.altered:
+			ops = append(ops, ipvs.Op{Verb: ipvs.UpdateReal, Key: s.key, Real: endpoint.Addr, Weight: endpoint.Weight})
+		}
+	}
+	slices.SortFunc(additions, func(a, b addition) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), a.endpoint.Addr.Compare(b.endpoint.Addr))
+	})
+	for _, a := range additions {
+		ops = append(ops, ipvs.Op{Verb: ipvs.CreateReal, Key: s.key, Real: a.endpoint.Addr, Weight: a.endpoint.Weight})
+	}
+	return ops
+}
+
+// retirement appends the operations that quiet or remove the real servers that are not chosen.
+func (s *virtualServer) retirement(ops []ipvs.Op, now time.Time) []ipvs.Op {
+	for i := range s.reals {
+		switch have := &s.reals[i]; {
+		case have.drain == nil:
+		case have.drain.over(have.idle, now):
+			ops = append(ops, ipvs.Op{Verb: ipvs.DeleteReal, Key: s.key, Real: have.addr})
+		case have.weight != 0 || have.altered:
+			ops = append(ops, ipvs.Op{Verb: ipvs.UpdateReal, Key: s.key, Real: have.addr})
+		}
+	}
+	return ops
+}
+
+// stranded reports whether endpoints are chosen but the kernel has none of
+// them yet. The old real servers are then better than none.
+func (s *virtualServer) stranded() bool {
+	return s.want.Endpoints.AnyChosen() &&
+		!slices.ContainsFunc(s.reals, func(r realServer) bool { return r.drain == nil && r.weight > 0 })
+}

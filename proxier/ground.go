@@ -1,0 +1,53 @@
+package proxier
+
+import (
+	"errors"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+)
+
+// groundwork is what must be in the kernel before any Service: the device, the
+// ipsets and the rules. The zero value has it all still to do.
+type groundwork struct {
+	device bool
+	rules  *rules.Config // as installed; nil if they are not known to be there
+}
+
+func (g groundwork) laid() bool { return g.device && g.rules != nil }
+
+// layGround does the groundwork that is missing or out of date.
+func (p *Proxier) layGround() error {
+	var deviceErr error
+	if !p.ground.device {
+		deviceErr = p.kernel.Device.Ensure()
+		p.ground.device = deviceErr == nil
+	}
+	want := p.rulesConfig()
+	if p.ground.rules != nil && p.ground.rules.Equal(want) {
+		return deviceErr
+	}
+	p.ground.rules = nil
+	err := p.installRules(want)
+	if err == nil {
+		p.ground.rules = &want
+	}
+	return errors.Join(deviceErr, err)
+}
+
+func (p *Proxier) installRules(config rules.Config) error {
+	for _, l := range p.sets.ordered {
+		if err := p.kernel.Sets.Ensure(l.set); err != nil {
+			return err
+		}
+	}
+	if err := p.kernel.Rules.Install(config); err != nil {
+		return err
+	}
+	// Whatever took the rules may have taken the elements.
+	found, err := p.kernel.Rules.Elements(p.ipv6)
+	if err != nil {
+		return err
+	}
+	p.elements.observe(setOf(found), nil)
+	return nil
+}

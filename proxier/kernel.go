@@ -1,0 +1,61 @@
+package proxier
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Kernel is all that the proxier reads and writes. Each part must be safe for
+// concurrent use. A method that takes a list returns an error slot for each
+// item, and a list of what does not exist is empty.
+type Kernel struct {
+	IPVS interface {
+		VirtualServers() ([]ipvs.VirtualServer, error)
+		VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error)
+		RealServers(ipvs.Key) ([]ipvs.RealServer, error)
+		Apply([]ipvs.Op) []error
+	}
+	Device interface {
+		Ensure() error
+		Addresses() ([]netip.Addr, error)
+		Bind([]netip.Addr) []error
+		Unbind([]netip.Addr) []error
+	}
+	Sets interface {
+		Ensure(ipset.Set) error
+		Entries(ipset.Set) ([]ipset.Entry, error)
+		Apply([]ipset.Op) []error
+	}
+	Rules interface {
+		Install(rules.Config) error
+		Intact() (bool, error)
+		Elements(withIPv6 bool) ([]rules.Element, error)
+		Add([]rules.Element) []error
+		Remove([]rules.Element) []error
+	}
+	Flows interface {
+		DeleteUDP(ctx context.Context, stale func(conntrack.Flow) bool) (int, error)
+	}
+	// Settings are the sysctls and timeouts. Ensure names those that it had to change.
+	Settings interface {
+		Ensure() (changed []string, err error)
+	}
+	// Local has the addresses on the node's own devices.
+	Local interface {
+		Addrs() []netip.Addr
+		Changed() <-chan struct{}
+	}
+}
+
+// healthChecks serves the Services' health-check ports.
+type healthChecks interface {
+	Set(healthcheck.Check)
+	Remove(port uint16)
+	SetAddresses([]netip.Addr)
+}

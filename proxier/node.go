@@ -1,0 +1,92 @@
+package proxier
+
+import (
+	"net/netip"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+)
+
+func (p *Proxier) takeLocalAddresses(r *round) { p.refreshNode(r, true) }
+
+// refreshNode takes in changes to this node or its peers, and replans the Services that they affect.
+func (p *Proxier) refreshNode(r *round, force bool) {
+	before := p.node
+	if !force && before != nil && !r.changes.Nodes {
+		return
+	}
+	p.node = p.readNode()
+
+	for element := range p.node.Elements() {
+		p.elements.acquire(element)
+	}
+	if before == nil || !slices.Equal(before.NodePortAddrs, p.node.NodePortAddrs) {
+		p.log.Info("Serving NodePorts", zap.Stringers("addresses", p.node.NodePortAddrs))
+		p.checks.SetAddresses(p.healthCheckAddrs())
+	}
+	if before == nil {
+		return
+	}
+	for element := range before.Elements() {
+		p.elements.release(element)
+	}
+	for name, s := range p.services {
+		// One that has changed as well is about to be planned anyway.
+		if _, changed := r.changes.Services[name]; !changed && plan.Affects(before, p.node, s.object) {
+			p.replan(r, name, cluster.Change{})
+		}
+	}
+}
+
+func (p *Proxier) readNode() *plan.Node {
+	var object cluster.Node
+	if known := p.store.Node(); known != nil {
+		object = *known
+	}
+	if override := p.config.BindAddress; override.IsGlobalUnicast() {
+		object.Addrs = slices.Concat([]netip.Addr{override}, object.Addrs)
+	}
+	options := plan.Options{
+		Name:            p.config.NodeName,
+		IPv6:            p.ipv6,
+		Scheduler:       p.config.Scheduler,
+		NodePortCIDRs:   p.config.NodePortCIDRs,
+		NodePortPrimary: p.config.NodePortPrimary,
+	}
+	bound := func(addr netip.Addr) bool { return p.addresses.state(addr) == present }
+	return plan.NewNode(options, object, p.kernel.Local.Addrs(), p.store.Peers(), bound)
+}
+
+// healthCheckAddrs is where the health-check ports listen. Unless NodePorts are
+// narrowed that is everywhere, since some load balancers probe their own address.
+func (p *Proxier) healthCheckAddrs() []netip.Addr {
+	if len(p.config.NodePortCIDRs) == 0 && !p.config.NodePortPrimary {
+		return []netip.Addr{netip.IPv4Unspecified()}
+	}
+	return p.node.NodePortAddrs
+}
+
+func (p *Proxier) rulesConfig() rules.Config {
+	detect, podCIDRs := p.config.DetectLocal, p.node.Object.PodCIDRs
+	var pods rules.Pods
+	switch detect.Mode {
+	case config.ClusterCIDR:
+		pods = rules.Pods{CIDRs: detect.ClusterCIDRs, NodeCIDRs: podCIDRs}
+	case config.NodeCIDR:
+		pods = rules.Pods{CIDRs: podCIDRs, NodeCIDRs: podCIDRs}
+	case config.BridgeInterface, config.InterfaceNamePrefix:
+		pods = rules.Pods{Interface: detect.Interface, InterfacePrefix: detect.Mode == config.InterfaceNamePrefix}
+	}
+	return rules.Config{
+		IPv6:          p.ipv6,
+		MasqueradeBit: p.config.MasqueradeBit,
+		MasqueradeAll: p.config.MasqueradeAll,
+		Pods:          pods,
+		HealthzPort:   p.config.HealthzAddress.Port(),
+	}
+}

@@ -1,0 +1,192 @@
+// Package proxier keeps the kernel in step with the cluster.
+//
+// It remembers what the kernel holds and what each Service's plan wants, and
+// writes only the difference. One goroutine, the loop, decides every write.
+// Others read the kernel beside it, and queue what they find amiss.
+//
+// The package is the engine of cmd/ipvs-proxy. Its inputs are internal types,
+// so it is of no use to other programs.
+package proxier
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Options is what a Proxier is made from.
+type Options struct {
+	Config *config.Config
+	// IPv6 is set if the kernel can proxy that family too.
+	IPv6   bool
+	Store  *cluster.Store
+	Kernel Kernel
+	Checks healthChecks
+	Log    *zap.Logger
+}
+
+// Proxier is the sync loop and its memory.
+type Proxier struct {
+	config *config.Config
+	ipv6   bool
+	store  *cluster.Store
+	kernel Kernel
+	checks healthChecks
+	log    *zap.Logger
+
+	wake     chan struct{} // the audit has queued work
+	flows    *sweeper
+	progress progress
+
+	// mu guards the rest. The loop holds it for a whole sync.
+	mu sync.Mutex
+
+	node       *plan.Node
+	services   map[cluster.Name]*service
+	checkPorts map[uint16][]*service // the Services that want each health-check port
+
+	servers   map[ipvs.Key]*virtualServer
+	queue     []*virtualServer // those that the next sync must look at
+	draining  map[*virtualServer]struct{}
+	sets      setLedgers
+	addresses *ledger[netip.Addr]
+	elements  *ledger[rules.Element]
+	ground    groundwork
+
+	retry retries
+}
+
+// New returns a Proxier that has touched nothing yet.
+func New(options Options) *Proxier {
+	return &Proxier{
+		config: options.Config,
+		ipv6:   options.IPv6,
+		store:  options.Store,
+		kernel: options.Kernel,
+		checks: options.Checks,
+		log:    options.Log,
+
+		wake:  make(chan struct{}, 1),
+		flows: newSweeper(options.Kernel.Flows.DeleteUDP, options.Log),
+
+		services:   map[cluster.Name]*service{},
+		checkPorts: map[uint16][]*service{},
+		servers:    map[ipvs.Key]*virtualServer{},
+		draining:   map[*virtualServer]struct{}{},
+		sets:       newSetLedgers(options.IPv6),
+		addresses:  newLedger[netip.Addr](),
+		elements:   newLedger[rules.Element](),
+	}
+}
+
+// Run adopts what the kernel holds and keeps it in step until ctx ends. It
+// writes nothing until synced is closed, and removes nothing when it returns.
+// It returns an error only if it cannot start.
+func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) error {
+	if err := p.adoptAndWait(ctx, synced); err != nil || ctx.Err() != nil {
+		return err
+	}
+	if err := p.start(); err != nil {
+		return err
+	}
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { p.flows.run(ctx) })
+	background.Go(func() { every(ctx, p.config.SyncPeriod, p.audit) })
+	background.Go(func() { every(ctx, drainTick, p.pollDrains) })
+	p.loop(ctx)
+	return nil
+}
+
+// freshFor is how long a reading of the kernel may wait for the cluster.
+const freshFor = 10 * time.Second
+
+// adoptAndWait reads the kernel while the cluster is still being listed, since both take a while.
+func (p *Proxier) adoptAndWait(ctx context.Context, synced <-chan struct{}) error {
+	if err := p.adopt(ctx); err != nil {
+		return err
+	}
+	read := time.Now()
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-synced:
+	}
+	if time.Since(read) > freshFor {
+		return p.adopt(ctx)
+	}
+	return nil
+}
+
+func (p *Proxier) loop(ctx context.Context) {
+	// While minSyncPeriod holds changes back, changed is nil and rested is not.
+	changed := p.store.Changed()
+	var rested <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-rested:
+			changed, rested = p.store.Changed(), nil
+		case <-changed:
+			p.sync(p.takeChanges)
+			if p.config.MinSyncPeriod > 0 {
+				changed, rested = nil, time.After(p.config.MinSyncPeriod)
+			}
+		case <-p.kernel.Local.Changed():
+			p.sync(p.takeLocalAddresses)
+		case <-p.retry.due:
+			p.sync(p.takeFailures)
+		case <-p.wake:
+			p.sync(func(*round) {})
+		}
+	}
+}
+
+// signal wakes the reader of a channel with a buffer of one.
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func every(ctx context.Context, period time.Duration, do func(context.Context)) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do(ctx)
+		}
+	}
+}
+
+// locked runs f under the lock.
+func (p *Proxier) locked(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f()
+}

@@ -1,0 +1,174 @@
+package proxier
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// virtualServer is what is wanted of one virtual server, and what the kernel holds.
+type virtualServer struct {
+	key    ipvs.Key
+	claims []plan.Claim // the winner first
+
+	// want and owner are those of the claim that the ledgers count; nil for an orphan.
+	want  *plan.Frontend
+	owner *cluster.Service
+
+	exists   bool
+	settings ipvs.Settings
+	reals    []realServer // sorted by address
+
+	queued bool
+	// stale asks for the kernel to be read before the next diff. If unsure is
+	// set too, a difference is expected and is no sign of drift.
+	stale, unsure bool
+	// flowsStale asks for a conntrack sweep once the kernel forwards correctly.
+	flowsStale bool
+	pollAt     time.Time // when to look next at its draining real servers
+}
+
+type realServer struct {
+	addr   netip.AddrPort
+	weight uint32
+	// altered is set if it has thresholds or a forwarding method that we never ask for.
+	altered bool
+	// idle is set if it was read at weight 0 with no connections.
+	idle bool
+	// terminating is what its endpoint last said.
+	terminating bool
+	// evicted is set if it belongs to a Service that no longer has the virtual server.
+	evicted bool
+	drain   *drain // nil while it is chosen
+}
+
+func keyOf(addr netip.Addr, port uint16, protocol ipvs.Protocol) ipvs.Key {
+	return ipvs.Key{Addr: netip.AddrPortFrom(addr, port), Protocol: protocol}
+}
+
+// server returns the record of a virtual server, making one if needed.
+func (p *Proxier) server(key ipvs.Key) *virtualServer {
+	server := p.servers[key]
+	if server == nil {
+		// Nothing is remembered of foreign virtual servers, so this one may exist.
+		foreign := p.foreign(key)
+		server = &virtualServer{key: key, stale: foreign, unsure: foreign}
+		p.servers[key] = server
+	}
+	return server
+}
+
+// foreign reports whether a virtual server that no Service wants is to be left alone.
+func (p *Proxier) foreign(key ipvs.Key) bool {
+	return key.Fwmark != 0 ||
+		slices.ContainsFunc(p.config.ExcludeCIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(key.Addr.Addr()) })
+}
+
+func (p *Proxier) enqueue(server *virtualServer) {
+	if !server.queued {
+		server.queued = true
+		p.queue = append(p.queue, server)
+	}
+}
+
+func (s *virtualServer) claim(claim plan.Claim) {
+	at := slices.IndexFunc(s.claims, claim.Beats)
+	if at < 0 {
+		at = len(s.claims)
+	}
+	s.claims = slices.Insert(s.claims, at, claim)
+}
+
+func (s *virtualServer) real(addr netip.AddrPort) *realServer {
+	i, found := slices.BinarySearchFunc(s.reals, addr, func(r realServer, addr netip.AddrPort) int { return r.addr.Compare(addr) })
+	if !found {
+		return nil
+	}
+	return &s.reals[i]
+}
+
+func sortReals(reals []realServer) {
+	slices.SortFunc(reals, func(a, b realServer) int { return a.addr.Compare(b.addr) })
+}
+
+func (s *virtualServer) markTerminating(addrs []netip.Addr) {
+	if len(addrs) == 0 {
+		return
+	}
+	for i := range s.reals {
+		if slices.Contains(addrs, s.reals[i].addr.Addr()) {
+			s.reals[i].terminating = true
+		}
+	}
+}
+
+func (s *virtualServer) hasEvicted() bool {
+	return slices.ContainsFunc(s.reals, func(r realServer) bool { return r.evicted })
+}
+
+func observed(found ipvs.RealServer) realServer {
+	return realServer{
+		addr:    found.Addr,
+		weight:  found.Weight,
+		altered: found.Forwarding != ipvs.Masquerade || found.UpperThreshold != 0 || found.LowerThreshold != 0,
+		idle:    found.Weight == 0 && found.Active == 0 && found.Inactive == 0,
+	}
+}
+
+// remembers reports whether the kernel's real servers are as remembered.
+func (s *virtualServer) remembers(found []ipvs.RealServer) bool {
+	return len(found) == len(s.reals) && !slices.ContainsFunc(found, func(f ipvs.RealServer) bool {
+		have, now := s.real(f.Addr), observed(f)
+		return have == nil || have.weight != now.weight || have.altered != now.altered
+	})
+}
+
+// learnReals replaces the remembered real servers with the kernel's, keeping what is known of their drains.
+func (s *virtualServer) learnReals(found []ipvs.RealServer) {
+	reals := make([]realServer, len(found))
+	for i, f := range found {
+		reals[i] = observed(f)
+		if have := s.real(f.Addr); have != nil {
+			reals[i].terminating, reals[i].evicted, reals[i].drain = have.terminating, have.evicted, have.drain
+		}
+	}
+	sortReals(reals)
+	s.reals = reals
+}
+
+// record remembers the operations that the kernel accepted.
+func (s *virtualServer) record(ops []ipvs.Op, errs []error) {
+	var created []realServer
+	deleted := map[netip.AddrPort]bool{}
+	for i, op := range ops {
+		if errs[i] != nil {
+			s.stale, s.unsure = true, true
+			continue
+		}
+		switch op.Verb {
+		case ipvs.CreateVirtual, ipvs.UpdateVirtual:
+			s.exists, s.settings = true, op.Settings
+		case ipvs.DeleteVirtual:
+			s.exists, s.reals = false, nil
+		case ipvs.CreateReal:
+			created = append(created, realServer{addr: op.Real, weight: op.Weight, terminating: s.want.Endpoints.Find(op.Real).Origin.Terminating})
+		case ipvs.UpdateReal:
+			have := s.real(op.Real)
+			have.weight, have.altered, have.idle = op.Weight, false, false
+		case ipvs.DeleteReal:
+			deleted[op.Real] = true
+		}
+		s.flowsStale = s.flowsStale || op.Verb == ipvs.CreateVirtual || op.Verb == ipvs.DeleteVirtual || op.Verb == ipvs.DeleteReal
+	}
+	if len(deleted) > 0 {
+		s.reals = slices.DeleteFunc(s.reals, func(r realServer) bool { return deleted[r.addr] })
+	}
+	if len(created) > 0 {
+		s.reals = append(s.reals, created...)
+		sortReals(s.reals)
+	}
+}

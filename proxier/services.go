@@ -1,0 +1,135 @@
+package proxier
+
+import (
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// service is a Service and its current plan.
+type service struct {
+	object *cluster.Service
+	plan   plan.Plan
+	// lost holds the virtual servers that it was told belong to another Service.
+	lost map[ipvs.Key]struct{}
+}
+
+func (p *Proxier) takeChanges(r *round) {
+	r.changes = p.store.Take()
+	p.progress.begin(r.changes.Since)
+	p.refreshNode(r, false)
+	for name, change := range r.changes.Services {
+		p.replan(r, name, change)
+	}
+}
+
+// replan plans one Service afresh, and queues the virtual servers that it
+// claimed before or claims now. It writes nothing.
+func (p *Proxier) replan(r *round, name cluster.Name, change cluster.Change) {
+	object, endpointSlices := p.store.Service(name)
+	old := p.services[name]
+	if old == nil && object == nil {
+		return
+	}
+	r.planned++
+	next := &service{object: object, plan: plan.For(object, endpointSlices, p.node)}
+	if old == nil {
+		old = &service{}
+	}
+
+	for i := range old.plan.Frontends {
+		frontend := &old.plan.Frontends[i]
+		server := p.servers[frontend.Key]
+		server.claims = slices.DeleteFunc(server.claims, func(c plan.Claim) bool { return c.Frontend == frontend })
+		server.markTerminating(change.Terminated)
+		p.enqueue(server)
+	}
+	for i := range next.plan.Frontends {
+		frontend := &next.plan.Frontends[i]
+		server := p.server(frontend.Key)
+		server.claim(plan.Claim{Service: object, Frontend: frontend})
+		p.enqueue(server)
+		if _, told := old.lost[frontend.Key]; told {
+			next.markLost(frontend.Key)
+		}
+	}
+
+	for _, member := range next.plan.Members {
+		p.sets.acquire(member)
+	}
+	for _, member := range old.plan.Members {
+		p.sets.release(member)
+	}
+	p.moveHealthCheck(r, old, next)
+
+	for _, problem := range next.plan.Problems {
+		if !slices.Contains(old.plan.Problems, problem) {
+			p.report(object, problem)
+		}
+	}
+	if object == nil {
+		delete(p.services, name)
+	} else {
+		p.services[name] = next
+	}
+}
+
+func (s *service) markLost(key ipvs.Key) {
+	if s.lost == nil {
+		s.lost = map[ipvs.Key]struct{}{}
+	}
+	s.lost[key] = struct{}{}
+}
+
+// reportConflicts tells each Service that does not get a virtual server, once.
+func (p *Proxier) reportConflicts(server *virtualServer) {
+	for i, claim := range server.claims {
+		claimant := p.services[claim.Service.Name]
+		if i == 0 {
+			delete(claimant.lost, server.key)
+		} else if _, told := claimant.lost[server.key]; !told {
+			claimant.markLost(server.key)
+			p.report(claim.Service, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
+		}
+	}
+}
+
+func (p *Proxier) report(object *cluster.Service, problem string) {
+	p.log.Warn("Service has a problem", zap.Stringer("service", object.Name), zap.String("problem", problem))
+}
+
+// moveHealthCheck passes a Service's wish for a health-check port from its old plan to its new one.
+func (p *Proxier) moveHealthCheck(r *round, old, next *service) {
+	if port := old.plan.HealthCheckPort; port != 0 {
+		p.checkPorts[port] = slices.DeleteFunc(p.checkPorts[port], func(s *service) bool { return s == old })
+		r.checkPorts = append(r.checkPorts, port)
+	}
+	if port := next.plan.HealthCheckPort; port != 0 {
+		p.checkPorts[port] = append(p.checkPorts[port], next)
+		r.checkPorts = append(r.checkPorts, port)
+	}
+}
+
+// publishHealthChecks tells load balancers what the kernel now does.
+func (p *Proxier) publishHealthChecks(r *round) {
+	for _, port := range r.checkPorts {
+		if len(p.checkPorts[port]) == 0 {
+			delete(p.checkPorts, port)
+			p.checks.Remove(port)
+			continue
+		}
+		owner := slices.MinFunc(p.checkPorts[port], func(a, b *service) int { return plan.CompareAge(a.object, b.object) })
+		p.checks.Set(healthcheck.Check{
+			Namespace:      owner.object.Name.Namespace,
+			Name:           owner.object.Name.Name,
+			Port:           port,
+			LocalEndpoints: owner.plan.LocalEndpoints,
+		})
+	}
+}

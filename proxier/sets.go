@@ -1,0 +1,73 @@
+package proxier
+
+import (
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// setLedger is the ledger of one ipset.
+type setLedger struct {
+	*ledger[ipset.Entry]
+	id  kubeset.ID
+	set ipset.Set
+}
+
+// setLedgers has a ledger for each ipset.
+type setLedgers struct {
+	ordered []*setLedger // by kind, which is the order for adding
+	byID    map[kubeset.ID]*setLedger
+}
+
+func newSetLedgers(ipv6 bool) setLedgers {
+	s := setLedgers{byID: map[kubeset.ID]*setLedger{}}
+	for _, id := range kubeset.All(ipv6) {
+		l := &setLedger{ledger: newLedger[ipset.Entry](), id: id, set: id.Set()}
+		s.ordered, s.byID[id] = append(s.ordered, l), l
+	}
+	return s
+}
+
+func (s setLedgers) acquire(m kubeset.Member)  { s.byID[m.Set].acquire(m.Entry) }
+func (s setLedgers) release(m kubeset.Member)  { s.byID[m.Set].release(m.Entry) }
+func (s setLedgers) has(m kubeset.Member) bool { return s.byID[m.Set].state(m.Entry) == present }
+
+func (p *Proxier) addMembers(r *round) {
+	for _, l := range p.sets.ordered {
+		p.writeMembers(r, l, l.additions(nil), present)
+	}
+}
+
+// removeMembers removes the unwanted entries of some kinds of set.
+func (p *Proxier) removeMembers(r *round, ofKind func(kubeset.Kind) bool) {
+	for _, l := range slices.Backward(p.sets.ordered) {
+		if ofKind(l.id.Kind) {
+			p.writeMembers(r, l, l.removals(func(e ipset.Entry) bool { return p.stillProtects(l.id.Kind, e) }), absent)
+		}
+	}
+}
+
+// stillProtects reports whether an unwanted entry must stay, because what it protects could not be removed.
+func (p *Proxier) stillProtects(kind kubeset.Kind, entry ipset.Entry) bool {
+	switch kind {
+	case kubeset.Bound:
+		return p.addresses.state(entry.Addr) != absent
+	case kubeset.Guarded:
+		server := p.servers[keyOf(entry.Addr, entry.Port, ipvs.Protocol(entry.Protocol))]
+		return server != nil && (server.want == nil || server.hasEvicted())
+	default:
+		return false
+	}
+}
+
+func (p *Proxier) writeMembers(r *round, l *setLedger, entries []ipset.Entry, to presence) {
+	write(r, l.ledger, entries, to, func(entries []ipset.Entry) []error {
+		ops := make([]ipset.Op, len(entries))
+		for i, entry := range entries {
+			ops[i] = ipset.Op{Set: l.set, Entry: entry, Delete: to == absent}
+		}
+		return p.kernel.Sets.Apply(ops)
+	})
+}

@@ -1,0 +1,83 @@
+package proxier
+
+import (
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// followWinner makes the best claim on a virtual server the wanted one, and
+// moves the counts of shared objects from the former claim to it.
+func (p *Proxier) followWinner(r *round, server *virtualServer) {
+	p.reportConflicts(server)
+	var winner plan.Claim
+	if len(server.claims) > 0 {
+		winner = server.claims[0]
+	}
+	old, next := server.want, winner.Frontend
+	if old == next {
+		return
+	}
+
+	if next != nil {
+		p.acquire(r, next, old != nil && !old.Local)
+	}
+	if old != nil {
+		p.release(old)
+		// A Service that is gone, or has lost the address, does not drain.
+		if next == nil || server.owner.Name != winner.Service.Name || server.owner.UID != winner.Service.UID {
+			for i := range server.reals {
+				server.reals[i].evicted = true
+			}
+		}
+	}
+	server.want, server.owner = next, winner.Service
+
+	if server.key.Protocol == ipvs.UDP {
+		server.flowsStale = server.flowsStale || strandsFlows(old, next)
+		p.flows.update(server.key.Addr, next)
+	}
+}
+
+// acquire counts the shared objects that a frontend needs. If its virtual
+// server has been masquerading, the entries that end that are left for later.
+func (p *Proxier) acquire(r *round, frontend *plan.Frontend, masquerading bool) {
+	for _, member := range frontend.Members() {
+		if masquerading && member.Set.Kind.KeepsSource() {
+			r.lateMembers = append(r.lateMembers, member)
+		} else {
+			p.sets.acquire(member)
+		}
+	}
+	for _, element := range frontend.Elements() {
+		p.elements.acquire(element)
+	}
+	if frontend.Placement == plan.Bound {
+		p.addresses.acquire(frontend.Key.Addr.Addr())
+	}
+}
+
+func (p *Proxier) release(frontend *plan.Frontend) {
+	for _, member := range frontend.Members() {
+		p.sets.release(member)
+	}
+	for _, element := range frontend.Elements() {
+		p.elements.release(element)
+	}
+	if frontend.Placement == plan.Bound {
+		p.addresses.release(frontend.Key.Addr.Addr())
+	}
+}
+
+// strandsFlows reports whether a change can leave UDP flows that lead nowhere:
+// to an endpoint that no longer serves, or past a virtual server that had none.
+func strandsFlows(old, next *plan.Frontend) bool {
+	if old == nil || next == nil || old.Placement != next.Placement || old.SteerTo != next.SteerTo {
+		return true
+	}
+	if old.Verdict != next.Verdict && old.Verdict != plan.Forward {
+		return true
+	}
+	return slices.ContainsFunc(old.Endpoints, func(e plan.Endpoint) bool { return e.Serving() && !serves(next, e.Addr) })
+}
