@@ -17,6 +17,11 @@ import (
 
 const usage = `Usage:
   lab run BINARY [ARG...]   run one program as root in a guest that has no network
+  lab test [FLAG...] [PKG...]
+    --kernel-tests          run the tests in the *_kernel_test.go files of the packages (default ./...)
+    --scenarios             run the scenarios in ./e2e against a real API server; needs root
+    --run PATTERN           run only the tests that match, as go test -run does
+    --proxy BINARY          judge this binary, or "kube-proxy", instead of ./cmd/ipvs-proxy
 
 Environment:
   KERNEL      the guest's Linux series: 6.12 (the default) or 6.1
@@ -51,6 +56,8 @@ func dispatch(args []string) error {
 	switch {
 	case len(args) > 1 && args[0] == "run":
 		subcommand = (*lab).run
+	case len(args) > 1 && args[0] == "test":
+		subcommand = (*lab).test
 	default:
 		fmt.Fprint(os.Stderr, usage)
 		return exitStatus(2)

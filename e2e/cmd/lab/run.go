@@ -12,11 +12,8 @@ import (
 // run runs one program in a new guest, in the current folder, and passes on
 // its output and exit status.
 func (l *lab) run(ctx context.Context, args []string) error {
-	program, err := exec.LookPath(args[0])
+	program, err := findProgram(args[0])
 	if err != nil {
-		return err
-	}
-	if program, err = filepath.Abs(program); err != nil {
 		return err
 	}
 	dir, err := os.Getwd()
@@ -33,4 +30,13 @@ func (l *lab) run(ctx context.Context, args []string) error {
 		return exitStatus(status)
 	}
 	return err
+}
+
+// findProgram returns an absolute path, since the guest has a PATH of its own.
+func findProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
 }

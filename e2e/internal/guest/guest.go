@@ -16,12 +16,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest/wire"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/process"
 )
 
 const (
@@ -164,7 +164,6 @@ func (g *Guest) died(ctx context.Context, how string) error {
 	if err != nil {
 		return fmt.Errorf("the guest %s, and its console is lost: %w", how, err)
 	}
-	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
 	return fmt.Errorf("the guest %s (QEMU: %v); its console ends:\n%s",
-		how, g.qemu.ProcessState, strings.Join(lines[max(0, len(lines)-consoleLines):], "\n"))
+		how, g.qemu.ProcessState, process.Tail(string(text), consoleLines))
 }

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
+)
+
+const suiteTimeout = 15 * time.Minute
+
+type testOptions struct {
+	kernelTests, scenarios bool
+	run, proxy             string
+	packages               []string
+}
+
+// A suite is the tests of one package that run in the guest.
+type suite struct {
+	pkg, dir, tag string
+	args          []string // for the test binary
+	binary        string   // empty if it did not compile
+}
+
+func parseTestOptions(args []string) (testOptions, error) {
+	var o testOptions
+	flags := flag.NewFlagSet("lab test", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.BoolVar(&o.kernelTests, "kernel-tests", false, "")
+	flags.BoolVar(&o.scenarios, "scenarios", false, "")
+	flags.StringVar(&o.run, "run", "", "")
+	flags.StringVar(&o.proxy, "proxy", "", "")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if !o.kernelTests && !o.scenarios {
+		return o, errors.New("choose --kernel-tests, --scenarios or both")
+	}
+	if o.packages = flags.Args(); len(o.packages) == 0 {
+		o.packages = []string{"./..."}
+	}
+	return o, nil
+}
+
+// test compiles the chosen tests on the host and runs them in one guest.
+func (l *lab) test(ctx context.Context, args []string) error {
+	options, err := parseTestOptions(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "lab: %v\n\n%s", err, usage)
+		return exitStatus(2)
+	}
+	suites, err := l.prepareSuites(ctx, options)
+	if err != nil {
+		return err
+	}
+	if err := fetch.Install(ctx, append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod)...); err != nil {
+		return err
+	}
+
+	config := guest.Config{Kernel: l.kernel, Share: l.dir}
+	var cluster *controlplane.ControlPlane
+	if suites[len(suites)-1].tag == scenarioTag {
+		if cluster, err = controlplane.Start(ctx, l.dir); err != nil {
+			return err
+		}
+		defer cluster.Close()
+		config.Tap = cluster.Tap
+	}
+	g, err := guest.Boot(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	if cluster != nil {
+		if err := cluster.WaitReady(ctx); err != nil {
+			return err
+		}
+	}
+	return runSuites(ctx, g, suites)
+}
+
+// prepareSuites finds and compiles at least one suite. The scenarios come last.
+func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite, error) {
+	var suites []*suite
+	if options.kernelTests {
+		found, err := findSuites(ctx, kernelTag, "_kernel_test.go", options.run, options.packages...)
+		if err != nil {
+			return nil, err
+		}
+		suites = found
+	}
+	if options.scenarios {
+		found, err := findSuites(ctx, scenarioTag, "_test.go", options.run, gobuild.Module+"/e2e")
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range found {
+			proxy, err := l.proxyUnderTest(ctx, options.proxy)
+			if err != nil {
+				return nil, err
+			}
+			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy)
+		}
+		suites = append(suites, found...)
+	}
+	if len(suites) == 0 {
+		return nil, fmt.Errorf("no test in %v matches %q", options.packages, options.run)
+	}
+	for i, s := range suites {
+		log.Printf("compiling the %s tests of %s", s.tag, s.pkg)
+		binary := filepath.Join(l.dir, fmt.Sprintf("%d-%s.test", i, filepath.Base(s.pkg)))
+		if err := gobuild.Test(ctx, s.pkg, s.tag, binary); err == nil {
+			s.binary = binary
+		} else if ctx.Err() != nil || len(suites) == 1 {
+			return nil, err
+		}
+	}
+	return suites, nil
+}
+
+func (l *lab) proxyUnderTest(ctx context.Context, choice string) (path string, err error) {
+	switch choice {
+	case "":
+		log.Print("compiling ipvs-proxy")
+		path = filepath.Join(l.dir, "ipvs-proxy")
+		return path, gobuild.Program(ctx, gobuild.Module+"/cmd/ipvs-proxy", path)
+	case "kube-proxy":
+		return fetch.Kubernetes(ctx, choice)
+	default:
+		return findProgram(choice)
+	}
+}
+
+// runSuites runs every suite, even after a failure, and sums up as go test does.
+func runSuites(ctx context.Context, g *guest.Guest, suites []*suite) error {
+	var summary string
+	var failure error
+	for _, s := range suites {
+		if s.binary == "" {
+			summary += fmt.Sprintf("FAIL\t%s [build failed]\n", s.pkg)
+			failure = exitStatus(1)
+			continue
+		}
+		began := time.Now()
+		args := append([]string{s.binary, "-test.v", "-test.paniconexit0", "-test.timeout=" + suiteTimeout.String()}, s.args...)
+		status, err := g.Run(ctx, guest.Command{Args: args, Dir: s.dir}, os.Stdout, os.Stderr)
+		if err != nil {
+			return err
+		}
+		verdict := "ok  "
+		if status != 0 {
+			verdict, failure = "FAIL", exitStatus(1)
+		}
+		summary += fmt.Sprintf("%s\t%s\t%.3fs\n", verdict, s.pkg, time.Since(began).Seconds())
+	}
+	fmt.Print(summary)
+	return failure
+}
