@@ -1,0 +1,97 @@
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// patience is how long an answer may take when one is expected.
+	patience = 5 * time.Second
+	// silence is how long to listen before concluding that none will come.
+	silence = 400 * time.Millisecond
+)
+
+// An Answer is what a backend saw.
+type Answer struct {
+	Backend netip.AddrPort
+	Client  netip.AddrPort
+}
+
+// A Flow is an open connection, or a UDP socket that keeps its port.
+type Flow struct {
+	from   *Host
+	target Target
+	conn   net.Conn
+}
+
+func (f *Flow) String() string {
+	return fmt.Sprintf("the flow from %s (%s) to %s", f.from, f.conn.LocalAddr(), f.target)
+}
+
+var udpFlows atomic.Uint32
+
+func (h *Host) dial(target Target, timeout time.Duration) (*Flow, error) {
+	network, dialer := "tcp", net.Dialer{Timeout: timeout, KeepAlive: -1}
+	switch target.Protocol {
+	case corev1.ProtocolUDP:
+		// A random port would now and then repeat an earlier flow's, and follow it.
+		network, dialer.LocalAddr = "udp", &net.UDPAddr{Port: 11000 + int(udpFlows.Add(1)%19000)}
+	case corev1.ProtocolSCTP:
+		// Unbound, it would offer the backend every address of the host.
+		dialer.Control, dialer.LocalAddr = becomeSCTP, &net.TCPAddr{IP: h.Addrs.In(target.Family).AsSlice()}
+	}
+	f := &Flow{from: h, target: target}
+	err := h.Do(func() (err error) {
+		f.conn, err = dialer.Dial(network, target.AddrPort().String())
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// ask asks once, on a new flow.
+func (h *Host) ask(target Target, timeout time.Duration) (Answer, error) {
+	f, err := h.dial(target, timeout)
+	if err != nil {
+		return Answer{}, err
+	}
+	defer f.Close()
+	return f.ask(timeout)
+}
+
+func (f *Flow) ask(timeout time.Duration) (Answer, error) {
+	if err := f.conn.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return Answer{}, err
+	}
+	if _, err := f.conn.Write([]byte("\n")); err != nil {
+		return Answer{}, err
+	}
+	reply := make([]byte, 128)
+	n, err := f.conn.Read(reply)
+	if err != nil {
+		return Answer{}, err
+	}
+	first, second, _ := strings.Cut(strings.TrimSpace(string(reply[:n])), " ")
+	backend, backendErr := netip.ParseAddrPort(first)
+	client, clientErr := netip.ParseAddrPort(second)
+	return Answer{backend, client}, errors.Join(backendErr, clientErr)
+}
+
+// Close ends the flow with a reset. IPVS forgets such a connection after ten
+// seconds, and an orderly one only after two minutes.
+func (f *Flow) Close() {
+	if stream, ok := f.conn.(*net.TCPConn); ok {
+		_ = stream.SetLinger(0)
+	}
+	_ = f.conn.Close()
+}

@@ -1,0 +1,148 @@
+package rig
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/moby/ipvs"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// The kernel is read with the usual tools and libraries, never with the
+// product's packages, so that a fault in those cannot hide itself.
+const (
+	stateScript = `ipvsadm --save -n
+		ip -oneline address | grep kube-ipvs0 || true
+		ipset save
+		nft --stateless list ruleset`
+	reportScript = `ipvsadm -Ln; ip -brief address; ipset save; nft list ruleset; conntrack -L -p udp | tail -n 40`
+	wipeScript   = `ipvsadm --clear; nft flush ruleset; ip link delete kube-ipvs0 || true; conntrack --flush; ipset destroy`
+)
+
+var protocolNumbers = map[corev1.Protocol]uint16{
+	corev1.ProtocolTCP:  unix.IPPROTO_TCP,
+	corev1.ProtocolUDP:  unix.IPPROTO_UDP,
+	corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
+}
+
+// Run runs a shell script on a host, and returns what it prints. A process
+// costs a fifth of a second under emulation.
+func (s *Scenario) Run(h *Host, format string, args ...any) string {
+	s.t.Helper()
+	out, err := h.run(fmt.Sprintf(format, args...))
+	s.check(err)
+	return out
+}
+
+// Sysctl returns the value of a network sysctl on a host.
+func (s *Scenario) Sysctl(h *Host, name string) string {
+	s.t.Helper()
+	var value []byte
+	s.check(h.Do(func() (err error) { value, err = os.ReadFile(sysctlPath(name)); return err }))
+	return strings.TrimSpace(string(value))
+}
+
+// SetSysctl sets a network sysctl until the end of the scenario.
+func (s *Scenario) SetSysctl(h *Host, name, value string) {
+	s.t.Helper()
+	before := s.Sysctl(h, name)
+	s.atEnd(func() error { return h.setSysctl(name, before) })
+	s.check(h.setSysctl(name, value))
+}
+
+// KernelState returns, as text, all that a proxy programs: virtual servers,
+// addresses, sets and rules.
+func (s *Scenario) KernelState(node *Node) string {
+	s.t.Helper()
+	return s.Run(node.Host, stateScript)
+}
+
+// Traces returns the lines of KernelState that mention one of the Service's
+// addresses or its NodePort.
+func (s *Scenario) Traces(node *Node, svc *Service) []string {
+	s.t.Helper()
+	words := []string{fmt.Sprint(svc.nodePort)}
+	for _, addrs := range []Addrs{svc.clusterIP, svc.externalIP, svc.loadBalancerIP} {
+		words = append(words, regexp.QuoteMeta(addrs.V4.String()), addrs.V6.String())
+	}
+	return regexp.MustCompile(`(?m)^.*\b(`+strings.Join(words, "|")+`)\b.*$`).FindAllString(s.KernelState(node), -1)
+}
+
+// A VirtualServer is what IPVS holds for a target.
+type VirtualServer struct {
+	*ipvs.Service
+	RealServers []*ipvs.Destination
+}
+
+// VirtualServer returns the virtual server of a target, which must exist.
+func (s *Scenario) VirtualServer(node *Node, target Target) VirtualServer {
+	s.t.Helper()
+	vs, err := node.virtualServer(target)
+	s.check(err)
+	return vs
+}
+
+func (n *Node) virtualServer(target Target) (VirtualServer, error) {
+	services, err := n.ipvs.GetServices()
+	if err != nil {
+		return VirtualServer{}, err
+	}
+	i := slices.IndexFunc(services, func(svc *ipvs.Service) bool {
+		return svc.Address.Equal(target.AddrPort().Addr().AsSlice()) && svc.Port == target.Port && svc.Protocol == protocolNumbers[target.Protocol]
+	})
+	if i < 0 {
+		return VirtualServer{}, fmt.Errorf("%s has no virtual server %s", n, target)
+	}
+	realServers, err := n.ipvs.GetDestinations(services[i])
+	return VirtualServer{services[i], realServers}, err
+}
+
+// Weights gives the weight of each real server.
+type Weights map[*Host]int
+
+// HasWeights wants a virtual server to have exactly these real servers now.
+func (s *Scenario) HasWeights(node *Node, target Target, want Weights) {
+	s.t.Helper()
+	s.check(s.compareWeights(node, target, want))
+}
+
+// GetsWeights waits until HasWeights would hold.
+func (s *Scenario) GetsWeights(node *Node, target Target, want Weights) {
+	s.t.Helper()
+	s.Eventually(func() error { return s.compareWeights(node, target, want) })
+}
+
+func (w *World) compareWeights(node *Node, target Target, weights Weights) error {
+	vs, err := node.virtualServer(target)
+	if err != nil {
+		return err
+	}
+	got, want := map[string]int{}, map[string]int{}
+	for _, server := range vs.RealServers {
+		addr, _ := netip.AddrFromSlice(server.Address)
+		got[w.nameOf(addr.Unmap())] = server.Weight
+	}
+	for host, weight := range weights {
+		want[host.Name] = weight
+	}
+	if !maps.Equal(got, want) {
+		return fmt.Errorf("%s on %s has the weights %v, want %v", target, node, got, want)
+	}
+	return nil
+}
+
+// Tracked reports whether the node has a conntrack entry for a flow.
+func (s *Scenario) Tracked(node *Node, flow *Flow) bool {
+	s.t.Helper()
+	var table []byte
+	s.check(node.Do(func() (err error) { table, err = os.ReadFile("/proc/thread-self/net/nf_conntrack"); return err }))
+	from, to := netip.MustParseAddrPort(flow.conn.LocalAddr().String()), flow.target.AddrPort()
+	tuple := fmt.Sprintf(" src=%s dst=%s sport=%d dport=%d ", from.Addr().StringExpanded(), to.Addr().StringExpanded(), from.Port(), to.Port())
+	return strings.Contains(string(table), tuple)
+}

@@ -1,0 +1,85 @@
+package rig
+
+import (
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/kube-proxy/config/v1alpha1"
+	"sigs.k8s.io/yaml"
+)
+
+// Configuration is the proxy's configuration file.
+type Configuration = v1alpha1.KubeProxyConfiguration
+
+// An Option changes how a proxy is started.
+type Option func(*proxySpec)
+
+// proxySpec is all that tells two proxies on a node apart.
+type proxySpec struct {
+	program    string
+	config     *Configuration // nil if there is none to write
+	configFile string
+	manifests  string
+	flags      []string
+	uid        uint32
+}
+
+func newProxySpec(options []Option) proxySpec {
+	spec := proxySpec{program: *proxyPath, config: &Configuration{
+		TypeMeta:    metav1.TypeMeta{APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: "KubeProxyConfiguration"},
+		Mode:        "ipvs",
+		ClusterCIDR: clusterCIDRs,
+	}}
+	spec.config.ClientConnection.Kubeconfig = proxyKubeconfig
+	for _, option := range options {
+		option(&spec)
+	}
+	return spec
+}
+
+// Config edits the configuration, which starts with the mode, the kubeconfig
+// and the cluster's CIDRs.
+func Config(edit func(*Configuration)) Option { return func(s *proxySpec) { edit(s.config) } }
+
+// ConfigFile uses a file as it is, in place of the rig's configuration.
+func ConfigFile(path string) Option {
+	return func(s *proxySpec) { s.config, s.configFile = nil, path }
+}
+
+// Manifests reads objects from a folder, with no API server and no configuration file.
+func Manifests(dir string) Option { return func(s *proxySpec) { s.config, s.manifests = nil, dir } }
+
+// Flags adds to the command line.
+func Flags(flags ...string) Option { return func(s *proxySpec) { s.flags = append(s.flags, flags...) } }
+
+// Program runs another binary than the one under test, such as kube-proxy.
+func Program(path string) Option { return func(s *proxySpec) { s.program = path } }
+
+// Unprivileged runs the proxy as the user nobody.
+func Unprivileged() Option { return func(s *proxySpec) { s.uid = 65534 } }
+
+// command writes the configuration file, and returns the command that uses it.
+func (s proxySpec) command(node *Node) (*exec.Cmd, error) {
+	if s.config != nil {
+		text, err := yaml.Marshal(s.config)
+		if err != nil {
+			return nil, err
+		}
+		s.configFile = filepath.Join(workDir, node.Name, "config.yaml")
+		if err := replaceFile(s.configFile, text); err != nil {
+			return nil, err
+		}
+	}
+	args := []string{"--hostname-override=" + node.Name}
+	if s.configFile != "" {
+		args = append(args, "--config="+s.configFile)
+	}
+	if s.manifests != "" {
+		args = append(args, "--manifests="+s.manifests)
+	}
+	cmd := exec.Command(s.program, append(args, s.flags...)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: s.uid, Gid: s.uid}}
+	return cmd, nil
+}

@@ -1,0 +1,75 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
+)
+
+func TestManifestsFollowEdits(t *testing.T) {
+	s, dir := rig.BeginBare(t), t.TempDir()
+	web := s.Service("web").WithEndpoints(rig.Ready(s.FarA))
+	path := s.WriteFile(dir, "web.yaml", s.YAML(web.Objects()...))
+	s.Start(s.Node2, rig.Manifests(dir))
+	s.Reaches(s.FarClient, web.ClusterIP(), s.FarA)
+
+	s.WriteFile(dir, "web.yaml", s.YAML(web.WithEndpoints(rig.Ready(s.FarB)).Objects()...))
+	s.Sync()
+	s.Reaches(s.FarClient, web.ClusterIP(), s.FarB)
+
+	s.WriteFile(dir, "web.yaml", "kind: Service\nmetadata:\n  name: web\n\tspec: {}\n")
+	s.Logs(s.Node2, `web\.yaml(:|.*line )[34]\b`)
+	s.Sync()
+	s.Reaches(s.FarClient, web.ClusterIP(), s.FarB)
+
+	if err := os.Remove(path); err != nil {
+		t.Fatal(err)
+	}
+	s.Sync()
+	if traces := s.Traces(s.Node2, web); len(traces) > 0 {
+		t.Errorf("the removed file has left %q", traces)
+	}
+}
+
+func TestManifestsAsPeopleWriteThem(t *testing.T) {
+	const (
+		typedYAML = `# No namespace, protocol, port name or conditions.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: typed}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: typed}
+spec: {clusterIP: %s, ports: [{port: 80}]}
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: typed, labels: {kubernetes.io/service-name: typed}}
+addressType: IPv4
+ports: [{port: 8080}]
+endpoints: [{addresses: [%s]}]
+`
+		byteOrderMark = "\ufeff"
+	)
+	s, dir := rig.BeginBare(t), t.TempDir()
+	typed, listed := s.Service("typed"), s.Service("listed").AsNodePort().WithEndpoints(rig.Ready(s.FarB))
+	text := fmt.Sprintf(typedYAML, typed.ClusterIP().Addrs.V4, s.FarA.Addrs.V4)
+	s.WriteFile(dir, "typed.yml", byteOrderMark+strings.ReplaceAll(text, "\n", "\r\n"))
+	items, err := json.Marshal(append(listed.Objects(), s.Node2.Object()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.WriteFile(dir, "list.json", fmt.Sprintf(`{"apiVersion": "v1", "kind": "List", "items": %s}`, items))
+
+	s.Start(s.Node2, rig.Manifests(dir))
+
+	s.Reaches(s.FarClient, typed.ClusterIP(), s.FarA)
+	s.Reaches(s.Outside, listed.NodePort(s.Node2), s.FarB)
+}
