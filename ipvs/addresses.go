@@ -1,6 +1,7 @@
 package ipvs
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 	index, indexErr := d.index()
 	var b nlsock.Batch
 	for _, addr := range addrs {
-		if err := errors.Join(validateAddr(addr), indexErr); err != nil {
+		if err := cmp.Or(validateAddr(addr), indexErr); err != nil {
 			b.Reject(err)
 			continue
 		}
@@ -85,7 +86,7 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 	errs := make([]error, len(addrs))
 	var v4, v6 []int // positions in addrs
 	for i, addr := range addrs {
-		switch errs[i] = errors.Join(validateAddr(addr), indexErr); {
+		switch errs[i] = cmp.Or(validateAddr(addr), indexErr); {
 		case errs[i] != nil:
 		case addr.Is4():
 			v4 = append(v4, i)

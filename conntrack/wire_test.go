@@ -1,0 +1,85 @@
+package conntrack
+
+import (
+	"net/netip"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+)
+
+var addrPort = netip.MustParseAddrPort
+
+// udpEntry returns a flow whose destination was translated to backend.
+func udpEntry(client netip.AddrPort, destination, backend string) entry {
+	return entry{
+		orig:  tuple{src: client, dst: addrPort(destination), protocol: unix.IPPROTO_UDP},
+		reply: tuple{src: addrPort(backend), dst: client, protocol: unix.IPPROTO_UDP},
+	}
+}
+
+// putEntry appends the request that creates e, which is also how a dump shows it.
+func putEntry(b *nlsock.Batch, e entry) {
+	const ipctnlMsgCtNew, ctaTimeout = 0, 7
+	family, srcAttr, dstAttr := uint8(unix.AF_INET), uint16(ctaIPV4Src), uint16(ctaIPV4Dst)
+	if e.orig.src.Addr().Is6() {
+		family, srcAttr, dstAttr = unix.AF_INET6, ctaIPV6Src, ctaIPV6Dst
+	}
+	b.Begin(unix.NFNL_SUBSYS_CTNETLINK<<8|ipctnlMsgCtNew, unix.NLM_F_CREATE|unix.NLM_F_EXCL, []byte{family, 0, 0, 0})
+	for attr, t := range map[uint16]tuple{ctaTupleOrig: e.orig, ctaTupleReply: e.reply} {
+		b.Nest(attr)
+		b.Nest(ctaTupleIP)
+		b.Addr(srcAttr, t.src.Addr())
+		b.Addr(dstAttr, t.dst.Addr())
+		b.End()
+		b.Nest(ctaTupleProto)
+		b.Uint8(ctaProtoNum, t.protocol)
+		b.BigUint16(ctaProtoSrcPort, t.src.Port())
+		b.BigUint16(ctaProtoDstPort, t.dst.Port())
+		b.End()
+		if t.zone != 0 {
+			b.BigUint16(ctaTupleZone, t.zone)
+		}
+		b.End()
+	}
+	if e.zone != 0 {
+		b.BigUint16(ctaZone, e.zone)
+	}
+	b.BigUint32(ctaTimeout, 600)
+}
+
+func encode(e entry) []byte {
+	var b nlsock.Batch
+	putEntry(&b, e)
+	return b.Payload(0)
+}
+
+func TestEntriesDecodeWithoutAllocating(t *testing.T) {
+	v4 := udpEntry(addrPort("10.244.0.9:4000"), "10.96.0.10:53", "10.244.0.5:5353")
+	v6 := udpEntry(addrPort("[fd01::9]:4000"), "[fd00::a]:53", "[fd01::5]:5353")
+	v4.zone, v6.reply.zone = 7, 8
+	for _, want := range []entry{v4, v6} {
+		payload := encode(want)
+		allocs := testing.AllocsPerRun(10, func() {
+			if got, err := decodeEntry(payload); err != nil || got != want {
+				t.Fatalf("got %+v and %v, want %+v", got, err, want)
+			}
+		})
+		if allocs != 0 {
+			t.Errorf("%v allocations for each entry of a scan", allocs)
+		}
+	}
+}
+
+func FuzzDecodeReturnsAFlowOrAnError(f *testing.F) {
+	payload := encode(udpEntry(addrPort("10.244.0.9:4000"), "10.96.0.10:53", "10.244.0.5:5353"))
+	f.Add(payload)
+	f.Add(payload[:len(payload)/2])
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		e, err := decodeEntry(payload)
+		if flow := e.flow(); (err == nil) != (flow.Destination.IsValid() && flow.Backend.IsValid()) {
+			t.Errorf("flow %+v with error %v", flow, err)
+		}
+	})
+}
