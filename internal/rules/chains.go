@@ -3,6 +3,7 @@ package rules
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -17,6 +18,8 @@ type chain struct {
 	name  string
 	hook  hook // zero unless it is a base chain
 	rules []clause
+	// comment, if set, gives the comment of a rule.
+	comment func(clause) string
 }
 
 // hook is where a base chain sees packets.
@@ -56,12 +59,11 @@ func (r *ruleset) build() []*chain {
 	r.classify()
 	r.verdicts()
 	r.masquerading()
-	r.forwarding()
 	return r.chains
 }
 
 func (r *ruleset) chain(name string) *chain {
-	c := &chain{name: name}
+	c := &chain{name: name, comment: r.setNames}
 	r.chains = append(r.chains, c)
 	return c
 }
@@ -83,6 +85,19 @@ func (r *ruleset) in(kind kubeset.Kind) clause {
 	default:
 		return inIPSet(r.indexes[kind], 3, thirdFromSource)
 	}
+}
+
+// setNames names the ipsets that a rule matches, which nft cannot print.
+func (r *ruleset) setNames(rule clause) string {
+	var names []string
+	for _, e := range rule {
+		for kind, index := range r.indexes {
+			if matchesIPSet(e, index) {
+				names = append(names, kubeset.ID{Kind: kind, IPv6: r.family == ipv6}.Set().Name)
+			}
+		}
+	}
+	return strings.Join(names, " ")
 }
 
 func (r *ruleset) bit() uint32       { return 1 << r.config.MasqueradeBit }
@@ -107,6 +122,15 @@ func (r *ruleset) fromPod() []clause {
 	return r.sourcesIn(r.config.Pods.CIDRs)
 }
 
+// forRemotePods starts a chain from which pods that are known to be on this node return at once.
+func (r *ruleset) forRemotePods(name string) *chain {
+	c := r.chain(name)
+	for _, onThisNode := range r.sourcesIn(r.config.Pods.NodeCIDRs) {
+		c.add(onThisNode, back)
+	}
+	return c
+}
+
 // guard enforces source ranges. It runs before steering hides the address that
 // the client asked for, and in filter chains, which also see untracked packets.
 func (r *ruleset) guard() {
@@ -116,6 +140,7 @@ func (r *ruleset) guard() {
 
 	network := r.base("guard-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeDNAT)
 	network.add(ctState(stateUnderWay), accept)
+	r.lendMark(network)
 	network.add(r.in(kubeset.Guarded), goTo(ranges.name))
 
 	// Only here does the address itself count as a source: IPv6 lets anyone claim it.
@@ -141,7 +166,15 @@ func (r *ruleset) classify() {
 	}
 	clusterIP.add(goTo(pin.name))
 
+	// A pod of another node can come to one of this node's addresses. If it is
+	// steered on to a third node, the reply would not come back this way.
+	remote := r.forRemotePods("mark-remote-pod")
+	remote.add(r.setMark())
+
 	local := r.chain("to-local-policy")
+	for _, pod := range r.sourcesIn(r.config.Pods.CIDRs) {
+		local.add(pod, r.toNodeAddress(), r.destinationIn(Steered), jump(remote.name))
+	}
 	for _, pod := range r.fromPod() {
 		local.add(pod, r.steer())
 	}
@@ -181,7 +214,7 @@ func (r *ruleset) dispatch(name string, number *nftables.ChainHook, to targets) 
 	c.add(r.in(kubeset.ExternalIPLocal), goTo(to.local.name))
 	c.add(r.in(kubeset.LoadBalancer), goTo(to.cluster.name))
 	c.add(r.in(kubeset.ExternalIP), goTo(to.cluster.name))
-	c.add(clause{r.loadAddr(r.destOffset), lookup(NodePortAddrs)}, goTo(nodePorts.name))
+	c.add(r.toNodeAddress(), goTo(nodePorts.name))
 	c.add(r.in(kubeset.Bound), goTo(to.other.name))
 }
 
@@ -223,31 +256,27 @@ func (r *ruleset) verdicts() {
 }
 
 func (r *ruleset) masquerading() {
-	// A pod of another node may be steered here, at a NodePort. Its reply comes
-	// back through this node only if the endpoint is local or the source is ours.
-	steered := r.chain("steered-at-node-address")
-	for _, onThisNode := range r.sourcesIn(r.config.Pods.NodeCIDRs) {
-		steered.add(onThisNode, accept)
-	}
-	steered.add(inIPSet(r.indexes[kubeset.Hairpin], 3, allDestination), accept)
-	steered.add(masquerade)
-
 	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
-	// A tunnel's outer packet inherits the mark, and would be masqueraded too.
-	c.add(marked(r.bit()), r.clearMark(), masquerade)
-	c.add(r.in(kubeset.Hairpin), masquerade)
-	if r.config.Pods.Interface == "" {
-		atNodeAddress := clause{&expr.Ct{Key: expr.CtKeyDST, Register: register}, lookup(NodePortAddrs)}
-		c.add(redirected(), r.originalDestinationIn(Steered), atNodeAddress, goTo(steered.name))
+	c.add(r.in(kubeset.Hairpin), r.clearMark(), masquerade)
+
+	// A steered pod of another node that turned out to get a local endpoint can keep its address.
+	remote := r.forRemotePods("unmark-remote-pod")
+	remote.add(r.clearMark(), accept)
+	toLocalEndpoint := inIPSet(r.indexes[kubeset.Hairpin], 3, allDestination)
+	for _, pod := range r.sourcesIn(r.config.Pods.CIDRs) {
+		c.add(marked(r.bit()), ctStatus(ipsDstNAT), pod, toLocalEndpoint, jump(remote.name))
 	}
+
+	// A tunnel's outer packet would inherit the mark, and be masqueraded too.
+	c.add(marked(r.bit()), r.clearMark(), masquerade)
 }
 
-// forwarding gets steered flows through a FORWARD policy of DROP. Only their
+// lendMark gets steered flows through a FORWARD policy of DROP. Only their
 // first packet passes IPVS; conntrack sends the rest straight to the endpoint.
-// Until a reply makes the flow established, they borrow the mark for the length
-// of the filter table, where acceptChains lets it pass.
-func (r *ruleset) forwarding() {
-	unanswered := slices.Concat(ctState(expr.CtStateBitNEW), redirected(), r.originalDestinationIn(Steered))
-	r.base("mark-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, beforeFilter).add(unanswered, r.setMark())
-	r.base("unmark-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, afterFilter).add(unanswered, r.clearMark())
+// Until a reply makes the flow established, those carry the mark as far as the
+// filter table, where acceptChains lets it pass.
+func (r *ruleset) lendMark(prerouting *chain) {
+	unanswered := slices.Concat(ctStatus(ipsDstNAT), ctStatus(ipsConfirmed), ctState(expr.CtStateBitNEW))
+	prerouting.add(unanswered, r.destinationIn(Steered), r.setMark())
+	r.base("unmark-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, afterFilter).add(marked(r.bit()), unanswered, r.clearMark())
 }

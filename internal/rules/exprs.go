@@ -40,11 +40,16 @@ func ctState(bits uint32) clause {
 	return anyBit(&expr.Ct{Key: expr.CtKeySTATE, Register: register}, bits)
 }
 
-// ipsDstNAT is IPS_DST_NAT, the conntrack status of a flow whose destination a rule changed.
-const ipsDstNAT = 1 << 5
+// Bits of a flow's conntrack status.
+const (
+	ipsConfirmed = 1 << 3 // its first packet has left
+	ipsDstNAT    = 1 << 5 // a rule changed its destination
+)
 
-func redirected() clause {
-	return anyBit(&expr.Ct{Key: expr.CtKeySTATUS, Register: register}, ipsDstNAT)
+// ctStatus matches a bit of the status. The flow's original address would often
+// say more, but nft 1.0 aborts on listing the form of that key that our library writes.
+func ctStatus(bit uint32) clause {
+	return anyBit(&expr.Ct{Key: expr.CtKeySTATUS, Register: register}, bit)
 }
 
 func marked(bit uint32) clause {
@@ -108,14 +113,8 @@ func (f family) loadDestination() clause {
 // destinationIn matches the packet's destination address, protocol and port.
 func (f family) destinationIn(set Set) clause { return append(f.loadDestination(), lookup(set)) }
 
-// originalDestinationIn matches what the flow's destination was before any NAT.
-func (f family) originalDestinationIn(set Set) clause {
-	return clause{
-		&expr.Ct{Key: expr.CtKeyDST, Register: register},
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: f.wordsAfterAddr(0)},
-		&expr.Ct{Key: expr.CtKeyPROTODST, Register: f.wordsAfterAddr(1)},
-		lookup(set),
-	}
+func (f family) toNodeAddress() clause {
+	return clause{f.loadAddr(f.destOffset), lookup(NodePortAddrs)}
 }
 
 // steer redirects a connection whose destination is in the SteerTo map.
@@ -143,6 +142,15 @@ func inIPSet(index uint16, dimension, flags uint8) clause {
 	return xtMatch("set", 1, append(binary.NativeEndian.AppendUint16(nil, index), dimension, flags, 0, 0, 0, 0))
 }
 
+func matchesIPSet(e expr.Any, index uint16) bool {
+	match, ok := e.(*expr.Match)
+	if !ok || match.Name != "set" {
+		return false
+	}
+	info, ok := match.Info.(*xt.Unknown)
+	return ok && binary.NativeEndian.Uint16(*info) == index
+}
+
 func xtMatch(name string, revision uint32, info xt.Unknown) clause {
 	return clause{&expr.Match{Name: name, Rev: revision, Info: &info}}
 }
@@ -152,6 +160,7 @@ func goTo(chain string) clause { return clause{&expr.Verdict{Kind: expr.VerdictG
 
 var (
 	accept     = clause{&expr.Verdict{Kind: expr.VerdictAccept}}
+	back       = clause{&expr.Verdict{Kind: expr.VerdictReturn}}
 	drop       = clause{&expr.Verdict{Kind: expr.VerdictDrop}}
 	masquerade = clause{&expr.Masq{FullyRandom: true}}
 	reset      = clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/userdata"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
@@ -100,7 +101,11 @@ func queueChains(conn *nftables.Conn, table *nftables.Table, chains []*chain) {
 	}
 	for _, c := range chains {
 		for _, exprs := range c.rules {
-			conn.AddRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: c.name}, Exprs: exprs})
+			rule := &nftables.Rule{Table: table, Chain: &nftables.Chain{Name: c.name}, Exprs: exprs}
+			if c.comment != nil && c.comment(exprs) != "" {
+				rule.UserData = userdata.AppendString(nil, userdata.TypeComment, c.comment(exprs))
+			}
+			conn.AddRule(rule)
 		}
 	}
 }

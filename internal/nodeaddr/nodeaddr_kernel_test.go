@@ -1,0 +1,62 @@
+//go:build kernel
+
+package nodeaddr
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/zap/zaptest"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kerneltest"
+)
+
+func follow(t *testing.T) *Watcher {
+	t.Helper()
+	w, err := Open(zaptest.NewLogger(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	done := make(chan struct{})
+	go func() { w.Run(t.Context()); close(done) }()
+	t.Cleanup(func() { <-done; w.Close() })
+	return w
+}
+
+// await waits for notifications until the watcher has these addresses, besides loopback.
+func await(t *testing.T, w *Watcher, want string) {
+	t.Helper()
+	for {
+		got := slices.DeleteFunc(w.Addrs(), netip.Addr.IsLoopback)
+		slices.SortFunc(got, netip.Addr.Compare)
+		if fmt.Sprint(got) == want {
+			return
+		}
+		select {
+		case <-w.Changed():
+		case <-time.After(20 * time.Second):
+			t.Fatalf("the addresses are %v, want %s", got, want)
+		}
+	}
+}
+
+func TestFollowsAllDevicesButOurs(t *testing.T) {
+	if !kerneltest.Isolate(t) {
+		return
+	}
+	kerneltest.Run(t, `ip link add eth0 up type veth peer name kube-ipvs0
+		ip addr add 192.0.2.1/24 dev eth0; ip addr add 10.96.0.1 dev kube-ipvs0`)
+	w := follow(t)
+	await(t, w, "[192.0.2.1]")
+
+	kerneltest.Run(t, `ip addr add 10.96.0.2 dev kube-ipvs0; ip addr add fe80::1/64 dev eth0 nodad
+		ip addr add 192.0.2.9 peer 192.0.2.10 dev eth0; ip addr add 2001:db8::1/64 dev eth0 nodad`)
+	await(t, w, "[192.0.2.1 192.0.2.9 2001:db8::1]")
+
+	kerneltest.Run(t, `ip link del eth0; ip link add eth0 type veth peer name kube-ipvs0
+		ip addr add 10.96.0.3 dev kube-ipvs0; ip addr add 192.0.2.2/24 dev eth0`)
+	await(t, w, "[192.0.2.2]")
+}

@@ -1,0 +1,272 @@
+package plan
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+type edits = []func(*scene)
+
+func dualStack(s *scene)     { s.service.ClusterIPs = addrs("10.96.0.1", "fd00:96::1") }
+func nodePort(s *scene)      { s.service.Ports[0].NodePort = 30080 }
+func externalLocal(s *scene) { s.service.ExternalLocal = true }
+func internalLocal(s *scene) { s.service.InternalLocal = true }
+func farEndpoint(s *scene)   { s.slice("10.0.2.1") }
+func bothEndpoints(s *scene) { s.slice("10.0.1.1 here", "10.0.2.1") }
+func peersUnknown(s *scene)  { s.peers = cluster.Peers{} }
+
+func external(ips ...string) func(*scene) {
+	return func(s *scene) { s.service.ExternalIPs = addrs(ips...) }
+}
+
+func balancer(ips ...string) func(*scene) {
+	return func(s *scene) {
+		for _, addr := range addrs(ips...) {
+			s.service.Ingress = append(s.service.Ingress, cluster.Ingress{Addr: addr})
+		}
+	}
+}
+
+func ranges(cidrs ...string) func(*scene) {
+	return func(s *scene) { s.service.SourceRanges = prefixes(cidrs...) }
+}
+
+const (
+	refusedClusterIP = "ClusterIP TCP 10.96.0.1:80 refuse"
+	farClusterIP     = "ClusterIP TCP 10.96.0.1:80 >10.0.2.1:8080"
+)
+
+func TestFrontends(t *testing.T) {
+	for name, test := range map[string]struct {
+		edits edits
+		want  []string
+	}{
+		"a skipped Service has none": {edits{func(s *scene) { s.service.Skip = cluster.SkipOtherProxy }}, nil},
+		"slices without a Service":   {edits{farEndpoint, func(s *scene) { s.service = nil }}, nil},
+		"no endpoint is refused":     {nil, []string{refusedClusterIP}},
+		"each slice has its own port number": {
+			edits{farEndpoint, func(s *scene) { s.slice("10.0.2.2").Ports[0].Port = 9090 }},
+			[]string{farClusterIP + " >10.0.2.2:9090"},
+		},
+		"each family has its own addresses and slices": {
+			edits{dualStack, external("2001:db8:e::1"), func(s *scene) { s.slice("fd00::1") }},
+			[]string{refusedClusterIP, "ClusterIP TCP [fd00:96::1]:80 >[fd00::1]:8080", "ExternalIP TCP [2001:db8:e::1]:80 >[fd00::1]:8080"},
+		},
+		"an address needs a ClusterIP of its family": {edits{external("2001:db8:e::1")}, []string{refusedClusterIP}},
+		"a kernel without IPv6":                      {edits{dualStack, func(s *scene) { s.options.IPv6 = false }}, []string{refusedClusterIP}},
+		"policy Cluster": {
+			edits{nodePort, balancer("203.0.113.1"), farEndpoint},
+			[]string{farClusterIP, "NodePort TCP 192.0.2.1:30080 own >10.0.2.1:8080", "LoadBalancer TCP 203.0.113.1:80 >10.0.2.1:8080"},
+		},
+		"external policy Local steers inside clients and spares the ClusterIP": {
+			edits{externalLocal, nodePort, bothEndpoints},
+			[]string{"ClusterIP TCP 10.96.0.1:80 >10.0.1.1:8080 >10.0.2.1:8080", "NodePort TCP 192.0.2.1:30080 own >10.0.1.1:8080 steer 10.96.0.1:80"},
+		},
+		"external policy Local drops when endpoints are only elsewhere": {
+			edits{externalLocal, balancer("203.0.113.1"), farEndpoint},
+			[]string{farClusterIP, "LoadBalancer TCP 203.0.113.1:80 drop steer 10.96.0.1:80"},
+		},
+		"external policy Local refuses when there are none at all": {
+			edits{externalLocal, balancer("203.0.113.1")},
+			[]string{refusedClusterIP, "LoadBalancer TCP 203.0.113.1:80 refuse steer 10.96.0.1:80"},
+		},
+		"internal policy Local governs only the ClusterIP": {
+			edits{internalLocal, external("203.0.113.1"), farEndpoint},
+			[]string{"ClusterIP TCP 10.96.0.1:80 drop", "ExternalIP TCP 203.0.113.1:80 >10.0.2.1:8080"},
+		},
+		"both policies Local need no steering": {
+			edits{internalLocal, externalLocal, external("203.0.113.1"), bothEndpoints},
+			[]string{"ClusterIP TCP 10.96.0.1:80 >10.0.1.1:8080", "ExternalIP TCP 203.0.113.1:80 >10.0.1.1:8080"},
+		},
+		"ipMode Proxy is not programmed": {
+			edits{balancer("203.0.113.1"), func(s *scene) { s.service.Ingress[0].Proxied = true }},
+			[]string{refusedClusterIP},
+		},
+		"an address given twice is the load balancer's": {
+			edits{external("203.0.113.1"), balancer("203.0.113.1", "203.0.113.1")},
+			[]string{refusedClusterIP, "LoadBalancer TCP 203.0.113.1:80 refuse"},
+		},
+		"this node's address is not bound": {
+			edits{external("192.0.2.1"), farEndpoint},
+			[]string{farClusterIP, "ExternalIP TCP 192.0.2.1:80 own >10.0.2.1:8080"},
+		},
+		"another node's address is not bound": {
+			edits{balancer("192.0.2.2"), farEndpoint},
+			[]string{farClusterIP, "LoadBalancer TCP 192.0.2.2:80 elsewhere >10.0.2.1:8080 steer 10.96.0.1:80"},
+		},
+		"this node's address behind NAT is not bound": {
+			edits{external("203.0.113.9"), func(s *scene) { s.object.Addrs = addrs("192.0.2.1", "203.0.113.9") }},
+			[]string{refusedClusterIP, "ExternalIP TCP 203.0.113.9:80 elsewhere refuse steer 10.96.0.1:80"},
+		},
+		"until the peers are known only what is bound stays bound": {
+			edits{peersUnknown, external("203.0.113.1", "203.0.113.2"), func(s *scene) { s.bound = addrs("203.0.113.2") }},
+			[]string{refusedClusterIP, "ExternalIP TCP 203.0.113.1:80 elsewhere refuse steer 10.96.0.1:80", "ExternalIP TCP 203.0.113.2:80 refuse"},
+		},
+		"a ClusterIP on another local device is the node's own": {
+			edits{func(s *scene) { s.local = addrs("10.96.0.1") }},
+			[]string{"ClusterIP TCP 10.96.0.1:80 own refuse"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if diff := cmp.Diff(test.want, describe(newScene(test.edits...).plan())); diff != "" {
+				t.Errorf("frontends (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestSetMembers(t *testing.T) {
+	const lb, boundLB = "KUBE-LOAD-BALANCER 203.0.113.1,tcp:80", "KUBE-IPVS-IPS 203.0.113.1"
+	const guard = "KUBE-LOAD-BALANCER-FW 203.0.113.1,tcp:80"
+	protocol := func(p ipvs.Protocol) func(*scene) { return func(s *scene) { s.service.Ports[0].Protocol = p } }
+	for name, test := range map[string]struct {
+		edits edits
+		want  []string // besides the ClusterIP's two
+	}{
+		"serving local endpoints can hairpin": {
+			edits{func(s *scene) { s.slice("10.0.1.1 here terminating", "10.0.1.2 here unready", "10.0.2.1") }},
+			[]string{"KUBE-LOOP-BACK 10.0.1.1,tcp:8080,10.0.1.1"},
+		},
+		"external IP": {edits{external("203.0.113.1", "192.0.2.1", "192.0.2.2")}, []string{
+			"KUBE-EXTERNAL-IP 192.0.2.1,tcp:80", "KUBE-EXTERNAL-IP 192.0.2.2,tcp:80", "KUBE-EXTERNAL-IP 203.0.113.1,tcp:80", boundLB,
+		}},
+		"a Local external IP is in one set": {edits{externalLocal, external("192.0.2.1")}, []string{"KUBE-EXTERNAL-IP-LOCAL 192.0.2.1,tcp:80"}},
+		"a Local load balancer is in two": {
+			edits{externalLocal, balancer("203.0.113.1"), func(s *scene) { s.service.HealthCheckPort = 31000 }},
+			[]string{"KUBE-HEALTH-CHECK-NODE-PORT 31000", boundLB, lb, "KUBE-LOAD-BALANCER-LOCAL 203.0.113.1,tcp:80"},
+		},
+		"TCP NodePort":       {edits{nodePort}, []string{"KUBE-NODE-PORT-TCP 30080"}},
+		"Local UDP NodePort": {edits{nodePort, externalLocal, protocol(ipvs.UDP)}, []string{"KUBE-NODE-PORT-LOCAL-UDP 30080", "KUBE-NODE-PORT-UDP 30080"}},
+		"SCTP NodePort":      {edits{nodePort, protocol(ipvs.SCTP)}, []string{"KUBE-NODE-PORT-SCTP-HASH 192.0.2.1,sctp:30080"}},
+		"source ranges guard only the load balancer": {
+			edits{balancer("203.0.113.1"), external("192.0.2.1"), ranges("198.51.100.0/24")},
+			[]string{"KUBE-EXTERNAL-IP 192.0.2.1,tcp:80", boundLB, lb, guard, "KUBE-LOAD-BALANCER-SOURCE-CIDR 203.0.113.1,tcp:80,198.51.100.0/24"},
+		},
+		"a range with the primary address admits the node": {edits{balancer("203.0.113.1"), ranges("192.0.2.0/24")}, []string{
+			boundLB, lb, guard, "KUBE-LOAD-BALANCER-SOURCE-CIDR 203.0.113.1,tcp:80,192.0.2.0/24", "KUBE-LOAD-BALANCER-SOURCE-IP 203.0.113.1,tcp:80,203.0.113.1",
+		}},
+		"a range of /0 is no guard":              {edits{balancer("203.0.113.1"), ranges("192.0.2.0/24", "0.0.0.0/0")}, []string{boundLB, lb}},
+		"a family with no range has no guard":    {edits{balancer("203.0.113.1"), ranges("2001:db8::/32")}, []string{boundLB, lb}},
+		"a range that did not parse admits none": {edits{balancer("203.0.113.1"), ranges(cluster.NoSource4.String())}, []string{boundLB, lb, guard}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(test.edits...)
+			clusterIP := members(newScene(protocol(s.service.Ports[0].Protocol)).plan())
+			if len(clusterIP) != 2 || clusterIP[1] != "KUBE-IPVS-IPS 10.96.0.1" {
+				t.Fatalf("a ClusterIP alone needs %v", clusterIP)
+			}
+			want := slices.Sorted(slices.Values(slices.Concat(clusterIP, test.want)))
+			if diff := cmp.Diff(want, members(s.plan())); diff != "" {
+				t.Errorf("set entries (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestSettings(t *testing.T) {
+	for name, test := range map[string]struct {
+		scheduler string
+		affinity  uint32
+		want      ipvs.Settings
+	}{
+		"plain":                       {"lc", 0, ipvs.Settings{Scheduler: "lc"}},
+		"affinity is persistence":     {"rr", 600, ipvs.Settings{Scheduler: "rr", Flags: ipvs.Persistent, Timeout: 600}},
+		"sh falls back":               {"sh", 0, ipvs.Settings{Scheduler: "sh", Flags: ipvs.Sched1}},
+		"mh falls back, hashes ports": {"mh", 0, ipvs.Settings{Scheduler: "mh", Flags: ipvs.Sched1 | ipvs.Sched2}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene()
+			s.options.Scheduler, s.service.AffinitySeconds = test.scheduler, test.affinity
+			if got := s.plan().Frontends[0].Settings; got != test.want {
+				t.Errorf("settings %+v, want %+v", got, test.want)
+			}
+		})
+	}
+}
+
+func TestNodePortAddresses(t *testing.T) {
+	cidrs := func(list ...string) func(*scene) {
+		return func(s *scene) { s.options.NodePortCIDRs = prefixes(list...) }
+	}
+	primary := func(s *scene) { s.options.NodePortPrimary = true }
+	for name, test := range map[string]struct {
+		edits edits
+		want  []string
+	}{
+		"all but loopback and link-local":   {nil, []string{"10.1.0.1", "192.0.2.1", "2001:db8::1", "fd00::1"}},
+		"ranges in both families":           {edits{cidrs("10.0.0.0/8", "fd00::/8")}, []string{"10.1.0.1", "fd00::1"}},
+		"a family with no range has all":    {edits{cidrs("10.0.0.0/8")}, []string{"10.1.0.1", "2001:db8::1", "fd00::1"}},
+		"loopback even if a range holds it": {edits{cidrs("127.0.0.0/8", "::1/128")}, nil},
+		"primary":                           {edits{primary}, []string{"192.0.2.1", "2001:db8::1"}},
+		"primary without a Node object":     {edits{primary, func(s *scene) { s.object.Addrs = nil }}, []string{"10.1.0.1", "2001:db8::1"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(test.edits...)
+			s.local = addrs("fd00::1", "192.0.2.1", "127.0.0.1", "169.254.20.10", "::1", "10.1.0.1", "2001:db8::1", "10.1.0.1")
+			if got := s.node().NodePortAddrs; !slices.Equal(got, addrs(test.want...)) {
+				t.Errorf("NodePorts listen on %v, want %v", got, test.want)
+			}
+		})
+	}
+}
+
+func TestWhoWinsAnAddress(t *testing.T) {
+	claim := func(name string, created int64, kind Kind) Claim {
+		return Claim{&cluster.Service{Name: cluster.Name{Name: name}, Created: created}, &Frontend{Kind: kind}}
+	}
+	for name, test := range map[string]struct{ winner, loser Claim }{
+		"the older":                           {claim("b", 1, ExternalIP), claim("a", 2, LoadBalancer)},
+		"of one age, the first by name":       {claim("a", 1, ExternalIP), claim("b", 1, ExternalIP)},
+		"a ClusterIP over an older external":  {claim("b", 2, ClusterIP), claim("a", 1, ExternalIP)},
+		"a NodePort over an older balancer's": {claim("b", 2, NodePort), claim("a", 1, LoadBalancer)},
+	} {
+		if !test.winner.Beats(test.loser) || test.loser.Beats(test.winner) {
+			t.Errorf("%s does not win", name)
+		}
+	}
+}
+
+func TestUrgentServices(t *testing.T) {
+	for name, want := range map[cluster.Name]bool{
+		{Namespace: "default", Name: "kubernetes"}:   true,
+		{Namespace: "kube-system", Name: "any-dns"}:  true,
+		{Namespace: "tenant", Name: "kubernetes"}:    false,
+		{Namespace: "default", Name: "unrelated-53"}: false,
+	} {
+		if got := Urgent(&cluster.Service{Name: name, Ports: []cluster.ServicePort{{Port: 53}}}); got != want {
+			t.Errorf("Urgent(%v) = %v", name, got)
+		}
+	}
+}
+
+func TestAffectsMissesNoChangedPlan(t *testing.T) {
+	services := []edits{
+		{func(s *scene) { s.slice("10.0.0.1 for-zone=a", "10.0.0.2 for-zone=b") }},
+		{nodePort}, {external("192.0.2.7")}, {balancer("192.0.2.2")}, {balancer("203.0.113.1"), ranges("192.0.2.0/24")},
+	}
+	nodes := edits{
+		func(*scene) {},
+		peersUnknown,
+		func(s *scene) { s.object.Zone = "b" },
+		func(s *scene) { s.object.Addrs = addrs("198.51.100.1") },
+		func(s *scene) { s.local = addrs("192.0.2.1", "192.0.2.7", "10.96.0.1") },
+		func(s *scene) { s.peers.Addrs = nil },
+	}
+	for i, service := range services {
+		for j, first := range nodes {
+			for k, second := range nodes {
+				before, after := newScene(append(edits{first}, service...)...), newScene(append(edits{second}, service...)...)
+				affected := Affects(before.node(), after.node(), after.service)
+				if differs := !reflect.DeepEqual(before.plan(), after.plan()); differs && !affected || j == k && affected {
+					t.Errorf("Service %d from node %d to %d: differs %v, Affects %v", i, j, k, differs, affected)
+				}
+			}
+		}
+	}
+}
