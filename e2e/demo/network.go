@@ -1,0 +1,66 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/netns"
+)
+
+// prepareNode makes this network namespace the node. It refuses one that is in
+// use, which it tells by the loopback device: only in a fresh one is that down.
+func prepareNode() error {
+	lo, err := netlink.LinkByName("lo")
+	if err != nil {
+		return fmt.Errorf("find the loopback device: %w", err)
+	}
+	if lo.Attrs().Flags&net.FlagUp != 0 {
+		return fmt.Errorf("this network namespace is in use; unset %s", folderVariable)
+	}
+	return netlink.LinkSetUp(lo)
+}
+
+// newPod makes a network namespace, and cables it to the node on the nth /24 of podRange.
+func newPod(name string, n byte) (*pod, error) {
+	namespace, err := netns.New()
+	if err != nil {
+		return nil, err
+	}
+	subnet := podRange.Addr().As4()
+	subnet[2] = n
+	gateway := netip.AddrFrom4(subnet).Next()
+	p := &pod{name: name, addr: gateway.Next(), namespace: namespace}
+
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name = name
+	cable := netlink.NewVeth(attrs)
+	cable.PeerName, cable.PeerNamespace = "eth0", netlink.NsFd(namespace.FD())
+	if err := netlink.LinkAdd(cable); err != nil {
+		return nil, fmt.Errorf("make a veth pair for %s: %w", name, err)
+	}
+	err = errors.Join(bringUp(name, gateway), namespace.Do(func() error {
+		if err := bringUp("eth0", p.addr); err != nil {
+			return err
+		}
+		return netlink.RouteAdd(&netlink.Route{Gw: gateway.AsSlice()})
+	}))
+	if err != nil {
+		return nil, fmt.Errorf("connect %s: %w", name, err)
+	}
+	return p, nil
+}
+
+func bringUp(device string, addr netip.Addr) error {
+	link, err := netlink.LinkByName(device)
+	if err != nil {
+		return err
+	}
+	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(24, 32)}}); err != nil {
+		return err
+	}
+	return netlink.LinkSetUp(link)
+}
