@@ -108,7 +108,7 @@ func TestAWrongTypeIsReplacedUnlessInUse(t *testing.T) {
 	c, s := open(t), Set{Name: "S", Type: HashIP}
 	for _, wrong := range []string{"hash:net", "hash:ip family inet6"} {
 		kerneltest.Run(t, "ipset create S "+wrong+"; ipset create HOLDER list:set; ipset add HOLDER S")
-		if _, err := c.Entries(s); err == nil || !strings.Contains(err.Error(), "and not hash:ip (IPv4)") {
+		if _, err := c.Entries(s); !errors.Is(err, ErrWrongType) || !strings.Contains(err.Error(), "and not hash:ip (IPv4)") {
 			t.Errorf("Entries of a %s: %v", wrong, err)
 		}
 		if ensure, destroy := c.Ensure(s), c.Destroy("S"); !errors.Is(ensure, ErrInUse) || !errors.Is(destroy, ErrInUse) {

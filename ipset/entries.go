@@ -12,7 +12,7 @@ import (
 )
 
 // Entries lists a set, in no particular order. A missing set is empty; one of
-// another type or family is an error.
+// another type or family fails with ErrWrongType.
 func (c *Client) Entries(s Set) ([]Entry, error) {
 	if err := s.Validate(); err != nil {
 		return nil, fmt.Errorf("list ipset: %w", err)
@@ -26,7 +26,7 @@ func (c *Client) Entries(s Set) ([]Entry, error) {
 		return c.nl.Query(request(cmdList, unix.NLM_F_DUMP, s.Name), func(_ uint16, payload []byte) error {
 			attrs := nlsock.Skip(payload, sizeofNfgenmsg)
 			if found := decodeShape(attrs); found.typeName != "" && found != s.shape() {
-				return fmt.Errorf("it is %s and not %s", found, s.shape())
+				return fmt.Errorf("%w: it is %s and not %s", ErrWrongType, found, s.shape())
 			}
 			for _, data := range nlsock.Attrs(nlsock.Find(attrs, attrADT)) {
 				e, err := decodeEntry(s.Type, data)

@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ErrWrongType reports a set that has the right name, but another type or family.
+var ErrWrongType = errors.New("wrong type of set")
+
 // ErrInUse reports that a set cannot be destroyed because rules refer to it.
 var ErrInUse = errors.New("the set is in use by a rule or another set")
 

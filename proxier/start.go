@@ -2,6 +2,7 @@ package proxier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,13 +10,15 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // adopt reads what an earlier proxy left in the kernel. Nothing else runs yet.
 func (p *Proxier) adopt(ctx context.Context) error {
 	for _, l := range p.sets.ordered {
-		if _, _, err := readInto(p, l.ledger, p.entriesOf(l)); err != nil {
+		// A set of the wrong type has nothing to adopt, and the groundwork replaces it.
+		if _, _, err := readInto(p, l.ledger, p.entriesOf(l)); err != nil && !errors.Is(err, ipset.ErrWrongType) {
 			return err
 		}
 	}

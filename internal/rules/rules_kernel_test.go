@@ -103,7 +103,7 @@ func TestDamageIsNoticedAndInstallMendsIt(t *testing.T) {
 		wantIntact(t, c, false, "after "+damage)
 		must(t, c.Install(testConfig))
 		wantIntact(t, c, true, "once mended after "+damage)
-		if table := kerneltest.Run(t, "nft list ruleset"); strings.Contains(table, "extra") ||
+		if table := kerneltest.Run(t, "nft list table ip ipvs-proxy"); strings.Contains(table, "extra") ||
 			strings.Contains(table, "dormant") || strings.Contains(table, "policy drop") {
 			t.Errorf("%s outlived Install:\n%s", damage, table)
 		}
