@@ -100,7 +100,10 @@ func (p *Proxier) pollDrains(ctx context.Context) {
 				switch {
 				case have.drain == nil:
 				case have.drain.over(have.idle, now):
-					p.suspect(server)
+					// One that could not be removed is left to the retries, which back off.
+					if _, waiting := p.retry.servers[server]; !waiting {
+						p.suspect(server)
+					}
 				case have.drain.end == whenIdle:
 					wait, waitsForIdle = min(wait, now.Sub(have.drain.since)/8), true
 				}
@@ -114,10 +117,10 @@ func (p *Proxier) pollDrains(ctx context.Context) {
 	p.logReadError(p.auditRealServers(ctx, due))
 }
 
-// drainEnded reports whether a real server that waits for its connections to end has none.
+// drainEnded reports whether a real server that waits for its connections to end has lost its last.
 func (s *virtualServer) drainEnded(found []ipvs.RealServer) bool {
 	return slices.ContainsFunc(found, func(f ipvs.RealServer) bool {
 		have := s.real(f.Addr)
-		return have != nil && have.drain != nil && have.drain.end == whenIdle && observed(f).idle
+		return have != nil && have.drain != nil && have.drain.end == whenIdle && !have.idle && observed(f).idle
 	})
 }

@@ -51,6 +51,8 @@ func (l *ledger[K]) release(key K) {
 
 func (l *ledger[K]) state(key K) presence { return l.records[key].state }
 
+func (l *ledger[K]) users(key K) int32 { return l.records[key].users }
+
 // update stores a record, and queues the write that it calls for.
 func (l *ledger[K]) update(key K, r record) {
 	l.store(key, r)

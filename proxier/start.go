@@ -64,14 +64,7 @@ func (p *Proxier) start() error {
 		return fmt.Errorf("prepare the kernel: %w", err)
 	}
 
-	for name, change := range r.changes.Services {
-		if object, _ := p.store.Service(name); object != nil && plan.Urgent(object) {
-			p.replan(r, name, change)
-		}
-	}
-	// Nothing may be removed yet: what looks unwanted has only not been planned.
-	p.build(r, func(kubeset.Kind) bool { return false })
-
+	p.buildUrgent(r)
 	for name, change := range r.changes.Services {
 		if p.services[name] == nil {
 			p.replan(r, name, change)
@@ -87,4 +80,26 @@ func (p *Proxier) start() error {
 	p.log.Info("In step with the cluster", zap.Int("services", r.planned), zap.Int("writes", r.writes),
 		zap.Int("failures", len(r.failures)), zap.Duration("took", time.Since(r.now)))
 	return nil
+}
+
+// buildUrgent makes the urgent Services' ClusterIPs work. Their other addresses
+// stay queued, since a Service that is not planned yet may have a better claim.
+func (p *Proxier) buildUrgent(r *round) {
+	for name, change := range r.changes.Services {
+		if object, _ := p.store.Service(name); object != nil && plan.Urgent(object) {
+			p.replan(r, name, change)
+		}
+	}
+	var now, later []*virtualServer
+	for _, server := range p.queue {
+		if server.claims[0].Frontend.Kind == plan.ClusterIP {
+			now = append(now, server)
+		} else {
+			later = append(later, server)
+		}
+	}
+	p.queue = now
+	// Nothing may be removed yet: what looks unwanted has only not been planned.
+	p.build(r, func(kubeset.Kind) bool { return false })
+	p.queue = later
 }

@@ -74,7 +74,7 @@ func (p *Proxier) build(r *round, early func(kubeset.Kind) bool) {
 		return s.growth(ops, p.config.NodeName)
 	})
 	write(r, p.elements, p.elements.additions(p.steersPastGuard), present, p.kernel.Rules.Add)
-	p.bind(r, servers)
+	p.bind(r)
 	p.writeServers(r, servers, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
 		if s.stranded() {
 			return ops
@@ -178,22 +178,28 @@ func (p *Proxier) steersPastGuard(element rules.Element) bool {
 	return element.Set == rules.SteerTo && p.unguarded(p.servers[element.Key])
 }
 
-// bind binds the wanted addresses, except where that would show the node's own ports.
-func (p *Proxier) bind(r *round, servers []*virtualServer) {
-	// An address whose virtual servers all failed has nothing to offer yet.
-	empty := map[netip.Addr]bool{}
-	for _, server := range servers {
-		if !server.exists {
-			empty[server.key.Addr.Addr()] = true
-		}
+// bind binds the wanted addresses, except where that would show the node's own
+// ports, open a virtual server whose guard is missing, or offer nothing at all.
+func (p *Proxier) bind(r *round) {
+	if len(p.addresses.toAdd) == 0 {
+		return
 	}
-	for _, server := range servers {
-		if server.exists && len(empty) > 0 {
-			delete(empty, server.key.Addr.Addr())
+	// Every virtual server that is missing or unguarded by now waits for a retry.
+	missing, exposed := map[netip.Addr]int32{}, map[netip.Addr]bool{}
+	for server := range p.retry.servers {
+		if server.want == nil || server.want.Placement != plan.Bound {
+			continue
+		}
+		addr := server.key.Addr.Addr()
+		if !server.exists {
+			missing[addr]++
+		}
+		if (server.exists || server.unsure) && p.unguarded(server) {
+			exposed[addr] = true
 		}
 	}
 	addrs := p.addresses.additions(func(addr netip.Addr) bool {
-		return p.ground.rules == nil || !p.sets.has(plan.BoundMember(addr)) || empty[addr]
+		return p.ground.rules == nil || !p.sets.has(plan.BoundMember(addr)) || exposed[addr] || missing[addr] == p.addresses.users(addr)
 	})
 	if !write(r, p.addresses, addrs, present, p.kernel.Device.Bind) {
 		p.ground.device = false // it may be gone

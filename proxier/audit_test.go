@@ -1,0 +1,48 @@
+package proxier
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+const repairing = "Repairing a change that was not ours"
+
+func TestOneAuditRepairsAndReportsDamage(t *testing.T) {
+	for _, d := range damages {
+		t.Run(d.name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, r *rig) {
+				r.startWith(everyKind()...)
+				whole := r.dump()
+				d.do(r, whole, 0)
+				if slices.Equal(r.dump().lines(), whole.lines()) {
+					t.Fatal("the damage changed nothing")
+				}
+				r.wait(syncPeriod + time.Second)
+				expect(t, "kernel", r.dump().lines(), whole.lines())
+				expect(t, "reported", r.logs.FilterMessage(repairing).Len() > 0, true)
+			})
+		})
+	}
+}
+
+func TestAnAuditOfASoundKernelIsSilent(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.startWith(everyKind()...)
+		r.wait(3 * syncPeriod)
+		r.expectWrites()
+		expect(t, "reports", r.logs.FilterMessage(repairing).Len(), 0)
+	})
+}
+
+func TestFlowsThatPassedAnUnboundAddressAreSwept(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.startWith(put(svc("dns", webIP, over(ipvs.UDP))), endpoints("dns", ready(podA)))
+		r.deleteDevice()
+		r.fake.addFlows(flowsTo("")[0])
+		r.wait(syncPeriod + time.Second)
+		expect(t, "flows", r.fake.udpFlows(), nil)
+	})
+}

@@ -1,0 +1,91 @@
+package proxier
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// dump is what a kernel holds, read through the Kernel interface alone.
+type dump struct {
+	virtuals []ipvs.VirtualServer
+	reals    map[ipvs.Key][]ipvs.RealServer // has a key for each virtual server
+	addrs    []netip.Addr
+	members  []kubeset.Member
+	elements []rules.Element
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// dumpOf sorts what it reads, so that a seed always picks the same object to damage.
+func dumpOf(k Kernel) dump {
+	d := dump{
+		virtuals: must(k.IPVS.VirtualServers()),
+		reals:    map[ipvs.Key][]ipvs.RealServer{},
+		addrs:    sortedByText(must(k.Device.Addresses())),
+		elements: sortedByText(must(k.Rules.Elements(true))),
+	}
+	slices.SortFunc(d.virtuals, func(a, b ipvs.VirtualServer) int { return a.Key.Compare(b.Key) })
+	for _, virtual := range d.virtuals {
+		reals := must(k.IPVS.RealServers(virtual.Key))
+		slices.SortFunc(reals, func(a, b ipvs.RealServer) int { return a.Addr.Compare(b.Addr) })
+		d.reals[virtual.Key] = reals
+	}
+	for _, id := range kubeset.All(true) {
+		for _, entry := range sortedByText(must(k.Sets.Entries(id.Set()))) {
+			d.members = append(d.members, kubeset.Member{Set: id, Entry: entry})
+		}
+	}
+	return d
+}
+
+func sortedByText[T fmt.Stringer](items []T) []T {
+	slices.SortFunc(items, func(a, b T) int { return slices.Compare([]byte(a.String()), []byte(b.String())) })
+	return items
+}
+
+// lines describes everything but the real servers that drain.
+func (d dump) lines() []string {
+	var lines []string
+	for _, virtual := range d.virtuals {
+		lines = append(lines, fmt.Sprintf("%s %s flags %#x timeout %d", virtual.Key, virtual.Settings.Scheduler, virtual.Settings.Flags, virtual.Settings.Timeout))
+		for _, server := range d.reals[virtual.Key] {
+			if server.Weight > 0 {
+				lines = append(lines, fmt.Sprintf("%s -> %s weight %d", virtual.Key, server.Addr, server.Weight))
+			}
+		}
+	}
+	for _, addr := range d.addrs {
+		lines = append(lines, "bound "+addr.String())
+	}
+	for _, member := range d.members {
+		lines = append(lines, member.Set.Set().Name+" "+member.Entry.String())
+	}
+	for _, element := range d.elements {
+		lines = append(lines, element.String())
+	}
+	return lines
+}
+
+func usable(reals []ipvs.RealServer) bool {
+	return slices.ContainsFunc(reals, func(server ipvs.RealServer) bool { return server.Weight > 0 })
+}
+
+// guardOf returns the entry that closes a virtual server to clients outside its source ranges.
+func guardOf(key ipvs.Key) kubeset.Member {
+	addr := key.Addr.Addr()
+	return kubeset.Member{
+		Set:   kubeset.ID{Kind: kubeset.Guarded, IPv6: addr.Is6()},
+		Entry: ipset.Entry{Addr: addr, Port: key.Addr.Port(), Protocol: uint8(key.Protocol)},
+	}
+}

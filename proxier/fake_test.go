@@ -1,0 +1,285 @@
+package proxier
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// fake is a kernel in memory. It refuses what the real clients refuse, with the same errno.
+type fake struct {
+	mu          sync.Mutex
+	virtuals    map[ipvs.Key]*fakeVirtual
+	connections map[netip.Addr]ipvs.RealServer // the counts of every real server at an address
+	bound       map[netip.Addr]bool            // nil without the device
+	sets        map[string]*fakeSet
+	elements    map[rules.Element]bool // nil without the table
+	flows       []conntrack.Flow
+}
+
+type fakeVirtual struct {
+	settings ipvs.Settings
+	reals    map[netip.AddrPort]ipvs.RealServer
+}
+
+type fakeSet struct {
+	ipset.Set
+	entries map[ipset.Entry]bool
+}
+
+func newFake() *fake {
+	return &fake{virtuals: map[ipvs.Key]*fakeVirtual{}, connections: map[netip.Addr]ipvs.RealServer{}, sets: map[string]*fakeSet{}}
+}
+
+func (f *fake) kernel() Kernel {
+	return Kernel{IPVS: fakeIPVS{f}, Device: fakeDevice{f}, Sets: fakeSets{f}, Rules: fakeRules{f}, Flows: f}
+}
+
+// lock takes the lock, and returns what releases it.
+func (f *fake) lock() func() {
+	f.mu.Lock()
+	return f.mu.Unlock
+}
+
+func each[T any](items []T, do func(T) error) []error {
+	errs := make([]error, len(items))
+	for i, item := range items {
+		errs[i] = do(item)
+	}
+	return errs
+}
+
+func (f *fake) setConnections(endpoint string, active, inactive uint32) {
+	defer f.lock()()
+	f.connections[ip(endpoint)] = ipvs.RealServer{Active: active, Inactive: inactive}
+}
+
+func (f *fake) endConnections() {
+	defer f.lock()()
+	clear(f.connections)
+}
+
+func (f *fake) deleteDevice() {
+	defer f.lock()()
+	f.bound = nil
+}
+
+// flushFirewall removes the table, and then the ipsets that it no longer holds on to.
+func (f *fake) flushFirewall() {
+	defer f.lock()()
+	f.elements = nil
+	clear(f.sets)
+}
+
+func (f *fake) addFlows(flows ...conntrack.Flow) {
+	defer f.lock()()
+	f.flows = append(f.flows, flows...)
+}
+
+func (f *fake) udpFlows() []conntrack.Flow {
+	defer f.lock()()
+	return slices.Clone(f.flows)
+}
+
+func (f *fake) DeleteUDP(_ context.Context, stale func(conntrack.Flow) bool) (int, error) {
+	defer f.lock()()
+	before := len(f.flows)
+	f.flows = slices.DeleteFunc(f.flows, stale)
+	return before - len(f.flows), nil
+}
+
+type fakeIPVS struct{ *fake }
+
+func (f fakeIPVS) VirtualServers() ([]ipvs.VirtualServer, error) {
+	defer f.lock()()
+	var all []ipvs.VirtualServer
+	for key, virtual := range f.virtuals {
+		all = append(all, ipvs.VirtualServer{Key: key, Settings: virtual.settings})
+	}
+	return all, nil
+}
+
+func (f fakeIPVS) VirtualServer(key ipvs.Key) (ipvs.VirtualServer, bool, error) {
+	defer f.lock()()
+	if virtual := f.virtuals[key]; virtual != nil {
+		return ipvs.VirtualServer{Key: key, Settings: virtual.settings}, true, nil
+	}
+	return ipvs.VirtualServer{}, false, nil
+}
+
+func (f fakeIPVS) RealServers(key ipvs.Key) ([]ipvs.RealServer, error) {
+	defer f.lock()()
+	var all []ipvs.RealServer
+	if virtual := f.virtuals[key]; virtual != nil {
+		for addr, server := range virtual.reals {
+			counts := f.connections[addr.Addr()]
+			server.Active, server.Inactive = counts.Active, counts.Inactive
+			all = append(all, server)
+		}
+	}
+	return all, nil
+}
+
+func (f fakeIPVS) Apply(ops []ipvs.Op) []error {
+	defer f.lock()()
+	return each(ops, f.apply)
+}
+
+func (f fakeIPVS) apply(op ipvs.Op) error {
+	virtual := f.virtuals[op.Key]
+	switch {
+	case op.Verb == ipvs.CreateVirtual && virtual != nil:
+		return unix.EEXIST
+	case op.Verb == ipvs.CreateVirtual:
+		f.virtuals[op.Key] = &fakeVirtual{settings: op.Settings, reals: map[netip.AddrPort]ipvs.RealServer{}}
+	case op.Verb == ipvs.DeleteVirtual:
+		delete(f.virtuals, op.Key)
+	case op.Verb == ipvs.DeleteReal:
+		if virtual != nil {
+			delete(virtual.reals, op.Real)
+		}
+	case virtual == nil:
+		return unix.ESRCH
+	case op.Verb == ipvs.UpdateVirtual:
+		virtual.settings = op.Settings
+	default:
+		return virtual.putReal(op)
+	}
+	return nil
+}
+
+func (v *fakeVirtual) putReal(op ipvs.Op) error {
+	switch _, there := v.reals[op.Real]; {
+	case op.Real.Addr().Is6() != op.Key.Addr.Addr().Is6():
+		return unix.EINVAL
+	case op.Verb == ipvs.CreateReal && there:
+		return unix.EEXIST
+	case op.Verb == ipvs.UpdateReal && !there:
+		return unix.ENOENT
+	}
+	v.reals[op.Real] = ipvs.RealServer{Addr: op.Real, Weight: op.Weight}
+	return nil
+}
+
+type fakeDevice struct{ *fake }
+
+func (f fakeDevice) Ensure() error {
+	defer f.lock()()
+	if f.bound == nil {
+		f.bound = map[netip.Addr]bool{}
+	}
+	return nil
+}
+
+func (f fakeDevice) Addresses() ([]netip.Addr, error) {
+	defer f.lock()()
+	return slices.Collect(maps.Keys(f.bound)), nil
+}
+
+func (f fakeDevice) Bind(addrs []netip.Addr) []error {
+	defer f.lock()()
+	return each(addrs, func(addr netip.Addr) error {
+		if f.bound == nil {
+			return unix.ENODEV
+		}
+		f.bound[addr] = true
+		return nil
+	})
+}
+
+func (f fakeDevice) Unbind(addrs []netip.Addr) []error {
+	defer f.lock()()
+	return each(addrs, func(addr netip.Addr) error { delete(f.bound, addr); return nil })
+}
+
+type fakeSets struct{ *fake }
+
+func (f fakeSets) Ensure(set ipset.Set) error {
+	defer f.lock()()
+	if have := f.sets[set.Name]; have == nil || have.Set != set {
+		f.sets[set.Name] = &fakeSet{Set: set, entries: map[ipset.Entry]bool{}}
+	}
+	return nil
+}
+
+func (f fakeSets) Entries(set ipset.Set) ([]ipset.Entry, error) {
+	defer f.lock()()
+	switch have := f.sets[set.Name]; {
+	case have == nil:
+		return nil, nil
+	case have.Set != set:
+		return nil, ipset.ErrWrongType
+	default:
+		return slices.Collect(maps.Keys(have.entries)), nil
+	}
+}
+
+func (f fakeSets) Apply(ops []ipset.Op) []error {
+	defer f.lock()()
+	return each(ops, func(op ipset.Op) error {
+		switch have, err := f.sets[op.Set.Name], op.Set.ValidateEntry(op.Entry); {
+		case err != nil:
+			return err
+		case have == nil && !op.Delete:
+			return unix.ENOENT
+		case have == nil:
+		case op.Delete:
+			delete(have.entries, op.Entry)
+		default:
+			have.entries[op.Entry] = true
+		}
+		return nil
+	})
+}
+
+type fakeRules struct{ *fake }
+
+func (f fakeRules) Install(config rules.Config) error {
+	defer f.lock()()
+	for _, id := range kubeset.All(config.IPv6) {
+		if f.sets[id.Set().Name] == nil {
+			return unix.ENOENT
+		}
+	}
+	if f.elements == nil {
+		f.elements = map[rules.Element]bool{}
+	}
+	return nil
+}
+
+func (f fakeRules) Intact() (bool, error) {
+	defer f.lock()()
+	return f.elements != nil, nil
+}
+
+func (f fakeRules) Elements(bool) ([]rules.Element, error) {
+	defer f.lock()()
+	return slices.Collect(maps.Keys(f.elements)), nil
+}
+
+func (f fakeRules) Add(elements []rules.Element) []error {
+	defer f.lock()()
+	return each(elements, func(element rules.Element) error {
+		if f.elements == nil {
+			return unix.ENOENT
+		}
+		maps.DeleteFunc(f.elements, func(have rules.Element, _ bool) bool { return have.Set == element.Set && have.Key == element.Key })
+		f.elements[element] = true
+		return nil
+	})
+}
+
+func (f fakeRules) Remove(elements []rules.Element) []error {
+	defer f.lock()()
+	return each(elements, func(element rules.Element) error { delete(f.elements, element); return nil })
+}

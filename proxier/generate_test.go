@@ -1,0 +1,219 @@
+package proxier
+
+import (
+	"fmt"
+	"hash/crc32"
+	"net/netip"
+	"slices"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// The pools are small, so that Services clash and share all the time.
+var (
+	serviceNames = []string{"kubernetes", "web", "api"} // the first is urgent
+	protocols    = []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP}
+	externalPool = ips(publicIP, "2001:db8::1", nodeIP, peerIP, webIP)
+	localPool    = ips(nodeIP, "fd00::1", publicIP)
+	podPools     = [][]netip.Addr{ips(podA, podB, podC), ips("fd00:244::1", "fd00:244::2")}
+	rangePool    = []netip.Prefix{
+		netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("198.51.100.0/24"),
+		netip.MustParsePrefix("fd00::/64"), cluster.NoSource4, netip.MustParsePrefix("::/0"),
+	}
+)
+
+func pick[T any](t *rapid.T, label string, pool ...T) T {
+	return rapid.SampledFrom(pool).Draw(t, label)
+}
+
+func someOf[T any](t *rapid.T, label string, pool []T) []T {
+	return slices.DeleteFunc(slices.Clone(pool), func(T) bool { return !rapid.Bool().Draw(t, label) })
+}
+
+func drawService(t *rapid.T, name string) *cluster.Service {
+	n := slices.Index(serviceNames, name) + pick(t, "ClusterIP", 1, 11)
+	v4, v6 := ip(fmt.Sprint("10.96.0.", n)), ip(fmt.Sprint("fd00:96::", n))
+	s := &cluster.Service{Name: named(name), UID: pick(t, "UID", "1", "2"), Created: pick[int64](t, "created", 1, 2)}
+	if s.Skip = pick(t, "skip", 0, 0, 0, 0, 0, 0, 0, cluster.SkipHeadless); s.Skip != 0 {
+		return s
+	}
+	s.ClusterIPs = pick(t, "families", []netip.Addr{v4}, []netip.Addr{v4, v6}, []netip.Addr{v6})
+	for _, protocol := range pick(t, "protocols", protocols[:1], protocols[:2], protocols[1:]) {
+		s.Ports = append(s.Ports, cluster.ServicePort{Port: 80, Protocol: protocol, NodePort: pick[uint16](t, "NodePort", 0, 30001, 30002)})
+	}
+	s.ExternalIPs = someOf(t, "external IP", externalPool)
+	for _, addr := range someOf(t, "ingress", externalPool[:4]) {
+		s.Ingress = append(s.Ingress, cluster.Ingress{Addr: addr, Proxied: pick(t, "proxied", false, false, false, true)})
+	}
+	s.SourceRanges = someOf(t, "source range", rangePool)
+	s.InternalLocal, s.ExternalLocal = pick(t, "internal Local", false, false, true), pick(t, "external Local", false, true)
+	s.HealthCheckPort, s.AffinitySeconds = pick[uint16](t, "health check", 0, 31001, 31002), pick[uint32](t, "affinity", 0, 60)
+	return s
+}
+
+func drawSlice(t *rapid.T, name, service string) *cluster.Slice {
+	s := slice(service)
+	s.Name = named(name)
+	hinted := pick(t, "hinted", false, true)
+	for _, addr := range someOf(t, "endpoint", pick(t, "family", podPools...)) {
+		e := pick(t, "conditions", ready, ready, terminating, notServing)(addr.String())
+		e.Node = pick(t, "node", thisNode, otherNode)
+		if hinted {
+			e = forZone(pick(t, "zone", "east", "west"), e)
+		}
+		s.Endpoints = append(s.Endpoints, e)
+	}
+	return s
+}
+
+// step is one event in the life of a node.
+type step struct {
+	what string
+	do   func(*history)
+}
+
+func (s step) GoString() string { return s.what }
+
+func drawChange(t *rapid.T) (string, change) {
+	service := pick(t, "Service", serviceNames...)
+	sliceName := pick(t, "slice", service+"-1", service+"-2", "wanderer")
+	switch pick(t, "change", "Service", "slice", "slice", "Service", "no Service", "no slice", "Node", "peers") {
+	case "Service":
+		s := drawService(t, service)
+		return fmt.Sprintf("%+v", *s), put(s)
+	case "slice":
+		s := drawSlice(t, sliceName, service)
+		return fmt.Sprintf("slice %s of %s: %v", sliceName, service, s.Endpoints), putSlice(s)
+	case "no Service":
+		return "delete " + service, remove(service)
+	case "no slice":
+		return "delete slice " + sliceName, removeSlice(named(sliceName))
+	case "Node":
+		node := &cluster.Node{Zone: pick(t, "zone", "east", "west"), Addrs: someOf(t, "address", localPool), PodCIDRs: someOf(t, "pod range", rangePool[:3])}
+		return fmt.Sprintf("Node %+v", *node), putNode(node)
+	default:
+		addrs := someOf(t, "peer", externalPool)
+		return fmt.Sprint("peers ", addrs), putPeers(peers(addrs...))
+	}
+}
+
+func drawChanges(t *rapid.T) (what string, changes []change) {
+	for range rapid.IntRange(1, 3).Draw(t, "changes") {
+		text, c := drawChange(t)
+		what, changes = what+"\n\t"+text, append(changes, c)
+	}
+	return what, changes
+}
+
+func drawStep(t *rapid.T) step {
+	n := rapid.IntRange(0, 999).Draw(t, "n")
+	switch pick(t, "step", "change", "change", "faults", "settle", "change", "restart", "wait", "local", "drift", "connections") {
+	case "change":
+		what, changes := drawChanges(t)
+		return step{"change" + what, func(h *history) { h.expectChange(changes); h.apply(changes...) }}
+	case "restart":
+		what, changes := drawChanges(t)
+		return step{"restart" + what, func(h *history) { h.restart(changes) }}
+	case "local":
+		addrs := someOf(t, "address", localPool)
+		return step{fmt.Sprint("local addresses ", addrs), func(h *history) { h.moveTo(addrs) }}
+	case "faults":
+		return step{fmt.Sprint("faults ", n), func(h *history) { h.faults = randomFaults(n); h.tap.setFault(h.faults) }}
+	case "wait":
+		return step{"wait", func(h *history) { h.wait(time.Duration(n) * 20 * time.Millisecond) }}
+	case "drift":
+		kind := rapid.IntRange(0, len(damages)-1).Draw(t, "damage")
+		return step{fmt.Sprint(damages[kind].name, " ", n), func(h *history) { h.drift(damages[kind], n) }}
+	case "connections":
+		pod := pick(t, "pod", podA, podB, podC)
+		return step{"connections to " + pod, func(h *history) {
+			if h.fake != nil {
+				h.fake.setConnections(pod, 1, 0)
+			}
+		}}
+	default:
+		return step{"settle", (*history).settle}
+	}
+}
+
+// histories start with every Service present, since an empty cluster shows little.
+var histories = rapid.Custom(func(t *rapid.T) []step {
+	what, changes := "start", []change(nil)
+	for _, name := range serviceNames {
+		service, endpoints := drawService(t, name), drawSlice(t, name+"-1", name)
+		what += fmt.Sprintf("\n\t%+v %v", *service, endpoints.Endpoints)
+		changes = append(changes, put(service), putSlice(endpoints))
+	}
+	first := step{what, func(h *history) { h.restart(changes); h.settle() }}
+	return append([]step{first}, rapid.SliceOfN(rapid.Custom(drawStep), 8, 25).Draw(t, "steps")...)
+})
+
+// randomFaults fails a quarter of all calls. It goes by their text, so the order of calls does not matter.
+func randomFaults(seed int) func(string) fault {
+	return func(text string) fault {
+		return [8]fault{refused, lostReply}[crc32.ChecksumIEEE(fmt.Append(nil, text, seed))%8]
+	}
+}
+
+// damage is something that another program does to the kernel. n picks its victim.
+type damage struct {
+	name string
+	do   func(r *rig, d dump, n int)
+}
+
+// nth returns one of the items, or none if there are none.
+func nth[T any](items []T, n int) []T {
+	if len(items) == 0 {
+		return nil
+	}
+	return items[n%len(items):][:1]
+}
+
+func onVirtual(op ipvs.Op) func(*rig, dump, int) {
+	return func(r *rig, d dump, n int) {
+		for _, virtual := range nth(d.virtuals, n) {
+			op.Key = virtual.Key
+			r.tamper(op)
+		}
+	}
+}
+
+func onReal(op ipvs.Op) func(*rig, dump, int) {
+	return func(r *rig, d dump, n int) {
+		for _, virtual := range nth(d.virtuals, n) {
+			for _, server := range nth(d.reals[virtual.Key], n) {
+				op.Key, op.Real = virtual.Key, server.Addr
+				r.tamper(op)
+			}
+		}
+	}
+}
+
+var damages = []damage{
+	{"virtual server deleted", onVirtual(ipvs.Op{Verb: ipvs.DeleteVirtual})},
+	{"scheduler changed", onVirtual(ipvs.Op{Verb: ipvs.UpdateVirtual, Settings: ipvs.Settings{Scheduler: "wrr"}})},
+	{"real server deleted", onReal(ipvs.Op{Verb: ipvs.DeleteReal})},
+	{"weight changed", onReal(ipvs.Op{Verb: ipvs.UpdateReal, Weight: 7})},
+	{"address unbound", func(r *rig, d dump, n int) { r.tap.inner.Device.Unbind(nth(d.addrs, n)) }},
+	{"element removed", func(r *rig, d dump, n int) { r.tap.inner.Rules.Remove(nth(d.elements, n)) }},
+	{"set entry deleted", func(r *rig, d dump, n int) {
+		for _, m := range nth(d.members, n) {
+			r.tap.inner.Sets.Apply([]ipset.Op{{Set: m.Set.Set(), Entry: m.Entry, Delete: true}})
+		}
+	}},
+	{"strays added", func(r *rig, _ dump, _ int) {
+		k, key := r.tap.inner, tcp("10.96.9.9")
+		k.IPVS.Apply([]ipvs.Op{{Verb: ipvs.CreateVirtual, Key: key, Settings: ipvs.Settings{Scheduler: "rr"}}})
+		k.Device.Bind([]netip.Addr{key.Addr.Addr()})
+		k.Sets.Apply([]ipset.Op{{Set: guardOf(key).Set.Set(), Entry: guardOf(key).Entry}})
+		k.Rules.Add([]rules.Element{{Set: rules.Refused, Key: key}})
+	}},
+	{"device deleted", func(r *rig, _ dump, _ int) { r.deleteDevice() }},
+	{"firewall flushed", func(r *rig, _ dump, _ int) { r.flushFirewall() }},
+}

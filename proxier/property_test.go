@@ -1,0 +1,166 @@
+package proxier
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// After any events, failed calls, drift and restarts, the kernel holds what a
+// fresh start would have written. On the way there, no write opens a guarded
+// address or leaves a Service without an endpoint.
+func TestAnyHistoryEndsAsAFreshStart(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		steps := histories.Draw(t, "history")
+		rapid.SyncTest(t, func(t *rapid.T) { play(newFakeRig(t), steps) })
+	})
+}
+
+// history is a rig that knows what the kernel may look like meanwhile.
+type history struct {
+	*rig
+	faults  func(string) fault
+	drifted bool
+	// goals has what a fresh start writes, for each state of the cluster since the kernel last settled.
+	goals []dump
+}
+
+func play(r *rig, steps []step) {
+	defer r.stop()
+	r.config.DetectLocal.Mode = config.NodeCIDR // so that the rules follow the Node
+	h := &history{rig: r, goals: []dump{{}}}
+	for _, s := range steps {
+		s.do(h)
+	}
+	h.settle()
+}
+
+// settle lets the faults and connections end, and checks the outcome. Only drift may need an audit.
+func (h *history) settle() {
+	h.faults = nil
+	h.tap.setFault(nil)
+	if h.fake != nil {
+		h.fake.endConnections()
+	}
+	if h.drifted {
+		h.wait(syncPeriod)
+	}
+	h.wait(longestRetryWait + longestPollWait + 2*time.Second)
+	h.expectAsFresh()
+
+	settled := h.dump()
+	for key, reals := range settled.reals {
+		for _, server := range reals {
+			if server.Weight == 0 && !h.servesWhileTerminating(server.Addr.Addr()) {
+				h.t.Fatalf("%s of %s still drains, with nothing to wait for", server.Addr, key)
+			}
+		}
+	}
+	h.goals, h.drifted = []dump{settled}, false
+	h.watchWrites()
+}
+
+func (h *history) servesWhileTerminating(addr netip.Addr) bool {
+	for _, s := range h.slices {
+		if slices.ContainsFunc(s.Endpoints, func(e cluster.Endpoint) bool { return e.Addr == addr && e.Serving && e.Terminating }) {
+			return true
+		}
+	}
+	return false
+}
+
+// expectChange notes the goal that changes will set, before the proxy sees them.
+func (h *history) expectChange(changes []change) { h.addGoal(changes, h.host.Addrs()) }
+
+func (h *history) addGoal(changes []change, local []netip.Addr) {
+	future := newFakeRig(h.t)
+	future.config, future.node, future.peers, future.host.addrs = h.config, h.node, h.peers, local
+	future.services, future.slices = maps.Clone(h.services), maps.Clone(h.slices)
+	future.startWith(changes...)
+	future.stop()
+	h.goals = append(h.goals, future.dump())
+	h.watchWrites()
+}
+
+func (h *history) moveTo(local []netip.Addr) {
+	h.addGoal(nil, local)
+	h.setLocalAddresses(local)
+}
+
+// restart changes the cluster while the proxy is down. The faults spare the
+// calls without which it would refuse to start.
+func (h *history) restart(changes []change) {
+	h.stop()
+	h.expectChange(changes)
+	h.tap.setFault(nil)
+	h.apply(changes...)
+	if h.faults != nil {
+		h.tap.setFault(onlyWrites(h.faults))
+	}
+	h.start()
+	h.tap.setFault(h.faults)
+}
+
+func (h *history) drift(d damage, n int) {
+	h.drifted = true
+	h.watchWrites()
+	d.do(h.rig, h.dump(), n)
+}
+
+// watchWrites checks, after every write, what all the goals agree on.
+func (h *history) watchWrites() {
+	if h.drifted {
+		h.tap.setAfterWrite(nil)
+		return
+	}
+	var alwaysUsable, alwaysGuarded []ipvs.Key
+	keys := map[ipvs.Key][]ipvs.RealServer{}
+	for _, goal := range h.goals {
+		maps.Copy(keys, goal.reals)
+	}
+	for key := range keys {
+		if !slices.ContainsFunc(h.goals, func(d dump) bool { return !usable(d.reals[key]) }) {
+			alwaysUsable = append(alwaysUsable, key)
+		}
+		if !slices.ContainsFunc(h.goals, func(d dump) bool { return usable(d.reals[key]) && !slices.Contains(d.members, guardOf(key)) }) {
+			alwaysGuarded = append(alwaysGuarded, key)
+		}
+	}
+	k := h.tap.inner
+	h.tap.setAfterWrite(func(write string) {
+		for _, key := range alwaysUsable {
+			if concerns(write, key) && !usable(must(k.IPVS.RealServers(key))) {
+				h.t.Errorf("after %q, %s has no usable real server", write, key)
+			}
+		}
+		for _, key := range alwaysGuarded {
+			guard := guardOf(key)
+			if concerns(write, key) && usable(must(k.IPVS.RealServers(key))) && !slices.Contains(must(k.Sets.Entries(guard.Set.Set())), guard.Entry) {
+				h.t.Errorf("after %q, %s forwards without a guard", write, key)
+			}
+		}
+	})
+}
+
+// concerns reports whether a write names the address of a virtual server.
+func concerns(write string, key ipvs.Key) bool {
+	return strings.Contains(write, key.Addr.Addr().String())
+}
+
+func onlyWrites(faults func(string) fault) func(string) fault {
+	return func(text string) fault {
+		if verb, _, _ := strings.Cut(text, " "); verb == "read" || verb == "ensure" || verb == "install" {
+			return noFault
+		}
+		return faults(text)
+	}
+}

@@ -1,0 +1,52 @@
+//go:build kernel
+
+package proxier
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kerneltest"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Each time that a history settles, the real kernel must hold what a fresh start writes to the fake.
+func TestHistoriesEndOnTheKernelAsOnTheFake(t *testing.T) {
+	for seed := range 4 {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			if !kerneltest.Isolate(t) {
+				return
+			}
+			steps := histories.Example(seed)
+			synctest.Test(t, func(t *testing.T) {
+				r := newKernelRig(t)
+				play(r, steps)
+				t.Logf("%d steps, %d writes", len(steps), len(r.calls(writeCall)))
+			})
+		})
+	}
+}
+
+func newKernelRig(t *testing.T) *rig {
+	table, err := ipvs.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	device, sets, flows := ipvs.NewDevice(), ipset.New(), conntrack.New()
+	firewall := rules.New(sets.Index)
+	for _, release := range []func(){table.Close, device.Close, sets.Close, flows.Close, firewall.Close} {
+		t.Cleanup(release)
+	}
+	r := newRig(t, Kernel{IPVS: table, Device: device, Sets: sets, Rules: firewall, Flows: flows})
+	r.deleteDevice = func() {
+		if err := device.Delete(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.flushFirewall = func() { kerneltest.Run(t, "nft flush ruleset") }
+	return r
+}

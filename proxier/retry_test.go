@@ -1,0 +1,87 @@
+package proxier
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+func TestAFailedWriteBacksOffAndDelaysNoOtherService(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		const write = "create real server 10.244.0.2:8080 of TCP 10.96.0.1:80 (weight 1)"
+		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
+		r.tap.setFault(failing(write, refused))
+		r.apply(endpoints("web", ready(podB)), put(svc("api", apiIP)), endpoints("api", ready(podA)))
+		r.expectWeights(tcp(apiIP), weights{podA: 1})
+		r.expectWeights(tcp(webIP), weights{podA: 1}) // better than none
+		r.tap.take()
+
+		for _, ms := range []time.Duration{100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000} {
+			r.wait((ms - 1) * time.Millisecond)
+			r.expectWrites()
+			r.wait(time.Millisecond)
+			r.expectWrites(write)
+		}
+		r.apply(endpoints("api", ready(podA), ready(podC)))
+		r.expectWrites("create real server 10.244.0.3:8080 of TCP 10.96.0.2:80 (weight 1)")
+
+		r.tap.setFault(nil)
+		r.wait(longestRetryWait)
+		r.expectAsFresh()
+	})
+}
+
+func TestADrainThatCannotEndBacksOffToo(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		key := startBusy(r, ipvs.UDP)
+		r.tap.setFault(failing("delete real server", refused))
+		r.apply(endpoints("web", stable))
+		r.wait(time.Minute)
+		r.tap.take()
+		r.wait(3 * longestRetryWait)
+		expect(t, "tries", len(r.calls(writeCall)), 3)
+
+		r.tap.setFault(nil)
+		r.wait(longestRetryWait)
+		r.expectWeights(key, alone)
+	})
+}
+
+func TestAWriteWhoseReplyWasLostIsUndoneWithItsService(t *testing.T) {
+	onFake(t, func(_ *testing.T, r *rig) {
+		r.start()
+		r.tap.setFault(failing("", lostReply))
+		r.apply(everyKind()...)
+		r.tap.setFault(nil)
+		r.apply(remove("web"), remove("dns"), remove("empty"))
+		r.expectAsFresh()
+	})
+}
+
+func TestAFailingServiceDoesNotHoldBackASharedAddress(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		const broken = "create virtual server UDP 203.0.113.1:80"
+		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
+		r.tap.setFault(func(text string) fault { return max(failing(broken, refused)(text), failing("bind", refused)(text)) })
+		r.apply(put(svc("web", webIP, externalIP(publicIP))), put(svc("api", apiIP, externalIP(publicIP), over(ipvs.UDP))))
+		r.tap.setFault(failing(broken, refused))
+		r.wait(longestRetryWait)
+		expect(t, "the shared address is bound", slices.Contains(r.dump().addrs, ip(publicIP)), true)
+	})
+}
+
+func TestAnAddressIsNotBoundAheadOfItsGuard(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		// As a peer's address it has a virtual server, but no packet from outside comes here.
+		r.startWith(put(svc("web", webIP, loadBalancer(peerIP))), endpoints("web", ready(podA)))
+		r.tap.setFault(failing("add 192.168.0.2,tcp:80 to ipset KUBE-LOAD-BALANCER-FW", refused))
+		r.apply(putPeers(peers()), put(svc("web", webIP, loadBalancer(peerIP, "198.51.100.0/24"))))
+		r.wait(longestRetryWait)
+		expect(t, "bound", r.dump().addrs, ips(webIP))
+		r.tap.setFault(nil)
+		r.wait(longestRetryWait)
+		r.expectAsFresh()
+	})
+}

@@ -1,0 +1,296 @@
+package proxier
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// tester is what the rig needs of testing.T and rapid.T.
+type tester interface {
+	Helper()
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// rig is one node: a kernel, a cluster, and a proxy that can be stopped and
+// started between them. It must be used in a synctest bubble.
+type rig struct {
+	t      tester
+	fake   *fake // nil on a real kernel
+	tap    *tap
+	config config.Config
+	logs   *observer.ObservedLogs
+	// These do the damage that the Kernel interface cannot.
+	deleteDevice, flushFirewall func()
+
+	services map[cluster.Name]*cluster.Service
+	slices   map[cluster.Name]*cluster.Slice
+	node     *cluster.Node
+	peers    cluster.Peers
+	host     *fakeHost
+
+	store   *cluster.Store
+	proxier *Proxier // nil while it is down
+	cancel  func()
+	done    chan error
+}
+
+const (
+	syncPeriod   = 5 * time.Minute // long, so that no audit hides a mistake
+	drainTimeout = 30 * time.Second
+)
+
+func newRig(t tester, kernel Kernel) *rig {
+	return &rig{
+		t:        t,
+		tap:      &tap{inner: kernel},
+		config:   config.Config{NodeName: thisNode, Scheduler: "rr", SyncPeriod: syncPeriod, DrainTimeout: drainTimeout},
+		services: map[cluster.Name]*cluster.Service{},
+		slices:   map[cluster.Name]*cluster.Slice{},
+		node:     &cluster.Node{Zone: "east", Addrs: ips(nodeIP)},
+		peers:    peers(ip(peerIP)),
+		host:     &fakeHost{addrs: ips(nodeIP), changed: make(chan struct{}, 1), checks: map[uint16]healthcheck.Check{}},
+		store:    cluster.NewStore(),
+	}
+}
+
+func newFakeRig(t tester) *rig {
+	f := newFake()
+	r := newRig(t, f.kernel())
+	r.fake, r.deleteDevice, r.flushFirewall = f, f.deleteDevice, f.flushFirewall
+	return r
+}
+
+// onFake runs a test on an empty fake kernel, with the proxy not yet started.
+func onFake(t *testing.T, test func(*testing.T, *rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := newFakeRig(t)
+		defer r.stop()
+		test(t, r)
+	})
+}
+
+// launch runs a new proxy, which lists the cluster afresh.
+func (r *rig) launch(synced <-chan struct{}) {
+	r.store = cluster.NewStore()
+	r.store.SetNode(r.node)
+	r.store.SetPeers(r.peers)
+	for _, service := range r.services {
+		r.store.SetService(service)
+	}
+	for _, slice := range r.slices {
+		r.store.SetSlice(slice)
+	}
+	kernel, cfg := r.tap.kernel(), r.config
+	kernel.Local = r.host
+	clear(r.host.checks)
+	core, logs := observer.New(zap.DebugLevel)
+	p := New(Options{Config: &cfg, IPv6: true, Store: r.store, Kernel: kernel, Checks: r.host, Log: zap.New(core)})
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	r.proxier, r.logs, r.cancel, r.done = p, logs, cancel, done
+	go func() { done <- p.Run(ctx, synced) }()
+	synctest.Wait()
+}
+
+func (r *rig) start() {
+	r.t.Helper()
+	synced := make(chan struct{})
+	close(synced)
+	r.launch(synced)
+	if len(r.done) > 0 {
+		r.proxier = nil
+		r.t.Fatalf("the proxy did not start: %v", <-r.done)
+	}
+}
+
+func (r *rig) stop() {
+	if r.proxier == nil {
+		return
+	}
+	r.cancel()
+	r.proxier = nil
+	if err := <-r.done; err != nil {
+		r.t.Errorf("Run returned %v", err)
+	}
+}
+
+func (r *rig) wait(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// change is one event in the cluster.
+type change func(*rig)
+
+func put(s *cluster.Service) change {
+	return func(r *rig) { r.services[s.Name] = s; r.store.SetService(s) }
+}
+
+func remove(name string) change {
+	return func(r *rig) { delete(r.services, named(name)); r.store.DeleteService(named(name)) }
+}
+
+func putSlice(s *cluster.Slice) change {
+	return func(r *rig) { r.slices[s.Name] = s; r.store.SetSlice(s) }
+}
+
+func removeSlice(name cluster.Name) change {
+	return func(r *rig) { delete(r.slices, name); r.store.DeleteSlice(name) }
+}
+
+func endpoints(service string, all ...cluster.Endpoint) change {
+	return putSlice(slice(service, all...))
+}
+
+func putNode(node *cluster.Node) change { return func(r *rig) { r.node = node; r.store.SetNode(node) } }
+
+func putPeers(p cluster.Peers) change { return func(r *rig) { r.peers = p; r.store.SetPeers(p) } }
+
+// apply lets a running proxy see the changes all at once, and waits until it has acted.
+func (r *rig) apply(changes ...change) {
+	all := func() {
+		for _, c := range changes {
+			c(r)
+		}
+	}
+	if r.proxier == nil {
+		all()
+		return
+	}
+	r.proxier.locked(all)
+	synctest.Wait()
+}
+
+// startWith starts the proxy on a cluster, and forgets the calls that this took.
+func (r *rig) startWith(changes ...change) {
+	r.t.Helper()
+	r.apply(changes...)
+	r.start()
+	r.tap.take()
+}
+
+func (r *rig) setLocalAddresses(addrs []netip.Addr) {
+	r.host.mu.Lock()
+	r.host.addrs = addrs
+	r.host.mu.Unlock()
+	signal(r.host.changed)
+	synctest.Wait()
+}
+
+func (r *rig) dump() dump { return dumpOf(r.tap.inner) }
+
+// fresh starts another proxy on the same cluster and an empty fake kernel, and returns its stopped rig.
+func (r *rig) fresh() *rig {
+	other := newFakeRig(r.t)
+	other.config, other.services, other.slices, other.node, other.peers = r.config, r.services, r.slices, r.node, r.peers
+	other.host.addrs = r.host.Addrs()
+	other.start()
+	other.stop()
+	return other
+}
+
+func expect[T any](t tester, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{})); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func (r *rig) expectAsFresh() {
+	r.t.Helper()
+	fresh := r.fresh()
+	expect(r.t, "kernel, against a fresh start's", r.dump().lines(), fresh.dump().lines())
+	expect(r.t, "health checks, against a fresh start's", r.host.published(), fresh.host.published())
+}
+
+// calls returns the calls of some kinds since they were last looked at.
+func (r *rig) calls(kinds ...callKind) []string {
+	var texts []string
+	for _, c := range r.tap.take() {
+		if slices.Contains(kinds, c.kind) {
+			texts = append(texts, c.text)
+		}
+	}
+	return texts
+}
+
+func (r *rig) expectWrites(want ...string) {
+	r.t.Helper()
+	expect(r.t, "writes", r.calls(writeCall), want)
+}
+
+// weights has the weight of each real server, by its IP address.
+type weights map[string]uint32
+
+func (r *rig) expectWeights(key ipvs.Key, want weights) {
+	r.t.Helper()
+	got := weights{}
+	for _, server := range must(r.tap.inner.IPVS.RealServers(key)) {
+		got[server.Addr.Addr().String()] = server.Weight
+	}
+	expect(r.t, "real servers of "+key.String(), got, want)
+}
+
+// tamper writes to IPVS behind the proxy's back.
+func (r *rig) tamper(ops ...ipvs.Op) {
+	r.t.Helper()
+	for _, err := range r.tap.inner.IPVS.Apply(ops) {
+		if err != nil {
+			r.t.Fatalf("tamper with IPVS: %v", err)
+		}
+	}
+}
+
+// fakeHost has the node's own addresses and its health-check ports.
+type fakeHost struct {
+	changed chan struct{}
+
+	mu     sync.Mutex
+	addrs  []netip.Addr
+	checks map[uint16]healthcheck.Check
+}
+
+func (h *fakeHost) Changed() <-chan struct{}  { return h.changed }
+func (h *fakeHost) SetAddresses([]netip.Addr) {}
+
+func (h *fakeHost) Addrs() []netip.Addr {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.addrs
+}
+
+func (h *fakeHost) Set(check healthcheck.Check) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.checks[check.Port] = check
+}
+
+func (h *fakeHost) Remove(port uint16) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.checks, port)
+}
+
+func (h *fakeHost) published() map[uint16]healthcheck.Check {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return maps.Clone(h.checks)
+}
