@@ -41,7 +41,7 @@ func TestKernelObjectsHaveKubeProxyNames(t *testing.T) {
 
 func TestRulesDoNotGrowWithServices(t *testing.T) {
 	s := rig.Begin(t)
-	const listRules = "nft --stateless --terse 'list table ip ipvs-proxy; list table ip6 ipvs-proxy'"
+	const listRules = "nft --stateless --terse list table ip ipvs-proxy; nft --stateless --terse list table ip6 ipvs-proxy"
 	before := s.Run(s.Node1.Host, listRules)
 
 	s.Apply(

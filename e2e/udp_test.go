@@ -33,8 +33,7 @@ func wantTracked(t *testing.T, s *rig.Scenario, flows ...*rig.Flow) {
 	}
 }
 
-func waitUntracked(t *testing.T, s *rig.Scenario, flows ...*rig.Flow) {
-	t.Helper()
+func waitUntracked(s *rig.Scenario, flows ...*rig.Flow) {
 	for _, flow := range flows {
 		s.Eventually(func() error {
 			if s.Tracked(s.Node1, flow) {
@@ -80,7 +79,7 @@ func TestUDPMovesOffARemovedEndpoint(t *testing.T) {
 
 	s.SetEndpoints(dns, rig.Ready(s.FarA))
 
-	waitUntracked(t, s, flows...)
+	waitUntracked(s, flows...)
 	wantTracked(t, s, tcp)
 	s.MovesTo(s.FarA, flows...)
 }
@@ -97,7 +96,7 @@ func TestUDPStaysOnAServingTerminatingEndpoint(t *testing.T) {
 
 	s.SetEndpoints(quic, rig.Terminating(s.FarA), rig.Ready(s.PodB))
 
-	waitUntracked(t, s, witness)
+	waitUntracked(s, witness)
 	wantTracked(t, s, flows...)
 	s.StaysOn(s.FarA, flows...)
 }
@@ -112,7 +111,7 @@ func TestUDPEntriesGoWithTheirService(t *testing.T) {
 
 	s.Delete(dns.Object())
 
-	waitUntracked(t, s, flows...)
+	waitUntracked(s, flows...)
 }
 
 func TestUDPEntriesAreCleanedAtStart(t *testing.T) {
@@ -126,6 +125,6 @@ func TestUDPEntriesAreCleanedAtStart(t *testing.T) {
 
 	s.Start(s.Node1)
 
-	waitUntracked(t, s, flow)
+	waitUntracked(s, flow)
 	s.StaysOn(s.FarA, flow)
 }

@@ -164,6 +164,5 @@ func (g *Guest) died(ctx context.Context, how string) error {
 	if err != nil {
 		return fmt.Errorf("the guest %s, and its console is lost: %w", how, err)
 	}
-	return fmt.Errorf("the guest %s (QEMU: %v); its console ends:\n%s",
-		how, g.qemu.ProcessState, process.Tail(string(text), consoleLines))
+	return fmt.Errorf("the guest %s; its console ends:\n%s", how, process.Tail(string(text), consoleLines))
 }
