@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -44,5 +45,27 @@ func TestFlowsThatPassedAnUnboundAddressAreSwept(t *testing.T) {
 		r.fake.addFlows(flowsTo("")[0])
 		r.wait(syncPeriod + time.Second)
 		expect(t, "flows", r.fake.udpFlows(), nil)
+	})
+}
+
+// slowDevice takes a second to hand over the addresses that it has read.
+type slowDevice struct{ fakeDevice }
+
+func (d slowDevice) Addresses() ([]netip.Addr, error) {
+	defer time.Sleep(time.Second)
+	return d.fakeDevice.Addresses()
+}
+
+func TestWritesDuringAnAuditAreNotTakenForDrift(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.tap.inner.Device = slowDevice{fakeDevice{r.fake}}
+		r.startWith(put(svc("web", webIP)))
+		r.wait(time.Second) // for the start's own reading
+		r.wait(syncPeriod + time.Second/2)
+		r.apply(remove("web"), put(svc("api", apiIP)))
+		expect(t, "served in mid-audit", slices.Contains(r.calls(writeCall), "bind 10.96.0.2"), true)
+		r.wait(time.Second)
+		r.expectWrites()
+		expect(t, "reports", r.logs.FilterMessage(repairing).Len(), 0)
 	})
 }

@@ -85,3 +85,19 @@ func TestAnAddressIsNotBoundAheadOfItsGuard(t *testing.T) {
 		r.expectAsFresh()
 	})
 }
+
+func TestAGuardStaysWhileTheEndpointsBehindItCanBeReached(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.fake.setConnections(podA, 1, 0)
+		r.startWith(put(svc("web", webIP, loadBalancer(publicIP, "198.51.100.0/24"))), endpoints("web", ready(podA)))
+		r.stop()
+		r.tap.setFault(failing("update real server", refused))
+		r.startWith(remove("web"), put(svc("api", apiIP, loadBalancer(publicIP))), endpoints("api", ready(podB)))
+		for _, line := range []string{"KUBE-LOAD-BALANCER-FW 203.0.113.1,tcp:80", "KUBE-LOAD-BALANCER-SOURCE-CIDR 203.0.113.1,tcp:80,198.51.100.0/24"} {
+			expect(t, line, slices.Contains(r.dump().lines(), line), true)
+		}
+		r.tap.setFault(nil)
+		r.wait(longestRetryWait)
+		r.expectAsFresh()
+	})
+}

@@ -106,8 +106,10 @@ func (s *virtualServer) markTerminating(addrs []netip.Addr) {
 	}
 }
 
-func (s *virtualServer) hasEvicted() bool {
-	return slices.ContainsFunc(s.reals, func(r realServer) bool { return r.evicted })
+// mayForwardAstray reports whether a real server that is not chosen may still
+// get new connections. After a restart, nothing tells whose it was.
+func (s *virtualServer) mayForwardAstray() bool {
+	return s.unsure || slices.ContainsFunc(s.reals, func(r realServer) bool { return r.evicted || r.drain != nil && r.weight > 0 })
 }
 
 func observed(found ipvs.RealServer) realServer {

@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
@@ -56,7 +57,12 @@ func (p *Proxier) stillProtects(kind kubeset.Kind, entry ipset.Entry) bool {
 		return p.addresses.state(entry.Addr) != absent
 	case kubeset.Guarded:
 		server := p.servers[keyOf(entry.Addr, entry.Port, ipvs.Protocol(entry.Protocol))]
-		return server != nil && (server.want == nil || server.hasEvicted())
+		return server != nil && (server.want == nil || server.mayForwardAstray())
+	case kubeset.SourceCIDR, kubeset.SourceIP:
+		// A guard that outstays its Service's wish must not shut out the clients that it admitted.
+		guard := p.sets.byID[kubeset.ID{Kind: kubeset.Guarded, IPv6: entry.Addr.Is6()}]
+		entry.Source = netip.Prefix{}
+		return guard.users(entry) == 0 && guard.state(entry) != absent
 	default:
 		return false
 	}
