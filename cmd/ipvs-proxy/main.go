@@ -51,6 +51,8 @@ func run(ctx context.Context, args []string) error {
 	case cfg.Version:
 		fmt.Println("ipvs-proxy", versionString())
 		return nil
+	case cfg.Cleanup, cfg.InitOnly, cfg.WriteConfigTo != "":
+		return errors.New("--cleanup, --init-only and --write-config-to are not supported")
 	}
 	return proxy(ctx, cfg, logging.New(os.Stderr, cfg.Logging.Verbosity, cfg.Logging.JSON))
 }

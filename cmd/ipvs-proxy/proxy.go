@@ -40,7 +40,11 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	}
 	defer local.Close()
 
-	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName), zap.Bool("ipv6", node.IPv6))
+	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName))
+	noIPv6 := node.CheckIPv6()
+	if noIPv6 != nil {
+		log.Warn("Proxying IPv4 only", zap.Error(noIPv6))
+	}
 	for _, warning := range append(cfg.Warnings, node.Settings.Sysctls.Warnings()...) {
 		log.Warn(warning)
 	}
@@ -60,7 +64,7 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	defer checks.Close()
 	engine = proxier.New(proxier.Options{
 		Config: cfg,
-		IPv6:   node.IPv6,
+		IPv6:   noIPv6 == nil,
 		Store:  store,
 		Checks: checks,
 		Log:    log,

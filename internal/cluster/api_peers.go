@@ -11,7 +11,13 @@ import (
 )
 
 // peer is all that is kept of another node.
-type peer struct{ addrs []netip.Addr }
+type peer struct {
+	addrs []netip.Addr
+	// deleted is set once its Node is gone. The machine may still be there, and
+	// could not register again if the control plane bound its address. So it is
+	// remembered for as long as a Service names one of them.
+	deleted bool
+}
 
 // followPeers watches all Nodes only while a Service could claim one of their
 // addresses: in a large cluster that watch costs more than all the others.
@@ -85,6 +91,7 @@ func (r *apiRun) awaitPeers(ctx context.Context) bool {
 func (r *apiRun) peerFeed() *feed[*corev1.Node, peer] {
 	var nodes map[Name]*peer
 	publish := func() {
+		maps.DeleteFunc(nodes, func(_ Name, node *peer) bool { return node.deleted && !r.store.namesAny(node.addrs) })
 		addrs := r.peerAddrs(nodes)
 		if last := r.store.Peers(); !last.Known || !maps.Equal(last.Addrs, addrs) {
 			r.store.SetPeers(Peers{Known: true, Addrs: addrs})
@@ -103,18 +110,23 @@ func (r *apiRun) peerFeed() *feed[*corev1.Node, peer] {
 		},
 		set: func(name Name, node *peer) {
 			// Nearly every update is a heartbeat, and must not cost a pass over all nodes.
-			if last := nodes[name]; last == nil || !slices.Equal(last.addrs, node.addrs) {
+			if last := nodes[name]; last == nil || last.deleted || !slices.Equal(last.addrs, node.addrs) {
 				nodes[name] = node
 				publish()
 			}
 		},
 		remove: func(name Name) {
 			if nodes[name] != nil {
-				delete(nodes, name)
+				nodes[name].deleted = true
 				publish()
 			}
 		},
 		replace: func(all map[Name]*peer) {
+			for name, node := range nodes {
+				if all[name] == nil {
+					all[name] = &peer{addrs: node.addrs, deleted: true}
+				}
+			}
 			nodes = all
 			publish()
 		},

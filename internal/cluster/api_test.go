@@ -99,6 +99,18 @@ func TestAPIWatchesPeersOnlyWhileNeeded(t *testing.T) {
 	}
 }
 
+func TestAPIRemembersADeletedNodeThatAServiceNames(t *testing.T) {
+	server := newFakeServer(t, false)
+	server.apply(nodeYAML("n1", "10.9.0.1"), nodeYAML("n2", "192.0.2.1"), serviceYAML("web", "10.0.0.1")+externalIP)
+	r := startAPI(t, server.URL, true)
+	r.awaitSynced(t, "web=10.0.0.1; peers [127.0.0.1 192.0.2.1]")
+	server.remove("nodes", "n2", false)
+	server.apply(nodeYAML("n3", "10.9.0.3"))
+	await(t, "peers [10.9.0.3 127.0.0.1 192.0.2.1]", r.peersText)
+	server.apply(nodeYAML("n2", "10.9.0.2"))
+	await(t, "peers [10.9.0.2 10.9.0.3 127.0.0.1]", r.peersText)
+}
+
 func TestAPIFirstViewAndPeers(t *testing.T) {
 	for name, tc := range map[string]struct {
 		denied bool

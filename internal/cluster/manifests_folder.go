@@ -85,6 +85,10 @@ func (f *folder) refresh(path string, file *manifestFile) bool {
 	}
 	*file = manifestFile{good: file.good, sum: sum}
 	content, err := decodeManifest(data, &f.convert)
+	if len(data) == 0 && file.good != nil {
+		// A shell's ">" empties the file long before the program writes to it.
+		err = errors.New("the file is empty; remove it to delete its objects")
+	}
 	if err != nil {
 		f.reportBroken(path, file, err)
 		return false

@@ -22,8 +22,6 @@ type Host struct {
 	Rules    *rules.Client
 	Flows    *conntrack.Client
 	Settings *Settings
-	// IPv6 is set if the kernel has that family switched on.
-	IPv6 bool
 
 	config *config.Config
 }
@@ -46,9 +44,16 @@ func Open(cfg *config.Config) (*Host, error) {
 			ipvs:     client,
 			timeouts: ipvs.Timeouts{TCP: cfg.TCPTimeout, TCPFin: cfg.TCPFinTimeout, UDP: cfg.UDPTimeout},
 		},
-		IPv6:   sysctl.IPv6Enabled(),
 		config: cfg,
 	}, nil
+}
+
+// CheckIPv6 tells why the proxy must do without IPv6, if it must.
+func (h *Host) CheckIPv6() error {
+	if !sysctl.IPv6Enabled() {
+		return errors.New("IPv6 is switched off on this node")
+	}
+	return h.Rules.CheckIPv6()
 }
 
 // Close releases the clients. All that they wrote stays.

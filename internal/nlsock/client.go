@@ -99,6 +99,7 @@ func Retry(dump func() error) error {
 		if err := dump(); !errors.Is(err, ErrInterrupted) || attempt == maxDumpAttempts {
 			return err
 		}
+		time.Sleep(time.Duration(attempt*attempt) * 10 * time.Millisecond) // changes come in bursts
 	}
 }
 

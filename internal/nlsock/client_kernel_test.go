@@ -170,9 +170,15 @@ func TestSubscription(t *testing.T) {
 		t.Errorf("after a flood: %v, want an overflow", err)
 	}
 
-	// The first of the queued notifications triggers Close from elsewhere.
+	// What was queued before the overflow is gone. The next notification triggers Close from elsewhere.
+	addToLoopback(t, c, 100, 101)
 	for err = nil; err == nil; {
-		err = s.Receive(func(uint16, []byte) { go s.Close() })
+		err = s.Receive(func(_ uint16, payload []byte) {
+			if got, _ = netip.AddrFromSlice(Find(Skip(payload, unix.SizeofIfAddrmsg), unix.IFA_LOCAL)); got.String() != "10.0.0.100" {
+				t.Errorf("got %s after the overflow", got)
+			}
+			go s.Close()
+		})
 	}
 	if !errors.Is(err, os.ErrClosed) {
 		t.Errorf("after Close: %v", err)

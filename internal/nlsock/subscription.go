@@ -67,7 +67,11 @@ func (s *Subscription) Receive(each func(msgType uint16, payload []byte)) error 
 	var err error
 	if s.conn.Read(func(fd uintptr) bool {
 		for {
-			if data, err = receive(int(fd), s.buf, 0); !errors.Is(err, unix.EINTR) {
+			data, err = receive(int(fd), s.buf, 0)
+			if errors.Is(err, ErrOverflow) {
+				s.discard(int(fd))
+			}
+			if !errors.Is(err, unix.EINTR) {
 				return !errors.Is(err, unix.EAGAIN)
 			}
 		}
@@ -81,6 +85,16 @@ func (s *Subscription) Receive(each func(msgType uint16, payload []byte)) error 
 		}
 	}
 	return err
+}
+
+// discard empties the queue. The kernel reports an overflow ahead of the older
+// messages, which would otherwise be replayed over the caller's fresh reading.
+func (s *Subscription) discard(fd int) {
+	for {
+		if _, err := receive(fd, s.buf, 0); err != nil && !errors.Is(err, unix.EINTR) && !errors.Is(err, ErrOverflow) {
+			return
+		}
+	}
 }
 
 // Close ends the Subscription and wakes a waiting Receive.

@@ -96,7 +96,7 @@ func (w *Watcher) handle(msgType uint16, payload []byte) {
 	switch msgType {
 	case unix.RTM_NEWLINK:
 		if index, name := decodeLink(payload); name == ipvs.DeviceName {
-			w.device = index
+			w.setDevice(index)
 		}
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		a, ok := decodeAddress(payload)
@@ -117,6 +117,15 @@ func (w *Watcher) handle(msgType uint16, payload []byte) {
 	}
 }
 
+// setDevice notes the index of kube-ipvs0, and has the kernel keep the news of
+// our own binds to itself. That only saves work, so a failure does not matter.
+func (w *Watcher) setDevice(index uint32) {
+	if index != w.device {
+		w.device = index
+		_ = w.events.SetFilter(withoutNewAddressesOn(index))
+	}
+}
+
 // read replaces the list with the kernel's. It asks device by device, because
 // a dump of all would spend its time on the Service addresses.
 func (w *Watcher) read() error {
@@ -125,7 +134,7 @@ func (w *Watcher) read() error {
 		devices = nil
 		return w.client.Query(linksRequest(), func(_ uint16, payload []byte) error {
 			if index, name := decodeLink(payload); name == ipvs.DeviceName {
-				w.device = index
+				w.setDevice(index)
 			} else {
 				devices = append(devices, index)
 			}

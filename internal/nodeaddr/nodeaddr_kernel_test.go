@@ -14,12 +14,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kerneltest"
 )
 
-func follow(t *testing.T) *Watcher {
+// follow opens a watcher, runs a shell line, and only then lets the watcher read its notifications.
+func follow(t *testing.T, meanwhile string) *Watcher {
 	t.Helper()
 	w, err := Open(zaptest.NewLogger(t))
 	if err != nil {
 		t.Fatal(err)
 	}
+	kerneltest.Run(t, meanwhile)
 	done := make(chan struct{})
 	go func() { w.Run(t.Context()); close(done) }()
 	t.Cleanup(func() { <-done; w.Close() })
@@ -49,7 +51,7 @@ func TestFollowsAllDevicesButOurs(t *testing.T) {
 	}
 	kerneltest.Run(t, `ip link add eth0 up type veth peer name kube-ipvs0
 		ip addr add 192.0.2.1/24 dev eth0; ip addr add 10.96.0.1 dev kube-ipvs0`)
-	w := follow(t)
+	w := follow(t, "true")
 	await(t, w, "[192.0.2.1]")
 
 	kerneltest.Run(t, `ip addr add 10.96.0.2 dev kube-ipvs0; ip addr add fe80::1/64 dev eth0 nodad
@@ -59,4 +61,16 @@ func TestFollowsAllDevicesButOurs(t *testing.T) {
 	kerneltest.Run(t, `ip link del eth0; ip link add eth0 type veth peer name kube-ipvs0
 		ip addr add 10.96.0.3 dev kube-ipvs0; ip addr add 192.0.2.2/24 dev eth0`)
 	await(t, w, "[192.0.2.2]")
+}
+
+func TestOldNewsIsNotReplayedAfterAnOverflow(t *testing.T) {
+	if !kerneltest.Isolate(t) {
+		return
+	}
+	w := follow(t, `ip addr add 192.0.2.1 dev lo
+		for i in $(seq 1500); do echo "addr add 192.0.2.2 dev lo"; echo "addr del 192.0.2.2/32 dev lo"; done | ip -batch -
+		ip addr del 192.0.2.1/32 dev lo; ip addr add 192.0.2.3 dev lo`)
+	await(t, w, "[192.0.2.3]")
+	kerneltest.Run(t, "ip addr add 192.0.2.4 dev lo")
+	await(t, w, "[192.0.2.3 192.0.2.4]")
 }

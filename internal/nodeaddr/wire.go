@@ -2,6 +2,7 @@ package nodeaddr
 
 import (
 	"encoding/binary"
+	"math"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,21 @@ func addressesRequest(device uint32) *nlsock.Batch {
 	var request nlsock.Batch
 	request.Begin(unix.RTM_GETADDR, unix.NLM_F_DUMP, header)
 	return &request
+}
+
+// withoutNewAddressesOn is a socket filter. Its loads are big-endian and netlink is not.
+func withoutNewAddressesOn(device uint32) []unix.SockFilter {
+	const offsetType = 4 // in struct nlmsghdr
+	newAddr := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, unix.RTM_NEWADDR))
+	index := binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, device))
+	return []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_H | unix.BPF_ABS, K: offsetType},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: uint32(newAddr), Jf: 3},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: unix.SizeofNlMsghdr + offsetIndex},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: index, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: math.MaxUint32},
+	}
 }
 
 func decodeLink(payload []byte) (index uint32, name string) {

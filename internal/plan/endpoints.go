@@ -73,13 +73,14 @@ func (p *planner) gather(ipv6 bool, port cluster.ServicePort) Endpoints {
 		i := slices.IndexFunc(slice.Ports, func(candidate cluster.SlicePort) bool {
 			return candidate.Name == port.Name && candidate.Protocol == port.Protocol
 		})
-		if i < 0 || len(slice.Endpoints) == 0 || slice.Endpoints[0].Addr.Is6() != ipv6 {
+		if i < 0 {
 			continue
 		}
 		all = slices.Grow(all, len(slice.Endpoints))
 		for j := range slice.Endpoints {
-			origin := &slice.Endpoints[j]
-			all = append(all, Endpoint{Addr: netip.AddrPortFrom(origin.Addr, slice.Ports[i].Port), Origin: origin})
+			if origin := &slice.Endpoints[j]; origin.Addr.Is6() == ipv6 {
+				all = append(all, Endpoint{Addr: netip.AddrPortFrom(origin.Addr, slice.Ports[i].Port), Origin: origin})
+			}
 		}
 	}
 	slices.SortFunc(all, func(a, b Endpoint) int {

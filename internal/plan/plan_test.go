@@ -58,6 +58,10 @@ func TestFrontends(t *testing.T) {
 			edits{dualStack, external("2001:db8:e::1"), func(s *scene) { s.slice("fd00::1") }},
 			[]string{refusedClusterIP, "ClusterIP TCP [fd00:96::1]:80 >[fd00::1]:8080", "ExternalIP TCP [2001:db8:e::1]:80 >[fd00::1]:8080"},
 		},
+		"a slice that mixes families": {
+			edits{dualStack, func(s *scene) { s.slice("10.0.2.1", "fd00::1") }},
+			[]string{farClusterIP, "ClusterIP TCP [fd00:96::1]:80 >[fd00::1]:8080"},
+		},
 		"an address needs a ClusterIP of its family": {edits{external("2001:db8:e::1")}, []string{refusedClusterIP}},
 		"a kernel without IPv6":                      {edits{dualStack, func(s *scene) { s.options.IPv6 = false }}, []string{refusedClusterIP}},
 		"policy Cluster": {

@@ -1,8 +1,12 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
@@ -29,5 +33,37 @@ func (c *Client) Check() error {
 			return fmt.Errorf("find the %q match (modules nft_compat and xt_%s): %w", match.name, match.name, err)
 		}
 	}
-	return nil
+	return rehearse(ipv4)
+}
+
+// CheckIPv6 reports whether the kernel takes the rules for IPv6 too. It changes nothing.
+func (c *Client) CheckIPv6() error { return rehearse(ipv6) }
+
+// rehearse has the kernel accept the rules, in a transaction that is bound to
+// fail at its last step. The ipsets may not exist yet, so their matches are left out.
+func rehearse(f family) error {
+	chains := (&ruleset{family: f}).build()
+	for _, c := range chains {
+		for i := range c.rules {
+			c.rules[i] = slices.DeleteFunc(c.rules[i], func(e expr.Any) bool { return matchesIPSet(e, 0) })
+		}
+	}
+	table := f.table(TableName + "-rehearsal")
+	err := transact(func(conn *nftables.Conn) error {
+		conn.AddTable(table)
+		if err := queueTable(conn, f, table, chains); err != nil {
+			return err
+		}
+		conn.CreateTable(table) // EEXIST
+		return nil
+	})
+	for _, missing := range []error{unix.ENOENT, unix.EOPNOTSUPP, unix.EAFNOSUPPORT, unix.EINVAL} {
+		if errors.Is(err, missing) {
+			return fmt.Errorf("write nftables rules for family %s (modules nft_chain_nat, nft_ct, nft_masq, nft_nat and nft_reject): %w", f, missing)
+		}
+	}
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
 }

@@ -63,7 +63,7 @@ func (c *Client) installTable(f family, chains []*chain) error {
 				conn.DelChain(&nftables.Chain{Table: table, Name: old.name})
 			}
 		}
-		return queueTable(conn, f, chains)
+		return queueTable(conn, f, table, chains)
 	})
 	if !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.EINVAL) {
 		return err
@@ -73,19 +73,19 @@ func (c *Client) installTable(f family, chains []*chain) error {
 		conn.AddTable(table)
 		conn.DelTable(table)
 		conn.AddTable(table)
-		return queueTable(conn, f, chains)
+		return queueTable(conn, f, table, chains)
 	})
 }
 
-func queueTable(conn *nftables.Conn, f family, chains []*chain) error {
+func queueTable(conn *nftables.Conn, f family, table *nftables.Table, chains []*chain) error {
 	for _, set := range allSets {
 		definition := f.set(set)
-		definition.ID = uint32(set) + 1
+		definition.Table, definition.ID = table, uint32(set)+1
 		if err := conn.AddSet(definition, nil); err != nil {
 			return err
 		}
 	}
-	queueChains(conn, f.table(TableName), chains)
+	queueChains(conn, table, chains)
 	return nil
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/nftables"
+
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kerneltest"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
@@ -74,9 +76,20 @@ func TestCheckChangesNothing(t *testing.T) {
 	}
 	c := New(nil)
 	defer c.Close()
-	must(t, c.Check())
+	must(t, c.Check(), c.CheckIPv6())
 	if ruleset := kerneltest.Run(t, "nft list ruleset"); ruleset != "" {
 		t.Errorf("Check left a ruleset:\n%s", ruleset)
+	}
+}
+
+func TestRehearsalFailsWhereTheKernelLacksSomething(t *testing.T) {
+	if !kerneltest.Isolate(t) {
+		return
+	}
+	withoutNAT := ipv4
+	withoutNAT.nft = nftables.TableFamilyBridge
+	if err := rehearse(withoutNAT); err == nil || !strings.Contains(err.Error(), "nft_chain_nat") {
+		t.Errorf("got %v, want an error that names the modules", err)
 	}
 }
 
