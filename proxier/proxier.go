@@ -27,7 +27,10 @@ import (
 type Options struct {
 	Config *config.Config
 	// IPv6 is set if the kernel can proxy that family too.
-	IPv6   bool
+	IPv6 bool
+	// SourcePorts, if given, tells the ports that outgoing connections draw from.
+	SourcePorts func(port uint16) bool
+
 	Store  *cluster.Store
 	Kernel Kernel
 	Checks healthChecks
@@ -50,9 +53,10 @@ type Proxier struct {
 	// mu guards the rest. The loop holds it for a whole sync.
 	mu sync.Mutex
 
-	node       *plan.Node
-	services   map[cluster.Name]*service
-	checkPorts map[uint16][]*service // the Services that want each health-check port
+	node        *plan.Node
+	sourcePorts func(port uint16) bool // nil once the warning is out
+	services    map[cluster.Name]*service
+	checkPorts  map[uint16][]*service // the Services that want each health-check port
 
 	servers   map[ipvs.Key]*virtualServer
 	queue     []*virtualServer // those that the next sync must look at
@@ -78,13 +82,14 @@ func New(options Options) *Proxier {
 		wake:  make(chan struct{}, 1),
 		flows: newSweeper(options.Kernel.Flows.DeleteUDP, options.Log),
 
-		services:   map[cluster.Name]*service{},
-		checkPorts: map[uint16][]*service{},
-		servers:    map[ipvs.Key]*virtualServer{},
-		draining:   map[*virtualServer]struct{}{},
-		sets:       newSetLedgers(options.IPv6),
-		addresses:  newLedger[netip.Addr](),
-		elements:   newLedger[rules.Element](),
+		sourcePorts: options.SourcePorts,
+		services:    map[cluster.Name]*service{},
+		checkPorts:  map[uint16][]*service{},
+		servers:     map[ipvs.Key]*virtualServer{},
+		draining:    map[*virtualServer]struct{}{},
+		sets:        newSetLedgers(options.IPv6),
+		addresses:   newLedger[netip.Addr](),
+		elements:    newLedger[rules.Element](),
 	}
 }
 

@@ -59,9 +59,7 @@ func (p *Proxier) takeFailures(r *round) {
 	p.retry.servers = nil
 	p.addresses.requeue()
 	p.elements.requeue()
-	for _, l := range p.sets.ordered {
-		l.requeue()
-	}
+	p.sets.requeue()
 }
 
 func (p *Proxier) anyWaiting() bool {

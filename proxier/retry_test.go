@@ -101,3 +101,28 @@ func TestAGuardStaysWhileTheEndpointsBehindItCanBeReached(t *testing.T) {
 		r.expectAsFresh()
 	})
 }
+
+func TestMasqueradingGoesOnWhileAnotherNodeGetsConnections(t *testing.T) {
+	for name, whileDown := range map[string]bool{"running": false, "while down": true} {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, r *rig) {
+				r.fake.setConnections(podB, 1, 0)
+				r.startWith(put(svc("web", webIP, externalIP(publicIP))), endpoints("web", here(ready(podA)), ready(podB)))
+				r.tap.setFault(failing("update real server", refused))
+				if local := put(svc("web", webIP, externalIP(publicIP), externalLocal)); whileDown {
+					r.stop()
+					r.startWith(local)
+				} else {
+					r.apply(local)
+				}
+				r.wait(longestRetryWait)
+				has := func(set string) bool { return slices.Contains(r.dump().lines(), set+" 203.0.113.1,tcp:80") }
+				expect(t, "masqueraded", has("KUBE-EXTERNAL-IP") && !has("KUBE-EXTERNAL-IP-LOCAL"), true)
+
+				r.tap.setFault(nil)
+				r.wait(longestRetryWait)
+				expect(t, "source kept", !has("KUBE-EXTERNAL-IP") && has("KUBE-EXTERNAL-IP-LOCAL"), true)
+			})
+		})
+	}
+}

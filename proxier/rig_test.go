@@ -102,7 +102,7 @@ func (r *rig) launch(synced <-chan struct{}) {
 	kernel.Local = r.host
 	clear(r.host.checks)
 	core, logs := observer.New(zap.DebugLevel)
-	p := New(Options{Config: &cfg, IPv6: true, Store: r.store, Kernel: kernel, Checks: r.host, Log: zap.New(core)})
+	p := New(Options{Config: &cfg, IPv6: true, SourcePorts: func(port uint16) bool { return port >= 32000 }, Store: r.store, Kernel: kernel, Checks: r.host, Log: zap.New(core)})
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	r.proxier, r.logs, r.cancel, r.done = p, logs, cancel, done

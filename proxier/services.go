@@ -55,6 +55,7 @@ func (p *Proxier) replan(r *round, name cluster.Name, change cluster.Change) {
 		server := p.server(frontend.Key)
 		server.claim(plan.Claim{Service: object, Frontend: frontend})
 		p.enqueue(server)
+		p.checkNodePort(frontend)
 		if _, told := old.lost[frontend.Key]; told {
 			next.markLost(frontend.Key)
 		}
@@ -77,6 +78,15 @@ func (p *Proxier) replan(r *round, name cluster.Name, change cluster.Change) {
 		delete(p.services, name)
 	} else {
 		p.services[name] = next
+	}
+}
+
+// checkNodePort warns, once, of a NodePort that outgoing connections also use.
+func (p *Proxier) checkNodePort(frontend *plan.Frontend) {
+	if port := frontend.Key.Addr.Port(); frontend.Kind == plan.NodePort && p.sourcePorts != nil && p.sourcePorts(port) {
+		p.sourcePorts = nil
+		p.log.Warn("net.ipv4.ip_local_port_range covers a NodePort, so IPVS can take the replies to outgoing connections; "+
+			"list the NodePort range in net.ipv4.ip_local_reserved_ports", zap.Uint16("nodePort", port))
 	}
 }
 

@@ -35,10 +35,31 @@ func (s setLedgers) acquire(m kubeset.Member)  { s.byID[m.Set].acquire(m.Entry) 
 func (s setLedgers) release(m kubeset.Member)  { s.byID[m.Set].release(m.Entry) }
 func (s setLedgers) has(m kubeset.Member) bool { return s.byID[m.Set].state(m.Entry) == present }
 
-func (p *Proxier) addMembers(r *round) {
-	for _, l := range p.sets.ordered {
-		p.writeMembers(r, l, l.additions(nil), present)
+func (s setLedgers) requeue() {
+	for _, l := range s.ordered {
+		l.requeue()
 	}
+}
+
+// addMembers adds the wanted entries. It holds back, and reports, those that would
+// end masquerading on one of the servers while it still forwards to other nodes.
+func (p *Proxier) addMembers(r *round, servers []*virtualServer) (heldBack bool) {
+	tooEarly := map[kubeset.Member]bool{}
+	for _, server := range servers {
+		if server.want.Local && server.mayForwardAstray() {
+			for _, member := range server.want.Members() {
+				tooEarly[member] = member.Set.Kind.KeepsSource()
+			}
+		}
+	}
+	for _, l := range p.sets.ordered {
+		p.writeMembers(r, l, l.additions(func(entry ipset.Entry) bool {
+			hold := tooEarly[kubeset.Member{Set: l.id, Entry: entry}]
+			heldBack = heldBack || hold
+			return hold
+		}), present)
+	}
+	return heldBack
 }
 
 // removeMembers removes the unwanted entries of some kinds of set.
@@ -58,6 +79,10 @@ func (p *Proxier) stillProtects(kind kubeset.Kind, entry ipset.Entry) bool {
 	case kubeset.Guarded:
 		server := p.servers[keyOf(entry.Addr, entry.Port, ipvs.Protocol(entry.Protocol))]
 		return server != nil && (server.want == nil || server.mayForwardAstray())
+	case kubeset.ExternalIP:
+		// Until its Local twin is in, this is all that declares the port.
+		twin := p.sets.byID[kubeset.ID{Kind: kubeset.ExternalIPLocal, IPv6: entry.Addr.Is6()}]
+		return twin.users(entry) > 0 && twin.state(entry) != present
 	case kubeset.SourceCIDR, kubeset.SourceIP:
 		// A guard that outstays its Service's wish must not shut out the clients that it admitted.
 		guard := p.sets.byID[kubeset.ID{Kind: kubeset.Guarded, IPv6: entry.Addr.Is6()}]

@@ -21,9 +21,7 @@ type round struct {
 	retry   bool // it repeats failed writes
 
 	wanted, orphans []*virtualServer
-	// lateMembers wait until the real servers have changed.
-	lateMembers []kubeset.Member
-	checkPorts  []uint16
+	checkPorts      []uint16
 
 	planned, writes int
 	drifted         []ipvs.Key
@@ -62,7 +60,7 @@ func (p *Proxier) complete(r *round) {
 func (p *Proxier) build(r *round, early func(kubeset.Kind) bool) {
 	servers := p.takeQueue(r)
 
-	p.addMembers(r)
+	heldBack := p.addMembers(r, servers)
 	// An endpoint on another node cannot answer unless the client is masqueraded.
 	// So that starts before such endpoints come, and stops after they have gone.
 	p.removeMembers(r, early)
@@ -81,11 +79,10 @@ func (p *Proxier) build(r *round, early func(kubeset.Kind) bool) {
 		}
 		return s.retirement(ops, r.now)
 	})
-	for _, member := range r.lateMembers {
-		p.sets.acquire(member)
+	if heldBack {
+		p.sets.requeue()
+		p.addMembers(r, servers)
 	}
-	r.lateMembers = nil
-	p.addMembers(r)
 }
 
 // tearDown removes what is no longer wanted, in the reverse order.
@@ -130,7 +127,7 @@ func (p *Proxier) takeQueue(r *round) []*virtualServer {
 	for _, server := range p.queue {
 		server.queued = false
 		readable := !server.stale || p.reread(r, server)
-		p.followWinner(r, server)
+		p.followWinner(server)
 		switch {
 		case server.want == nil:
 			r.orphans = append(r.orphans, server)

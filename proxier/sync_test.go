@@ -117,3 +117,13 @@ func TestHealthChecksFollowLocalEndpoints(t *testing.T) {
 		expect(t, "checks", r.host.published(), nil)
 	})
 }
+
+func TestANodePortAmongTheSourcePortsIsReportedOnce(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		warnings := func() int { return r.logs.FilterMessageSnippet("ip_local_port_range").Len() }
+		r.startWith(put(svc("web", webIP, nodePort(31999))))
+		expect(t, "warnings", warnings(), 0)
+		r.apply(put(svc("web", webIP, nodePort(32000))), put(svc("api", apiIP, nodePort(32001))))
+		expect(t, "warnings", warnings(), 1)
+	})
+}

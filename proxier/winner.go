@@ -9,7 +9,7 @@ import (
 
 // followWinner makes the best claim on a virtual server the wanted one, and
 // moves the counts of shared objects from the former claim to it.
-func (p *Proxier) followWinner(r *round, server *virtualServer) {
+func (p *Proxier) followWinner(server *virtualServer) {
 	p.reportConflicts(server)
 	var winner plan.Claim
 	if len(server.claims) > 0 {
@@ -21,7 +21,7 @@ func (p *Proxier) followWinner(r *round, server *virtualServer) {
 	}
 
 	if next != nil {
-		p.acquire(r, next, old != nil && !old.Local)
+		p.acquire(next)
 	}
 	if old != nil {
 		p.release(old)
@@ -40,15 +40,10 @@ func (p *Proxier) followWinner(r *round, server *virtualServer) {
 	}
 }
 
-// acquire counts the shared objects that a frontend needs. If its virtual
-// server has been masquerading, the entries that end that are left for later.
-func (p *Proxier) acquire(r *round, frontend *plan.Frontend, masquerading bool) {
+// acquire counts the shared objects that a frontend needs.
+func (p *Proxier) acquire(frontend *plan.Frontend) {
 	for _, member := range frontend.Members() {
-		if masquerading && member.Set.Kind.KeepsSource() {
-			r.lateMembers = append(r.lateMembers, member)
-		} else {
-			p.sets.acquire(member)
-		}
+		p.sets.acquire(member)
 	}
 	for _, element := range frontend.Elements() {
 		p.elements.acquire(element)

@@ -51,6 +51,10 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	if err := sysctl.SetOOMScoreAdj(cfg.OOMScoreAdj); err != nil {
 		log.Warn("Cannot set the OOM score", zap.Error(err))
 	}
+	sourcePorts, err := sysctl.SourcePorts()
+	if err != nil {
+		log.Warn("Cannot tell whether NodePorts are also source ports", zap.Error(err))
+	}
 
 	store := cluster.NewStore()
 	var engine *proxier.Proxier
@@ -63,11 +67,12 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	})
 	defer checks.Close()
 	engine = proxier.New(proxier.Options{
-		Config: cfg,
-		IPv6:   noIPv6 == nil,
-		Store:  store,
-		Checks: checks,
-		Log:    log,
+		Config:      cfg,
+		IPv6:        noIPv6 == nil,
+		SourcePorts: sourcePorts,
+		Store:       store,
+		Checks:      checks,
+		Log:         log,
 		Kernel: proxier.Kernel{
 			IPVS:     node.IPVS,
 			Device:   node.Device,

@@ -113,6 +113,10 @@ func TestManifestsFollowEdits(t *testing.T) {
 	check(t, 1, r.logged(dir.path("a.yaml")))
 	check(t, ips("10.9.0.1"), r.Node().Addrs)
 
+	dir.write("a.yaml", "")
+	r.awaitLog(t, "the file is empty")
+	check(t, "db=10.0.0.4 web=10.0.0.2", r.servicesText())
+
 	must(t, os.Remove(dir.path("a.yaml")))
 	await(t, "db=10.0.0.4", r.servicesText)
 

@@ -16,8 +16,8 @@ import (
 // SetOOMScoreAdj sets this process's oom_score_adj, unless it has that value.
 func SetOOMScoreAdj(score int) error { return machine.setOOMScoreAdj(score) }
 
-// LocalPortRange returns the source ports that outgoing connections draw from.
-func LocalPortRange() (low, high uint16, err error) { return machine.localPortRange() }
+// SourcePorts returns a test for the ports that outgoing connections draw from.
+func SourcePorts() (func(port uint16) bool, error) { return machine.sourcePorts() }
 
 // IPv6Enabled reports whether the kernel has IPv6 and it is not switched off.
 func IPv6Enabled() bool { return machine.ipv6Enabled() }
@@ -118,16 +118,29 @@ func (h host) setOOMScoreAdj(score int) error {
 	return nil
 }
 
-func (h host) localPortRange() (low, high uint16, err error) {
+func (h host) sourcePorts() (func(port uint16) bool, error) {
 	const name = "net.ipv4.ip_local_port_range"
+	var low, high uint16
 	text, err := h.read(sysctlPath(name))
 	if err == nil {
 		_, err = fmt.Sscan(text, &low, &high)
 	}
 	if err != nil {
-		return 0, 0, fmt.Errorf("read sysctl %s: %w", name, cause(err))
+		return nil, fmt.Errorf("read sysctl %s: %w", name, cause(err))
 	}
-	return low, high, nil
+	reserved, _ := h.read(sysctlPath("net.ipv4.ip_local_reserved_ports"))
+	return func(port uint16) bool { return low <= port && port <= high && !listsPort(reserved, port) }, nil
+}
+
+// listsPort looks for a port in a list such as "80,30000-32767".
+func listsPort(list string, port uint16) bool {
+	for item := range strings.SplitSeq(list, ",") {
+		var first, last uint16
+		if n, _ := fmt.Sscanf(item, "%d-%d", &first, &last); n > 0 && first <= port && port <= max(first, last) {
+			return true
+		}
+	}
+	return false
 }
 
 func (h host) ipv6Enabled() bool {

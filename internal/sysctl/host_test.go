@@ -26,22 +26,23 @@ func TestSetOOMScoreAdj(t *testing.T) {
 	}
 }
 
-func TestLocalPortRange(t *testing.T) {
-	tests := map[string]struct {
-		content   string
-		low, high uint16 // zero for an error
-	}{
-		"the default": {"32768\t60999", 32768, 60999},
-		"one number":  {content: "32768"},
-		"no file":     {content: absent},
+func TestSourcePorts(t *testing.T) {
+	has, err := newHost(t, map[string]string{
+		"net.ipv4.ip_local_port_range":     "1024\t60999",
+		"net.ipv4.ip_local_reserved_ports": "8080,30000-32767",
+	}).sourcePorts()
+	if err != nil {
+		t.Fatal(err)
 	}
-	for name, tt := range tests {
-		t.Run(name, func(t *testing.T) {
-			low, high, err := newHost(t, map[string]string{"net.ipv4.ip_local_port_range": tt.content}).localPortRange()
-			if low != tt.low || high != tt.high || (err != nil) != (tt.high == 0) {
-				t.Errorf("got %d, %d, %v; want %d, %d", low, high, err, tt.low, tt.high)
-			}
-		})
+	for port, want := range map[uint16]bool{1023: false, 1024: true, 8080: false, 8081: true, 30000: false, 32767: false, 60999: true, 61000: false} {
+		if has(port) != want {
+			t.Errorf("port %d: want %t", port, want)
+		}
+	}
+	for _, content := range []string{"32768", absent} {
+		if _, err := newHost(t, map[string]string{"net.ipv4.ip_local_port_range": content}).sourcePorts(); err == nil {
+			t.Errorf("a range of %q is no error", content)
+		}
 	}
 }
 
