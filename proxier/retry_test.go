@@ -9,7 +9,7 @@ import (
 )
 
 func TestAFailedWriteBacksOffAndDelaysNoOtherService(t *testing.T) {
-	onFake(t, func(t *testing.T, r *rig) {
+	onFake(t, func(_ *testing.T, r *rig) {
 		const write = "create real server 10.244.0.2:8080 of TCP 10.96.0.1:80 (weight 1)"
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
 		r.tap.setFault(failing(write, refused))
@@ -18,8 +18,8 @@ func TestAFailedWriteBacksOffAndDelaysNoOtherService(t *testing.T) {
 		r.expectWeights(tcp(webIP), weights{podA: 1}) // better than none
 		r.tap.take()
 
-		for _, ms := range []time.Duration{100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000} {
-			r.wait((ms - 1) * time.Millisecond)
+		for _, ms := range []int{100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000} {
+			r.wait(time.Duration(ms-1) * time.Millisecond)
 			r.expectWrites()
 			r.wait(time.Millisecond)
 			r.expectWrites(write)

@@ -8,8 +8,8 @@ import (
 )
 
 func TestWantedTimeouts(t *testing.T) {
-	seconds := func(tcp, fin, udp time.Duration) ipvs.Timeouts {
-		return ipvs.Timeouts{TCP: tcp * time.Second, TCPFin: fin * time.Second, UDP: udp * time.Second}
+	seconds := func(tcp, fin, udp int) ipvs.Timeouts {
+		return ipvs.Timeouts{TCP: time.Duration(tcp) * time.Second, TCPFin: time.Duration(fin) * time.Second, UDP: time.Duration(udp) * time.Second}
 	}
 	for name, test := range map[string]struct{ configured, have, want ipvs.Timeouts }{
 		"the stock TCP timeout is raised": {seconds(0, 0, 0), seconds(900, 120, 300), seconds(7500, 120, 300)},
