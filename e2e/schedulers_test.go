@@ -1,0 +1,54 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
+)
+
+func withScheduler(name string) rig.Option {
+	return rig.Config(func(c *rig.Configuration) { c.IPVS.Scheduler = name })
+}
+
+func TestSchedulerAnyThatTheKernelHas(t *testing.T) {
+	modules, _ := filepath.Glob("/lib/modules/*/kernel/net/netfilter/ipvs/ip_vs_*") // the pattern is valid
+	if len(modules) < 10 {
+		t.Fatalf("the guest has only these IPVS modules: %v", modules)
+	}
+	s := rig.BeginBare(t)
+	web := s.Service("web").DualStack().WithEndpoints(rig.Ready(s.FarA))
+	s.Apply(web)
+	for _, module := range modules {
+		name, _, _ := strings.Cut(strings.TrimPrefix(filepath.Base(module), "ip_vs_"), ".")
+		if name == "ftp" || name == "pe_sip" {
+			continue // helpers, not schedulers
+		}
+		s.Start(s.Node2, withScheduler(name))
+		for _, target := range web.ClusterIP().BothFamilies() {
+			if got := s.VirtualServer(s.Node2, target).SchedName; got != name {
+				t.Fatalf("%s has the scheduler %s, want %s", target, got, name)
+			}
+			s.Ask(s.FarClient, target)
+		}
+	}
+}
+
+func TestSchedulerThatHashesRefusesNobodyInARollingUpdate(t *testing.T) {
+	for _, name := range []string{"mh", "sh"} {
+		t.Run(name, func(t *testing.T) {
+			s := rig.Begin(t, withScheduler(name))
+			web := balancerOf(s, "web", s.PodA, s.FarA)
+			s.Apply(web)
+			s.AlwaysAnswered(threeClients(s), web.LoadBalancerIP(), func() {
+				s.SetEndpoints(web, rig.Terminating(s.PodA), rig.Ready(s.FarA), rig.Ready(s.PodB))
+				s.SetEndpoints(web, rig.Terminating(s.PodA), rig.Terminating(s.FarA), rig.Ready(s.PodB))
+				expectAllClientsReach(s, s.PodB, web.LoadBalancerIP())
+				s.SetEndpoints(web, rig.Ready(s.FarB), rig.Ready(s.PodB))
+			})
+		})
+	}
+}
