@@ -1,0 +1,72 @@
+// Package observe is what the proxier tells of its work, for metrics and Events.
+package observe
+
+import (
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+)
+
+// Observer is called from several goroutines, the sync loop among them, and must not block.
+type Observer interface {
+	// Synced follows each sync.
+	Synced(Sync)
+	// Repaired counts objects that someone else changed.
+	Repaired(part Part, objects int)
+	// Swept follows each scan for stale UDP flows.
+	Swept(took time.Duration, deletedIPv4, deletedIPv6 int)
+}
+
+// Part is a piece of kernel state.
+type Part uint8
+
+// The parts. Parts is their number.
+const (
+	Rules Part = iota
+	Sets
+	Addresses
+	IPVS
+	Settings
+	Parts
+)
+
+func (p Part) String() string {
+	return [...]string{"nftables", "ipset", "addresses", "ipvs", "settings"}[p]
+}
+
+// Sync describes one sync, and the state that it left. A sync serves both IP families.
+type Sync struct {
+	Took time.Duration
+	// First is set for the sync at start, whose changes are all old news.
+	First bool
+	// Changes is what it took from the store; empty for a retry or a repair.
+	Changes cluster.Changes
+	// Writes includes those that failed. Failures includes failed reads.
+	Writes, Failures [Parts]int
+
+	VirtualServers, DrainingRealServers int
+	IPv4, IPv6                          NoLocalEndpoints
+}
+
+// NoLocalEndpoints counts the Service ports whose Local policy leaves them with
+// no endpoint on this node, although they have some elsewhere.
+type NoLocalEndpoints struct{ Internal, External int }
+
+// Problem is something wrong with a Service, which its owner should hear of.
+type Problem struct {
+	Service cluster.Name
+	UID     string
+	Reason  Reason
+	Message string
+}
+
+// Reason is the reason of a Kubernetes Event.
+type Reason string
+
+// The first two are the same on every node.
+const (
+	InvalidValue    Reason = "InvalidValue"
+	AddressConflict Reason = "AddressConflict"
+	PortInUse       Reason = "FailedToStartServiceHealthcheck" // kube-proxy's name
+	WriteFailed     Reason = "FailedToProgramService"
+)
