@@ -98,6 +98,11 @@ type Slice struct {
 	Problems []string
 }
 
+// hasIPv6 reports whether there is a slice, and it has IPv6 endpoints.
+func (s *Slice) hasIPv6() bool {
+	return s != nil && len(s.Endpoints) > 0 && s.Endpoints[0].Addr.Is6()
+}
+
 // Owner names the Service that the slice belongs to.
 func (s *Slice) Owner() Name { return Name{Namespace: s.Name.Namespace, Name: s.Service} }
 

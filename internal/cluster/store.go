@@ -21,6 +21,9 @@ type Store struct {
 	node     *Node
 	peers    Peers
 	pending  Changes
+
+	takenServiceEvents, takenSliceEvents int
+	lastQueued                           time.Time
 }
 
 // Changes is what has happened since the consumer last asked.
@@ -42,7 +45,23 @@ type Change struct {
 	// version, even if it took the change that announced it.
 	Terminated []netip.Addr
 	// Triggered has the trigger time of each merged slice update that gave one.
-	Triggered []time.Time
+	Triggered []Trigger
+}
+
+// Trigger is when the control plane saw the cause of a slice's update.
+type Trigger struct {
+	At   time.Time
+	IPv6 bool
+}
+
+// Stats counts a store's updates.
+type Stats struct {
+	// ServiceEvents and SliceEvents count every update, the pending ones too.
+	ServiceEvents, SliceEvents int
+	// PendingServiceEvents and PendingSliceEvents count those not yet taken.
+	PendingServiceEvents, PendingSliceEvents int
+	// LastQueued is when the latest change arrived; zero before the first.
+	LastQueued time.Time
 }
 
 // NewStore returns an empty store.
@@ -64,7 +83,22 @@ func (s *Store) Take() Changes {
 	defer s.mu.Unlock()
 	taken := s.pending
 	s.pending = Changes{}
+	s.takenServiceEvents += taken.ServiceEvents
+	s.takenSliceEvents += taken.SliceEvents
 	return taken
+}
+
+// Stats returns the counts at this moment.
+func (s *Store) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Stats{
+		ServiceEvents:        s.takenServiceEvents + s.pending.ServiceEvents,
+		SliceEvents:          s.takenSliceEvents + s.pending.SliceEvents,
+		PendingServiceEvents: s.pending.ServiceEvents,
+		PendingSliceEvents:   s.pending.SliceEvents,
+		LastQueued:           s.lastQueued,
+	}
 }
 
 // WaitingSince returns when the oldest change not yet taken arrived, or the zero time.
@@ -172,7 +206,7 @@ func (s *Store) setSlice(slice *Slice) {
 
 	change := s.pending.Services[owner]
 	if !slice.Triggered.IsZero() && (old == nil || !old.Triggered.Equal(slice.Triggered)) {
-		change.Triggered = append(change.Triggered, slice.Triggered)
+		change.Triggered = append(change.Triggered, Trigger{At: slice.Triggered, IPv6: slice.hasIPv6() || old.hasIPv6()})
 	}
 	s.pending.SliceEvents++
 	s.mark(owner, change)
@@ -291,8 +325,9 @@ func (s *Store) mark(name Name, change Change) {
 }
 
 func (s *Store) signal() {
+	s.lastQueued = time.Now()
 	if s.pending.Since.IsZero() {
-		s.pending.Since = time.Now()
+		s.pending.Since = s.lastQueued
 	}
 	select {
 	case s.changed <- struct{}{}:

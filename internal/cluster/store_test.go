@@ -40,7 +40,7 @@ func TestStoreChanges(t *testing.T) {
 					s.SetSlice(version)
 				}
 			},
-			map[Name]Change{web: {Triggered: []time.Time{time.Unix(60, 0)}}},
+			map[Name]Change{web: {Triggered: []Trigger{{At: time.Unix(60, 0)}}}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

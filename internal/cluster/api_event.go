@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const eventSource = "ipvs-proxy"
+
+// Event is a warning about a Service.
+type Event struct {
+	// Name is the name of the Event object, in the Service's namespace.
+	Name            string
+	Service         Name
+	UID             string
+	Reason, Message string
+}
+
+// SendEvent creates an Event, unless one of that name exists. It needs only the
+// right to create Events, and makes one request.
+func (a *API) SendEvent(ctx context.Context, event Event) error {
+	now := metav1.Now()
+	body := &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Namespace: event.Service.Namespace, Name: event.Name},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: corev1.SchemeGroupVersion.String(),
+			Kind:       kindService,
+			Namespace:  event.Service.Namespace,
+			Name:       event.Service.Name,
+			UID:        types.UID(event.UID),
+		},
+		Type:           corev1.EventTypeWarning,
+		Reason:         event.Reason,
+		Message:        event.Message,
+		Source:         corev1.EventSource{Component: eventSource, Host: a.nodeName},
+		FirstTimestamp: now,
+		LastTimestamp:  now,
+		Count:          1,
+	}
+	err := a.core.Post().Namespace(body.Namespace).Resource("events").MaxRetries(0).Body(body).Do(ctx).Error()
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("create an Event for Service %s: %w", event.Service, err)
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package events
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+)
+
+const (
+	// nodeSlots is how many Events all nodes together store for one Service and
+	// one reason that concerns a node.
+	nodeSlots = 8
+	// maxMessage is the API's limit, in bytes.
+	maxMessage = 1024
+)
+
+// eventFor names the Event after its content, so that nodes which report the
+// same thing ask for the same object, and only the first is stored.
+func eventFor(problem observe.Problem, nodeName string) cluster.Event {
+	message, variant := problem.Message, problem.Message
+	if problem.Reason != observe.InvalidValue && problem.Reason != observe.AddressConflict {
+		message = "On node " + nodeName + ": " + message
+		variant = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(nodeName)) % nodeSlots))
+	}
+	sum := sha256.Sum256([]byte(problem.UID + "\x00" + string(problem.Reason) + "\x00" + variant))
+	return cluster.Event{
+		Name:    fmt.Sprintf("%s.%x", problem.Service.Name, sum[:8]),
+		Service: problem.Service,
+		UID:     problem.UID,
+		Reason:  string(problem.Reason),
+		Message: printable(message),
+	}
+}
+
+// printable returns one line that fits an Event and is safe in a terminal.
+func printable(text string) string {
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+	return strings.ToValidUTF8(text[:min(len(text), maxMessage)], "")
+}
