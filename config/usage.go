@@ -13,11 +13,16 @@ const (
 It takes kube-proxy's flags and configuration file.
 
 Usage:
-  ipvs-proxy [flags]
+  ipvs-proxy [flags]             Run the proxy
+  ipvs-proxy check [flags]       Tell whether this node is ready for it; change nothing
+  ipvs-proxy hand-back [flags]   After a roll-back to kube-proxy, remove what only ipvs-proxy made
 
 Examples:
   # As kubeadm runs kube-proxy
   ipvs-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override=node-1
+
+  # Before the switch, with the same flags
+  ipvs-proxy check --config=/var/lib/kube-proxy/config.conf --hostname-override=node-1
 
   # Without a cluster, from a folder of Services and EndpointSlices
   ipvs-proxy --proxy-mode=ipvs --manifests=./services

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -18,21 +19,6 @@ import (
 
 // The audit reads the kernel back beside the loop, and takes the lock only to
 // compare. It corrects what is remembered; the loop's ordinary diff then repairs the kernel.
-
-// part is a piece of kernel state that is audited as one.
-type part uint8
-
-const (
-	partRules part = iota
-	partSets
-	partAddresses
-	partIPVS
-	partSettings
-)
-
-func (p part) String() string {
-	return [...]string{"nftables", "ipset", "addresses", "ipvs", "settings"}[p]
-}
 
 // audit reads back everything.
 func (p *Proxier) audit(ctx context.Context) {
@@ -49,16 +35,9 @@ func (p *Proxier) logReadError(err error) {
 	}
 }
 
-// repaired reports objects that someone else changed, and that are being put right.
-func (p *Proxier) repaired(what part, count int, example func() string) {
-	if count > 0 {
-		p.log.Warn("Repairing a change that was not ours", zap.Stringer("part", what), zap.Int("objects", count), zap.String("example", example()))
-	}
-}
-
 func (p *Proxier) auditSettings() error {
 	changed, err := p.kernel.Settings.Ensure()
-	p.repaired(partSettings, len(changed), func() string { return changed[0] })
+	p.repaired(observe.Settings, len(changed), func() string { return changed[0] })
 	return err
 }
 
@@ -70,7 +49,7 @@ func (p *Proxier) auditRules() error {
 	p.locked(func() {
 		if p.ground.rules != nil {
 			p.ground.rules = nil
-			p.repaired(partRules, 1, func() string { return "the rules" })
+			p.repaired(observe.Rules, 1, func() string { return "the rules" })
 			signal(p.wake)
 		}
 	})
@@ -78,14 +57,14 @@ func (p *Proxier) auditRules() error {
 }
 
 func (p *Proxier) auditElements() error {
-	_, err := auditLedger(p, partRules, p.elements, func() ([]rules.Element, error) { return p.kernel.Rules.Elements(p.ipv6) })
+	_, err := auditLedger(p, p.elements, func() ([]rules.Element, error) { return p.kernel.Rules.Elements(p.ipv6) })
 	return err
 }
 
 func (p *Proxier) auditSets() error {
 	var errs []error
 	for _, l := range p.sets.ordered {
-		_, err := auditLedger(p, partSets, l.ledger, p.entriesOf(l))
+		_, err := auditLedger(p, l.ledger, p.entriesOf(l))
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
@@ -98,7 +77,7 @@ func (p *Proxier) entriesOf(l *setLedger) func() ([]ipset.Entry, error) {
 func (p *Proxier) auditAddresses() error {
 	// With no address on it, only Ensure would notice that the device is gone.
 	p.locked(func() { p.ground.device = false })
-	missing, err := auditLedger(p, partAddresses, p.addresses, p.kernel.Device.Addresses)
+	missing, err := auditLedger(p, p.addresses, p.kernel.Device.Addresses)
 	if len(missing) == 0 {
 		return err
 	}
@@ -120,10 +99,10 @@ func (p *Proxier) auditAddresses() error {
 func auditLedger[K interface {
 	comparable
 	fmt.Stringer
-}](p *Proxier, what part, l *ledger[K], read func() ([]K, error)) ([]K, error) {
+}](p *Proxier, l *ledger[K], read func() ([]K, error)) ([]K, error) {
 	missing, stray, err := readInto(p, l, read)
 	if wrong := slices.Concat(missing, stray); len(wrong) > 0 {
-		p.repaired(what, len(wrong), wrong[0].String)
+		p.repaired(l.part, len(wrong), wrong[0].String)
 		signal(p.wake)
 	}
 	return missing, err

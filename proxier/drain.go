@@ -75,8 +75,15 @@ func (s *virtualServer) updateDrains(now time.Time, timeout time.Duration) {
 
 // trackDrains keeps the virtual server among those that pollDrains looks at while it has any.
 func (p *Proxier) trackDrains(server *virtualServer) {
-	if slices.ContainsFunc(server.reals, func(r realServer) bool { return r.drain != nil }) {
-		p.draining[server] = struct{}{}
+	count := 0
+	for i := range server.reals {
+		if server.reals[i].drain != nil {
+			count++
+		}
+	}
+	p.tally.draining += count - p.draining[server]
+	if count > 0 {
+		p.draining[server] = count
 	} else {
 		delete(p.draining, server)
 	}

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -42,6 +43,7 @@ func serves(frontend *plan.Frontend, addr netip.AddrPort) bool {
 // table, so it runs beside the loop, and one scan serves all waiting requests.
 type sweeper struct {
 	deleteUDP func(context.Context, func(conntrack.Flow) bool) (int, error)
+	observer  observe.Observer
 	log       *zap.Logger
 	wake      chan struct{}
 
@@ -50,8 +52,8 @@ type sweeper struct {
 	waiting, scanning map[netip.AddrPort]*plan.Frontend
 }
 
-func newSweeper(deleteUDP func(context.Context, func(conntrack.Flow) bool) (int, error), log *zap.Logger) *sweeper {
-	return &sweeper{deleteUDP: deleteUDP, log: log, wake: make(chan struct{}, 1), waiting: map[netip.AddrPort]*plan.Frontend{}}
+func newSweeper(deleteUDP func(context.Context, func(conntrack.Flow) bool) (int, error), observer observe.Observer, log *zap.Logger) *sweeper {
+	return &sweeper{deleteUDP: deleteUDP, observer: observer, log: log, wake: make(chan struct{}, 1), waiting: map[netip.AddrPort]*plan.Frontend{}}
 }
 
 // request asks for the flows to destination to be checked against frontend.
@@ -102,7 +104,16 @@ func (s *sweeper) sweep(ctx context.Context) error {
 		return nil
 	}
 
-	deleted, err := s.deleteUDP(ctx, s.stale)
+	start, staleIPv6 := time.Now(), 0
+	deleted, err := s.deleteUDP(ctx, func(flow conntrack.Flow) bool {
+		stale := s.stale(flow)
+		if stale && flow.Destination.Addr().Is6() {
+			staleIPv6++
+		}
+		return stale
+	})
+	staleIPv6 = min(staleIPv6, deleted) // some may have expired by themselves
+	s.observer.Swept(time.Since(start), deleted-staleIPv6, staleIPv6)
 	s.log.Debug("Swept UDP flows", zap.Int("destinations", destinations), zap.Int("deleted", deleted))
 
 	s.mu.Lock()

@@ -1,11 +1,16 @@
 package proxier
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+)
 
 // ledger tracks kernel objects that are either there or not, and that several
 // Services may share: addresses, set entries and nftables elements. An object
 // is wanted while it has users.
 type ledger[K comparable] struct {
+	part    observe.Part
 	records map[K]record
 	// The queues may hold a key twice, or one that no longer needs its write.
 	toAdd, toRemove []K
@@ -33,8 +38,8 @@ const (
 	inFlight // handed out by additions or removals, and not yet settled
 )
 
-func newLedger[K comparable]() *ledger[K] {
-	return &ledger[K]{records: map[K]record{}, waiting: map[K]struct{}{}}
+func newLedger[K comparable](part observe.Part) *ledger[K] {
+	return &ledger[K]{part: part, records: map[K]record{}, waiting: map[K]struct{}{}}
 }
 
 func (l *ledger[K]) acquire(key K) {

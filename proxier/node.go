@@ -17,7 +17,7 @@ func (p *Proxier) takeLocalAddresses(r *round) { p.refreshNode(r, true) }
 // refreshNode takes in changes to this node or its peers, and replans the Services that they affect.
 func (p *Proxier) refreshNode(r *round, force bool) {
 	before := p.node
-	if !force && before != nil && !r.changes.Nodes {
+	if !force && before != nil && !r.Changes.Nodes {
 		return
 	}
 	p.node = p.readNode()
@@ -37,7 +37,7 @@ func (p *Proxier) refreshNode(r *round, force bool) {
 	}
 	for name, s := range p.services {
 		// One that has changed as well is about to be planned anyway.
-		if _, changed := r.changes.Services[name]; !changed && plan.Affects(before, p.node, s.object) {
+		if _, changed := r.Changes.Services[name]; !changed && plan.Affects(before, p.node, s.object) {
 			p.replan(r, name, cluster.Change{})
 		}
 	}
@@ -87,6 +87,7 @@ func (p *Proxier) rulesConfig() rules.Config {
 		MasqueradeBit: p.config.MasqueradeBit,
 		MasqueradeAll: p.config.MasqueradeAll,
 		Pods:          pods,
+		Yield:         p.yielding,
 		HealthzPort:   p.config.HealthzAddress.Port(),
 	}
 }

@@ -9,6 +9,7 @@
 package proxier
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"sync"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -35,6 +37,11 @@ type Options struct {
 	Kernel Kernel
 	Checks healthChecks
 	Log    *zap.Logger
+
+	// The rest may be left out.
+	Predecessor predecessor
+	Observer    observe.Observer
+	Events      func(observe.Problem) // must not block
 }
 
 // Proxier is the sync loop and its memory.
@@ -45,6 +52,10 @@ type Proxier struct {
 	kernel Kernel
 	checks healthChecks
 	log    *zap.Logger
+
+	predecessor predecessor
+	observer    observe.Observer
+	events      func(observe.Problem)
 
 	wake     chan struct{} // the audit has queued work
 	flows    *sweeper
@@ -59,18 +70,21 @@ type Proxier struct {
 	checkPorts  map[uint16][]*service // the Services that want each health-check port
 
 	servers   map[ipvs.Key]*virtualServer
-	queue     []*virtualServer // those that the next sync must look at
-	draining  map[*virtualServer]struct{}
+	queue     []*virtualServer       // those that the next sync must look at
+	draining  map[*virtualServer]int // how many of its real servers
 	sets      setLedgers
 	addresses *ledger[netip.Addr]
 	elements  *ledger[rules.Element]
 	ground    groundwork
+	yielding  bool // to a predecessor that still serves
 
 	retry retries
+	tally tally
 }
 
 // New returns a Proxier that has touched nothing yet.
 func New(options Options) *Proxier {
+	observer := cmp.Or[observe.Observer](options.Observer, noObserver{})
 	return &Proxier{
 		config: options.Config,
 		ipv6:   options.IPv6,
@@ -79,17 +93,21 @@ func New(options Options) *Proxier {
 		checks: options.Checks,
 		log:    options.Log,
 
+		predecessor: cmp.Or[predecessor](options.Predecessor, noPredecessor{}),
+		observer:    observer,
+		events:      options.Events,
+
 		wake:  make(chan struct{}, 1),
-		flows: newSweeper(options.Kernel.Flows.DeleteUDP, options.Log),
+		flows: newSweeper(options.Kernel.Flows.DeleteUDP, observer, options.Log),
 
 		sourcePorts: options.SourcePorts,
 		services:    map[cluster.Name]*service{},
 		checkPorts:  map[uint16][]*service{},
 		servers:     map[ipvs.Key]*virtualServer{},
-		draining:    map[*virtualServer]struct{}{},
+		draining:    map[*virtualServer]int{},
 		sets:        newSetLedgers(options.IPv6),
-		addresses:   newLedger[netip.Addr](),
-		elements:    newLedger[rules.Element](),
+		addresses:   newLedger[netip.Addr](observe.Addresses),
+		elements:    newLedger[rules.Element](observe.Rules),
 	}
 }
 
@@ -103,14 +121,26 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) error {
 	if err := p.start(); err != nil {
 		return err
 	}
+	if p.yielding {
+		p.sync(p.stopYielding)
+	}
 
 	var background sync.WaitGroup
 	defer background.Wait()
+	background.Go(func() { p.removePredecessor(ctx) })
 	background.Go(func() { p.flows.run(ctx) })
 	background.Go(func() { every(ctx, p.config.SyncPeriod, p.audit) })
 	background.Go(func() { every(ctx, drainTick, p.pollDrains) })
 	p.loop(ctx)
 	return nil
+}
+
+// SyncOnce adopts what the kernel holds and syncs the store once, in place of Run.
+func (p *Proxier) SyncOnce(ctx context.Context) error {
+	if err := p.adopt(ctx); err != nil || ctx.Err() != nil {
+		return cmp.Or(err, ctx.Err())
+	}
+	return p.start()
 }
 
 // freshFor is how long a reading of the kernel may wait for the cluster.

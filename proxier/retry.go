@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 )
 
 const (
@@ -22,14 +23,15 @@ type failure struct {
 	err     error
 }
 
-func (r *round) fail(service *cluster.Service, err error) {
+func (r *round) fail(part observe.Part, service *cluster.Service, err error) {
+	r.Failures[part]++
 	r.failures = append(r.failures, failure{service, err})
 }
 
-func (r *round) wrote(service *cluster.Service, err error) {
-	r.writes++
+func (r *round) wrote(part observe.Part, service *cluster.Service, err error) {
+	r.Writes[part]++
 	if err != nil {
-		r.fail(service, err)
+		r.fail(part, service, err)
 	}
 }
 
@@ -86,6 +88,9 @@ func (p *Proxier) scheduleRetry(r *round) {
 		fields := []zap.Field{zap.Error(f.err), zap.Int("failures", len(r.failures)), zap.Duration("retryIn", p.retry.wait)}
 		if f.service != nil {
 			fields = append(fields, zap.Stringer("service", f.service.Name))
+			if p.retry.wait == longestRetryWait { // it is not a passing fault
+				p.raise(f.service, observe.WriteFailed, f.err.Error())
+			}
 		}
 		p.log.Error("A kernel call failed", fields...)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -21,10 +22,10 @@ type service struct {
 }
 
 func (p *Proxier) takeChanges(r *round) {
-	r.changes = p.store.Take()
-	p.progress.begin(r.changes.Since)
+	r.Changes = p.store.Take()
+	p.progress.begin(r.Changes.Since)
 	p.refreshNode(r, false)
-	for name, change := range r.changes.Services {
+	for name, change := range r.Changes.Services {
 		p.replan(r, name, change)
 	}
 }
@@ -68,10 +69,12 @@ func (p *Proxier) replan(r *round, name cluster.Name, change cluster.Change) {
 		p.sets.release(member)
 	}
 	p.moveHealthCheck(r, old, next)
+	p.tally.count(&old.plan, -1)
+	p.tally.count(&next.plan, 1)
 
 	for _, problem := range next.plan.Problems {
 		if !slices.Contains(old.plan.Problems, problem) {
-			p.report(object, problem)
+			p.report(object, observe.InvalidValue, problem)
 		}
 	}
 	if object == nil {
@@ -105,13 +108,9 @@ func (p *Proxier) reportConflicts(server *virtualServer) {
 			delete(claimant.lost, server.key)
 		} else if _, told := claimant.lost[server.key]; !told {
 			claimant.markLost(server.key)
-			p.report(claim.Service, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
+			p.report(claim.Service, observe.AddressConflict, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
 		}
 	}
-}
-
-func (p *Proxier) report(object *cluster.Service, problem string) {
-	p.log.Warn("Service has a problem", zap.Stringer("service", object.Name), zap.String("problem", problem))
 }
 
 // moveHealthCheck passes a Service's wish for a health-check port from its old plan to its new one.

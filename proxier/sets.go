@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -25,7 +26,7 @@ type setLedgers struct {
 func newSetLedgers(ipv6 bool) setLedgers {
 	s := setLedgers{byID: map[kubeset.ID]*setLedger{}}
 	for _, id := range kubeset.All(ipv6) {
-		l := &setLedger{ledger: newLedger[ipset.Entry](), id: id, set: id.Set()}
+		l := &setLedger{ledger: newLedger[ipset.Entry](observe.Sets), id: id, set: id.Set()}
 		s.ordered, s.byID[id] = append(s.ordered, l), l
 	}
 	return s

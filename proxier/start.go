@@ -58,14 +58,14 @@ func (p *Proxier) start() error {
 	if len(changed) > 0 {
 		p.log.Info("Changed kernel settings", zap.Strings("settings", changed))
 	}
-	r.changes = p.store.Take()
+	r.First, r.Changes = true, p.store.Take()
 	p.refreshNode(r, true)
-	if err := p.layGround(); err != nil {
+	if err := p.layFirstGround(); err != nil {
 		return fmt.Errorf("prepare the kernel: %w", err)
 	}
 
 	p.buildUrgent(r)
-	for name, change := range r.changes.Services {
+	for name, change := range r.Changes.Services {
 		if p.services[name] == nil {
 			p.replan(r, name, change)
 		}
@@ -77,7 +77,7 @@ func (p *Proxier) start() error {
 		}
 	}
 	p.complete(r)
-	p.log.Info("In step with the cluster", zap.Int("services", r.planned), zap.Int("writes", r.writes),
+	p.log.Info("In step with the cluster", zap.Int("services", r.planned), zap.Int("writes", r.totalWrites()),
 		zap.Int("failures", len(r.failures)), zap.Duration("took", time.Since(r.now)))
 	return nil
 }
@@ -85,7 +85,7 @@ func (p *Proxier) start() error {
 // buildUrgent makes the urgent Services' ClusterIPs work. Their other addresses
 // stay queued, since a Service that is not planned yet may have a better claim.
 func (p *Proxier) buildUrgent(r *round) {
-	for name, change := range r.changes.Services {
+	for name, change := range r.Changes.Services {
 		if object, _ := p.store.Service(name); object != nil && plan.Urgent(object) {
 			p.replan(r, name, change)
 		}

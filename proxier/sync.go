@@ -5,10 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -16,16 +14,16 @@ import (
 
 // round is one sync.
 type round struct {
-	now     time.Time
-	changes cluster.Changes
-	retry   bool // it repeats failed writes
+	observe.Sync
+	now   time.Time
+	retry bool // it repeats failed writes
 
 	wanted, orphans []*virtualServer
 	checkPorts      []uint16
 
-	planned, writes int
-	drifted         []ipvs.Key
-	failures        []failure
+	planned  int
+	drifted  []ipvs.Key
+	failures []failure
 }
 
 // sync lets take queue work, and then writes all that is queued.
@@ -34,7 +32,7 @@ func (p *Proxier) sync(take func(*round)) *round {
 	defer p.mu.Unlock()
 	take(r)
 	if err := p.layGround(); err != nil {
-		r.fail(nil, err)
+		r.fail(observe.Rules, nil, err)
 	}
 	p.complete(r)
 	return r
@@ -113,12 +111,10 @@ func (p *Proxier) finish(r *round) {
 		}
 	}
 	p.publishHealthChecks(r)
-	p.repaired(partIPVS, len(r.drifted), func() string { return r.drifted[0].String() })
+	p.repaired(observe.IPVS, len(r.drifted), func() string { return r.drifted[0].String() })
 	p.scheduleRetry(r)
 	p.progress.end(p.ground.laid())
-	if r.planned > 0 || r.writes > 0 {
-		p.log.Debug("Synced", zap.Int("services", r.planned), zap.Int("writes", r.writes), zap.Duration("took", time.Since(r.now)))
-	}
+	p.reportSync(r)
 }
 
 // takeQueue readies the queued virtual servers for their diffs, and returns the wanted ones.
@@ -149,7 +145,7 @@ func (p *Proxier) reread(r *round, server *virtualServer) bool {
 	}
 	if err != nil {
 		server.unsure = true
-		r.fail(server.owner, err)
+		r.fail(observe.IPVS, server.owner, err)
 		p.retry.add(server)
 		return false
 	}
@@ -196,7 +192,7 @@ func (p *Proxier) bind(r *round) {
 		}
 	}
 	addrs := p.addresses.additions(func(addr netip.Addr) bool {
-		return p.ground.rules == nil || !p.sets.has(plan.BoundMember(addr)) || exposed[addr] || missing[addr] == p.addresses.users(addr)
+		return p.ground.rules == nil || !p.sets.has(kubeset.BoundMember(addr)) || exposed[addr] || missing[addr] == p.addresses.users(addr)
 	})
 	if !write(r, p.addresses, addrs, present, p.kernel.Device.Bind) {
 		p.ground.device = false // it may be gone
@@ -212,7 +208,7 @@ func write[K comparable](r *round, l *ledger[K], keys []K, to presence, apply fu
 	for some := range slices.Chunk(keys, opsPerBatch) {
 		for i, err := range apply(some) {
 			l.settle(some[i], to, err)
-			r.wrote(nil, err)
+			r.wrote(l.part, nil, err)
 		}
 	}
 	return len(r.failures) == failures
@@ -245,7 +241,7 @@ func (p *Proxier) recordServer(r *round, server *virtualServer, ops []ipvs.Op, e
 	}
 	server.record(ops, errs)
 	for _, err := range errs {
-		r.wrote(server.owner, err)
+		r.wrote(observe.IPVS, server.owner, err)
 	}
 	if server.unsure {
 		p.retry.add(server)

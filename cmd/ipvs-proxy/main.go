@@ -6,16 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strings"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/pflag"
+	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/readiness"
 )
 
 // version is set by the Makefile.
@@ -33,7 +37,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "ipvs-proxy:", strings.ReplaceAll(err.Error(), "\n", "; "))
+	fmt.Fprintln(os.Stderr, "ipvs-proxy:", logging.Line(err.Error()))
 	if errors.Is(err, config.ErrUsage) {
 		os.Exit(exitUsage)
 	}
@@ -41,20 +45,49 @@ func main() {
 }
 
 func run(ctx context.Context, args []string) error {
+	var command string
+	if len(args) > 0 && (args[0] == "check" || args[0] == "hand-back") {
+		command, args = args[0], args[1:]
+	}
 	cfg, err := config.Parse(args)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		config.Usage(os.Stdout)
 		return nil
+	case command == "check" && !errors.Is(err, config.ErrUsage) && (err != nil || !cfg.Version):
+		quiet := logging.New(io.Discard, 0, false)
+		return readiness.Check(ctx, os.Stdout, readiness.Input{
+			Config:    cfg,
+			ConfigErr: err,
+			NewSource: func(cfg *config.Config) (cluster.Source, error) { return newSource(cfg, quiet) },
+		})
 	case err != nil:
 		return err
 	case cfg.Version:
 		fmt.Println("ipvs-proxy", versionString())
 		return nil
-	case cfg.Cleanup, cfg.InitOnly, cfg.WriteConfigTo != "":
-		return errors.New("--cleanup, --init-only and --write-config-to are not supported")
 	}
-	return proxy(ctx, cfg, logging.New(os.Stderr, cfg.Logging.Verbosity, cfg.Logging.JSON))
+
+	log := logging.New(os.Stderr, cfg.Logging.Verbosity, cfg.Logging.JSON)
+	switch {
+	case command == "hand-back":
+		return handBack(ctx, cfg, log)
+	case cfg.WriteConfigTo != "":
+		warnOf(log, cfg.Warnings)
+		return writeConfig(cfg, log)
+	case cfg.Cleanup:
+		return cleanup(cfg, log)
+	case cfg.InitOnly:
+		return initOnly(cfg, log)
+	default:
+		return proxy(ctx, cfg, log)
+	}
+}
+
+func warnOf(log *zap.Logger, lists ...[]string) {
+	for _, warning := range slices.Concat(lists...) {
+		log.Warn(warning)
+	}
 }
 
 // versionString falls back on what "go install" records.

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -13,56 +11,94 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/events"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/filewatch"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/httpserver"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nodeaddr"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
-// proxy runs the proxy until ctx ends.
+// proxy runs the proxy until ctx ends or its configuration changes.
 func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
+	configChanged := filewatch.Watch(cfg.File)
 	source, err := newSource(cfg, log)
 	if err != nil {
 		return err
 	}
-	node, err := host.Open(cfg)
+	node, err := openChecked(cfg)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
-	if err := node.Check(); err != nil {
-		return err
+
+	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName))
+	warnOf(log, cfg.Warnings, node.Settings.Sysctls.Warnings(), host.LegacyAdvice())
+	if err := sysctl.SetOOMScoreAdj(cfg.OOMScoreAdj); err != nil {
+		log.Warn("Cannot set the OOM score", zap.Error(err))
 	}
+
+	signalled := ctx.Done()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if configChanged(ctx) {
+			return fmt.Errorf("%s has changed; exiting, to be restarted with it", cfg.File)
+		}
+		return nil
+	})
+	group.Go(func() error {
+		release, err := singleton.Acquire(ctx, cfg.MetricsAddress, func(reason string) {
+			log.Warn("Waiting for the other proxy to stop", zap.String("reason", reason))
+		})
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // being told to stop is no failure
+		} else if err != nil {
+			return err
+		}
+		defer release()
+		return runAlone(ctx, cfg, source, node, log)
+	})
+	return wait(group, signalled)
+}
+
+// runAlone wires the parts together and runs them, once no other proxy does.
+func runAlone(ctx context.Context, cfg *config.Config, source cluster.Source, node *host.Host, log *zap.Logger) error {
 	local, err := nodeaddr.Open(log)
 	if err != nil {
 		return err
 	}
 	defer local.Close()
-
-	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName))
 	noIPv6 := node.CheckIPv6()
 	if noIPv6 != nil {
 		log.Warn("Proxying IPv4 only", zap.Error(noIPv6))
-	}
-	for _, warning := range append(cfg.Warnings, node.Settings.Sysctls.Warnings()...) {
-		log.Warn(warning)
-	}
-	if err := sysctl.SetOOMScoreAdj(cfg.OOMScoreAdj); err != nil {
-		log.Warn("Cannot set the OOM score", zap.Error(err))
 	}
 	sourcePorts, err := sysctl.SourcePorts()
 	if err != nil {
 		log.Warn("Cannot tell whether NodePorts are also source ports", zap.Error(err))
 	}
 
+	group, ctx := errgroup.WithContext(ctx)
 	store := cluster.NewStore()
+	counters := metrics.New(store, versionString())
+	raise := func(observe.Problem) {}
+	if api, ok := source.(*cluster.API); ok {
+		recorder := events.New(api, cfg.NodeName, log)
+		raise = recorder.Report
+		group.Go(func() error { recorder.Run(ctx); return nil })
+	}
+
 	var engine *proxier.Proxier
 	checks := healthcheck.NewServices(healthcheck.ServicesConfig{
 		Healthy: func() bool { return engine.Status().Healthy },
 		Report: func(check healthcheck.Check, err error) {
-			log.Error("Cannot serve a health check; will retry",
-				zap.Stringer("service", cluster.Name{Namespace: check.Namespace, Name: check.Name}), zap.Error(err))
+			name := cluster.Name{Namespace: check.Namespace, Name: check.Name}
+			log.Error("Cannot serve a health check; will retry", zap.Stringer("service", name), zap.Error(err))
+			if service, _ := store.Service(name); service != nil {
+				raise(observe.Problem{Service: name, UID: service.UID, Reason: observe.PortInUse, Message: err.Error()})
+			}
 		},
 	})
 	defer checks.Close()
@@ -73,6 +109,9 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 		Store:       store,
 		Checks:      checks,
 		Log:         log,
+		Predecessor: node.Predecessor(),
+		Observer:    counters,
+		Events:      raise,
 		Kernel: proxier.Kernel{
 			IPVS:     node.IPVS,
 			Device:   node.Device,
@@ -85,13 +124,27 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	})
 
 	synced := make(chan struct{})
-	signalled := ctx.Done()
-	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return source.Run(ctx, store, func() { close(synced) }) })
 	group.Go(func() error { local.Run(ctx); return nil })
 	group.Go(func() error { return engine.Run(ctx, synced) })
-	group.Go(func() error { return serve(ctx, cfg, cfg.HealthzAddress, healthcheck.Handler(engine.Status), log) })
-	return wait(group, signalled)
+	group.Go(func() error {
+		return serve(ctx, cfg, cfg.HealthzAddress, counters.CountHealth(healthcheck.Handler(engine.Status)), log)
+	})
+	group.Go(func() error { return serve(ctx, cfg, cfg.MetricsAddress, counters.Handler(cfg), log) })
+	return group.Wait()
+}
+
+// openChecked opens a kernel that has all that the proxy needs.
+func openChecked(cfg *config.Config) (*host.Host, error) {
+	node, err := host.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := node.Check(); err != nil {
+		node.Close()
+		return nil, err
+	}
+	return node, nil
 }
 
 func newSource(cfg *config.Config, log *zap.Logger) (cluster.Source, error) {
@@ -110,30 +163,6 @@ func newSource(cfg *config.Config, log *zap.Logger) (cluster.Source, error) {
 		UserAgent:          "ipvs-proxy/" + versionString(),
 		Log:                log,
 	})
-}
-
-// listenRetry is how often an address that is taken is tried again.
-const listenRetry = 2 * time.Second
-
-// serve answers HTTP requests on an address, unless that is zero, until ctx ends.
-func serve(ctx context.Context, cfg *config.Config, address netip.AddrPort, handler http.Handler, log *zap.Logger) error {
-	for told := false; address.IsValid() && ctx.Err() == nil; told = true {
-		listener, err := httpserver.Listen(address)
-		if err == nil {
-			err = httpserver.Serve(ctx, listener, handler)
-		}
-		switch {
-		case err != nil && cfg.BindHardFail:
-			return fmt.Errorf("%w; free the address or configure another", err)
-		case err != nil && !told:
-			log.Error("Cannot serve HTTP; will retry", zap.Stringer("address", address), zap.Error(err))
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(listenRetry):
-		}
-	}
-	return nil
 }
 
 // exitGrace is how long a sync may go on once the proxy is told to stop. It is

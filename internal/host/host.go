@@ -32,6 +32,10 @@ func Open(cfg *config.Config) (*Host, error) {
 	if err != nil {
 		return nil, withFix(err, `run "modprobe ip_vs" on this node`)
 	}
+	return newHost(cfg, client), nil
+}
+
+func newHost(cfg *config.Config, client *ipvs.Client) *Host {
 	sets := ipset.New()
 	return &Host{
 		IPVS:   client,
@@ -45,7 +49,7 @@ func Open(cfg *config.Config) (*Host, error) {
 			timeouts: ipvs.Timeouts{TCP: cfg.TCPTimeout, TCPFin: cfg.TCPFinTimeout, UDP: cfg.UDPTimeout},
 		},
 		config: cfg,
-	}, nil
+	}
 }
 
 // CheckIPv6 tells why the proxy must do without IPv6, if it must.
@@ -58,7 +62,9 @@ func (h *Host) CheckIPv6() error {
 
 // Close releases the clients. All that they wrote stays.
 func (h *Host) Close() {
-	h.IPVS.Close()
+	if h.IPVS != nil {
+		h.IPVS.Close()
+	}
 	h.Device.Close()
 	h.Sets.Close()
 	h.Rules.Close()

@@ -9,6 +9,8 @@ import (
 // Requirement is one thing that the proxy cannot run without.
 type Requirement struct {
 	Name string
+	// Met says what is so when Check passes.
+	Met string
 	// Check changes nothing, although the kernel may load a module. Its error names the fix.
 	Check func() error
 }
@@ -17,14 +19,14 @@ type Requirement struct {
 func (h *Host) Requirements() []Requirement {
 	scheduler := h.config.Scheduler
 	return []Requirement{
-		{"scheduler " + scheduler, func() error {
+		{"scheduler", scheduler, func() error {
 			return withFix(h.IPVS.CheckScheduler(scheduler),
 				fmt.Sprintf(`run "modprobe ip_vs_%s" on this node or choose another ipvs.scheduler`, scheduler))
 		}},
-		{"dummy device", func() error { return withFix(h.Device.Check(), `run "modprobe dummy numdummies=0" on this node`) }},
-		{"ipset", h.checkSetTypes},
-		{"nftables", func() error { return withFix(h.Rules.Check(), "load what is missing with modprobe on this node") }},
-		{"sysctls", h.Settings.Sysctls.Check},
+		{"dummy device", "available", func() error { return withFix(h.Device.Check(), `run "modprobe dummy numdummies=0" on this node`) }},
+		{"ipset", "all five types", h.checkSetTypes},
+		{"nftables", "with NAT and the xtables matches", func() error { return withFix(h.Rules.Check(), "load what is missing with modprobe on this node") }},
+		{"sysctls", "right or writable", h.Settings.Sysctls.Check},
 	}
 }
 

@@ -5,6 +5,8 @@
 package kubeset
 
 import (
+	"net/netip"
+
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -117,4 +119,19 @@ func All(ipv6 bool) []ID {
 type Member struct {
 	Set   ID
 	Entry ipset.Entry
+}
+
+// MemberFor returns the entry that stands for a virtual server in a kind of set.
+func MemberFor(kind Kind, key ipvs.Key) Member {
+	addr := key.Addr.Addr()
+	m := Member{Set: ID{Kind: kind, IPv6: addr.Is6()}, Entry: ipset.Entry{Port: key.Addr.Port()}}
+	if kind.Type() != ipset.BitmapPort {
+		m.Entry.Addr, m.Entry.Protocol = addr, uint8(key.Protocol)
+	}
+	return m
+}
+
+// BoundMember returns the entry that hides the node's own ports on a bound address.
+func BoundMember(addr netip.Addr) Member {
+	return Member{Set: ID{Kind: Bound, IPv6: addr.Is6()}, Entry: ipset.Entry{Addr: addr}}
 }

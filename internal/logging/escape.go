@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"strings"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -44,4 +45,11 @@ func (e escaper) Write(entry []byte) (int, error) {
 // unsafeRune also holds for bytes that are not UTF-8, which decode as RuneError.
 func unsafeRune(r rune) bool {
 	return r == utf8.RuneError || !unicode.IsGraphic(r)
+}
+
+// Line makes text, which may come from a cluster, safe to print as one line on a terminal.
+func Line(text string) string {
+	var line strings.Builder
+	_, _ = escaper{&line}.Write([]byte(strings.ReplaceAll(text, "\n", "; ") + "\n"))
+	return strings.TrimSuffix(line.String(), "\n")
 }

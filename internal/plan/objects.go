@@ -7,14 +7,13 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
-	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // Members lists the ipset entries that the frontend needs.
 func (f *Frontend) Members() []kubeset.Member {
 	members := make([]kubeset.Member, 0, 2)
-	add := func(kind kubeset.Kind) { members = append(members, member(kind, f.Key)) }
+	add := func(kind kubeset.Kind) { members = append(members, kubeset.MemberFor(kind, f.Key)) }
 	switch {
 	case f.Kind == ClusterIP:
 		add(kubeset.ClusterIP)
@@ -35,7 +34,7 @@ func (f *Frontend) Members() []kubeset.Member {
 
 	addr := f.Key.Addr.Addr()
 	if f.Placement == Bound {
-		members = append(members, BoundMember(addr))
+		members = append(members, kubeset.BoundMember(addr))
 	}
 	if guard, guarded := f.Guard(); guarded {
 		members = append(members, guard)
@@ -55,12 +54,7 @@ func (f *Frontend) Members() []kubeset.Member {
 // Guard returns the entry that closes the frontend to clients outside its
 // source ranges, if it has any.
 func (f *Frontend) Guard() (kubeset.Member, bool) {
-	return member(kubeset.Guarded, f.Key), len(f.SourceRanges) > 0
-}
-
-// BoundMember returns the entry that hides the node's own ports on a bound address.
-func BoundMember(addr netip.Addr) kubeset.Member {
-	return kubeset.Member{Set: kubeset.ID{Kind: kubeset.Bound, IPv6: addr.Is6()}, Entry: ipset.Entry{Addr: addr}}
+	return kubeset.MemberFor(kubeset.Guarded, f.Key), len(f.SourceRanges) > 0
 }
 
 // Elements lists what the frontend needs in the sets of our nftables table.
@@ -92,17 +86,8 @@ func (n *Node) Elements() iter.Seq[rules.Element] {
 	}
 }
 
-func member(kind kubeset.Kind, key ipvs.Key) kubeset.Member {
-	addr := key.Addr.Addr()
-	m := kubeset.Member{Set: kubeset.ID{Kind: kind, IPv6: addr.Is6()}, Entry: ipset.Entry{Port: key.Addr.Port()}}
-	if kind.Type() != ipset.BitmapPort {
-		m.Entry.Addr, m.Entry.Protocol = addr, uint8(key.Protocol)
-	}
-	return m
-}
-
 func memberWithSource(kind kubeset.Kind, key ipvs.Key, source netip.Prefix) kubeset.Member {
-	m := member(kind, key)
+	m := kubeset.MemberFor(kind, key)
 	m.Entry.Source = source
 	return m
 }

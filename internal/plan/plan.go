@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -24,6 +25,9 @@ type Plan struct {
 	// HealthCheckPort, unless 0, must report LocalEndpoints to load balancers.
 	HealthCheckPort uint16
 	LocalEndpoints  int
+
+	// NoLocal4 and NoLocal6 count the ports whose connections a Local policy drops.
+	NoLocal4, NoLocal6 observe.NoLocalEndpoints
 
 	// Problems describes the values that were left out because they are not valid.
 	Problems []string
@@ -73,7 +77,9 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 	ipv6 := clusterIP.Is6()
 	for _, port := range p.service.Ports {
 		choice := p.choose(ipv6, port)
+		first := len(p.plan.Frontends)
 		p.addFrontends(clusterIP, port, choice)
+		p.countDropped(ipv6, p.plan.Frontends[first:])
 		p.addHairpins(port.Protocol, choice)
 	}
 	if port := p.service.HealthCheckPort; port != 0 && p.service.ExternalLocal {
@@ -84,6 +90,20 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 			Set:   kubeset.ID{Kind: kubeset.HealthCheck, IPv6: ipv6},
 			Entry: ipset.Entry{Port: port},
 		})
+	}
+}
+
+// countDropped counts one Service port, given its frontends.
+func (p *planner) countDropped(ipv6 bool, frontends []Frontend) {
+	counts := &p.plan.NoLocal4
+	if ipv6 {
+		counts = &p.plan.NoLocal6
+	}
+	if slices.ContainsFunc(frontends, func(f Frontend) bool { return f.Verdict == Drop && f.Kind == ClusterIP }) {
+		counts.Internal++
+	}
+	if slices.ContainsFunc(frontends, func(f Frontend) bool { return f.Verdict == Drop && f.Kind != ClusterIP }) {
+		counts.External++
 	}
 }
 

@@ -153,7 +153,12 @@ func (r *ruleset) guard() {
 // classify decides, on the first packet of a flow, whether it is masqueraded and where it goes.
 func (r *ruleset) classify() {
 	pin := r.chain("pin")
-	pin.add(r.pin())
+	dnat := func(c *chain, clauses ...clause) {
+		if !r.config.Yield {
+			c.add(clauses...)
+		}
+	}
+	dnat(pin, r.pin())
 
 	clusterIP := r.chain("to-cluster-ip")
 	if pods := r.fromPod(); r.config.MasqueradeAll {
@@ -176,7 +181,7 @@ func (r *ruleset) classify() {
 		local.add(pod, r.toNodeAddress(), r.destinationIn(Steered), jump(remote.name))
 	}
 	for _, pod := range r.fromPod() {
-		local.add(pod, r.steer())
+		dnat(local, pod, r.steer())
 	}
 	local.add(goTo(pin.name))
 
@@ -186,7 +191,7 @@ func (r *ruleset) classify() {
 	// The node's source address is the Service address, to which no endpoint could reply.
 	node := r.chain("from-node")
 	node.add(r.setMark())
-	node.add(r.steer())
+	dnat(node, r.steer())
 	node.add(goTo(pin.name))
 
 	r.dispatch("classify-prerouting", nftables.ChainHookPrerouting, targets{clusterIP: clusterIP, local: local, cluster: cluster, other: pin})

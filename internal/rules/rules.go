@@ -44,6 +44,8 @@ type Config struct {
 	Pods          Pods
 	// HealthzPort stays open on Service addresses, for load balancers that probe it there.
 	HealthzPort uint16
+	// Yield leaves out every DNAT, so that another proxy's rules still get the traffic.
+	Yield bool
 }
 
 // Pods tells a pod's packets from others, by source or else by the interface
@@ -60,7 +62,7 @@ type Pods struct {
 // Equal reports whether two configurations give the same rules.
 func (c Config) Equal(other Config) bool {
 	return c.IPv6 == other.IPv6 && c.MasqueradeBit == other.MasqueradeBit && c.MasqueradeAll == other.MasqueradeAll &&
-		c.HealthzPort == other.HealthzPort &&
+		c.HealthzPort == other.HealthzPort && c.Yield == other.Yield &&
 		c.Pods.Interface == other.Pods.Interface && c.Pods.InterfacePrefix == other.Pods.InterfacePrefix &&
 		slices.Equal(c.Pods.CIDRs, other.Pods.CIDRs) && slices.Equal(c.Pods.NodeCIDRs, other.Pods.NodeCIDRs)
 }

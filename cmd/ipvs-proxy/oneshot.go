@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
+)
+
+// The commands in this file do one thing and exit. None needs an API server.
+
+func writeConfig(cfg *config.Config, log *zap.Logger) error {
+	content, err := cfg.Marshal()
+	if err == nil {
+		err = os.WriteFile(cfg.WriteConfigTo, content, 0o644) //nolint:gosec // it holds no secret
+	}
+	if err != nil {
+		return fmt.Errorf("--write-config-to: %w", err)
+	}
+	log.Info("Wrote the configuration", zap.String("file", cfg.WriteConfigTo))
+	return nil
+}
+
+// initOnly does what needs a privileged container, so that the proxy's own needs only NET_ADMIN.
+func initOnly(cfg *config.Config, log *zap.Logger) error {
+	node, err := openChecked(cfg)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	changed, err := node.Settings.Ensure()
+	if err != nil {
+		return err
+	}
+	warnOf(log, node.Settings.Sysctls.Warnings())
+	log.Info("The node is prepared", zap.Strings("changed", changed))
+	return nil
+}
+
+func cleanup(cfg *config.Config, log *zap.Logger) error {
+	release, err := singleton.Lock()
+	if errors.Is(err, singleton.ErrHeld) {
+		return fmt.Errorf("%w, and would put everything back; stop it first", err)
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	if err := host.Cleanup(cfg); err != nil {
+		return err
+	}
+	warnOf(log, host.LegacyAdvice())
+	log.Info("Removed the virtual servers, sets, rules and device of the IPVS proxy")
+	return nil
+}
+
+// handBack ends a roll-back. Our rules must stay until kube-proxy's are in, or
+// nothing would masquerade meanwhile.
+func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
+	node, err := host.Open(cfg)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	for last := ""; ; {
+		obstacle, err := tryHandBack(node)
+		if err != nil {
+			return err
+		}
+		if obstacle == "" {
+			log.Info("Removed what only ipvs-proxy made; kube-proxy has the node")
+			return nil
+		}
+		if obstacle != last {
+			log.Info("Waiting to hand the node back", zap.String("reason", obstacle))
+		}
+		last = obstacle
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("nothing was removed: %s", obstacle)
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func tryHandBack(node *host.Host) (obstacle string, err error) {
+	release, err := singleton.Lock()
+	if errors.Is(err, singleton.ErrHeld) {
+		return "ipvs-proxy still runs", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer release()
+	modes, err := node.Predecessor().Modes()
+	if err != nil || modes&rules.IPVSMode == 0 {
+		return "kube-proxy's IPVS mode has not written its rules", err
+	}
+	return "", node.HandBack()
+}

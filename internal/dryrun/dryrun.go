@@ -1,0 +1,120 @@
+// Package dryrun runs the proxier's first sync against a kernel that it may
+// only read, to learn what the proxy would write.
+package dryrun
+
+import (
+	"context"
+	"net/netip"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nodeaddr"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+)
+
+// Writes is what a sync would have written.
+type Writes struct {
+	IPVS                        []ipvs.Op
+	Sets                        []ipset.Op
+	Bind, Unbind                []netip.Addr
+	AddElements, RemoveElements []rules.Element
+}
+
+// Sync syncs the store's cluster to the node's kernel, but only notes the writes.
+func Sync(ctx context.Context, cfg *config.Config, node *host.Host, store *cluster.Store) (*Writes, error) {
+	local, err := nodeaddr.Open(zap.NewNop())
+	if err != nil {
+		return nil, err
+	}
+	defer local.Close()
+
+	w := &Writes{}
+	return w, proxier.New(proxier.Options{
+		Config: cfg,
+		IPv6:   node.CheckIPv6() == nil,
+		Store:  store,
+		Checks: inert{},
+		Log:    zap.NewNop(),
+		Kernel: proxier.Kernel{
+			IPVS:     table{node.IPVS, w},
+			Device:   device{node.Device, w},
+			Sets:     sets{node.Sets, w},
+			Rules:    ruleset{node.Rules, w},
+			Flows:    node.Flows, // a single sync never scans
+			Settings: inert{},
+			Local:    local,
+		},
+	}).SyncOnce(ctx)
+}
+
+// note stands in for a write that succeeds.
+func note[T any](list *[]T, items []T) []error {
+	*list = append(*list, items...)
+	return make([]error, len(items))
+}
+
+// The types below embed only what reads, so that no write can slip through.
+
+type tableReader interface {
+	VirtualServers() ([]ipvs.VirtualServer, error)
+	VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error)
+	RealServers(ipvs.Key) ([]ipvs.RealServer, error)
+}
+
+type table struct {
+	tableReader
+	w *Writes
+}
+
+func (t table) Apply(ops []ipvs.Op) []error { return note(&t.w.IPVS, ops) }
+
+type device struct {
+	reader interface{ Addresses() ([]netip.Addr, error) }
+	w      *Writes
+}
+
+func (d device) Addresses() ([]netip.Addr, error)  { return d.reader.Addresses() }
+func (device) Ensure() error                       { return nil }
+func (d device) Bind(addrs []netip.Addr) []error   { return note(&d.w.Bind, addrs) }
+func (d device) Unbind(addrs []netip.Addr) []error { return note(&d.w.Unbind, addrs) }
+
+type setReader interface {
+	Entries(ipset.Set) ([]ipset.Entry, error)
+}
+
+type sets struct {
+	setReader
+	w *Writes
+}
+
+func (sets) Ensure(ipset.Set) error         { return nil }
+func (s sets) Apply(ops []ipset.Op) []error { return note(&s.w.Sets, ops) }
+
+type ruleReader interface {
+	Intact() (bool, error)
+	Elements(withIPv6 bool) ([]rules.Element, error)
+}
+
+type ruleset struct {
+	ruleReader
+	w *Writes
+}
+
+func (ruleset) Install(rules.Config) error                { return nil }
+func (r ruleset) Add(elements []rules.Element) []error    { return note(&r.w.AddElements, elements) }
+func (r ruleset) Remove(elements []rules.Element) []error { return note(&r.w.RemoveElements, elements) }
+
+// inert takes the place of the sysctls and of the health-check servers.
+type inert struct{}
+
+func (inert) Ensure() ([]string, error) { return nil, nil }
+func (inert) Set(healthcheck.Check)     {}
+func (inert) Remove(uint16)             {}
+func (inert) SetAddresses([]netip.Addr) {}

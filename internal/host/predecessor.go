@@ -1,0 +1,50 @@
+package host
+
+import (
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/legacy"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+)
+
+// Predecessor is the rules that kube-proxy left on this node.
+type Predecessor struct{ rules *rules.Client }
+
+// Predecessor returns a handle on kube-proxy's rules, whether or not there are any.
+func (h *Host) Predecessor() Predecessor { return Predecessor{h.Rules} }
+
+// Modes returns the modes that left rules, in either iptables backend or in nftables.
+func (p Predecessor) Modes() (rules.Mode, error) {
+	modes, err := p.rules.Leftovers()
+	// Legacy tables that cannot be read cannot be helped either; LegacyAdvice tells of it.
+	states, _ := legacy.Inspect()
+	if slices.ContainsFunc(states, func(s legacy.State) bool { return s.IPVSMode }) {
+		modes |= rules.IPVSMode
+	}
+	if slices.ContainsFunc(states, func(s legacy.State) bool { return s.IPTablesMode }) {
+		modes |= rules.IPTablesMode
+	}
+	return modes, err
+}
+
+// Serving reports whether the rules forward Service traffic by themselves, without IPVS.
+func (p Predecessor) Serving() (bool, error) {
+	modes, err := p.Modes()
+	return modes&(rules.IPTablesMode|rules.NFTablesMode) != 0, err
+}
+
+// Remove removes those of the rules that netlink reaches.
+func (p Predecessor) Remove() error { return p.rules.RemoveLeftovers(0) }
+
+// LegacyAdvice tells the operator what to do about the legacy iptables backend, if anything.
+func LegacyAdvice() []string {
+	states, err := legacy.Inspect()
+	if err != nil {
+		return []string{err.Error()}
+	}
+	var advice []string
+	for _, state := range states {
+		advice = append(advice, state.Advice()...)
+	}
+	return advice
+}

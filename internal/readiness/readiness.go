@@ -1,0 +1,204 @@
+// Package readiness tells, before any change, whether a node is ready for the proxy. It writes nothing.
+package readiness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/dryrun"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/legacy"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// ErrNotReady reports that a check failed.
+var ErrNotReady = errors.New("this node is not ready: see the lines marked FAIL")
+
+// Input is what the proxy would start with.
+type Input struct {
+	// Config is nil if ConfigErr is not. The node is then checked against the defaults.
+	Config    *config.Config
+	ConfigErr error
+	NewSource func(*config.Config) (cluster.Source, error)
+}
+
+// Check prints one line for each finding, and returns ErrNotReady if the proxy would not work.
+func Check(ctx context.Context, out io.Writer, in Input) error {
+	r := &report{out: out}
+	cfg := in.Config
+	var store *cluster.Store
+	if r.must("config", in.ConfigErr, "valid") {
+		for _, warning := range cfg.Warnings {
+			r.warn("config", warning)
+		}
+		store = r.cluster(ctx, cfg, in.NewSource)
+	} else if cfg, _ = config.Parse(nil); cfg == nil {
+		return ErrNotReady
+	}
+
+	r.kernelVersion()
+	if node := r.kernel(cfg); node != nil {
+		defer node.Close()
+		r.iptables()
+		r.predecessor(ctx, cfg, node)
+		if store != nil {
+			r.orphans(ctx, cfg, node, store)
+		}
+	}
+	if r.failed {
+		return ErrNotReady
+	}
+	return nil
+}
+
+type report struct {
+	out    io.Writer
+	failed bool
+}
+
+func (r *report) line(mark, subject, text string) {
+	_, _ = fmt.Fprintf(r.out, "%-4s  %-16s %s\n", mark, subject, logging.Line(text))
+}
+
+func (r *report) ok(subject, text string)   { r.line("ok", subject, text) }
+func (r *report) warn(subject, text string) { r.line("warn", subject, text) }
+
+// must reports a requirement, and whether it is met.
+func (r *report) must(subject string, err error, met string) bool {
+	if err != nil {
+		r.failed = true
+		r.line("FAIL", subject, err.Error())
+	} else if met != "" {
+		r.ok(subject, met)
+	}
+	return err == nil
+}
+
+func (r *report) cluster(ctx context.Context, cfg *config.Config, newSource func(*config.Config) (cluster.Source, error)) *cluster.Store {
+	subject := "API access"
+	if cfg.Manifests != "" {
+		subject = "manifests"
+	}
+	source, err := newSource(cfg)
+	var store *cluster.Store
+	if err == nil {
+		store, err = dryrun.Snapshot(ctx, source)
+	}
+	if r.must(subject, err, "") {
+		r.ok(subject, fmt.Sprintf("%d Services, seen as node %s", len(store.Services()), cfg.NodeName))
+	}
+	return store
+}
+
+// oldestTested is the oldest kernel that the scenarios run on.
+var oldestTested = [2]int{6, 1}
+
+func (r *report) kernelVersion() {
+	major, minor := sysctl.KernelVersion()
+	version := fmt.Sprintf("Linux %d.%d", major, minor)
+	if slices.Compare([]int{major, minor}, oldestTested[:]) < 0 {
+		r.warn("kernel", fmt.Sprintf("%s is older than %d.%d, the oldest that is tested; try one node first", version, oldestTested[0], oldestTested[1]))
+	} else {
+		r.ok("kernel", version)
+	}
+}
+
+func (r *report) kernel(cfg *config.Config) *host.Host {
+	node, err := host.Open(cfg)
+	if errors.Is(err, os.ErrPermission) {
+		r.must("privileges", err, "")
+		return nil
+	}
+	if !r.must("IPVS", err, "available") {
+		return nil
+	}
+	r.ok("privileges", "NET_ADMIN")
+	for _, requirement := range node.Requirements() {
+		r.must(requirement.Name, requirement.Check(), requirement.Met)
+	}
+	for _, warning := range node.Settings.Sysctls.Warnings() {
+		r.warn("sysctls", warning)
+	}
+	if err := node.CheckIPv6(); err != nil {
+		r.warn("IPv6", err.Error()+"; only IPv4 will be proxied")
+	} else {
+		r.ok("IPv6", "available")
+	}
+	return node
+}
+
+func (r *report) iptables() {
+	const subject = "iptables backend"
+	states, _ := legacy.Inspect() // the advice tells of an error
+	advice := host.LegacyAdvice()
+	for _, line := range advice {
+		r.warn(subject, line)
+	}
+	switch {
+	case len(advice) > 0:
+	case len(states) > 0:
+		r.ok(subject, "legacy tables exist, and hold nothing in our way")
+	default:
+		r.ok(subject, "no legacy tables")
+	}
+}
+
+func (r *report) predecessor(ctx context.Context, cfg *config.Config, node *host.Host) {
+	if singleton.Held() {
+		r.ok("running proxy", "ipvs-proxy")
+	} else if mode := singleton.KubeProxyMode(ctx, cfg.MetricsAddress); mode != "" {
+		r.ok("running proxy", "kube-proxy in "+mode+" mode; ipvs-proxy would wait until it stops")
+	} else {
+		r.ok("running proxy", "none")
+	}
+
+	modes, err := node.Rules.Leftovers()
+	if !r.must("leftovers", err, "") {
+		return
+	}
+	var names []string
+	for name, mode := range map[string]rules.Mode{"IPVS": rules.IPVSMode, "iptables": rules.IPTablesMode, "nftables": rules.NFTablesMode} {
+		if modes&mode != 0 {
+			names = append(names, name)
+		}
+	}
+	if slices.Sort(names); len(names) == 0 {
+		r.ok("leftovers", "no rules of kube-proxy's in nftables")
+	} else {
+		r.ok("leftovers", "the rules of kube-proxy's "+strings.Join(names, " and ")+" mode will be removed once ours are in")
+	}
+}
+
+// orphansShown is how many virtual servers get a line of their own.
+const orphansShown = 20
+
+func (r *report) orphans(ctx context.Context, cfg *config.Config, node *host.Host, store *cluster.Store) {
+	const subject = "virtual servers"
+	writes, err := dryrun.Sync(ctx, cfg, node, store)
+	if !r.must(subject, err, "") {
+		return
+	}
+	doomed := slices.DeleteFunc(writes.IPVS, func(op ipvs.Op) bool { return op.Verb != ipvs.DeleteVirtual })
+	slices.SortFunc(doomed, func(a, b ipvs.Op) int { return a.Key.Compare(b.Key) })
+	for _, op := range doomed[:min(len(doomed), orphansShown)] {
+		addr := op.Key.Addr.Addr()
+		r.warn(subject, fmt.Sprintf("%s is no Service's and would be removed; to keep it, add %s/%d to ipvs.excludeCIDRs", op.Key, addr, addr.BitLen()))
+	}
+	switch {
+	case len(doomed) == 0:
+		r.ok(subject, "none would be removed")
+	case len(doomed) > orphansShown:
+		r.warn(subject, fmt.Sprintf("%d more would be removed", len(doomed)-orphansShown))
+	}
+}

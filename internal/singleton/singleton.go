@@ -1,0 +1,127 @@
+// Package singleton keeps two proxies in one network namespace from fighting over its kernel state.
+package singleton
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrHeld reports that another ipvs-proxy runs.
+var ErrHeld = errors.New("another ipvs-proxy runs in this network namespace")
+
+// An abstract socket belongs to the network namespace, needs no file, and goes with its process.
+var address = &net.UnixAddr{Net: "unix", Name: "@ipvs-proxy"}
+
+// Lock takes the namespace for this process until release is called, or fails with ErrHeld.
+func Lock() (release func(), err error) {
+	listener, err := net.ListenUnix(address.Net, address)
+	if errors.Is(err, unix.EADDRINUSE) {
+		if Held() {
+			return nil, ErrHeld
+		}
+		// The holder has just left, or is no proxy: any user can take the name.
+		if listener, err = net.ListenUnix(address.Net, address); err != nil {
+			return func() {}, nil //nolint:nilerr // running unlocked beats letting any user keep the proxy out
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("lock the network namespace: %w", err)
+	}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	return func() { _ = listener.Close() }, nil
+}
+
+// Held reports whether a process of root's, or of our own user's, has the lock.
+func Held() bool {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(fd) }()
+	if unix.Connect(fd, &unix.SockaddrUnix{Name: address.Name}) != nil {
+		return false
+	}
+	holder, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	return err == nil && (holder.Uid == 0 || int(holder.Uid) == os.Geteuid())
+}
+
+// KubeProxyMode returns the mode of the proxy that answers on this node's
+// metrics address, or "" if none does. kube-proxy has no lock to ask.
+func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) string {
+	if !metrics.IsValid() {
+		return ""
+	}
+	if metrics.Addr().IsUnspecified() {
+		metrics = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), metrics.Port())
+	}
+	// Being able to listen there answers the question without a packet, as does an address that is not this node's.
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(metrics))
+	if err == nil {
+		_ = listener.Close()
+	}
+	if !errors.Is(err, unix.EADDRINUSE) {
+		return ""
+	}
+
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+metrics.String()+"/proxyMode", nil)
+	if err != nil {
+		return ""
+	}
+	client := http.Client{
+		Timeout:       2 * time.Second,
+		Transport:     &http.Transport{DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 16))
+	if mode := string(body); slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) {
+		return mode
+	}
+	return ""
+}
+
+// Acquire waits until no other proxy runs, and takes the lock. It calls waiting
+// with each new reason to wait. If ctx ends first, it returns ctx's error.
+func Acquire(ctx context.Context, metrics netip.AddrPort, waiting func(reason string)) (release func(), err error) {
+	for last := ""; ; {
+		release, err := Lock()
+		reason := ErrHeld.Error()
+		if err == nil {
+			mode := KubeProxyMode(ctx, metrics)
+			if mode == "" {
+				return release, nil
+			}
+			release()
+			reason = fmt.Sprintf("kube-proxy runs on this node, in %s mode: it answers on %s", mode, metrics)
+		} else if !errors.Is(err, ErrHeld) {
+			return nil, err
+		}
+		if reason != last {
+			waiting(reason)
+		}
+		last = reason
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(500 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package proxier
+
+import (
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+)
+
+type noObserver struct{}
+
+func (noObserver) Synced(observe.Sync)           {}
+func (noObserver) Repaired(observe.Part, int)    {}
+func (noObserver) Swept(time.Duration, int, int) {}
+
+// tally holds the counts that are reported after each sync. They are kept up
+// as things change, since counting afresh would walk all Services.
+type tally struct {
+	draining   int
+	ipv4, ipv6 observe.NoLocalEndpoints
+}
+
+// count adds a plan to the tally, or with a sign of -1 takes it out.
+func (t *tally) count(p *plan.Plan, sign int) {
+	t.ipv4.Internal += sign * p.NoLocal4.Internal
+	t.ipv4.External += sign * p.NoLocal4.External
+	t.ipv6.Internal += sign * p.NoLocal6.Internal
+	t.ipv6.External += sign * p.NoLocal6.External
+}
+
+func (p *Proxier) reportSync(r *round) {
+	r.Took = time.Since(r.now)
+	r.VirtualServers, r.DrainingRealServers = len(p.servers), p.tally.draining
+	r.IPv4, r.IPv6 = p.tally.ipv4, p.tally.ipv6
+	p.observer.Synced(r.Sync)
+	if writes := r.totalWrites(); r.planned > 0 || writes > 0 {
+		p.log.Debug("Synced", zap.Int("services", r.planned), zap.Int("writes", writes), zap.Duration("took", r.Took))
+	}
+}
+
+func (r *round) totalWrites() (total int) {
+	for _, writes := range r.Writes {
+		total += writes
+	}
+	return total
+}
+
+// repaired reports objects that someone else changed, and that are being put right.
+func (p *Proxier) repaired(part observe.Part, count int, example func() string) {
+	if count > 0 {
+		p.log.Warn("Repairing a change that was not ours", zap.Stringer("part", part), zap.Int("objects", count), zap.String("example", example()))
+		p.observer.Repaired(part, count)
+	}
+}
+
+// report tells the operator, and the Service's owner, of a problem.
+func (p *Proxier) report(object *cluster.Service, reason observe.Reason, message string) {
+	p.log.Warn("Service has a problem", zap.Stringer("service", object.Name), zap.String("problem", message))
+	p.raise(object, reason, message)
+}
+
+func (p *Proxier) raise(object *cluster.Service, reason observe.Reason, message string) {
+	if p.events != nil {
+		p.events(observe.Problem{Service: object.Name, UID: object.UID, Reason: reason, Message: message})
+	}
+}
