@@ -1,18 +1,36 @@
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+ifndef VERSION
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+endif
+IMAGE ?= localhost/ipvs-proxy:dev
+ARCH ?= $(shell go env GOARCH)
+ARCHES ?= amd64 arm64
+PREFIX ?= /usr/local
 
 # Every static build uses these settings, the lab's too, so all share one build cache.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath
-TEST_TAGS := kernel,e2e
+LDFLAGS := -s -w -X main.version=$(VERSION)
+TEST_TAGS := kernel,e2e,cluster
 
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
 export RUN PROXY KERNEL
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
-.PHONY: build demo test test-unit test-kernel test-e2e lint vet clean help bin/lab bin/demo
+.PHONY: build install image dist demo test test-unit test-kernel test-e2e test-cluster lint vet clean help
+.PHONY: bin/lab bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
 build: ## Build the static binary bin/ipvs-proxy
-	$(GO_BUILD) -ldflags "-s -w -X main.version=$(VERSION)" -o bin/ipvs-proxy ./cmd/ipvs-proxy
+	$(GO_BUILD) -ldflags "$(LDFLAGS)" -o bin/ipvs-proxy ./cmd/ipvs-proxy
+
+install: build ## Install the binary in /usr/local/bin [PREFIX=DIR DESTDIR=DIR]
+	install -D -m 755 bin/ipvs-proxy "$(DESTDIR)$(PREFIX)/bin/ipvs-proxy"
+
+image: bin/dist bin/linux-$(ARCH)/ipvs-proxy ## Write the OCI archive dist/ipvs-proxy.tar [IMAGE=NAME:TAG ARCH=arm64]
+	@mkdir -p dist
+	bin/dist image bin/linux-$(ARCH)/ipvs-proxy dist/ipvs-proxy.tar "$(IMAGE)" "$(VERSION)"
+
+dist: $(ARCHES:%=dist/ipvs-proxy-$(VERSION)-linux-%.tar.gz) ## Write release archives and their checksums to dist [ARCHES=amd64]
+	cd dist && sha256sum $(^F) >SHA256SUMS
 
 demo: build bin/demo ## Watch the proxy balance, drain and clean up, with no cluster
 	@if [ "$$(id -u)" = 0 ] && { [ -e /proc/net/ip_vs ] || modprobe -q ip_vs 2>/dev/null; }; then \
@@ -33,6 +51,10 @@ test-kernel: bin/lab ## Test the kernel packages in a guest [PKG=./ipvs RUN=Test
 test-e2e: bin/lab ## Run the scenarios against a real API server [RUN=TestName KERNEL=6.1 PROXY=kube-proxy]
 	$(LAB_TEST) --scenarios
 
+test-cluster: override IMAGE = localhost/ipvs-proxy:dev
+test-cluster: image ## Run the image and deploy/ under a real kubelet [KERNEL=6.1]
+	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=30m -v ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
+
 lint: ## Run golangci-lint on all code and tests
 	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run ./...
 
@@ -50,3 +72,14 @@ bin/lab:
 
 bin/demo:
 	$(GO_BUILD) -o $@ ./e2e/demo
+
+bin/dist:
+	$(GO_BUILD) -o $@ ./internal/cmd/dist
+
+.PRECIOUS: bin/linux-%/ipvs-proxy
+bin/linux-%/ipvs-proxy: FORCE
+	GOOS=linux GOARCH=$* $(GO_BUILD) -ldflags "$(LDFLAGS)" -o $@ ./cmd/ipvs-proxy
+
+dist/ipvs-proxy-$(VERSION)-linux-%.tar.gz: bin/linux-%/ipvs-proxy bin/dist
+	@mkdir -p dist
+	bin/dist archive $< $@

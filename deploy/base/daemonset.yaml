@@ -1,0 +1,79 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: ipvs-proxy
+  labels:
+    app.kubernetes.io/name: ipvs-proxy
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ipvs-proxy
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ipvs-proxy
+    spec:
+      serviceAccountName: ipvs-proxy
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      initContainers:
+      # Sets the sysctls, which only a privileged container may write.
+      - name: init
+        image: localhost/ipvs-proxy:dev
+        args: [--config=/etc/ipvs-proxy/config.yaml, --init-only]
+        securityContext:
+          privileged: true
+          readOnlyRootFilesystem: true
+        resources:
+          requests: {cpu: 50m, memory: 64Mi}
+        volumeMounts:
+        - {name: config, mountPath: /etc/ipvs-proxy, readOnly: true}
+      containers:
+      - name: ipvs-proxy
+        image: localhost/ipvs-proxy:dev
+        args: [--config=/etc/ipvs-proxy/config.yaml, --hostname-override=$(NODE_NAME)]
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        # The API server's ClusterIP works only once the proxy has reached the
+        # API server, so these give its real address: see ../README.md.
+        - name: KUBERNETES_SERVICE_HOST
+          valueFrom:
+            configMapKeyRef: {name: ipvs-proxy-api-server, key: host}
+        - name: KUBERNETES_SERVICE_PORT
+          valueFrom:
+            configMapKeyRef: {name: ipvs-proxy-api-server, key: port}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          seccompProfile: {type: RuntimeDefault}
+          capabilities:
+            drop: [ALL]
+            add: [NET_ADMIN]
+        # No limits: memory grows with the cluster, and a dead proxy leaves stale endpoints.
+        resources:
+          requests: {cpu: 50m, memory: 64Mi}
+        ports:
+        - {name: health, containerPort: 10256}
+        # /healthz would also fail on a node that is about to be deleted.
+        readinessProbe:
+          httpGet: {path: /livez, port: health}
+          periodSeconds: 5
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /livez, port: health}
+          initialDelaySeconds: 60
+          periodSeconds: 30
+          timeoutSeconds: 10
+          failureThreshold: 10
+        volumeMounts:
+        - {name: config, mountPath: /etc/ipvs-proxy, readOnly: true}
+      volumes:
+      - name: config
+        configMap: {name: ipvs-proxy}
