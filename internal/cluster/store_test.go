@@ -33,6 +33,15 @@ func TestStoreChanges(t *testing.T) {
 			func(s *Store) { s.SetSlice(slice("web", terminating)); s.Take(); s.SetSlice(slice("web")) },
 			map[Name]Change{web: {Terminated: ips("10.1.0.1")}},
 		},
+		"a trigger knows its family, even as the last endpoint goes": {
+			func(s *Store) {
+				s.SetSlice(slice("web", Endpoint{Addr: ip("fd00::1")}))
+				emptied := slice("web")
+				emptied.Triggered = time.Unix(60, 0)
+				s.SetSlice(emptied)
+			},
+			map[Name]Change{web: {Triggered: []Trigger{{At: time.Unix(60, 0), IPv6: true}}}},
+		},
 		"a trigger time counts once": {
 			func(s *Store) {
 				for _, version := range []*Slice{slice("web"), slice("web", terminating)} {

@@ -1,0 +1,144 @@
+package metrics
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+)
+
+var web = cluster.Name{Namespace: "default", Name: "web"}
+
+func get(handler http.Handler, path string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+	return w
+}
+
+func scrape(m *Metrics) string { return get(m.Handler(&config.Config{}), "/metrics").Body.String() }
+
+func wantLines(t *testing.T, m *Metrics, lines ...string) {
+	t.Helper()
+	text := scrape(m)
+	for _, line := range lines {
+		if !strings.Contains(text, "\n"+line+"\n") {
+			t.Errorf("no line %s", line)
+		}
+	}
+}
+
+// busy returns metrics that have seen some of everything.
+func busy(t *testing.T) *Metrics {
+	t.Helper()
+	store := cluster.NewStore()
+	m := New(store, "v1")
+	store.SetService(&cluster.Service{Name: web})
+	sync := observe.Sync{Took: 3 * time.Millisecond, Changes: store.Take(), VirtualServers: 7, DrainingRealServers: 2}
+	sync.Writes[observe.IPVS], sync.Failures[observe.Sets], sync.IPv6.External = 9, 1, 4
+	m.Synced(sync)
+	m.Repaired(observe.Addresses, 3)
+	m.Swept(time.Second, 5, 6)
+	store.SetSlice(&cluster.Slice{Name: web, Service: "web"})
+
+	health := m.CountHealth(healthcheck.Handler(func() healthcheck.Status { return healthcheck.Status{Healthy: true} }))
+	for _, path := range []string{"/healthz", "/livez", "/other"} {
+		get(health, path)
+	}
+
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	api, err := cluster.NewAPI(cluster.APIConfig{Master: server.URL, NodeName: "n1"})
+	if err != nil || api.Check(t.Context()) == nil {
+		t.Fatalf("want a client whose request fails, got %v", err)
+	}
+	return m
+}
+
+func TestValues(t *testing.T) {
+	m := busy(t)
+	wantLines(t, m,
+		`kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv4",le="0.002"} 0`,
+		`kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv6",le="0.004"} 1`,
+		`kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv4",le="16.384"} 1`,
+		`kubeproxy_sync_proxy_rules_service_changes_total 1`,
+		`kubeproxy_sync_proxy_rules_service_changes_pending 0`,
+		`kubeproxy_sync_proxy_rules_endpoint_changes_total 1`,
+		`kubeproxy_sync_proxy_rules_endpoint_changes_pending 1`,
+		`kubeproxy_sync_proxy_rules_no_local_endpoints_total{ip_family="IPv6",traffic_policy="external"} 4`,
+		`kubeproxy_conntrack_reconciler_deleted_entries_total{ip_family="IPv4"} 5`,
+		`kubeproxy_conntrack_reconciler_deleted_entries_total{ip_family="IPv6"} 6`,
+		`kubeproxy_proxy_healthz_total{code="503"} 1`,
+		`kubeproxy_proxy_livez_total{code="200"} 1`,
+		`ipvs_proxy_virtual_servers 7`,
+		`ipvs_proxy_draining_real_servers 2`,
+		`ipvs_proxy_kernel_writes_total{part="ipvs"} 9`,
+		`ipvs_proxy_kernel_failures_total{part="ipset"} 1`,
+		`ipvs_proxy_repairs_total{part="addresses"} 3`,
+		`# TYPE rest_client_requests_total counter`,
+		`# TYPE go_goroutines gauge`,
+		`# TYPE process_resident_memory_bytes gauge`,
+	)
+}
+
+// The bubble's clock starts at 946684800.
+func TestTimestampsShowAStuckSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := cluster.NewStore()
+		m := New(store, "v1")
+		if strings.Contains(scrape(m), "_timestamp_seconds{ip_family") {
+			t.Error("a time is given before anything has happened")
+		}
+		m.Synced(observe.Sync{First: true})
+		time.Sleep(90 * time.Second)
+		store.SetService(&cluster.Service{Name: web})
+		m.Synced(observe.Sync{Failures: [observe.Parts]int{observe.Rules: 1}})
+		wantLines(t, m,
+			`kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family="IPv4"} 9.466848e+08`,
+			`kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{ip_family="IPv4"} 9.4668489e+08`)
+		m.Synced(observe.Sync{Failures: [observe.Parts]int{observe.IPVS: 1}})
+		wantLines(t, m, `kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family="IPv4"} 9.4668489e+08`)
+	})
+}
+
+func TestProgrammingTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := New(cluster.NewStore(), "v1")
+		start := time.Now()
+		time.Sleep(2 * time.Second)
+		changes := cluster.Changes{Services: map[cluster.Name]cluster.Change{web: {Triggered: []cluster.Trigger{
+			{At: start.Add(-time.Hour)}, {At: start}, {At: start.Add(time.Hour), IPv6: true},
+		}}}}
+		m.Synced(observe.Sync{First: true, Changes: changes})
+		m.Synced(observe.Sync{Changes: changes})
+		wantLines(t, m,
+			`kubeproxy_network_programming_duration_seconds_sum{ip_family="IPv4"} 2`,
+			`kubeproxy_network_programming_duration_seconds_bucket{ip_family="IPv4",le="300"} 1`,
+			`kubeproxy_network_programming_duration_seconds_bucket{ip_family="IPv6",le="0"} 1`,
+			`kubeproxy_network_programming_duration_seconds_sum{ip_family="IPv6"} 0`)
+	})
+}
+
+func TestRoutes(t *testing.T) {
+	m := New(cluster.NewStore(), "v1")
+	for _, tc := range []struct {
+		profiling  bool
+		path, want string
+	}{
+		{false, "/proxyMode", "ipvs"},
+		{false, "/healthz", "ok"},
+		{false, "/configz", `{"kubeproxy.config.k8s.io":{"apiVersion":`},
+		{false, "/debug/pprof/goroutine?debug=1", "404"},
+		{true, "/debug/pprof/goroutine?debug=1", "goroutine profile"},
+	} {
+		if got := get(m.Handler(&config.Config{Profiling: tc.profiling}), tc.path).Body.String(); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%s: got %q, want %q", tc.path, got, tc.want)
+		}
+	}
+}
