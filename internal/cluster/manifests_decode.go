@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,12 +28,50 @@ var apiVersions = map[string]string{
 	kindNode:    corev1.SchemeGroupVersion.String(),
 }
 
+// kindForm matches every kind that an API server could know.
+var kindForm = regexp.MustCompile(`^[A-Z][A-Za-z0-9-]*$`)
+
 // manifest is the content of one file, in its order.
 type manifest struct {
 	services []declared[Service]
 	slices   []declared[Slice]
 	nodes    []declared[Node]
 	warnings []*yamlfile.Error
+	broken   []brokenObject
+}
+
+// brokenObject is an object that has a name, but does not decode.
+type brokenObject struct {
+	kind string
+	name Name
+	err  error
+}
+
+// inherit adds the versions that last has of the objects that are broken here.
+func (m *manifest) inherit(last *manifest) {
+	for _, b := range m.broken {
+		switch b.kind {
+		case kindService:
+			m.services = inherit(m.services, last.services, b.name)
+		case kindSlice:
+			m.slices = inherit(m.slices, last.slices, b.name)
+		case kindNode:
+			m.nodes = inherit(m.nodes, last.nodes, b.name)
+		}
+	}
+}
+
+func inherit[V any](now, last []declared[V], name Name) []declared[V] {
+	named := func(d declared[V]) bool { return d.name == name }
+	if slices.ContainsFunc(now, named) {
+		return now
+	}
+	for _, d := range slices.Backward(last) {
+		if named(d) {
+			return append(now, d)
+		}
+	}
+	return now
 }
 
 // declared is an object and its place in a file.
@@ -80,6 +120,8 @@ func (d *manifestDecoder) document(doc yamlfile.Document, implied metav1.TypeMet
 		d.warnf(doc, "ignoring a document that has no kind")
 	case kind == "List":
 		return d.list(doc, metav1.TypeMeta{})
+	case !kindForm.MatchString(kind), strings.EqualFold(kind, "List"):
+		d.warnf(doc, "ignoring kind %+q, which is misspelt; the kinds read are Service, EndpointSlice, Node and List", kind)
 	case !d.isRead(doc, itemKind, version):
 	case isList:
 		return d.list(doc, metav1.TypeMeta{Kind: itemKind, APIVersion: version})
@@ -138,7 +180,7 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 		obj = &corev1.Node{}
 	}
 	if err := d.decode(doc, obj); err != nil {
-		return err
+		return d.skip(doc, kind, err)
 	}
 	if obj.GetName() == "" {
 		return &yamlfile.Error{Line: doc.Line, Message: "the " + kind + " has no metadata.name"}
@@ -155,9 +197,31 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 			d.warnf(doc, "ignoring EndpointSlice %q, which lacks the label %s", obj.Name, discoveryv1.LabelServiceName)
 		}
 	case *corev1.Node:
-		// Node names are lower-case, and so is the name that this node goes by.
-		d.nodes = append(d.nodes, declared[Node]{Name{Name: strings.ToLower(obj.Name)}, doc.Line, convertNode(obj)})
+		d.nodes = append(d.nodes, declared[Node]{nodeKey(obj.Name), doc.Line, convertNode(obj)})
 	}
+	return nil
+}
+
+// nodeKey is lower-case, as is the name that this node goes by.
+func nodeKey(name string) Name { return Name{Name: strings.ToLower(name)} }
+
+// skip sets aside an object that does not decode. Without its name there is no
+// telling which last version to keep, so the fault is then the whole file's.
+func (d *manifestDecoder) skip(doc yamlfile.Document, kind string, fault error) error {
+	var head struct {
+		Metadata struct {
+			Namespace string `json:"namespace"`
+			Name      string `json:"name"`
+		} `json:"metadata"`
+	}
+	if doc.DecodeKnown(&head) != nil || head.Metadata.Name == "" {
+		return fault
+	}
+	name := Name{Namespace: cmp.Or(head.Metadata.Namespace, metav1.NamespaceDefault), Name: head.Metadata.Name}
+	if kind == kindNode {
+		name = nodeKey(name.Name)
+	}
+	d.broken = append(d.broken, brokenObject{kind: kind, name: name, err: fault})
 	return nil
 }
 

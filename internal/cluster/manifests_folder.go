@@ -96,6 +96,13 @@ func (f *folder) refresh(path string, file *manifestFile) bool {
 	for _, warning := range content.warnings {
 		f.log.Warn("Part of a manifest is ignored", zap.String("file", path), zap.Error(warning))
 	}
+	for _, b := range content.broken {
+		f.log.Error("Cannot use an object; its last good version, if any, stays in force",
+			zap.String("file", path), zap.String("kind", b.kind), zap.Stringer("name", b.name), zap.Error(b.err))
+	}
+	if file.good != nil {
+		content.inherit(file.good)
+	}
 	file.good = content
 	return true
 }

@@ -59,6 +59,11 @@ func TestManifestForms(t *testing.T) {
 		"other Nodes":       {files: files{"a.yaml": nodeYAML("n1", "10.9.0.1"), "b.yaml": nodeYAML("n2", "10.9.0.2")}, want: "; peers [10.9.0.2]"},
 		"misspelt field":    {files{"a.yaml": service + "  prots: []\n"}, justWeb, `line 6: unknown field "spec.prots"`},
 		"misspelt kind":     {files{"a.yaml": "kind: service"}, noneOfIt, `line 1: ignoring kind "service"`},
+		"stray character":   {files{"a.yaml": "kind: Service."}, noneOfIt, `line 1: ignoring kind "Service."`},
+		"misspelt List":     {files{"a.yaml": "kind: LIST"}, noneOfIt, `line 1: ignoring kind "LIST"`},
+		"CR":                {files: files{"a.yaml": strings.ReplaceAll("kind: Secret\n---\n"+service, "\n", "\r")}, want: justWeb},
+		"wrong type":        {files{"a.yaml": serviceYAML("db", "[]") + "---\n" + service}, justWeb, `line 5: "spec.clusterIP" must be a string`},
+		"bad time":          {files{"a.yaml": service + "---\n" + serviceYAML("db, creationTimestamp: noon", "10.0.0.2")}, justWeb, `line 7: the object has the time "noon"`},
 		"unlabelled slice":  {files{"a.yaml": "{kind: EndpointSlice, metadata: {name: s}}"}, noneOfIt, "lacks the label"},
 		"the later wins":    {files{"a.yaml": serviceYAML("web", "10.0.0.2"), "b.yaml": service}, justWeb, "declared twice"},
 	} {
@@ -84,7 +89,7 @@ func TestManifestErrors(t *testing.T) {
 		"no name": {"\nkind: Node", "line 2: the Node has no metadata.name"},
 		"wrong type in a list": {
 			"kind: ServiceList\nitems:\n- metadata: {name: a}\n- spec:\n    ports:\n    - port: 1\n    - port: http\n",
-			`line 7: "spec.ports[1].port" must be a number (int32), found string`,
+			`line 7: "spec.ports[1].port" must be a whole number (int32), found string`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -127,6 +132,21 @@ func TestManifestsFollowEdits(t *testing.T) {
 		dir.write("b.yaml", serviceYAML("db", addr))
 		await(t, "db="+addr, r.servicesText)
 	}
+}
+
+func TestBrokenObjectKeepsItsLastVersion(t *testing.T) {
+	dir := newTestDir(t)
+	write := func(objects ...string) { dir.write("a.yaml", strings.Join(objects, "---\n")) }
+	write(serviceYAML("web", "10.0.0.1"), sliceYAML("web", "10.1.0.1"), nodeYAML("N1", "10.9.0.1"))
+	r := dir.start()
+	r.awaitSynced(t, "web=10.0.0.1>10.1.0.1; peers []")
+	for _, addr := range []string{"10.0.0.4", "10.0.0.5"} {
+		write(serviceYAML("web", "[]"), sliceYAML("web", "{}"), nodeYAML("N1", "[]"), serviceYAML("db", addr))
+		await(t, "db="+addr+" web=10.0.0.1>10.1.0.1", r.servicesText)
+		check(t, ips("10.9.0.1"), r.Node().Addrs)
+	}
+	write(serviceYAML("db", "10.0.0.4"))
+	await(t, "db=10.0.0.4", r.servicesText)
 }
 
 func TestManifestsFollowConfigMapSwap(t *testing.T) {

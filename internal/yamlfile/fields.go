@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	kjson "sigs.k8s.io/json"
 )
@@ -38,6 +39,9 @@ func (d Document) DecodeKnown(v any) error {
 
 // locate restates a decoding error in terms of the file.
 func (d Document) locate(err error) *Error {
+	if bad, ok := errors.AsType[*time.ParseError](err); ok {
+		return errorAt(d.Line, "the object has the time %q; write it as in 2024-01-31T12:00:00Z", bad.Value)
+	}
 	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {
 		return errorAt(d.Line, "%v", err)
@@ -98,6 +102,8 @@ func describe(t reflect.Type) string {
 		return "true or false"
 	case reflect.String:
 		return "a string"
+	case reflect.Int32, reflect.Int64:
+		return "a whole number (" + t.Kind().String() + ")"
 	default:
 		return "a number (" + t.Kind().String() + ")"
 	}

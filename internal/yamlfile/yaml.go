@@ -29,7 +29,7 @@ func (s section) parseYAML(aliasBudget *int) ([]Document, error) {
 		// The tree's parser names the line where the enclosing block starts;
 		// the converter names the line of the fault.
 		_, precise := yaml.YAMLToJSON(s.text)
-		return nil, s.yamlError(cmp.Or(precise, err))
+		return nil, s.withHint(s.yamlError(cmp.Or(precise, err)))
 	}
 	// The converter would silently drop whatever follows the first value.
 	if err := decoder.Decode(new(yamlv3.Node)); !errors.Is(err, io.EOF) {
@@ -57,6 +57,25 @@ var (
 	grammarError = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<document start>)`)
 	unknownAlias = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 )
+
+// withHint names what pasting and editors leave on a line, which the library's
+// syntax errors do not.
+func (s section) withHint(fault *Error) *Error {
+	number, previous := s.line, ""
+	for line := range strings.Lines(string(s.text)) {
+		switch {
+		case number != fault.Line:
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			fault.Message += "; indent with spaces, not tabs"
+		case strings.HasPrefix(line, "```"):
+			fault.Message += "; remove the Markdown fence"
+		case strings.Contains(previous+line, "\u00a0"):
+			fault.Message += "; replace the no-break space (U+00A0) on this line or the one above"
+		}
+		number, previous = number+1, line
+	}
+	return fault
+}
 
 // yamlError restates an error of the library with its line in the file.
 func (s section) yamlError(err error) *Error {

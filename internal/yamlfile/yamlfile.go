@@ -107,6 +107,7 @@ func normalize(data []byte) ([]byte, error) {
 		return nil, errorAt(1, "cannot decode the text: %v", err)
 	}
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n")) // a line break in YAML too
 	// Joining files with cat leaves their marks in the middle.
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
 	number := 0
@@ -119,7 +120,7 @@ func normalize(data []byte) ([]byte, error) {
 	return text, nil
 }
 
-func isControl(r rune) bool { return r < ' ' && r != '\t' && r != '\n' && r != '\r' }
+func isControl(r rune) bool { return r < ' ' && r != '\t' && r != '\n' }
 
 // section is the text between two document markers.
 type section struct {

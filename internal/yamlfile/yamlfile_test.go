@@ -54,7 +54,9 @@ func TestParseRefuses(t *testing.T) {
 	}
 	for name, tc := range map[string]struct{ text, want string }{
 		"bad indentation":     {"a: 1\n---\nb:\n  c:\n    d: 1\n   e: 2\n", "line 6: did not find expected key"},
-		"tab indentation":     {"a: 1\n---\nb:\n\tc: 1\n", "line 4: found character that cannot start any token"},
+		"tab indentation":     {"a: 1\n---\nb:\n\tc: 1\n", "line 4: found character that cannot start any token; indent with spaces"},
+		"Markdown fence":      {"```yaml\na: 1\n```\n", "line 1: found character that cannot start any token; remove the Markdown fence"},
+		"no-break space":      {"a:\u00a01\nb: 2\n", "line 2: mapping values are not allowed in this context; replace the no-break space"},
 		"fault on first line": {"a: b: c\n", "line 1: mapping values are not allowed"},
 		"unclosed list":       {"a: 1\nb: [1\n", "line 2: did not find expected ',' or ']'"},
 		"trailing value":      {"{a: 1}\n{b: 2}\n", "line 2: did not find expected <document start>"},
@@ -82,8 +84,8 @@ func TestParseRefuses(t *testing.T) {
 
 func TestDecodeNamesLines(t *testing.T) {
 	for name, tc := range map[string]struct{ text, want string }{
-		"YAML type error":    {"---\nports:\n- port: 1\n- port: http\n", `[] line 4: "ports[1].port" must be a number (int32), found string`},
-		"JSON type error":    {"{\"ports\": [\n{\"port\": 1},\n{\"port\": {}}]}", `[] line 3: "ports[1].port" must be a number (int32), found object`},
+		"YAML type error":    {"---\nports:\n- port: 1\n- port: http\n", `[] line 4: "ports[1].port" must be a whole number (int32), found string`},
+		"JSON type error":    {"{\"ports\": [\n{\"port\": 1},\n{\"port\": {}}]}", `[] line 3: "ports[1].port" must be a whole number (int32), found object`},
 		"map for a list":     {"\nports:\n  port: 1\n", `[] line 2: "ports" must be a list, found object`},
 		"not a map":          {"\nwords", `[] line 2: the document must be a map, found string`},
 		"unknown field":      {"ports:\n- port: 1\n  prot: 2\n", `[line 3: unknown field "ports[0].prot"] <nil>`},
