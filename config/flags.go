@@ -32,6 +32,7 @@ var flagGroups = []struct {
 	{"Conntrack (ignored with --config)", fileWins, (*flagValues).defineConntrack},
 	{"Process and API client (ignored with --config)", fileWins, (*flagValues).defineProcess},
 	{"Accepted for kube-proxy's sake, with no effect", noEffect, (*flagValues).defineInert},
+	{"Retired from kube-proxy, and accepted with no effect", noEffect, (*flagValues).defineRetired},
 }
 
 // flagValues receives the command line.
@@ -171,6 +172,21 @@ func (*flagValues) defineInert(fs *pflag.FlagSet) {
 	for _, name := range []string{
 		"boot-id-file", "feature-gates", "log-json-info-buffer-size", "log-text-info-buffer-size",
 		"machine-id-file", "show-hidden-metrics-for-version", "vmodule",
+	} {
+		fs.String(name, "", "")
+	}
+}
+
+// defineRetired has the flags that older installers and unit files still pass.
+func (*flagValues) defineRetired(fs *pflag.FlagSet) {
+	for _, name := range []string{
+		"add-dir-header", "alsologtostderr", "cleanup-ipvs", "logtostderr", "one-output", "skip-headers", "skip-log-headers",
+	} {
+		fs.Bool(name, false, "")
+	}
+	for _, name := range []string{
+		"conntrack-max", "log-backtrace-at", "log-dir", "log-file", "log-file-max-size",
+		"proxy-port-range", "resource-container", "stderrthreshold", "udp-timeout",
 	} {
 		fs.String(name, "", "")
 	}
