@@ -24,6 +24,7 @@ type fake struct {
 	bound       map[netip.Addr]bool            // nil without the device
 	sets        map[string]*fakeSet
 	elements    map[rules.Element]bool // nil without the table
+	installed   rules.Config
 	flows       []conntrack.Flow
 }
 
@@ -79,6 +80,11 @@ func (f *fake) flushFirewall() {
 	defer f.lock()()
 	f.elements = nil
 	clear(f.sets)
+}
+
+func (f *fake) installedRules() rules.Config {
+	defer f.lock()()
+	return f.installed
 }
 
 func (f *fake) addFlows(flows ...conntrack.Flow) {
@@ -254,6 +260,7 @@ func (f fakeRules) Install(config rules.Config) error {
 	if f.elements == nil {
 		f.elements = map[rules.Element]bool{}
 	}
+	f.installed = config
 	return nil
 }
 

@@ -31,11 +31,12 @@ type tester interface {
 // rig is one node: a kernel, a cluster, and a proxy that can be stopped and
 // started between them. It must be used in a synctest bubble.
 type rig struct {
-	t      tester
-	fake   *fake // nil on a real kernel
-	tap    *tap
-	config config.Config
-	logs   *observer.ObservedLogs
+	t       tester
+	fake    *fake // nil on a real kernel
+	tap     *tap
+	config  config.Config
+	options Options // for the parts that may be left out
+	logs    *observer.ObservedLogs
 	// These do the damage that the Kernel interface cannot.
 	deleteDevice, flushFirewall func()
 
@@ -102,7 +103,9 @@ func (r *rig) launch(synced <-chan struct{}) {
 	kernel.Local = r.host
 	clear(r.host.checks)
 	core, logs := observer.New(zap.DebugLevel)
-	p := New(Options{Config: &cfg, IPv6: true, SourcePorts: func(port uint16) bool { return port >= 32000 }, Store: r.store, Kernel: kernel, Checks: r.host, Log: zap.New(core)})
+	options := r.options
+	options.Config, options.IPv6, options.Store, options.Kernel, options.Checks, options.Log = &cfg, true, r.store, kernel, r.host, zap.New(core)
+	p := New(options)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	r.proxier, r.logs, r.cancel, r.done = p, logs, cancel, done

@@ -1,0 +1,54 @@
+//go:build kernel
+
+package legacy
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kerneltest"
+)
+
+// advice returns what Inspect has to say of one program's tables.
+func advice(t *testing.T, program string) []string {
+	t.Helper()
+	states, err := Inspect()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, state := range states {
+		if state.Program == program {
+			return state.Advice()
+		}
+	}
+	return nil
+}
+
+func TestFollowingTheAdviceEndsIt(t *testing.T) {
+	if !kerneltest.Isolate(t) {
+		return
+	}
+	for _, program := range []string{"iptables-legacy", "ip6tables-legacy"} {
+		run := func(line string) string { return kerneltest.Run(t, strings.ReplaceAll(line, "%", program)) }
+		run("% -N KUBE-FIREWALL")
+		for _, fault := range []string{
+			"% -t nat -N KUBE-SERVICES; % -t nat -N KUBE-NODE-PORT; % -t nat -A OUTPUT -m comment --comment 'service portals' -j KUBE-SERVICES",
+			"% -t nat -N KUBE-NODEPORTS; % -t nat -N KUBE-SVC-AAAAAAAAAAAAAAAA; % -t nat -A KUBE-NODEPORTS -j KUBE-SVC-AAAAAAAAAAAAAAAA",
+			"% -P FORWARD DROP",
+		} {
+			if lines := advice(t, program); len(lines) != 0 {
+				t.Fatalf("before %s: advice %q", fault, lines)
+			}
+			run(fault)
+			lines := advice(t, program)
+			if len(lines) != 1 {
+				t.Fatalf("after %s: advice %q, want one line", fault, lines)
+			}
+			_, command, _ := strings.Cut(lines[0], " with: ")
+			kerneltest.Run(t, command)
+		}
+		if lines, left := advice(t, program), run("%-save | grep KUBE"); len(lines) != 0 || left != ":KUBE-FIREWALL - [0:0]" {
+			t.Errorf("%s: advice %q, and left %q", program, lines, left)
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package proxier
+
+import (
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+)
+
+// recorder keeps what the proxier tells of its work.
+type recorder struct {
+	mu          sync.Mutex
+	first, last observe.Sync
+	repairs     [observe.Parts]int
+	problems    []observe.Reason
+}
+
+func (o *recorder) with(f func())                 { o.mu.Lock(); defer o.mu.Unlock(); f() }
+func (o *recorder) Swept(time.Duration, int, int) {}
+func (o *recorder) Synced(s observe.Sync) {
+	o.with(func() {
+		if o.last = s; s.First {
+			o.first = s
+		}
+	})
+}
+
+func (o *recorder) Repaired(part observe.Part, n int) {
+	o.with(func() { o.repairs[part] += n })
+}
+
+func (r *rig) observe() *recorder {
+	o := &recorder{}
+	r.options.Observer = o
+	r.options.Events = func(p observe.Problem) { o.with(func() { o.problems = append(o.problems, p.Reason) }) }
+	return o
+}
+
+func TestTheCountsFollowTheState(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		o := r.observe()
+		r.fake.setConnections(podA, 1, 0)
+		r.startWith(put(svc("web", webIP, externalIP(publicIP))), endpoints("web", ready(podA)))
+		expect(t, "writes", o.first.Writes, [observe.Parts]int{observe.Rules: 1, observe.Sets: 4, observe.Addresses: 2, observe.IPVS: 4})
+
+		r.apply(put(svc("web", webIP, externalIP(publicIP), externalLocal, internalLocal)))
+		expect(t, "servers and drains", []int{o.last.VirtualServers, o.last.DrainingRealServers}, []int{2, 2})
+		expect(t, "without local endpoints", o.last.IPv4, observe.NoLocalEndpoints{Internal: 1, External: 1})
+
+		r.apply(remove("web"))
+		expect(t, "servers and drains", []int{o.last.VirtualServers, o.last.DrainingRealServers}, []int{0, 0})
+		expect(t, "without local endpoints", o.last.IPv4, observe.NoLocalEndpoints{})
+	})
+}
+
+func TestOnlyALastingFailureBecomesAnEvent(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		o := r.observe()
+		r.tap.setFault(failing("create real server", refused))
+		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
+		r.wait(time.Second)
+		expect(t, "events", o.problems, nil)
+		expect(t, "failures", o.last.Failures[observe.IPVS], 1)
+		r.wait(2 * longestRetryWait)
+		expect(t, "events", slices.Compact(o.problems), []observe.Reason{observe.WriteFailed})
+	})
+}
