@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [kernel, e2e]
+  build-tags: [kernel, e2e, cluster]
 
 linters:
   default: standard

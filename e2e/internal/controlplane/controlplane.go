@@ -36,8 +36,11 @@ const (
 // hostAddress is the host's end of the tap.
 var hostAddress = netip.MustParsePrefix("192.0.2.1/24")
 
+// APIServer is where the API server listens.
+var APIServer = netip.AddrPortFrom(hostAddress.Addr(), apiServerPort)
+
 func apiServerURL() string {
-	return "https://" + netip.AddrPortFrom(hostAddress.Addr(), apiServerPort).String()
+	return "https://" + APIServer.String()
 }
 
 // A ControlPlane is a running etcd and API server.
@@ -50,6 +53,7 @@ type ControlPlane struct {
 	credentials credentials
 	namespace   *netns.Namespace
 	etcd        *process.Process
+	controllers []*process.Process
 	remote      *http.Server
 
 	mu        sync.Mutex // guards apiServer, which the guest can stop and start
@@ -123,6 +127,7 @@ func (c *ControlPlane) startAPIServer() (err error) {
 		"--service-account-key-file="+c.path(keyFile),
 		"--service-account-signing-key-file="+c.path(keyFile),
 		"--allow-privileged",
+		"--kubelet-preferred-address-types=InternalIP",
 	), c.path("kube-apiserver.log"))
 	if err == nil {
 		c.apiServer = started
@@ -194,6 +199,9 @@ func (c *ControlPlane) Close() {
 	var errs []error
 	if c.remote != nil {
 		errs = append(errs, c.remote.Close())
+	}
+	for _, controller := range c.controllers {
+		controller.Kill()
 	}
 	c.stopAPIServer()
 	if c.etcd != nil {

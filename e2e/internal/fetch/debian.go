@@ -33,6 +33,13 @@ var NetworkTools = []Tool{
 	{"nft", "nftables"},
 }
 
+// ContainerTools are what a kubelet in the guest runs pods with.
+var ContainerTools = []Tool{
+	{"containerd", "containerd"},
+	{"runc", "runc"},
+	{"/usr/lib/cni/ptp", "containernetworking-plugins"},
+}
+
 // Path finds the program, also in the sbin folders that are not on the PATH of
 // an ordinary user.
 func (t Tool) Path() (string, error) {

@@ -47,10 +47,14 @@ func Kubernetes(ctx context.Context, program string) (string, error) {
 }
 
 func fromConda(ctx context.Context, program string) (string, error) {
-	dir, err := cached("kubernetes-"+kubernetesVersion, func(dir string) error {
+	entry, pkg := "kubernetes-", "kubernetes-server="
+	if program == "kubectl" {
+		entry, pkg = "kubernetes-client-", "kubernetes-client="
+	}
+	dir, err := cached(entry+kubernetesVersion, func(dir string) error {
 		log.Printf("installing Kubernetes %s from conda-forge into the cache", kubernetesVersion)
 		return show(ctx, "", "micromamba", "create", "--yes", "--quiet", "--prefix", filepath.Join(dir, "env"),
-			"--override-channels", "--channel", "conda-forge", "kubernetes-server="+kubernetesVersion)
+			"--override-channels", "--channel", "conda-forge", pkg+kubernetesVersion)
 	})
 	if err != nil {
 		return "", err

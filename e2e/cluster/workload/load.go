@@ -1,0 +1,80 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/cluster/tally"
+)
+
+const (
+	interval       = 100 * time.Millisecond
+	roundsPerTally = 10
+	maxDuration    = 20 * time.Minute
+	maxFailures    = 10 // that are described
+	// patience allows for an emulated node that is starting a container.
+	patience = 10 * time.Second
+)
+
+// load makes one new connection in each round, with no retry, and uses the held
+// one. It prints its tally as a line of JSON about once a second.
+func load(fresh, held string) error {
+	kept, err := net.DialTimeout("tcp", held, patience)
+	if err != nil {
+		return err
+	}
+	defer kept.Close()
+
+	count := tally.Tally{Answers: map[string]int{}}
+	fail := func(what string, err error) {
+		if count.Failed++; count.Failed <= maxFailures {
+			count.Failures = append(count.Failures, fmt.Sprintf("%s %s: %v", time.Now().UTC().Format(time.StampMilli), what, err))
+		}
+	}
+	ticks := time.Tick(interval)
+	for round, began := 0, time.Now(); time.Since(began) < maxDuration; round++ {
+		if version, err := connectAndAsk(fresh); err != nil {
+			fail("new connection", err)
+		} else {
+			count.Answers[version]++
+		}
+		if _, err := ask(kept); err != nil {
+			fail("held connection", err)
+		} else {
+			count.Held++
+		}
+		if round%roundsPerTally == 0 {
+			if err := json.NewEncoder(os.Stdout).Encode(count); err != nil {
+				return err
+			}
+		}
+		<-ticks
+	}
+	return errors.New("the load has reached its time limit")
+}
+
+func connectAndAsk(address string) (version string, err error) {
+	conn, err := net.DialTimeout("tcp", address, patience)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	return ask(conn)
+}
+
+func ask(conn net.Conn) (version string, err error) {
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return "", err
+	}
+	if _, err := fmt.Fprintln(conn); err != nil {
+		return "", err
+	}
+	line, err := bufio.NewReader(conn).ReadString('\n')
+	return strings.TrimSpace(line), err
+}
