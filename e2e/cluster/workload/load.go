@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"os"
 	"strings"
 	"time"
 
@@ -22,9 +22,11 @@ const (
 	patience = 10 * time.Second
 )
 
+var errTimeLimit = errors.New("the load has reached its time limit")
+
 // load makes one new connection in each round, with no retry, and uses the held
 // one. It prints its tally as a line of JSON about once a second.
-func load(fresh, held string) error {
+func load(fresh, held string, limit time.Duration, out io.Writer) error {
 	kept, err := net.DialTimeout("tcp", held, patience)
 	if err != nil {
 		return err
@@ -38,7 +40,7 @@ func load(fresh, held string) error {
 		}
 	}
 	ticks := time.Tick(interval)
-	for round, began := 0, time.Now(); time.Since(began) < maxDuration; round++ {
+	for round, began := 0, time.Now(); time.Since(began) < limit; round++ {
 		if version, err := connectAndAsk(fresh); err != nil {
 			fail("new connection", err)
 		} else {
@@ -50,13 +52,13 @@ func load(fresh, held string) error {
 			count.Held++
 		}
 		if round%roundsPerTally == 0 {
-			if err := json.NewEncoder(os.Stdout).Encode(count); err != nil {
+			if err := json.NewEncoder(out).Encode(count); err != nil {
 				return err
 			}
 		}
 		<-ticks
 	}
-	return errors.New("the load has reached its time limit")
+	return errTimeLimit
 }
 
 func connectAndAsk(address string) (version string, err error) {

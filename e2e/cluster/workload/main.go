@@ -23,7 +23,7 @@ func main() {
 	case len(args) == 2 && args[0] == "serve":
 		go func() { log.Fatal(serve(args[1])) }()
 	case len(args) == 3 && args[0] == "load":
-		go func() { log.Fatal(load(args[1], args[2])) }()
+		go func() { log.Fatal(load(args[1], args[2], maxDuration, os.Stdout)) }()
 	default:
 		log.Fatal("usage: workload [serve VERSION | load FRESH HELD]")
 	}
