@@ -76,7 +76,7 @@ func run(ctx context.Context, args []string) error {
 		warnOf(log, cfg.Warnings)
 		return writeConfig(cfg, log)
 	case cfg.Cleanup:
-		return cleanup(cfg, log)
+		return cleanup(ctx, cfg, log)
 	case cfg.InitOnly:
 		return initOnly(cfg, log)
 	default:

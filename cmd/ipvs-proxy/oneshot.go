@@ -11,7 +11,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
 )
 
@@ -45,7 +44,7 @@ func initOnly(cfg *config.Config, log *zap.Logger) error {
 	return nil
 }
 
-func cleanup(cfg *config.Config, log *zap.Logger) error {
+func cleanup(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	release, err := singleton.Lock()
 	if errors.Is(err, singleton.ErrHeld) {
 		return fmt.Errorf("%w, and would put everything back; stop it first", err)
@@ -53,6 +52,9 @@ func cleanup(cfg *config.Config, log *zap.Logger) error {
 		return err
 	}
 	defer release()
+	if singleton.KubeProxyMode(ctx, cfg.MetricsAddress) == "ipvs" {
+		return errors.New("kube-proxy runs on this node in ipvs mode, and would lose its connections; stop it first")
+	}
 	if err := host.Cleanup(cfg); err != nil {
 		return err
 	}
@@ -98,8 +100,7 @@ func tryHandBack(node *host.Host) (obstacle string, err error) {
 		return "", err
 	}
 	defer release()
-	modes, err := node.Predecessor().Modes()
-	if err != nil || modes&rules.IPVSMode == 0 {
+	if written, err := node.KubeProxyHasRules(); !written {
 		return "kube-proxy's IPVS mode has not written its rules", err
 	}
 	return "", node.HandBack()

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/legacy"
@@ -35,6 +36,22 @@ func (p Predecessor) Serving() (bool, error) {
 
 // Remove removes those of the rules that netlink reaches.
 func (p Predecessor) Remove() error { return p.rules.RemoveLeftovers(0) }
+
+// KubeProxyHasRules reports whether kube-proxy's IPVS mode has written its
+// rules, in either iptables backend, for each family that has Services.
+func (h *Host) KubeProxyHasRules() (bool, error) {
+	bound, err := h.Device.Addresses()
+	if err != nil {
+		return false, err
+	}
+	slices.SortFunc(bound, netip.Addr.Compare)
+	for _, addr := range slices.CompactFunc(bound, func(a, b netip.Addr) bool { return a.Is6() == b.Is6() }) {
+		if written, err := h.Rules.IPVSModeWritten(addr); err != nil || !written && !legacy.IPVSModeWritten(addr) {
+			return false, err
+		}
+	}
+	return len(bound) > 0, nil
+}
 
 // LegacyAdvice tells the operator what to do about the legacy iptables backend, if anything.
 func LegacyAdvice() []string {

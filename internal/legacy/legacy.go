@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -63,8 +64,7 @@ var families = []family{
 func Inspect() ([]State, error) {
 	var states []State
 	for _, f := range families {
-		list, _ := os.ReadFile(f.tableList) // missing while the backend is not loaded
-		tables := strings.Fields(string(list))
+		tables := f.tables()
 		if len(tables) == 0 {
 			continue
 		}
@@ -83,6 +83,25 @@ func Inspect() ([]State, error) {
 		states = append(states, state)
 	}
 	return states, nil
+}
+
+// IPVSModeWritten reports whether kube-proxy's IPVS mode has its rules, and not
+// only empty chains, in the family of addr, which must be a Service's.
+func IPVSModeWritten(addr netip.Addr) bool {
+	f := families[0]
+	if addr.Is6() {
+		f = families[1]
+	}
+	if !slices.Contains(f.tables(), "nat") {
+		return false
+	}
+	t, err := f.read("nat")
+	return err == nil && t.names("Kubernetes service cluster ip + port for masquerade purpose")
+}
+
+func (f family) tables() []string {
+	list, _ := os.ReadFile(f.tableList) // missing while the backend is not loaded
+	return strings.Fields(string(list))
 }
 
 // table is a table's entries as the kernel keeps them.

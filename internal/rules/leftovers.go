@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 
@@ -81,6 +82,13 @@ func (c *Client) Leftovers() (Mode, error) {
 		}
 	}
 	return found, nil
+}
+
+// IPVSModeWritten reports whether kube-proxy's IPVS mode has its rules in the
+// family of addr. Its chains do not tell: they are empty until its first sync ends.
+func (c *Client) IPVSModeWritten(addr netip.Addr) (bool, error) {
+	jumps, err := c.jumps(familyOf(addr), "nat", "KUBE-SERVICES", "KUBE-NODE-PORT")
+	return len(jumps) > 0, err
 }
 
 // RemoveLeftovers removes the rules of kube-proxy, except those that a mode in spare makes.
