@@ -109,7 +109,11 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 			if err != nil {
 				return nil, err
 			}
-			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy)
+			kubeProxy, err := fetch.Kubernetes(ctx, "kube-proxy")
+			if err != nil {
+				return nil, err
+			}
+			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy, "-kube-proxy="+kubeProxy)
 		}
 		suites = append(suites, found...)
 	}

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"encoding/json"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -69,6 +70,18 @@ func (n *Node) Object() *corev1.Node {
 			{Type: corev1.NodeInternalIP, Address: n.Addrs.V6.String()},
 		}},
 	}
+}
+
+// Events returns the Events that the API server holds about a Service.
+func (s *Scenario) Events(svc *Service) []corev1.Event {
+	s.t.Helper()
+	object := svc.Object()
+	body, err := s.api.rest.Get().AbsPath("/api/v1/namespaces", object.Namespace, "events").
+		Param("fieldSelector", "involvedObject.kind=Service,involvedObject.name="+object.Name).DoRaw(s.t.Context())
+	s.check(err)
+	var list corev1.EventList
+	s.check(json.Unmarshal(body, &list))
+	return list.Items
 }
 
 // WithoutAPIServer kills the API server, calls f, and starts it again.

@@ -26,8 +26,9 @@ import (
 
 // The lab sets these flags.
 var (
-	labDir    = flag.String("lab-dir", "", "the folder shared with the host, which holds the kubeconfigs")
-	proxyPath = flag.String("proxy", "", "the proxy to judge")
+	labDir        = flag.String("lab-dir", "", "the folder shared with the host, which holds the kubeconfigs")
+	proxyPath     = flag.String("proxy", "", "the proxy to judge")
+	kubeProxyPath = flag.String("kube-proxy", "", "upstream kube-proxy, to take over from and to compare with")
 )
 
 // workDir holds the proxies' configurations and logs.
@@ -60,6 +61,9 @@ func setUp() error {
 	}
 	*proxyPath = filepath.Join(workDir, filepath.Base(*proxyPath))
 	if err := os.WriteFile(*proxyPath, program, 0o755); err != nil {
+		return err
+	}
+	if err := linkLegacyTools(); err != nil {
 		return err
 	}
 	world, err = newWorld()

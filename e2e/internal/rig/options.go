@@ -1,8 +1,8 @@
 package rig
 
 import (
+	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +24,9 @@ type proxySpec struct {
 	manifests  string
 	flags      []string
 	uid        uint32
+	subcommand string
+	legacy     bool
+	confined   bool
 }
 
 func newProxySpec(options []Option) proxySpec {
@@ -57,29 +60,53 @@ func Flags(flags ...string) Option { return func(s *proxySpec) { s.flags = appen
 // Program runs another binary than the one under test, such as kube-proxy.
 func Program(path string) Option { return func(s *proxySpec) { s.program = path } }
 
+// KubeProxy runs upstream kube-proxy in a mode.
+func KubeProxy(mode string) Option {
+	return func(s *proxySpec) { s.program, s.config.Mode = *kubeProxyPath, v1alpha1.ProxyMode(mode) }
+}
+
+// Subcommand runs a command of the proxy's, such as "check".
+func Subcommand(name string) Option { return func(s *proxySpec) { s.subcommand = name } }
+
+// Confined leaves the proxy only CAP_NET_ADMIN and a read-only /proc/sys, as in an unprivileged container.
+func Confined() Option { return func(s *proxySpec) { s.confined = true } }
+
+const confineScript = `mount --bind -o ro /proc/sys /proc/sys
+	exec setpriv --bounding-set=-all,+net_admin --inh-caps=-all "$@"`
+
 // Unprivileged runs the proxy as the user nobody.
 func Unprivileged() Option { return func(s *proxySpec) { s.uid = 65534 } }
 
 // command writes the configuration file, and returns the command that uses it.
-func (s proxySpec) command(node *Node) (*exec.Cmd, error) {
+func (s proxySpec) command(node *Node, configPath string) (*exec.Cmd, error) {
 	if s.config != nil {
 		text, err := yaml.Marshal(s.config)
 		if err != nil {
 			return nil, err
 		}
-		s.configFile = filepath.Join(workDir, node.Name, "config.yaml")
+		s.configFile = configPath
 		if err := replaceFile(s.configFile, text); err != nil {
 			return nil, err
 		}
 	}
-	args := []string{"--hostname-override=" + node.Name}
+	args := []string{s.program}
+	if s.confined {
+		args = []string{"unshare", "--mount", "sh", "-ec", confineScript, "sh", s.program}
+	}
+	if s.subcommand != "" {
+		args = append(args, s.subcommand)
+	}
+	args = append(args, "--hostname-override="+node.Name)
 	if s.configFile != "" {
 		args = append(args, "--config="+s.configFile)
 	}
 	if s.manifests != "" {
 		args = append(args, "--manifests="+s.manifests)
 	}
-	cmd := exec.Command(s.program, append(args, s.flags...)...)
+	cmd := exec.Command(args[0], append(args[1:], s.flags...)...)
+	if s.legacy {
+		cmd.Env = append(os.Environ(), "PATH="+legacyTools+":"+os.Getenv("PATH"))
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: s.uid, Gid: s.uid}}
 	return cmd, nil
 }

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -10,6 +11,12 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/process"
 )
+
+// MetricsPort is where a proxy serves its metrics, on Loopback.
+const MetricsPort = 10249
+
+// Loopback is each host's own address.
+var Loopback = parseAddrs("127.0.0.1", "::1")
 
 // A Proxy is a proxy process on a node.
 type Proxy struct {
@@ -38,13 +45,42 @@ func (s *Scenario) Launch(node *Node, options ...Option) {
 	if node.proxy != nil {
 		s.Stop(node)
 	}
+	node.proxy = s.launch(node, options)
+}
+
+func (s *Scenario) launch(node *Node, options []Option) *Proxy {
+	s.t.Helper()
 	p := &Proxy{node: node, spec: newProxySpec(options)}
-	cmd, err := p.spec.command(node)
-	s.check(err)
 	s.launches++
-	p.process, err = process.Start(node.namespace, cmd, filepath.Join(workDir, fmt.Sprintf("proxy-%d.log", s.launches)))
+	name := filepath.Join(workDir, fmt.Sprint("proxy-", s.launches))
+	cmd, err := p.spec.command(node, name+".yaml")
 	s.check(err)
-	node.proxy, s.ran = p, append(s.ran, p)
+	p.process, err = process.Start(node.namespace, cmd, name+".log")
+	s.check(err)
+	s.ran = append(s.ran, p)
+	return p
+}
+
+// LaunchBeside starts a process that leaves the node's proxy in place. The end of the scenario kills it.
+func (s *Scenario) LaunchBeside(node *Node, options ...Option) *Proxy {
+	s.t.Helper()
+	p := s.launch(node, options)
+	s.beside = append(s.beside, p)
+	return p
+}
+
+// Promote stops the node's proxy, and waits until p, which ran beside it, has caught up in its place.
+func (s *Scenario) Promote(p *Proxy) {
+	s.t.Helper()
+	s.Stop(p.node)
+	p.node.proxy = p
+	s.WaitReady(p.node)
+}
+
+// Exec runs the proxy's program to its end, beside the node's proxy if there is one.
+func (s *Scenario) Exec(node *Node, options ...Option) Exit {
+	s.t.Helper()
+	return s.ExitOf(s.LaunchBeside(node, options...))
 }
 
 // WaitReady waits until a launched proxy has caught up.
@@ -52,6 +88,23 @@ func (s *Scenario) WaitReady(node *Node) {
 	s.t.Helper()
 	node.proxy.ready = true
 	s.Sync()
+	if node.proxy.spec.program == *kubeProxyPath {
+		s.waitIPv6Synced(node)
+	}
+}
+
+var ipv6Synced = regexp.MustCompile(`kubeproxy_sync_proxy_rules_last_timestamp_seconds\{ip_family="IPv6"\} [1-9]`)
+
+// waitIPv6Synced covers what the canary does not: kube-proxy syncs each family by itself.
+func (s *Scenario) waitIPv6Synced(node *Node) {
+	s.t.Helper()
+	s.Eventually(func() error {
+		if !ipv6Synced.Match(s.Responds(node.Host, Loopback.At(MetricsPort), "/metrics", http.StatusOK)) {
+			time.Sleep(silence) // a scrape takes time from the sync
+			return fmt.Errorf("kube-proxy on %s has not synced IPv6", node)
+		}
+		return nil
+	})
 }
 
 // An Exit is how a proxy ended.
@@ -65,11 +118,17 @@ func (s *Scenario) WaitExit(node *Node) Exit {
 	s.t.Helper()
 	p := node.proxy
 	node.proxy = nil
+	return s.ExitOf(p)
+}
+
+// ExitOf is like WaitExit, for a process that LaunchBeside started.
+func (s *Scenario) ExitOf(p *Proxy) Exit {
+	s.t.Helper()
 	select {
 	case <-p.process.Done():
 	case <-time.After(waitLimit):
 		p.process.Kill()
-		s.t.Fatalf("the proxy on %s did not exit within %v", node, waitLimit)
+		s.t.Fatalf("the proxy on %s did not exit within %v", p.node, waitLimit)
 	}
 	return Exit{p.process.State().ExitCode(), p.process.Output()}
 }
@@ -90,14 +149,21 @@ func (s *Scenario) Kill(node *Node) {
 // Logs waits until the log of the node's proxy matches a regular expression.
 func (s *Scenario) Logs(node *Node, pattern string) {
 	s.t.Helper()
+	s.LogsOf(node.proxy, pattern)
+}
+
+// LogsOf is like Logs, for a process that LaunchBeside started. It returns the match and its groups.
+func (s *Scenario) LogsOf(p *Proxy, pattern string) (match []string) {
+	s.t.Helper()
 	wanted := regexp.MustCompile(pattern)
 	s.Eventually(func() error {
-		if !wanted.MatchString(node.proxy.process.Output()) {
-			node.proxy.mustBeRunning(s)
-			return fmt.Errorf("the proxy on %s has logged nothing that matches %q", node, pattern)
+		if match = wanted.FindStringSubmatch(p.process.Output()); match == nil {
+			p.mustBeRunning(s)
+			return fmt.Errorf("the proxy on %s has logged nothing that matches %q", p.node, pattern)
 		}
 		return nil
 	})
+	return match
 }
 
 func (p *Proxy) mustBeRunning(s *Scenario) {

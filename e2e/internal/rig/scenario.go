@@ -23,6 +23,7 @@ type Scenario struct {
 
 	t       *testing.T
 	ran     []*Proxy
+	beside  []*Proxy
 	touched map[string]Object // by API path
 	undo    []func() error
 }
@@ -86,6 +87,9 @@ func (s *Scenario) end() {
 	if s.t.Failed() {
 		s.report()
 	}
+	for _, p := range s.beside {
+		p.process.Kill()
+	}
 	for _, object := range s.touched {
 		s.atEnd(func() error { return s.restore(object) })
 	}
@@ -106,6 +110,11 @@ func (s *Scenario) used(node *Node) bool {
 func (s *Scenario) wipe(node *Node) error {
 	if node.proxy != nil {
 		s.Kill(node)
+	}
+	if slices.ContainsFunc(s.ran, func(p *Proxy) bool { return p.spec.legacy }) {
+		if _, err := node.run(wipeLegacyScript); err != nil {
+			return err
+		}
 	}
 	// A set stays in use for a moment after the rules that match it have gone.
 	return poll(func() error { _, err := node.run(wipeScript); return err })

@@ -1,0 +1,51 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
+)
+
+func TestCleanupRemovesOursAndNothingElse(t *testing.T) {
+	excluding := rig.Config(func(c *rig.Configuration) { c.IPVS.ExcludeCIDRs = []string{"172.16.0.0/24"} })
+	noAPIServer := rig.Config(func(c *rig.Configuration) { c.ClientConnection.Kubeconfig = "/etc/absent.conf" })
+	for name, options := range map[string][]rig.Option{
+		"ipvs-proxy": {excluding},
+		"kube-proxy": {excluding, rig.KubeProxy("ipvs")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := rig.BeginBare(t)
+			web := balancerOf(s, "web", s.FarA)
+			s.Apply(web)
+			addNeighbourChains(s)
+			s.Run(s.Node2.Host, "ipvsadm -A -t 172.16.0.1:80 -s rr; ipvsadm -A -f 7 -s rr; ipset create KUBE-ROUTER-PODS hash:ip")
+			servers := matches(`(?m)^(-A|create) .*`, s.KernelState(s.Node2))
+			s.Start(s.Node2, options...)
+			flow := s.Hold(s.FarClient, web.ClusterIP(), s.FarA)
+			wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 1, name+" runs .*stop it first")
+			s.StaysOn(s.FarA, flow)
+			s.Stop(s.Node2)
+
+			// The neighbour's virtual server is not excluded here: it stays because it is no Service's.
+			for range 2 {
+				wantExit(t, s.Exec(s.Node2, noAPIServer, rig.Flags("--cleanup")), 0, "Removed")
+				state := s.KernelState(s.Node2)
+				if diff := cmp.Diff(servers, matches(`(?m)^(-A|create) .*`, state)); diff != "" {
+					t.Errorf("virtual servers and sets (-the neighbours' +left):\n%s", diff)
+				}
+				if left := append(matches(`(?i).*ipvs.proxy.*`, state), kubeProxyRules(s)...); len(left) > 0 {
+					t.Errorf("rules are left: %q", left)
+				}
+				wantNeighbourChains(t, state)
+			}
+			if strings.Contains(s.Run(s.Node2.Host, "ip -brief link"), "kube-ipvs0") {
+				t.Error("kube-ipvs0 is left")
+			}
+		})
+	}
+}
