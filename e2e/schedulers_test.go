@@ -52,3 +52,15 @@ func TestSchedulerThatHashesRefusesNobodyInARollingUpdate(t *testing.T) {
 		})
 	}
 }
+
+// The kernel has a moment with no scheduler, in which it would refuse.
+func TestSchedulerChangeRefusesNoConnection(t *testing.T) {
+	s := rig.Begin(t)
+	web := s.Service("web").DualStack().WithEndpoints(rig.Ready(s.PodA))
+	s.Apply(web)
+	s.AlwaysAnswered([]*rig.Host{s.Client, s.Node1.Host}, web.ClusterIP(), func() {
+		for _, scheduler := range []string{"wrr", "lc", "rr"} {
+			s.Start(s.Node1, withScheduler(scheduler))
+		}
+	})
+}

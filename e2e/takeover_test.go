@@ -198,18 +198,18 @@ func TestTakeOverFromAnotherIPVSProxy(t *testing.T) {
 	web := balancerOf(s, "web", s.PodA)
 	s.Apply(web)
 	s.Start(s.Node2)
-	wantScheduler := func(want string) {
+	wantMark := func(want string) {
 		t.Helper()
-		if got := s.VirtualServer(s.Node2, web.ClusterIP()).SchedName; got != want {
-			t.Errorf("the scheduler is %s, want %s", got, want)
+		if rules := s.Run(s.Node2.Host, "nft list chain ip ipvs-proxy from-node"); !strings.Contains(rules, want) {
+			t.Errorf("the rules do not set the mark %s:\n%s", want, rules)
 		}
 	}
 
-	second := s.LaunchBeside(s.Node2, withScheduler("wrr"))
+	second := s.LaunchBeside(s.Node2, rig.Config(func(c *rig.Configuration) { c.IPTables.MasqueradeBit = new(int32(15)) }))
 	s.LogsOf(second, "Waiting.*another ipvs-proxy runs")
 	s.Sync()
-	wantScheduler("rr")
+	wantMark("0x00004000")
 
 	withoutLoss(s, web, func() { s.Promote(second) })
-	wantScheduler("wrr")
+	wantMark("0x00008000")
 }

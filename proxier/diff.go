@@ -17,7 +17,7 @@ func (s *virtualServer) growth(ops []ipvs.Op, nodeName string) []ipvs.Op {
 	switch {
 	case !s.exists:
 		ops = append(ops, ipvs.Op{Verb: ipvs.CreateVirtual, Key: s.key, Settings: s.want.Settings})
-	case s.settings != s.want.Settings:
+	case s.settings != s.want.Settings && s.settings.Scheduler == s.want.Settings.Scheduler: // else see changeScheduler
 		ops = append(ops, ipvs.Op{Verb: ipvs.UpdateVirtual, Key: s.key, Settings: s.want.Settings})
 	}
 

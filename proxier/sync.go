@@ -50,6 +50,9 @@ func (p *Proxier) begin() *round {
 func (p *Proxier) complete(r *round) {
 	p.build(r, kubeset.Kind.KeepsSource)
 	p.tearDown(r)
+	for _, server := range r.wanted {
+		p.changeScheduler(r, server)
+	}
 	p.finish(r)
 }
 

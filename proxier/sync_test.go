@@ -72,7 +72,10 @@ func TestSettingsAreUpdatedInPlace(t *testing.T) {
 		r.stop()
 		r.config.Scheduler = "lc"
 		r.start()
-		r.expectWrites(`update virtual server TCP 10.96.0.1:80 (scheduler "lc", persistent 60s)`)
+		r.expectWrites(
+			"add element dropped TCP 10.96.0.1:80",
+			`update virtual server TCP 10.96.0.1:80 (scheduler "lc", persistent 60s)`,
+			"remove element dropped TCP 10.96.0.1:80")
 	})
 }
 

@@ -44,7 +44,7 @@ func main() {
 	os.Exit(exitFailure)
 }
 
-func run(ctx context.Context, args []string) error {
+func run(ctx context.Context, args []string) (err error) {
 	var command string
 	if len(args) > 0 && (args[0] == "check" || args[0] == "hand-back") {
 		command, args = args[0], args[1:]
@@ -69,6 +69,12 @@ func run(ctx context.Context, args []string) error {
 	}
 
 	log := logging.New(os.Stderr, cfg.Logging.Verbosity, cfg.Logging.JSON)
+	defer func() {
+		// A collector that reads JSON would miss the plain last line.
+		if err != nil && cfg.Logging.JSON {
+			log.Error("Exiting", zap.Error(err))
+		}
+	}()
 	switch {
 	case command == "hand-back":
 		return handBack(ctx, cfg, log)

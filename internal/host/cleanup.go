@@ -30,7 +30,7 @@ func Cleanup(cfg *config.Config) error {
 	if err != nil && !errors.Is(err, ipvs.ErrUnavailable) {
 		return withFix(err, "try again")
 	}
-	return withFix(errors.Join(h.Device.Delete(), unlessAbsent(h.removeRules()), h.removeSets()), "try again once that is mended")
+	return withFix(errors.Join(h.Device.Delete(), h.removeRules(), h.removeSets()), "try again once that is mended")
 }
 
 // HandBack removes what only we made, and leaves what kube-proxy's IPVS mode shares with us.
@@ -55,7 +55,7 @@ func (h *Host) restoreTimeout() error {
 func (h *Host) removeRules() error {
 	modes, err := h.Rules.Leftovers()
 	if err != nil {
-		return err
+		return unlessAbsent(err)
 	}
 	// A kube-proxy in another mode may have taken over, and shares some chains' names.
 	return errors.Join(h.Rules.Uninstall(), h.Rules.RemoveLeftovers(modes&rules.IPTablesMode|rules.NFTablesMode))
