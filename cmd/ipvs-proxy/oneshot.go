@@ -30,11 +30,14 @@ func writeConfig(cfg *config.Config, log *zap.Logger) error {
 
 // initOnly does what needs a privileged container, so that the proxy's own needs only NET_ADMIN.
 func initOnly(cfg *config.Config, log *zap.Logger) error {
-	node, err := openChecked(cfg)
+	node, err := host.Open(cfg)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
+	if err := node.Check(); err != nil {
+		return err
+	}
 	changed, err := node.Settings.Ensure()
 	if err != nil {
 		return err

@@ -29,11 +29,23 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	node, err := openChecked(cfg)
+	node, err := host.Open(cfg)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
+
+	// Listing the cluster changes nothing, so it need not wait for the checks.
+	signalled := ctx.Done()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	seen := view{source: source, store: cluster.NewStore(), synced: make(chan struct{})}
+	counters := metrics.New(seen.store, versionString())
+	group.Go(func() error { return source.Run(ctx, seen.store, func() { close(seen.synced) }) })
+	if err := node.Check(); err != nil {
+		return err
+	}
 
 	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName))
 	warnOf(log, cfg.Warnings, node.Settings.Sysctls.Warnings(), host.LegacyAdvice())
@@ -41,8 +53,6 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 		log.Warn("Cannot set the OOM score", zap.Error(err))
 	}
 
-	signalled := ctx.Done()
-	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		if configChanged(ctx) {
 			return fmt.Errorf("%s has changed; exiting, to be restarted with it", cfg.File)
@@ -59,13 +69,20 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 			return err
 		}
 		defer release()
-		return runAlone(ctx, cfg, source, node, log)
+		return runAlone(ctx, cfg, seen, node, counters, log)
 	})
 	return wait(group, signalled)
 }
 
+// view is the cluster as the proxy sees it.
+type view struct {
+	source cluster.Source
+	store  *cluster.Store
+	synced chan struct{} // closed once the store is complete
+}
+
 // runAlone wires the parts together and runs them, once no other proxy does.
-func runAlone(ctx context.Context, cfg *config.Config, source cluster.Source, node *host.Host, log *zap.Logger) error {
+func runAlone(ctx context.Context, cfg *config.Config, seen view, node *host.Host, counters *metrics.Metrics, log *zap.Logger) error {
 	local, err := nodeaddr.Open(log)
 	if err != nil {
 		return err
@@ -81,10 +98,8 @@ func runAlone(ctx context.Context, cfg *config.Config, source cluster.Source, no
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	store := cluster.NewStore()
-	counters := metrics.New(store, versionString())
 	raise := func(observe.Problem) {}
-	if api, ok := source.(*cluster.API); ok {
+	if api, ok := seen.source.(*cluster.API); ok {
 		recorder := events.New(api, cfg.NodeName, log)
 		raise = recorder.Report
 		group.Go(func() error { recorder.Run(ctx); return nil })
@@ -96,7 +111,7 @@ func runAlone(ctx context.Context, cfg *config.Config, source cluster.Source, no
 		Report: func(check healthcheck.Check, err error) {
 			name := cluster.Name{Namespace: check.Namespace, Name: check.Name}
 			log.Error("Cannot serve a health check; will retry", zap.Stringer("service", name), zap.Error(err))
-			if service, _ := store.Service(name); service != nil {
+			if service, _ := seen.store.Service(name); service != nil {
 				raise(observe.Problem{Service: name, UID: service.UID, Reason: observe.PortInUse, Message: err.Error()})
 			}
 		},
@@ -106,7 +121,7 @@ func runAlone(ctx context.Context, cfg *config.Config, source cluster.Source, no
 		Config:      cfg,
 		IPv6:        noIPv6 == nil,
 		SourcePorts: sourcePorts,
-		Store:       store,
+		Store:       seen.store,
 		Checks:      checks,
 		Log:         log,
 		Predecessor: node.Predecessor(),
@@ -123,28 +138,13 @@ func runAlone(ctx context.Context, cfg *config.Config, source cluster.Source, no
 		},
 	})
 
-	synced := make(chan struct{})
-	group.Go(func() error { return source.Run(ctx, store, func() { close(synced) }) })
 	group.Go(func() error { local.Run(ctx); return nil })
-	group.Go(func() error { return engine.Run(ctx, synced) })
+	group.Go(func() error { return engine.Run(ctx, seen.synced) })
 	group.Go(func() error {
 		return serve(ctx, cfg, cfg.HealthzAddress, counters.CountHealth(healthcheck.Handler(engine.Status)), log)
 	})
 	group.Go(func() error { return serve(ctx, cfg, cfg.MetricsAddress, counters.Handler(cfg), log) })
 	return group.Wait()
-}
-
-// openChecked opens a kernel that has all that the proxy needs.
-func openChecked(cfg *config.Config) (*host.Host, error) {
-	node, err := host.Open(cfg)
-	if err != nil {
-		return nil, err
-	}
-	if err := node.Check(); err != nil {
-		node.Close()
-		return nil, err
-	}
-	return node, nil
 }
 
 func newSource(cfg *config.Config, log *zap.Logger) (cluster.Source, error) {

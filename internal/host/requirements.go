@@ -1,6 +1,8 @@
 package host
 
 import (
+	"sync"
+	"cmp"
 	"fmt"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
@@ -25,19 +27,22 @@ func (h *Host) Requirements() []Requirement {
 		}},
 		{"dummy device", "available", func() error { return withFix(h.Device.Check(), `run "modprobe dummy numdummies=0" on this node`) }},
 		{"ipset", "all five types", h.checkSetTypes},
-		{"nftables", "with NAT and the xtables matches", func() error { return withFix(h.Rules.Check(), "load what is missing with modprobe on this node") }},
+		{"nftables", "with NAT and the ipset match", func() error { return withFix(h.Rules.Check(), "load what is missing with modprobe on this node") }},
 		{"sysctls", "right or writable", h.Settings.Sysctls.Check},
 	}
 }
 
-// Check returns the first requirement that is not met.
+// Check returns the first requirement that is not met. They are checked side by
+// side, because on a node that has just booted each waits for modules to load.
 func (h *Host) Check() error {
-	for _, requirement := range h.Requirements() {
-		if err := requirement.Check(); err != nil {
-			return err
-		}
+	requirements := h.Requirements()
+	errs := make([]error, len(requirements))
+	var group sync.WaitGroup
+	for i, requirement := range requirements {
+		group.Go(func() { errs[i] = requirement.Check() })
 	}
-	return nil
+	group.Wait()
+	return cmp.Or(errs...)
 }
 
 func (h *Host) checkSetTypes() error {

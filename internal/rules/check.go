@@ -14,24 +14,20 @@ import (
 
 const nfnlMsgCompatGet = 0
 
-// Check reports whether the kernel has nftables, and the xtables matches that
+// Check reports whether the kernel has nftables, and the ipset match that
 // the rules use through it. It changes nothing.
 func (c *Client) Check() error {
 	if _, err := c.tableFlags(ipv4, TableName); err != nil {
 		return fmt.Errorf("reach nftables (module nf_tables): %w", err)
 	}
-	for _, match := range []struct {
-		name     string
-		revision uint32
-	}{{"set", 1}, {"conntrack", 3}, {"mark", 1}} {
-		var request nlsock.Batch
-		request.Begin(unix.NFNL_SUBSYS_NFT_COMPAT<<8|nfnlMsgCompatGet, 0, []byte{unix.NFPROTO_IPV4, unix.NFNETLINK_V0, 0, 0})
-		request.String(unix.NFTA_COMPAT_NAME, match.name)
-		request.BigUint32(unix.NFTA_COMPAT_REV, match.revision)
-		request.BigUint32(unix.NFTA_COMPAT_TYPE, 0) // a match, not a target
-		if err := c.reader.Query(&request, nil); err != nil {
-			return fmt.Errorf("find the %q match (modules nft_compat and xt_%s): %w", match.name, match.name, err)
-		}
+	// The matches of acceptChains are left out: they matter only beside iptables' own rules, which need them too.
+	var request nlsock.Batch
+	request.Begin(unix.NFNL_SUBSYS_NFT_COMPAT<<8|nfnlMsgCompatGet, 0, []byte{unix.NFPROTO_IPV4, unix.NFNETLINK_V0, 0, 0})
+	request.String(unix.NFTA_COMPAT_NAME, "set")
+	request.BigUint32(unix.NFTA_COMPAT_REV, 1)
+	request.BigUint32(unix.NFTA_COMPAT_TYPE, 0) // a match, not a target
+	if err := c.reader.Query(&request, nil); err != nil {
+		return fmt.Errorf("find the ipset match (modules nft_compat and xt_set): %w", err)
 	}
 	return rehearse(ipv4)
 }
