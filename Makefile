@@ -15,8 +15,8 @@ TEST_TAGS := kernel,e2e,cluster
 export RUN PROXY KERNEL
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
-.PHONY: build install image dist demo test test-unit test-kernel test-e2e test-cluster lint vet clean help
-.PHONY: bin/lab bin/demo bin/dist FORCE
+.PHONY: build install image dist demo test test-unit test-kernel test-e2e test-cluster bench lint vet clean help
+.PHONY: bin/lab bin/bench bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
 build: ## Build the static binary bin/ipvs-proxy
@@ -55,6 +55,12 @@ test-cluster: override IMAGE = localhost/ipvs-proxy:dev
 test-cluster: image ## Run the image and deploy/ under a real kubelet [KERNEL=6.1]
 	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=30m -v ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
 
+option = $(if $($(1)),--$(2)="$($(1))")
+bench: bin/bench ## Measure against kube-proxy and the bare kernel [SIZES=100,2000 PEERS=none OUT=DIR; see docs/testing.md]
+	bin/bench $(strip $(call option,SIZES,sizes) $(call option,PEERS,peers) $(call option,PEER_MAX,peer-max) \
+		$(call option,RATE_PEER_SIZES,rate-peer-sizes) $(call option,EXTRAS_SIZE,extras-size) $(call option,EXTRAS,extras) \
+		$(call option,OUT,out) $(call option,MERGE,merge) $(call option,PROFILE,profile) $(call option,PROXY,proxy))
+
 lint: ## Run golangci-lint on all code and tests
 	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run ./...
 
@@ -69,6 +75,9 @@ help: ## List these targets
 
 bin/lab:
 	$(GO_BUILD) -o $@ ./e2e/cmd/lab
+
+bin/bench:
+	$(GO_BUILD) -o $@ ./e2e/bench
 
 bin/demo:
 	$(GO_BUILD) -o $@ ./e2e/demo

@@ -26,6 +26,13 @@ var kernelArgs = []string{
 	"norandmaps",      // lets the emulator reuse translated code across processes
 }
 
+const cpus, memory = "2", "6G"
+
+// Hardware describes the machine that a guest sees.
+func Hardware() string {
+	return fmt.Sprintf("%s CPUs, %s of memory, %s", cpus, memory, chooseCPU(Config{}).description)
+}
+
 type cpu struct {
 	description, accelerator, model string
 }
@@ -47,7 +54,7 @@ func chooseCPU(config Config) cpu {
 func qemuArgs(config Config, cpu cpu, kernel fetch.Kernel, initramfs string) []string {
 	args := []string{
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-accel", cpu.accelerator, "-cpu", cpu.model, "-smp", "2", "-m", "6G",
+		"-accel", cpu.accelerator, "-cpu", cpu.model, "-smp", cpus, "-m", memory,
 		"-kernel", kernel.Image, "-initrd", initramfs, "-append", strings.Join(kernelArgs, " "),
 		"-virtfs", export("/", wire.RootTag) + ",readonly=on",
 		"-virtfs", export(config.Share, wire.ShareTag),

@@ -1,0 +1,106 @@
+// Package fleet is the benchmark's Services, and a light client that writes them.
+package fleet
+
+import (
+	"fmt"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The shape of the cluster.
+const (
+	MaxServices = 50_000
+	BackendPort = 8080
+	NodeName    = "node1"
+	NodeIP      = "192.0.2.11"
+	PodCIDR     = "10.244.1.0/24"
+	BackendCIDR = "10.128.0.0/11"
+)
+
+const (
+	shardLabel = "bench/shard" // lets Services be deleted in parallel
+	stateLabel = "bench/state" // "changed" or "extra" on what a job leaves behind
+	shards     = 8
+)
+
+// A Service is a Service's number, from 0.
+type Service int
+
+// The Services that a step adds to the cluster for itself.
+const (
+	Big Service = MaxServices + iota
+	UDP
+)
+
+// Name is the name of the Service, and of its first slice.
+func (s Service) Name() string { return fmt.Sprint("svc-", int(s)) }
+
+// Addr returns the ClusterIP and port.
+func (s Service) Addr() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 96, byte(16 + s/250), byte(1 + s%250)}), 80)
+}
+
+// Endpoints returns the five endpoints that the Service starts with.
+func (s Service) Endpoints() []netip.Addr {
+	addrs := make([]netip.Addr, 5)
+	for k := range addrs {
+		addrs[k] = netip.AddrFrom4([4]byte{10, byte(128 + k), byte(s / 250), byte(1 + s%250)})
+	}
+	return addrs
+}
+
+// Spare returns the i-th address that no Service starts with.
+func Spare(i int) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 150, byte(i / 250), byte(1 + i%250)})
+}
+
+func (s Service) protocol() corev1.Protocol {
+	if s == UDP {
+		return corev1.ProtocolUDP
+	}
+	return corev1.ProtocolTCP
+}
+
+func (s Service) meta(name string) metav1.ObjectMeta {
+	labels := map[string]string{shardLabel: fmt.Sprint(int(s) % shards)}
+	if s >= MaxServices {
+		labels[stateLabel] = "extra"
+	}
+	return metav1.ObjectMeta{Name: name, Labels: labels}
+}
+
+func (s Service) object() *corev1.Service {
+	return &corev1.Service{ObjectMeta: s.meta(s.Name()), Spec: corev1.ServiceSpec{
+		ClusterIP: s.Addr().Addr().String(),
+		Ports:     []corev1.ServicePort{{Name: "main", Port: int32(s.Addr().Port()), Protocol: s.protocol()}},
+	}}
+}
+
+func (s Service) slice(name string, addrs []netip.Addr) *discoveryv1.EndpointSlice {
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta:  s.meta(name),
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Ports:       []discoveryv1.EndpointPort{{Name: new("main"), Port: new(int32(BackendPort)), Protocol: new(s.protocol())}},
+	}
+	slice.Labels[discoveryv1.LabelServiceName] = s.Name()
+	for _, addr := range addrs {
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+			Addresses:  []string{addr.String()},
+			NodeName:   new("node2"),
+			Conditions: discoveryv1.EndpointConditions{Ready: new(true), Serving: new(true), Terminating: new(false)},
+			TargetRef:  &corev1.ObjectReference{Kind: "Pod", Namespace: "default", Name: "pod-" + addr.String()},
+		})
+	}
+	return slice
+}
+
+func node() *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: NodeName},
+		Spec:       corev1.NodeSpec{PodCIDR: PodCIDR},
+		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: NodeIP}}},
+	}
+}

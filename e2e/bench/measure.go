@@ -1,0 +1,201 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/fleet"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/job"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
+)
+
+// A bench is the host's side of a run.
+type bench struct {
+	options
+	dir, kernel, agent, kubeProxy string
+	cluster                       *controlplane.ControlPlane
+	api                           *fleet.Client
+	services, slices              int // how many the API server holds
+	results                       report.Run
+	unread                        []byte // the agent's unfinished line
+}
+
+func (b *bench) measure(ctx context.Context) error {
+	cache, err := fetch.CacheDir()
+	if err != nil {
+		return err
+	}
+	if b.dir, err = os.MkdirTemp(cache, "bench-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	if err := b.preparePrograms(ctx); err != nil {
+		return err
+	}
+	// The disk would add its noise to every write.
+	if err := os.Setenv("ETCD_UNSAFE_NO_FSYNC", "true"); err != nil {
+		return err
+	}
+	if b.cluster, err = controlplane.Start(ctx, b.dir); err != nil {
+		return err
+	}
+	defer b.cluster.Close()
+	if err := b.cluster.WaitReady(ctx); err != nil {
+		return err
+	}
+	if b.api, err = fleet.NewClient(filepath.Join(b.dir, controlplane.AdminKubeconfig), b.dial); err != nil {
+		return err
+	}
+	if err := b.api.CreateNode(ctx); err != nil {
+		return err
+	}
+	var previous job.Job
+	for _, n := range b.sizes {
+		for _, j := range b.jobs(n) {
+			if err := b.populate(ctx, n, previous); err != nil {
+				return fmt.Errorf("populate the API server: %w", err)
+			}
+			if err := b.runJob(ctx, j); err != nil {
+				return err
+			}
+			previous = j
+		}
+	}
+	return nil
+}
+
+func (b *bench) preparePrograms(ctx context.Context) (err error) {
+	b.kernel, b.agent = cmp.Or(os.Getenv("KERNEL"), fetch.DefaultKernel), filepath.Join(b.dir, "agent")
+	if b.proxy == "" {
+		b.proxy = filepath.Join(b.dir, "ipvs-proxy")
+		err = gobuild.Program(ctx, gobuild.Module+"/cmd/ipvs-proxy", b.proxy)
+	} else {
+		b.proxy, err = filepath.Abs(b.proxy)
+	}
+	if err := errors.Join(err, gobuild.Program(ctx, gobuild.Module+"/e2e/bench/agent", b.agent), fetch.Install(ctx, append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod)...)); err != nil {
+		return err
+	}
+	if len(b.peers) > 0 {
+		if b.kubeProxy, err = fetch.Kubernetes(ctx, "kube-proxy"); err != nil {
+			return err
+		}
+	}
+	b.results.Setup, err = b.describe(ctx)
+	return err
+}
+
+func (b *bench) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	err = b.cluster.Namespace().Do(func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
+}
+
+// populate undoes what the previous job wrote, and grows the cluster to n Services.
+func (b *bench) populate(ctx context.Context, n int, previous job.Job) error {
+	if slices.Contains(previous.Steps, job.DeleteAll) {
+		if err := b.api.DeleteServices(ctx); err != nil {
+			return err
+		}
+		b.services = 0
+	}
+	if err := errors.Join(b.api.Restore(ctx), b.api.DeleteExtras(ctx)); err != nil || b.services == n {
+		return err
+	}
+	log.Printf("growing the cluster to %d Services", n)
+	err := fleet.Each(ctx, b.services, n, func(ctx context.Context, i int) error {
+		s := fleet.Service(i)
+		if err := b.api.CreateService(ctx, s); err != nil || i < b.slices {
+			return err
+		}
+		return b.api.CreateSlice(ctx, s, 0, s.Endpoints())
+	})
+	b.services, b.slices = n, n
+	return err
+}
+
+// runJob records a guest's failure as a result, and fails only if the run cannot go on.
+func (b *bench) runJob(ctx context.Context, j job.Job) error {
+	log.Printf("%s at %d Services", j.Contender, j.Services)
+	j.Share, j.Program = b.dir, b.kubeProxy
+	if j.Contender == report.Ours {
+		j.Program = b.proxy
+	}
+	before := len(b.results.Results)
+	err := b.inGuest(ctx, j)
+	if err != nil && ctx.Err() == nil && len(b.results.Results) == before {
+		// See guest.Config.ParallelCPUs for why a guest may die while it loads modules.
+		log.Printf("trying once more after: %v", err)
+		err = b.inGuest(ctx, j)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err != nil {
+		b.add(report.Result{Figure: report.Guest, Contender: j.Contender, Services: j.Services, Failure: err.Error()})
+	}
+	return errors.Join(save(b.out, b.results), b.keepProfiles())
+}
+
+func (b *bench) inGuest(ctx context.Context, j job.Job) error {
+	argument, err := json.Marshal(j)
+	if err != nil {
+		return err
+	}
+	g, err := guest.Boot(ctx, guest.Config{Kernel: b.kernel, Share: b.dir, Tap: b.cluster.Tap, ParallelCPUs: true})
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	b.unread = nil
+	status, err := g.Run(ctx, guest.Command{Args: []string{b.agent, string(argument)}}, b, os.Stderr)
+	if err == nil && status != 0 {
+		return fmt.Errorf("the agent ended with status %d", status)
+	}
+	return err
+}
+
+// Write takes the agent's output, a result on each line.
+func (b *bench) Write(p []byte) (int, error) {
+	b.unread = append(b.unread, p...)
+	for {
+		line, rest, whole := bytes.Cut(b.unread, []byte("\n"))
+		if !whole {
+			return len(p), nil
+		}
+		var result report.Result
+		if err := json.Unmarshal(line, &result); err != nil {
+			return 0, err
+		}
+		b.unread = rest
+		b.add(result)
+	}
+}
+
+func (b *bench) add(result report.Result) {
+	fmt.Println(result)
+	b.results.Add(result)
+}
+
+func (b *bench) keepProfiles() error {
+	paths, err := filepath.Glob(filepath.Join(b.dir, "*.pprof"))
+	for _, path := range paths {
+		profile, readErr := os.ReadFile(path)
+		err = errors.Join(err, readErr, os.WriteFile(filepath.Join(b.out, filepath.Base(path)), profile, 0o644))
+	}
+	return err
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/fleet"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/job"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
+)
+
+// fullSize is the largest size at which a contender takes every step.
+const fullSize = 10_000
+
+type options struct {
+	sizes, ratePeerSizes, extrasSizes []int
+	peers                             []report.Contender
+	peerMax                           int
+	extras                            []job.Step
+	out, proxy                        string
+	merge                             []string
+	profile                           bool
+}
+
+func parseOptions(args []string) options {
+	o := options{sizes: []int{100, 500}, peers: []report.Contender{report.IPVS, report.NFTables}, extras: job.Extras}
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	flags.Func("sizes", "numbers of Services (default 100,500)", listOf(&o.sizes, parseSize))
+	flags.Func("peers", "kube-proxy's modes, or none (default ipvs,nftables)", listOf(&o.peers, parsePeer))
+	flags.IntVar(&o.peerMax, "peer-max", 2000, "the largest size for the peers")
+	flags.Func("rate-peer-sizes", "larger sizes at which the IPVS mode runs for its connection rate", listOf(&o.ratePeerSizes, parseSize))
+	flags.Func("extras-size", "the size at which to measure the extras", listOf(&o.extrasSizes, parseSize))
+	flags.Func("extras", fmt.Sprint("some of ", job.Extras, " (default all)"), listOf(&o.extras, parseExtra))
+	flags.Func("merge", "results to merge, in place of measuring", listOf(&o.merge, func(s string) (string, error) { return s, nil }))
+	flags.StringVar(&o.out, "out", "dist/bench", "the folder for the results")
+	flags.StringVar(&o.proxy, "proxy", "", "a binary to measure in place of ./cmd/ipvs-proxy")
+	flags.BoolVar(&o.profile, "profile", false, "save CPU profiles of ipvs-proxy, which disturbs its figures")
+	_ = flags.Parse(args) // it exits on an error
+	slices.Sort(o.sizes)
+	o.sizes = slices.Compact(o.sizes)
+	return o
+}
+
+func listOf[T any](list *[]T, parse func(string) (T, error)) func(string) error {
+	return func(text string) error {
+		*list = nil
+		if text == "none" {
+			return nil
+		}
+		for word := range strings.SplitSeq(text, ",") {
+			value, err := parse(word)
+			if err != nil {
+				return err
+			}
+			*list = append(*list, value)
+		}
+		return nil
+	}
+}
+
+func parseSize(word string) (int, error) {
+	n, err := strconv.Atoi(word)
+	if err != nil || n < 1 || n > fleet.MaxServices {
+		return 0, fmt.Errorf("%q is not a number from 1 to %d", word, fleet.MaxServices)
+	}
+	return n, nil
+}
+
+func parsePeer(word string) (report.Contender, error) {
+	if peer := report.Contender("kube-proxy " + word); peer == report.IPVS || peer == report.NFTables {
+		return peer, nil
+	}
+	return "", fmt.Errorf("%q is neither ipvs nor nftables", word)
+}
+
+func parseExtra(word string) (job.Step, error) {
+	if !slices.Contains(job.Extras, job.Step(word)) {
+		return "", fmt.Errorf("%q is none of %v", word, job.Extras)
+	}
+	return job.Step(word), nil
+}
+
+// jobs returns what to run at a size. Ours is last, since it may delete the Services.
+func (o options) jobs(n int) []job.Job {
+	steps, changes := []job.Step{job.ColdStart, job.Rate, job.Change, job.Restart, job.Memory}, 31
+	if n > fullSize {
+		steps, changes = []job.Step{job.ColdStart, job.Change, job.Memory}, 9
+	}
+	jobs := []job.Job{{Contender: report.Floor, Services: n, Steps: []job.Step{job.Floor}}}
+	for _, peer := range o.peers {
+		if n <= o.peerMax {
+			jobs = append(jobs, job.Job{Contender: peer, Services: n, Steps: steps, Changes: 3})
+		} else if peer == report.IPVS && slices.Contains(o.ratePeerSizes, n) {
+			jobs = append(jobs, job.Job{Contender: peer, Services: n, Steps: []job.Step{job.ColdStart, job.Rate}})
+		}
+	}
+	ours := slices.Clone(steps)
+	if n <= fullSize {
+		ours = slices.Insert(ours, 1, job.RestartWrites)
+	}
+	for _, extra := range job.Extras {
+		if slices.Contains(o.extrasSizes, n) && slices.Contains(o.extras, extra) {
+			ours = append(ours, extra)
+		}
+	}
+	return append(jobs, job.Job{Contender: report.Ours, Services: n, Steps: ours, Changes: changes, Profile: o.profile})
+}

@@ -1,0 +1,62 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Markdown returns the figures, the targets, the failures and the set-up.
+func (r *Run) Markdown() string {
+	var b strings.Builder
+	row := func(cells ...string) { fmt.Fprintf(&b, "| %s |\n", strings.Join(cells, " | ")) }
+	head := func(cells ...string) {
+		row(cells...)
+		b.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
+	}
+
+	b.WriteString("Medians, with the range and the number of repeats.\n\n")
+	columns := []string{"Figure", "Services"}
+	for _, c := range contenders {
+		columns = append(columns, string(c))
+	}
+	head(columns...)
+	for _, f := range figures {
+		for _, n := range r.sizes() {
+			cells := make([]string, len(contenders))
+			for column, c := range contenders {
+				if i := r.index(f, c, n); i >= 0 {
+					cells[column] = r.Results[i].spread()
+				}
+			}
+			if strings.Join(cells, "") != "" {
+				row(append([]string{fmt.Sprintf("%s (%s)", f.Name, f.Unit), fmt.Sprint(n)}, cells...)...)
+			}
+		}
+	}
+
+	b.WriteString("\nTargets whose figures were all measured.\n\n")
+	head("Target", "Services", "Measured", "Bound", "Verdict")
+	for _, n := range r.sizes() {
+		for _, v := range r.verdicts(n) {
+			relation, outcome := "at most ", "missed"
+			if v.atLeast {
+				relation = "at least "
+			}
+			if v.met() {
+				outcome = "met"
+			}
+			row(v.target, fmt.Sprint(n), number(v.value), relation+number(v.bound), outcome)
+		}
+	}
+
+	b.WriteString("\n")
+	for _, result := range r.Results {
+		if result.Failure != "" {
+			fmt.Fprintf(&b, "- Failed: %s, %s at %d: %q\n", result.Figure.Name, result.Contender, result.Services, result.Failure)
+		}
+	}
+	for _, line := range r.Setup {
+		fmt.Fprintf(&b, "- %s\n", line)
+	}
+	return b.String()
+}

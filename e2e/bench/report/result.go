@@ -1,0 +1,164 @@
+// Package report holds the benchmark's results, and shows them as Markdown and SVG.
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+)
+
+// A Contender is what is measured.
+type Contender string
+
+// The contenders.
+const (
+	Ours     Contender = "ipvs-proxy"
+	IPVS     Contender = "kube-proxy ipvs"
+	NFTables Contender = "kube-proxy nftables"
+	Floor    Contender = "kernel floor"
+)
+
+var contenders = []Contender{Ours, IPVS, NFTables, Floor}
+
+// A Figure is a measured quantity.
+type Figure struct {
+	Name string `json:"name"`
+	Unit string `json:"unit"`
+}
+
+var figures []Figure // in the table's order
+
+func figure(name, unit string) Figure {
+	figures = append(figures, Figure{name, unit})
+	return Figure{name, unit}
+}
+
+// The figures.
+var (
+	Change        = figure("Change, until the first connection", "ms")
+	APIWrite      = figure("The API write alone", "ms")
+	ChangeCPU     = figure("CPU per change", "ms")
+	ColdStart     = figure("Cold start", "s")
+	Restart       = figure("Restart, until a change lands", "s")
+	RestartWrites = figure("Kernel writes at a restart", "writes")
+	Memory        = figure("Peak memory", "MiB")
+	Rate          = figure("New connections", "per second")
+	AuditChange   = figure("Change during the audit", "ms")
+	AuditP99      = figure("Change during the audit, 99th percentile", "ms")
+	IdleCPU       = figure("Idle CPU", "% of one")
+	Burst         = figure("Burst of up to 1,000 changes", "s")
+	BurstAPI      = figure("Burst, the API writes alone", "s")
+	BurstCPU      = figure("Burst, CPU", "s")
+	BigChange     = figure("One endpoint of 5,000", "ms")
+	BigCPU        = figure("One endpoint of 5,000, CPU", "ms")
+	UDPRemoval    = figure("UDP removal beside 200,000 flows", "ms")
+	UDPCPU        = figure("UDP removal, CPU", "ms")
+	DeleteAll     = figure("Deleting all Services", "s")
+	DeleteAPI     = figure("Deleting, the API writes alone", "s")
+	DeleteCPU     = figure("Deleting, CPU", "s")
+	Guest         = figure("The guest", "set-up")
+)
+
+// A Result is the samples of one figure, or the reason why there are none.
+type Result struct {
+	Figure    Figure    `json:"figure"`
+	Contender Contender `json:"contender"`
+	Services  int       `json:"services"`
+	Samples   []float64 `json:"samples,omitempty"`
+	Failure   string    `json:"failure,omitempty"`
+}
+
+// String returns a line for the terminal.
+func (r Result) String() string {
+	line := fmt.Sprintf("%-19s %6d  %s (%s): %s", r.Contender, r.Services, r.Figure.Name, r.Figure.Unit, r.spread())
+	if r.Failure != "" {
+		line += ": " + strconv.Quote(r.Failure)
+	}
+	return line
+}
+
+func (r Result) spread() string {
+	switch len(r.Samples) {
+	case 0:
+		return "failed"
+	case 1:
+		return number(r.Samples[0])
+	}
+	return fmt.Sprintf("%s (%s–%s, n=%d)", number(Median(r.Samples)), number(slices.Min(r.Samples)), number(slices.Max(r.Samples)), len(r.Samples))
+}
+
+// A Run is the results of one or more invocations.
+type Run struct {
+	Setup   []string `json:"setup"` // hardware and versions
+	Results []Result `json:"results"`
+}
+
+// Add records a result, in place of an earlier one of the same figure, contender and size.
+func (r *Run) Add(result Result) {
+	if i := r.index(result.Figure, result.Contender, result.Services); i >= 0 {
+		r.Results[i] = result
+		return
+	}
+	r.Results = append(r.Results, result)
+}
+
+// Merge adds a later run.
+func (r *Run) Merge(later Run) {
+	for _, line := range later.Setup {
+		if !slices.Contains(r.Setup, line) {
+			r.Setup = append(r.Setup, line)
+		}
+	}
+	for _, result := range later.Results {
+		r.Add(result)
+	}
+}
+
+func (r *Run) index(f Figure, c Contender, services int) int {
+	return slices.IndexFunc(r.Results, func(x Result) bool { return x.Figure == f && x.Contender == c && x.Services == services })
+}
+
+func (r *Run) samples(f Figure, c Contender, services int) []float64 {
+	if i := r.index(f, c, services); i >= 0 {
+		return r.Results[i].Samples
+	}
+	return nil
+}
+
+func (r *Run) median(f Figure, c Contender, services int) float64 {
+	return Median(r.samples(f, c, services))
+}
+
+func (r *Run) sizes() []int {
+	var sizes []int
+	for _, result := range r.Results {
+		sizes = append(sizes, result.Services)
+	}
+	slices.Sort(sizes)
+	return slices.Compact(sizes)
+}
+
+// Median returns the middle of the samples, or NaN if there are none.
+func Median(samples []float64) float64 {
+	if len(samples) == 0 {
+		return math.NaN()
+	}
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// Percentile returns the smallest sample that p percent do not exceed, or NaN if there are none.
+func Percentile(samples []float64, p int) float64 {
+	if len(samples) == 0 {
+		return math.NaN()
+	}
+	return slices.Sorted(slices.Values(samples))[max(0, (p*len(samples)+99)/100-1)]
+}
+
+func number(v float64) string {
+	if v >= 100 {
+		return strconv.FormatFloat(v, 'f', 0, 64)
+	}
+	return strconv.FormatFloat(v, 'g', 3, 64)
+}

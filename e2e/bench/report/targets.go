@@ -1,0 +1,65 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// The sizes that the targets name.
+const (
+	small = 100
+	large = 10_000
+)
+
+// A verdict holds a value to a bound. The value is NaN if a figure is missing.
+type verdict struct {
+	target  string
+	value   float64
+	atLeast bool
+	bound   float64
+}
+
+func (v verdict) met() bool {
+	if v.atLeast {
+		return v.value >= v.bound
+	}
+	return v.value <= v.bound
+}
+
+// verdicts judges every target whose figures were measured at a size.
+func (r *Run) verdicts(n int) []verdict {
+	ours := func(f Figure) float64 { return r.median(f, Ours, n) }
+	lead := func(f Figure) float64 { return r.bestPeer(f, n) / ours(f) }
+	all := []verdict{
+		{"Change: best peer / ours", lead(Change), true, 50},
+		{"CPU per change: best peer / ours", lead(ChangeCPU), true, 50},
+		{"Cold start: best peer / ours", lead(ColdStart), true, 5},
+		{"Restart: best peer / ours", lead(Restart), true, 3},
+		{"Kernel writes at a restart", ours(RestartWrites), false, 0},
+		{"Peak memory: ours / best peer", 1 / lead(Memory), false, 0.5},
+		{"Change during the audit: 99th percentile / median without", ours(AuditP99) / ours(Change), false, 3},
+	}
+	if peer := r.samples(Rate, IPVS, n); len(peer) > 0 {
+		all = append(all, verdict{"New connections: ours / IPVS mode (bound: its slowest repeat)", ours(Rate) / Median(peer), true, slices.Min(peer) / Median(peer)})
+	}
+	if n >= large {
+		all = append(all, verdict{"Change: ours / ours at 100", ours(Change) / r.median(Change, Ours, small), false, 1.5})
+	}
+	if n == large {
+		all = append(all, verdict{"Cold start: ours / floor", ours(ColdStart) / r.median(ColdStart, Floor, n), false, 2.5})
+	}
+	if n > large {
+		growth := func(f Figure, c Contender) float64 { return r.median(f, c, n) / r.median(f, c, large) }
+		for _, f := range []Figure{ColdStart, Memory} {
+			all = append(all, verdict{fmt.Sprintf("%s: growth from 10,000 (bound: that of the floor's time)", f.Name), growth(f, Ours), false, growth(ColdStart, Floor)})
+		}
+	}
+	return slices.DeleteFunc(all, func(v verdict) bool { return math.IsNaN(v.value) || math.IsNaN(v.bound) })
+}
+
+// bestPeer returns the lower of kube-proxy's two medians. It is NaN unless both
+// are known, since the missing one might be the better.
+func (r *Run) bestPeer(f Figure, services int) float64 {
+	return min(r.median(f, IPVS, services), r.median(f, NFTables, services))
+}
