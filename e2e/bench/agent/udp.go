@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"time"
 
 	"github.com/ti-mo/conntrack"
 	"golang.org/x/sys/unix"
@@ -60,6 +61,8 @@ func (t *trial) udpRemoval(ctx context.Context) error {
 			return err
 		}
 		latencies, costs = append(latencies, took), append(costs, cpu)
+		// The proxy rests as long as it scanned, which would put the next scan outside its sample.
+		time.Sleep(time.Duration(1.5 * cpu * float64(time.Millisecond)))
 	}
 	t.record(report.UDPRemoval, latencies...)
 	t.record(report.UDPCPU, costs...)
