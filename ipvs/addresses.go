@@ -78,6 +78,7 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 
 // Unbind removes addresses from the device, whatever their prefix length, and
 // returns one result for each. An address or device that is gone is a success.
+// An IPv4 address that is there with several lengths takes a call for each.
 func (d *Device) Unbind(addrs []netip.Addr) []error {
 	if len(addrs) == 0 {
 		return nil
@@ -104,12 +105,9 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 		}
 	}
 
-	// An IPv4 address can be there with several prefix lengths. A request
-	// removes any one of them, so ask until the kernel finds none.
-	for len(v4) > 0 {
-		remove(v4, hostPrefix)
-		v4 = slices.DeleteFunc(v4, func(i int) bool { return errs[i] != nil })
-	}
+	// An IPv4 request matches any prefix length. One that finds nothing has searched
+	// every address, so it is not repeated for the rare address that is there twice.
+	remove(v4, hostPrefix)
 
 	// An IPv6 address is there once, but the request must name its length.
 	remove(v6, hostPrefix)

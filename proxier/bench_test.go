@@ -81,7 +81,7 @@ func BenchmarkDiff(b *testing.B) {
 	}
 }
 
-func TestAChangeCostsTheSameInALargeClusterOrService(t *testing.T) {
+func TestAChangeWritesAndAllocatesTheSameInALargeClusterOrService(t *testing.T) {
 	cost := func(services, endpoints int) float64 {
 		flip := flipOneEndpoint(inStep(t, services, endpoints), endpoints)
 		return testing.AllocsPerRun(20, func() {

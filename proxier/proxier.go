@@ -69,14 +69,15 @@ type Proxier struct {
 	services    map[cluster.Name]*service
 	checkPorts  map[uint16][]*service // the Services that want each health-check port
 
-	servers   map[ipvs.Key]*virtualServer
-	queue     []*virtualServer       // those that the next sync must look at
-	draining  map[*virtualServer]int // how many of its real servers
-	sets      setLedgers
-	addresses *ledger[netip.Addr]
-	elements  *ledger[rules.Element]
-	ground    groundwork
-	yielding  bool // to a predecessor that still serves
+	servers      map[ipvs.Key]*virtualServer
+	queue        []*virtualServer       // those that the next sync must look at
+	draining     map[*virtualServer]int // how many of its real servers
+	rescheduling []*virtualServer       // those that may still have another scheduler
+	sets         setLedgers
+	addresses    *ledger[netip.Addr]
+	elements     *ledger[rules.Element]
+	ground       groundwork
+	yielding     bool // to a predecessor that still serves
 
 	retry retries
 	tally tally
@@ -140,7 +141,11 @@ func (p *Proxier) SyncOnce(ctx context.Context) error {
 	if err := p.adopt(ctx); err != nil || ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}
-	return p.start()
+	err := p.start()
+	for len(p.rescheduling) > 0 {
+		p.sync(func(*round) {})
+	}
+	return err
 }
 
 // freshFor is how long a reading of the kernel may wait for the cluster.
@@ -183,7 +188,11 @@ func (p *Proxier) loop(ctx context.Context) {
 		case <-p.retry.due:
 			p.sync(p.takeFailures)
 		case <-p.wake:
-			p.sync(func(*round) {})
+			if p.config.MinSyncPeriod == 0 {
+				p.sync(p.takeChanges) // so that no change waits behind a long run of these
+			} else {
+				p.sync(func(*round) {})
+			}
 		}
 	}
 }

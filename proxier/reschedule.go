@@ -5,15 +5,37 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// changeScheduler gives a virtual server its wanted scheduler, if it has another.
+// schedulersPerSync bounds how long other changes wait when the scheduler of every Service changes.
+const schedulersPerSync = 8
+
+// changeSchedulers changes some of the schedulers that differ, and asks for another sync for the rest.
+func (p *Proxier) changeSchedulers(r *round) {
+	for _, server := range r.wanted {
+		if server.hasOtherScheduler() {
+			p.rescheduling = append(p.rescheduling, server)
+		}
+	}
+	for changed := 0; len(p.rescheduling) > 0 && changed < schedulersPerSync; p.rescheduling = p.rescheduling[1:] {
+		if server := p.rescheduling[0]; server.hasOtherScheduler() && !server.unsure {
+			p.changeScheduler(r, server)
+			changed++
+		}
+	}
+	if len(p.rescheduling) > 0 {
+		signal(p.wake)
+	}
+}
+
+func (s *virtualServer) hasOtherScheduler() bool {
+	return s.exists && s.want != nil && s.settings.Scheduler != s.want.Settings.Scheduler
+}
+
+// changeScheduler gives a virtual server its wanted settings.
 //
 // Between two schedulers the kernel waits for an RCU grace period with none,
 // and refuses new connections. So we drop them for that moment instead: their
 // clients try again. The wait is why this goes one virtual server at a time.
 func (p *Proxier) changeScheduler(r *round, server *virtualServer) {
-	if !server.exists || server.settings.Scheduler == server.want.Settings.Scheduler {
-		return
-	}
 	pause := rules.Element{Set: rules.Dropped, Key: server.key}
 	if p.elements.state(pause) == absent && p.elements.users(pause) == 0 {
 		write(r, p.elements, []rules.Element{pause}, present, p.kernel.Rules.Add)

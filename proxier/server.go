@@ -95,12 +95,13 @@ func sortReals(reals []realServer) {
 	slices.SortFunc(reals, func(a, b realServer) int { return a.addr.Compare(b.addr) })
 }
 
+// markTerminating takes a sorted list.
 func (s *virtualServer) markTerminating(addrs []netip.Addr) {
 	if len(addrs) == 0 {
 		return
 	}
 	for i := range s.reals {
-		if slices.Contains(addrs, s.reals[i].addr.Addr()) {
+		if _, found := slices.BinarySearchFunc(addrs, s.reals[i].addr.Addr(), netip.Addr.Compare); found {
 			s.reals[i].terminating = true
 		}
 	}

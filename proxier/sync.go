@@ -50,9 +50,7 @@ func (p *Proxier) begin() *round {
 func (p *Proxier) complete(r *round) {
 	p.build(r, kubeset.Kind.KeepsSource)
 	p.tearDown(r)
-	for _, server := range r.wanted {
-		p.changeScheduler(r, server)
-	}
+	p.changeSchedulers(r)
 	p.finish(r)
 }
 

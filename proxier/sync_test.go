@@ -2,6 +2,7 @@ package proxier
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -129,5 +130,31 @@ func TestANodePortAmongTheSourcePortsIsReportedOnce(t *testing.T) {
 		expect(t, "warnings", warnings(), 0)
 		r.apply(put(svc("web", webIP, nodePort(32000))), put(svc("api", apiIP, nodePort(32001))))
 		expect(t, "warnings", warnings(), 1)
+	})
+}
+
+func TestANewSchedulerForAllHoldsNoChangeBack(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		const services = 10 * schedulersPerSync
+		for i := range services {
+			r.apply(put(svc(fmt.Sprint("s", i), fmt.Sprint("10.96.1.", i+1))))
+		}
+		r.startWith(put(svc("web", webIP)))
+		r.stop()
+		r.config.Scheduler = "lc"
+		updated, updatedBeforeTheChange := 0, 0
+		r.tap.setAfterWrite(func(write string) {
+			switch {
+			case strings.HasPrefix(write, "create real server"):
+				updatedBeforeTheChange = updated
+			case strings.HasPrefix(write, "update virtual server"):
+				if updated++; updated == 1 {
+					r.store.SetSlice(slice("web", ready(podA)))
+				}
+			}
+		})
+		r.start()
+		expect(t, "updated", updated, services+1)
+		expect(t, "the change went first", updatedBeforeTheChange, schedulersPerSync)
 	})
 }

@@ -87,7 +87,7 @@ func parseExtra(word string) (job.Step, error) {
 func (o options) jobs(n int) []job.Job {
 	steps, changes := []job.Step{job.ColdStart, job.Rate, job.Change, job.Restart, job.Memory}, 31
 	if n > fullSize {
-		steps, changes = []job.Step{job.ColdStart, job.Change, job.Memory}, 9
+		steps, changes = []job.Step{job.ColdStart, job.Change, job.Restart, job.Memory}, 9
 	}
 	jobs := []job.Job{{Contender: report.Floor, Services: n, Steps: []job.Step{job.Floor}}}
 	for _, peer := range o.peers {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -148,21 +149,25 @@ func (t *trial) changes(ctx context.Context) error {
 		return err
 	}
 	defer t.profile("changes", 4)()
-	var writes, latencies, costs []float64
-	for range t.Changes {
-		used, err := t.proxy.cpuOf(func() error {
+	var writes, latencies []float64
+	used, err := t.proxy.cpuOf(func() error {
+		for range t.Changes {
 			write, landed, err := t.change(ctx)
 			writes, latencies = append(writes, milliseconds(write)), append(latencies, milliseconds(landed))
-			return err
-		})
-		if err != nil {
-			return err
+			if err = cmp.Or(err, t.proxy.settle()); err != nil {
+				return err
+			}
 		}
-		costs = append(costs, milliseconds(used))
+		// The old real servers are removed a moment later, and that is part of the cost.
+		time.Sleep(2 * time.Second)
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	t.record(report.Change, latencies...)
 	t.record(report.APIWrite, writes...)
-	t.record(report.ChangeCPU, costs...)
+	t.record(report.ChangeCPU, milliseconds(used)/float64(t.Changes))
 	return nil
 }
 
