@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"time"
 
@@ -27,6 +28,22 @@ func (p *Proxier) audit(ctx context.Context) {
 	p.locked(func() { keys = slices.AppendSeq(make([]ipvs.Key, 0, len(p.servers)), maps.Keys(p.servers)) })
 	p.logReadError(errors.Join(err, p.auditRealServers(ctx, keys)))
 	signal(p.wake) // even with nothing to do, a sync shows that the loop lives
+}
+
+// keysPerLock is how much of a table the audit compares before it lets the loop in.
+const keysPerLock = 256
+
+// stepper returns a function for a long walk under the lock to call at each
+// step. Now and then it lets go of the lock, so nothing read before it still holds.
+func (p *Proxier) stepper() func() {
+	steps := 0
+	return func() {
+		if steps++; steps%keysPerLock == 0 {
+			p.mu.Unlock()
+			runtime.Gosched()
+			p.mu.Lock()
+		}
+	}
 }
 
 func (p *Proxier) logReadError(err error) {
@@ -117,7 +134,7 @@ func readInto[K comparable](p *Proxier, l *ledger[K], read func() ([]K, error)) 
 	found := setOf(keys)
 	p.locked(func() {
 		if err == nil {
-			missing, stray = l.observe(found, l.written)
+			missing, stray = l.observe(found, l.written, p.stepper())
 		}
 		l.written = nil
 	})
@@ -137,18 +154,21 @@ func (p *Proxier) auditVirtualServers() error {
 	if err != nil {
 		return err
 	}
-	settings := make(map[ipvs.Key]*ipvs.Settings, len(found))
+	listed := make(map[ipvs.Key]*ipvs.Settings, len(found))
 	for i := range found {
-		settings[found[i].Key] = &found[i].Settings
+		listed[found[i].Key] = &found[i].Settings
 	}
 	p.locked(func() {
-		for key, server := range p.servers {
-			if have := settings[key]; (have != nil) != server.exists || have != nil && *have != server.settings {
+		step := p.stepper()
+		for key := range p.servers {
+			step()
+			server, have := p.servers[key], listed[key]
+			if server != nil && ((have != nil) != server.exists || have != nil && *have != server.settings) {
 				p.suspect(server)
 			}
-			delete(settings, key)
+			delete(listed, key)
 		}
-		for key := range settings {
+		for key := range listed {
 			if !p.foreign(key) {
 				p.suspect(p.server(key))
 			}
@@ -157,17 +177,19 @@ func (p *Proxier) auditVirtualServers() error {
 	return nil
 }
 
-// The real servers are read in slices, with a pause after each for changes to get at the kernel.
-const (
-	serversPerSlice = 32
-	slicePause      = 2 * time.Millisecond
-)
+// serversPerSlice is how many virtual servers are read at a stretch. The audit
+// then rests for as long as that took, which leaves the kernel and a CPU to changes.
+const serversPerSlice = 16
 
 func (p *Proxier) auditRealServers(ctx context.Context, keys []ipvs.Key) error {
 	var firstErr error
+	began := time.Now()
 	for i, key := range keys {
-		if i > 0 && i%serversPerSlice == 0 && !sleep(ctx, slicePause) {
-			return nil
+		if i > 0 && i%serversPerSlice == 0 {
+			if !sleep(ctx, time.Since(began)) {
+				return nil
+			}
+			began = time.Now()
 		}
 		found, err := p.kernel.IPVS.RealServers(key)
 		if err != nil {

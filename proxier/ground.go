@@ -48,6 +48,6 @@ func (p *Proxier) installRules(config rules.Config) error {
 	if err != nil {
 		return err
 	}
-	p.elements.observe(setOf(found), nil)
+	p.elements.observe(setOf(found), nil, func() {})
 	return nil
 }

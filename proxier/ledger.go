@@ -126,9 +126,11 @@ func (l *ledger[K]) requeue() {
 
 // observe takes in what the kernel was found to hold, queues the writes that
 // this calls for, and returns the keys about which the ledger was wrong. It
-// passes over those in skip.
-func (l *ledger[K]) observe(found, skip map[K]struct{}) (missing, stray []K) {
-	for key, r := range l.records {
+// passes over those in skip, and calls step before each key.
+func (l *ledger[K]) observe(found, skip map[K]struct{}, step func()) (missing, stray []K) {
+	for key := range l.records {
+		step()
+		r := l.records[key]
 		_, there := found[key]
 		if _, skipped := skip[key]; !skipped && !there && r.state == present {
 			missing = append(missing, key)
@@ -136,6 +138,7 @@ func (l *ledger[K]) observe(found, skip map[K]struct{}) (missing, stray []K) {
 		}
 	}
 	for key := range found {
+		step()
 		r := l.records[key]
 		if _, skipped := skip[key]; !skipped && r.state == absent {
 			stray = append(stray, key)

@@ -139,7 +139,7 @@ func (c *Client) SetEndpoints(ctx context.Context, s Service, endpoints ...netip
 func (c *Client) DeleteServices(ctx context.Context) error {
 	return Each(ctx, 0, shards, func(ctx context.Context, shard int) (err error) {
 		for range 10 {
-			if err = c.write(ctx, http.MethodDelete, servicesPath+selector(shardLabel, fmt.Sprint(shard)), nil); !errors.Is(err, errTimeout) {
+			if err = c.write(ctx, http.MethodDelete, servicesPath+selector(shardLabel, fmt.Sprint(shard)), nil); !errors.Is(err, errTimeout) && !errors.Is(err, io.EOF) {
 				break
 			}
 		}
