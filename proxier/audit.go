@@ -94,6 +94,7 @@ func (p *Proxier) entriesOf(l *setLedger) func() ([]ipset.Entry, error) {
 func (p *Proxier) auditAddresses() error {
 	// With no address on it, only Ensure would notice that the device is gone.
 	p.locked(func() { p.ground.device = false })
+	defer signal(p.wake)
 	missing, err := auditLedger(p, p.addresses, p.kernel.Device.Addresses)
 	if len(missing) == 0 {
 		return err
@@ -108,7 +109,6 @@ func (p *Proxier) auditAddresses() error {
 			}
 		}
 	})
-	signal(p.wake)
 	return nil
 }
 

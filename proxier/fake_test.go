@@ -230,6 +230,12 @@ func (f fakeSets) Entries(set ipset.Set) ([]ipset.Entry, error) {
 	}
 }
 
+func (f fakeSets) Contains(set ipset.Set, entry ipset.Entry) (bool, error) {
+	defer f.lock()()
+	found := f.sets[set.Name]
+	return found != nil && found.entries[entry], nil
+}
+
 func (f fakeSets) Apply(ops []ipset.Op) []error {
 	defer f.lock()()
 	return each(ops, func(op ipset.Op) error {

@@ -30,6 +30,7 @@ func (p *Proxier) layGround() error {
 	err := p.installRules(want)
 	if err == nil {
 		p.ground.rules = &want
+		p.requeueLedgers() // their writes may have failed for want of this
 	}
 	return errors.Join(deviceErr, err)
 }

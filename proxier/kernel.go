@@ -30,6 +30,7 @@ type Kernel struct {
 	Sets interface {
 		Ensure(ipset.Set) error
 		Entries(ipset.Set) ([]ipset.Entry, error)
+		Contains(ipset.Set, ipset.Entry) (bool, error)
 		Apply([]ipset.Op) []error
 	}
 	Rules interface {
@@ -51,6 +52,7 @@ type Kernel struct {
 		Addrs() []netip.Addr
 		Changed() <-chan struct{}
 	}
+	Alarms Alarms
 }
 
 // healthChecks serves the Services' health-check ports.

@@ -58,6 +58,14 @@ func (l *ledger[K]) state(key K) presence { return l.records[key].state }
 
 func (l *ledger[K]) users(key K) int32 { return l.records[key].users }
 
+// sample returns a key at random, and whether the kernel should have it.
+func (l *ledger[K]) sample() (key K, ok bool) {
+	for key, r := range l.records {
+		return key, r.state == present
+	}
+	return key, false
+}
+
 // update stores a record, and queues the write that it calls for.
 func (l *ledger[K]) update(key K, r record) {
 	l.store(key, r)

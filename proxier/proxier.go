@@ -60,6 +60,7 @@ type Proxier struct {
 	wake     chan struct{} // the audit has queued work
 	flows    *sweeper
 	progress progress
+	repairs  repairTimes
 
 	// mu guards the rest. The loop holds it for a whole sync.
 	mu sync.Mutex
@@ -129,6 +130,7 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(func() { p.removePredecessor(ctx) })
+	background.Go(func() { p.watchdog(ctx) })
 	background.Go(func() { p.flows.run(ctx) })
 	background.Go(func() { every(ctx, p.config.SyncPeriod, p.audit) })
 	background.Go(func() { every(ctx, drainTick, p.pollDrains) })

@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -53,7 +54,18 @@ func (p *Proxier) repaired(part observe.Part, count int, example func() string) 
 	if count > 0 {
 		p.log.Warn("Repairing a change that was not ours", zap.Stringer("part", part), zap.Int("objects", count), zap.String("example", example()))
 		p.observer.Repaired(part, count)
+		p.repairs[part].Store(new(time.Now()))
 	}
+}
+
+// repairTimes holds when each part was last repaired.
+type repairTimes [observe.Parts]atomic.Pointer[time.Time]
+
+func (r *repairTimes) last(part observe.Part) time.Time {
+	if at := r[part].Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
 }
 
 // report tells the operator, and the Service's owner, of a problem.

@@ -59,6 +59,10 @@ func (p *Proxier) takeFailures(r *round) {
 		}
 	}
 	p.retry.servers = nil
+	p.requeueLedgers()
+}
+
+func (p *Proxier) requeueLedgers() {
 	p.addresses.requeue()
 	p.elements.requeue()
 	p.sets.requeue()

@@ -100,7 +100,7 @@ func (r *rig) launch(synced <-chan struct{}) {
 		r.store.SetSlice(slice)
 	}
 	kernel, cfg := r.tap.kernel(), r.config
-	kernel.Local = r.host
+	kernel.Local, kernel.Alarms = r.host, r.options.Kernel.Alarms
 	clear(r.host.checks)
 	core, logs := observer.New(zap.DebugLevel)
 	options := r.options

@@ -177,6 +177,10 @@ func (t tapSets) Entries(set ipset.Set) ([]ipset.Entry, error) {
 	return tapRead(t.tap, "ipset "+set.Name, func() ([]ipset.Entry, error) { return t.inner.Sets.Entries(set) })
 }
 
+func (t tapSets) Contains(set ipset.Set, entry ipset.Entry) (bool, error) {
+	return tapRead(t.tap, "an entry of "+set.Name, func() (bool, error) { return t.inner.Sets.Contains(set, entry) })
+}
+
 func (t tapSets) Apply(ops []ipset.Op) []error { return tapWrites(t.tap, "", ops, t.inner.Sets.Apply) }
 
 type tapRules struct{ *tap }

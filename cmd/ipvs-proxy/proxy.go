@@ -17,6 +17,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nodeaddr"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
@@ -97,7 +98,13 @@ func runAlone(ctx context.Context, cfg *config.Config, seen view, node *host.Hos
 		log.Warn("Cannot tell whether NodePorts are also source ports", zap.Error(err))
 	}
 
+	ruleChanges, err := rules.Watch()
+	if err != nil {
+		return err
+	}
+
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return ruleChanges.Run(ctx) })
 	raise := func(observe.Problem) {}
 	if api, ok := seen.source.(*cluster.API); ok {
 		recorder := events.New(api, cfg.NodeName, log)
@@ -135,6 +142,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen view, node *host.Hos
 			Flows:    node.Flows,
 			Settings: node.Settings,
 			Local:    local,
+			Alarms:   proxier.Alarms{Rules: ruleChanges.Changed(), Unbound: local.Unbound()},
 		},
 	})
 

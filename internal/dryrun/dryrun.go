@@ -87,6 +87,7 @@ func (d device) Unbind(addrs []netip.Addr) []error { return note(&d.w.Unbind, ad
 
 type setReader interface {
 	Entries(ipset.Set) ([]ipset.Entry, error)
+	Contains(ipset.Set, ipset.Entry) (bool, error)
 }
 
 type sets struct {

@@ -24,6 +24,7 @@ type Watcher struct {
 	client  *nlsock.Client
 	events  *nlsock.Subscription
 	changed chan struct{}
+	unbound chan netip.Addr
 
 	device uint32 // the index of kube-ipvs0, or 0; only Open and Run use it
 
@@ -45,7 +46,7 @@ func Open(log *zap.Logger) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to address changes: %w", err)
 	}
-	w := &Watcher{log: log, client: nlsock.New(unix.NETLINK_ROUTE), events: events, changed: make(chan struct{}, 1)}
+	w := &Watcher{log: log, client: nlsock.New(unix.NETLINK_ROUTE), events: events, changed: make(chan struct{}, 1), unbound: make(chan netip.Addr, 256)}
 	if err := w.read(); err != nil {
 		w.Close()
 		return nil, err
@@ -73,12 +74,28 @@ func (w *Watcher) Addrs() []netip.Addr {
 // Changed receives a value after the addresses have changed.
 func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 
+// Unbound receives each address that leaves kube-ipvs0. The zero address stands
+// for any: the device itself has gone, or news was lost.
+func (w *Watcher) Unbound() <-chan netip.Addr { return w.unbound }
+
+func (w *Watcher) tellUnbound(addr netip.Addr) {
+	// Only Run sends, so there is always room for the zero address that covers the rest.
+	switch cap(w.unbound) - len(w.unbound) {
+	case 0:
+	case 1:
+		w.unbound <- netip.Addr{}
+	default:
+		w.unbound <- addr
+	}
+}
+
 // Run follows changes until ctx ends. While the kernel cannot be read, the last good list stays.
 func (w *Watcher) Run(ctx context.Context) {
 	defer context.AfterFunc(ctx, w.events.Close)()
 	for ctx.Err() == nil {
 		err := w.events.Receive(w.handle)
 		if errors.Is(err, nlsock.ErrOverflow) {
+			w.tellUnbound(netip.Addr{})
 			err = w.read()
 		}
 		for err != nil && ctx.Err() == nil {
@@ -98,8 +115,15 @@ func (w *Watcher) handle(msgType uint16, payload []byte) {
 		if index, name := decodeLink(payload); name == ipvs.DeviceName {
 			w.setDevice(index)
 		}
+	case unix.RTM_DELLINK:
+		if index, _ := decodeLink(payload); index == w.device {
+			w.tellUnbound(netip.Addr{})
+		}
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		a, ok := decodeAddress(payload)
+		if ok && a.device == w.device && msgType == unix.RTM_DELADDR {
+			w.tellUnbound(a.prefix.Addr())
+		}
 		if !ok || a.device == w.device {
 			return
 		}

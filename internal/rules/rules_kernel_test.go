@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kerneltest"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
@@ -211,4 +212,42 @@ func TestManyElements(t *testing.T) {
 	wantElements(t, c, many...)
 	must(t, c.Remove(many[1:])...)
 	wantElements(t, c, many[0])
+}
+
+func TestTheWatcherTellsOfDamageOnly(t *testing.T) {
+	if !kerneltest.Isolate(t) {
+		return
+	}
+	kerneltest.Run(t, "iptables -N cali-pod")
+	c := installed(t)
+	w, err := Watch()
+	must(t, err)
+	defer w.events.Close()
+	// concerned reads the notifications of one transaction, which end with the new generation.
+	concerned := func() (concerned bool) {
+		for done := false; !done; {
+			must(t, w.events.Receive(func(msgType uint16, payload []byte) {
+				concerned, done = concerned || concernsUs(msgType, payload), msgType&0xff == unix.NFT_MSG_NEWGEN
+			}))
+		}
+		return concerned
+	}
+	must(t, c.Add([]Element{{Set: Refused, Key: tcp("10.96.0.1:80")}})...)
+	if concerned() {
+		t.Error("an element of ours concerns us")
+	}
+	for _, change := range []struct {
+		line string
+		want bool
+	}{
+		{"iptables -A cali-pod -j ACCEPT", false},
+		{"nft add table ip other", false},
+		{"iptables -P FORWARD DROP", true},
+		{"nft flush chain ip6 ipvs-proxy pin", true},
+		{"nft flush ruleset", true},
+	} {
+		if kerneltest.Run(t, change.line); concerned() != change.want {
+			t.Errorf("%s: want concerned = %v", change.line, change.want)
+		}
+	}
 }

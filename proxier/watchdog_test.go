@@ -1,0 +1,91 @@
+package proxier
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// alarms stands in for the kernel's notifications.
+type alarms struct {
+	rules   chan struct{}
+	unbound chan netip.Addr
+}
+
+func (r *rig) withAlarms() alarms {
+	a := alarms{make(chan struct{}, 1), make(chan netip.Addr, 1)}
+	r.options.Kernel.Alarms = Alarms{Rules: a.rules, Unbound: a.unbound}
+	return a
+}
+
+func TestGrossDamageIsRepairedWithinSeconds(t *testing.T) {
+	for name, test := range map[string]struct {
+		part   observe.Part
+		damage func(*rig, alarms)
+	}{
+		"the firewall flushed": {observe.Rules, func(r *rig, a alarms) { r.flushFirewall(); a.rules <- struct{}{} }},
+		"the device deleted":   {observe.Addresses, func(r *rig, a alarms) { r.deleteDevice(); a.unbound <- netip.Addr{} }},
+		"an address deleted": {observe.Addresses, func(r *rig, a alarms) {
+			r.tap.inner.Device.Unbind(ips(webIP))
+			a.unbound <- ip(webIP)
+		}},
+		"IPVS flushed": {observe.IPVS, func(r *rig, _ alarms) { r.tamper(ipvs.Op{Verb: ipvs.DeleteVirtual, Key: tcp(webIP)}) }},
+		"the sets flushed": {observe.Sets, func(r *rig, _ alarms) {
+			defer r.fake.lock()()
+			for _, set := range r.fake.sets {
+				clear(set.entries)
+			}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, r *rig) {
+				o, a := r.observe(), r.withAlarms()
+				r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
+				whole := r.dump().lines()
+				test.damage(r, a)
+				r.wait(2 * time.Second)
+				expect(t, "the kernel", r.dump().lines(), whole)
+				expect(t, "counted", o.repairs[test.part] > 0, true)
+			})
+		})
+	}
+}
+
+func TestOurOwnUnbindingIsNoAlarm(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		a := r.withAlarms()
+		r.startWith(put(svc("web", webIP)))
+		r.apply(remove("web"))
+		r.tap.take()
+		a.unbound <- ip(webIP)
+		r.wait(time.Second / 2)
+		expect(t, "kernel calls", len(r.tap.take()), 0)
+	})
+}
+
+func TestANeighbourThatKeepsUndoingOurWorkMeetsBackoff(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		o, a := r.observe(), r.withAlarms()
+		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
+		flush := func() { r.flushFirewall(); signal(a.rules) }
+		for range 1200 {
+			flush()
+			r.wait(100 * time.Millisecond)
+		}
+		if n := o.repairs[observe.Rules]; n <= freeRepairs || n > 15 {
+			t.Errorf("%d repairs in two minutes, want a few more than %d", n, freeRepairs)
+		}
+		expect(t, "warned", r.logs.FilterMessageSnippet("keeps undoing").Len() > 0, true)
+
+		// Once it has stopped for a while, the next damage is repaired at once again.
+		r.wait(longestDamper + 2*streakGap)
+		whole := r.dump().lines()
+		flush()
+		r.wait(2 * time.Second)
+		expect(t, "the kernel", r.dump().lines(), whole)
+		r.expectAsFresh()
+	})
+}
