@@ -9,13 +9,13 @@ PREFIX ?= /usr/local
 # Every static build uses these settings, the lab's too, so all share one build cache.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath
 LDFLAGS := -s -w -X main.version=$(VERSION)
-TEST_TAGS := kernel,e2e,cluster
+TEST_TAGS := kernel,e2e,cluster,soak
 
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
 export RUN PROXY KERNEL
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
-.PHONY: build install image dist demo test test-unit test-kernel test-e2e test-cluster bench lint vet clean help
+.PHONY: build install image dist demo test test-unit test-kernel test-e2e test-cluster soak bench lint vet clean help
 .PHONY: bin/lab bin/bench bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
@@ -54,6 +54,9 @@ test-e2e: bin/lab ## Run the scenarios against a real API server [RUN=TestName K
 test-cluster: override IMAGE = localhost/ipvs-proxy:dev
 test-cluster: image ## Run the image and deploy/ under a real kubelet [KERNEL=6.1]
 	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=30m -v ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
+
+soak: bin/lab ## Look for lost connections and leaks under updates, restarts and outages [DURATION=10m KERNEL=6.1]
+	$(LAB_TEST) --soak="$(or $(DURATION),10m)"
 
 option = $(if $($(1)),--$(2)="$($(1))")
 bench: bin/bench ## Measure against kube-proxy and the bare kernel [SIZES=100,2000 PEERS=none OUT=DIR; see docs/testing.md]

@@ -20,6 +20,7 @@ import (
 const (
 	kernelTag   = "kernel"
 	scenarioTag = "e2e"
+	soakTag     = "soak"
 )
 
 // findSuites finds the tests that match run in the files whose names end in

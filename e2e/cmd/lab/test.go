@@ -22,6 +22,7 @@ const suiteTimeout = 15 * time.Minute
 type testOptions struct {
 	kernelTests, scenarios bool
 	run, proxy             string
+	soak                   time.Duration
 	packages               []string
 }
 
@@ -38,13 +39,22 @@ func parseTestOptions(args []string) (testOptions, error) {
 	flags.SetOutput(io.Discard)
 	flags.BoolVar(&o.kernelTests, "kernel-tests", false, "")
 	flags.BoolVar(&o.scenarios, "scenarios", false, "")
+	flags.Func("soak", "", func(text string) (err error) {
+		if o.soak, err = time.ParseDuration(text); err == nil && o.soak <= 0 {
+			return errors.New("the duration must be above zero")
+		}
+		return err
+	})
 	flags.StringVar(&o.run, "run", "", "")
 	flags.StringVar(&o.proxy, "proxy", "", "")
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
-	if !o.kernelTests && !o.scenarios {
-		return o, errors.New("choose --kernel-tests, --scenarios or both")
+	if !o.kernelTests && !o.scenarios && o.soak == 0 {
+		return o, errors.New("choose --kernel-tests, --scenarios or --soak")
+	}
+	if o.scenarios && o.soak > 0 {
+		return o, errors.New("--scenarios and --soak cannot share a guest: choose one")
 	}
 	if o.packages = flags.Args(); len(o.packages) == 0 {
 		o.packages = []string{"./..."}
@@ -69,7 +79,7 @@ func (l *lab) test(ctx context.Context, args []string) error {
 
 	config := guest.Config{Kernel: l.kernel, Share: l.dir}
 	var cluster *controlplane.ControlPlane
-	if suites[len(suites)-1].tag == scenarioTag {
+	if suites[len(suites)-1].tag != kernelTag {
 		if cluster, err = controlplane.Start(ctx, l.dir); err != nil {
 			return err
 		}
@@ -86,10 +96,10 @@ func (l *lab) test(ctx context.Context, args []string) error {
 			return err
 		}
 	}
-	return runSuites(ctx, g, suites)
+	return runSuites(ctx, g, suites, suiteTimeout+options.soak)
 }
 
-// prepareSuites finds and compiles at least one suite. The scenarios come last.
+// prepareSuites finds and compiles at least one suite. The scenarios or the soak come last.
 func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite, error) {
 	var suites []*suite
 	if options.kernelTests {
@@ -99,8 +109,12 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 		}
 		suites = found
 	}
-	if options.scenarios {
-		found, err := findSuites(ctx, scenarioTag, "_test.go", options.run, gobuild.Module+"/e2e")
+	if options.scenarios || options.soak > 0 {
+		tag, pkg := scenarioTag, "/e2e"
+		if options.soak > 0 {
+			tag, pkg = soakTag, "/e2e/soak"
+		}
+		found, err := findSuites(ctx, tag, "_test.go", options.run, gobuild.Module+pkg)
 		if err != nil {
 			return nil, err
 		}
@@ -114,6 +128,9 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 				return nil, err
 			}
 			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy, "-kube-proxy="+kubeProxy)
+			if options.soak > 0 {
+				s.args = append(s.args, "-duration="+options.soak.String())
+			}
 		}
 		suites = append(suites, found...)
 	}
@@ -146,7 +163,7 @@ func (l *lab) proxyUnderTest(ctx context.Context, choice string) (path string, e
 }
 
 // runSuites runs every suite, even after a failure, and sums up as go test does.
-func runSuites(ctx context.Context, g *guest.Guest, suites []*suite) error {
+func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout time.Duration) error {
 	var summary string
 	var failure error
 	for _, s := range suites {
@@ -156,7 +173,7 @@ func runSuites(ctx context.Context, g *guest.Guest, suites []*suite) error {
 			continue
 		}
 		began := time.Now()
-		args := append([]string{s.binary, "-test.v", "-test.paniconexit0", "-test.timeout=" + suiteTimeout.String()}, s.args...)
+		args := append([]string{s.binary, "-test.v", "-test.paniconexit0", "-test.timeout=" + timeout.String()}, s.args...)
 		status, err := g.Run(ctx, guest.Command{Args: args, Dir: s.dir}, os.Stdout, os.Stderr)
 		if err != nil {
 			return err
