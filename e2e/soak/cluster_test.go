@@ -31,7 +31,8 @@ func newCluster(t *testing.T) *cluster {
 	s := rig.Begin(t, proxyOptions...)
 	c := &cluster{Scenario: s, t: t, current: [2]*rig.Host{s.PodA, s.FarA}, next: [2]*rig.Host{s.PodB, s.FarB}}
 	c.web = s.Service("web").DualStack().AsNodePort().WithEndpoints(as(rig.Ready, c.current)...)
-	c.steady = s.Service("steady").DualStack().AsNodePort().WithEndpoints(as(rig.Ready, c.current)...)
+	// Services that share a pod share its set entries, so the count would depend on web's generation.
+	c.steady = s.Service("steady").DualStack().AsNodePort().WithEndpoints(rig.Ready(s.FarClient))
 	s.Apply(c.web, c.steady)
 	return c
 }

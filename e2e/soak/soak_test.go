@@ -18,6 +18,7 @@ func TestMain(m *testing.M) { rig.Main(m) }
 type step struct {
 	name    string
 	do      func()
+	reserve time.Duration // the least time to allow for it
 	runs    int
 	longest time.Duration
 }
@@ -35,7 +36,7 @@ func TestSoak(t *testing.T) {
 		stop    = &step{name: "a rolling update with SIGTERM", do: func() { c.roll(c.stopProxy, c.startProxy) }}
 		kill    = &step{name: "a rolling update with SIGKILL", do: func() { c.roll(c.killProxy, c.startProxy) }}
 		passing = &step{name: "a Service that comes and goes", do: c.passingService}
-		outage  = &step{name: "an API server outage", do: c.outage}
+		outage  = &step{name: "an API server outage", do: c.outage, reserve: 30 * time.Second}
 	)
 	t.Cleanup(func() {
 		for _, s := range []*step{update, stop, kill, passing, outage} {
@@ -69,7 +70,7 @@ func (c *cluster) cycle(end time.Time, required, others []*step) {
 	for time.Now().Before(end) {
 		for _, steps := range [][]*step{others, required} {
 			for _, s := range steps {
-				if time.Until(end) > s.longest {
+				if time.Until(end) > max(s.reserve, s.longest) {
 					c.run(s)
 				}
 			}
