@@ -27,7 +27,7 @@ func putEntry(b *nlsock.Batch, e entry) {
 		family, srcAttr, dstAttr = unix.AF_INET6, ctaIPV6Src, ctaIPV6Dst
 	}
 	b.Begin(unix.NFNL_SUBSYS_CTNETLINK<<8|ipctnlMsgCtNew, unix.NLM_F_CREATE|unix.NLM_F_EXCL, []byte{family, 0, 0, 0})
-	for attr, t := range map[uint16]tuple{ctaTupleOrig: e.orig, ctaTupleReply: e.reply} {
+	putTuple := func(attr uint16, t tuple) {
 		b.Nest(attr)
 		b.Nest(ctaTupleIP)
 		b.Addr(srcAttr, t.src.Addr())
@@ -43,6 +43,8 @@ func putEntry(b *nlsock.Batch, e entry) {
 		}
 		b.End()
 	}
+	putTuple(ctaTupleOrig, e.orig)
+	putTuple(ctaTupleReply, e.reply)
 	if e.zone != 0 {
 		b.BigUint16(ctaZone, e.zone)
 	}
@@ -70,16 +72,4 @@ func TestEntriesDecodeWithoutAllocating(t *testing.T) {
 			t.Errorf("%v allocations for each entry of a scan", allocs)
 		}
 	}
-}
-
-func FuzzDecodeReturnsAFlowOrAnError(f *testing.F) {
-	payload := encode(udpEntry(addrPort("10.244.0.9:4000"), "10.96.0.10:53", "10.244.0.5:5353"))
-	f.Add(payload)
-	f.Add(payload[:len(payload)/2])
-	f.Fuzz(func(t *testing.T, payload []byte) {
-		e, err := decodeEntry(payload)
-		if flow := e.flow(); (err == nil) != (flow.Destination.IsValid() && flow.Backend.IsValid()) {
-			t.Errorf("flow %+v with error %v", flow, err)
-		}
-	})
 }

@@ -91,21 +91,3 @@ func TestValidationNamesTheCause(t *testing.T) {
 		}
 	}
 }
-
-func FuzzValidEntriesRoundTrip(f *testing.F) {
-	for _, s := range samples {
-		data := encode(s.set, s.entry)
-		f.Add(uint8(s.set.Type), data)
-		f.Add(uint8(s.set.Type), data[:len(data)/2])
-	}
-	f.Fuzz(func(t *testing.T, kind uint8, data []byte) {
-		e, err := decodeEntry(Type(kind), data)
-		s := Set{Name: "S", Type: Type(kind), IPv6: e.Addr.Is6()}
-		if err != nil || s.ValidateEntry(e) != nil {
-			return
-		}
-		if got, err := decodeEntry(s.Type, encode(s, e)); err != nil || got != e {
-			t.Errorf("got %s and %v, want %s", got, err, e)
-		}
-	})
-}

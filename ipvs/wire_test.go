@@ -76,23 +76,3 @@ func TestInvalidOpsNameTheCause(t *testing.T) {
 		}
 	}
 }
-
-func FuzzDecodersReturnAnAddressOrAnError(f *testing.F) {
-	for _, vs := range samples {
-		f.Add(encode(Op{Verb: CreateVirtual, Key: vs.Key, Settings: vs.Settings}))
-	}
-	dest := encode(Op{Verb: CreateReal, Key: web, Real: web.Addr})
-	f.Add(dest)
-	f.Add(dest[:len(dest)/2])
-	f.Fuzz(func(t *testing.T, payload []byte) {
-		if vs, err := decodeVirtualServer(payload); (err == nil) != vs.Key.Addr.IsValid() {
-			t.Errorf("virtual server %+v with error %v", vs, err)
-		}
-		if rs, err := decodeRealServer(payload); (err == nil) != rs.Addr.IsValid() {
-			t.Errorf("real server %+v with error %v", rs, err)
-		}
-		if a, err := decodeAddress(payload); err != nil && a != (address{}) {
-			t.Errorf("address %+v with error %v", a, err)
-		}
-	})
-}

@@ -61,26 +61,3 @@ func TestSignalsDoNotFailACall(t *testing.T) {
 		t.Errorf("got %v with %d calls to go", err, len(results))
 	}
 }
-
-func FuzzDecodersStayInBounds(f *testing.F) {
-	var b Batch
-	b.Begin(unix.NLMSG_ERROR, 0, nil)
-	b.String(1, "seed")
-	b.seal(0, 1, false)
-	f.Add(b.buf)
-	f.Add(b.buf[:len(b.buf)-1])
-	f.Add(b.Payload(0)[:9])
-	f.Add(make([]byte, 16))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		total := 0
-		for _, value := range Attrs(data) {
-			total += unix.NLA_HDRLEN + len(value)
-		}
-		if total > len(data) {
-			t.Errorf("attributes cover %d of %d bytes", total, len(data))
-		}
-		if m, rest, err := cutMessage(data); err == nil && unix.NLMSG_HDRLEN+len(m.payload)+len(rest) > len(data) {
-			t.Errorf("a payload of %d and a rest of %d came out of %d bytes", len(m.payload), len(rest), len(data))
-		}
-	})
-}

@@ -1,0 +1,32 @@
+package nlsock
+
+import (
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/fuzztest"
+)
+
+func FuzzDecodersStayInBounds(f *testing.F) {
+	var b Batch
+	b.Begin(unix.NLMSG_ERROR, 0, nil)
+	b.String(1, "seed")
+	b.Nest(2)
+	b.Uint32(1, 7)
+	b.End()
+	b.seal(0, 1, false)
+	fuzztest.Seed(f, b.buf, b.Payload(0), make([]byte, unix.NLMSG_HDRLEN))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		total := 0
+		for _, value := range Attrs(data) {
+			total += unix.NLA_HDRLEN + len(value)
+		}
+		if total > len(data) {
+			t.Errorf("attributes cover %d of %d bytes", total, len(data))
+		}
+		if m, rest, err := cutMessage(data); err == nil && unix.NLMSG_HDRLEN+len(m.payload)+len(rest) > len(data) {
+			t.Errorf("a payload of %d and a rest of %d came out of %d bytes", len(m.payload), len(rest), len(data))
+		}
+	})
+}
