@@ -36,14 +36,15 @@ func (w *Watcher) Run(ctx context.Context) error {
 	for {
 		concerned := false
 		err := w.events.Receive(func(msgType uint16, payload []byte) { concerned = concerned || concernsUs(msgType, payload) })
-		if concerned || errors.Is(err, nlsock.ErrOverflow) {
+		switch {
+		case concerned, errors.Is(err, nlsock.ErrOverflow):
 			select {
 			case w.changed <- struct{}{}:
 			default:
 			}
-		} else if ctx.Err() != nil {
+		case ctx.Err() != nil:
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("follow nftables changes: %w", err)
 		}
 	}
