@@ -1,9 +1,9 @@
 package host
 
 import (
-	"sync"
 	"cmp"
 	"fmt"
+	"sync"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 )
