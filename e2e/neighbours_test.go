@@ -17,7 +17,7 @@ import (
 // addNeighbourTable loads another program's nftables table on a node.
 func addNeighbourTable(s *rig.Scenario, node *rig.Node, format string, args ...any) {
 	s.Run(node.Host, "echo 'table inet neighbour {\n%s\n}' | nft -f -", fmt.Sprintf(format, args...))
-	s.RunAtEnd(node.Host, "nft delete table inet neighbour")
+	s.RunAtEnd(node.Host, "nft 'add table inet neighbour; delete table inet neighbour'") // Node2 is wiped before this
 }
 
 func expectAllClientsReach(s *rig.Scenario, backend *rig.Host, targets ...rig.Target) {
@@ -48,8 +48,7 @@ func TestNeighbourHostPort(t *testing.T) {
 
 func TestNeighbourForwardPolicyDrop(t *testing.T) {
 	const syslog = 514
-	// A FORWARD chain that is made after the start is found by the audit.
-	s := rig.Begin(t, rig.Config(func(c *rig.Configuration) { c.IPVS.SyncPeriod.Duration = 2 * time.Second }))
+	s := rig.Begin(t, auditingEvery(time.Hour)) // so only a notification can tell of the new chain
 	web := balancerOf(s, "web", s.FarA)
 	local := balancerOf(s, "local", s.PodA).With(policyExternalLocal).WithPort("log", corev1.ProtocolUDP, syslog, syslog)
 	s.RunAtEnd(s.Node1.Host, "nft delete table ip filter; nft delete table ip6 filter")

@@ -53,13 +53,21 @@ func BeginBare(t *testing.T) *Scenario {
 // Eventually waits until condition returns nil, and fails with its last error.
 func (s *Scenario) Eventually(condition func() error) {
 	s.t.Helper()
-	if err := poll(condition); err != nil {
-		s.t.Fatalf("after %v: %v", waitLimit, err)
+	s.EventuallyAfter(0, condition)
+}
+
+// EventuallyAfter is like Eventually, for what may first have to wait out a long timeout.
+func (s *Scenario) EventuallyAfter(timeout time.Duration, condition func() error) {
+	s.t.Helper()
+	if err := pollFor(timeout+waitLimit, condition); err != nil {
+		s.t.Fatalf("after %v: %v", timeout+waitLimit, err)
 	}
 }
 
-func poll(condition func() error) error {
-	deadline := time.Now().Add(waitLimit)
+func poll(condition func() error) error { return pollFor(waitLimit, condition) }
+
+func pollFor(limit time.Duration, condition func() error) error {
+	deadline := time.Now().Add(limit)
 	for {
 		if err := condition(); err == nil || time.Now().After(deadline) {
 			return err
