@@ -11,7 +11,11 @@ import (
 
 // recorder keeps what the proxier tells of its work.
 type recorder struct {
-	mu          sync.Mutex
+	mu sync.Mutex
+	told
+}
+
+type told struct {
 	first, last observe.Sync
 	repairs     [observe.Parts]int
 	problems    []observe.Reason
@@ -31,6 +35,11 @@ func (o *recorder) Repaired(part observe.Part, n int) {
 	o.with(func() { o.repairs[part] += n })
 }
 
+func (o *recorder) read() (so told) {
+	o.with(func() { so = o.told })
+	return so
+}
+
 func (r *rig) observe() *recorder {
 	o := &recorder{}
 	r.options.Observer = o
@@ -43,15 +52,15 @@ func TestTheCountsFollowTheState(t *testing.T) {
 		o := r.observe()
 		r.fake.setConnections(podA, 1, 0)
 		r.startWith(put(svc("web", webIP, externalIP(publicIP))), endpoints("web", ready(podA)))
-		expect(t, "writes", o.first.Writes, [observe.Parts]int{observe.Rules: 1, observe.Sets: 4, observe.Addresses: 2, observe.IPVS: 4})
+		expect(t, "writes", o.read().first.Writes, [observe.Parts]int{observe.Rules: 1, observe.Sets: 4, observe.Addresses: 2, observe.IPVS: 4})
 
 		r.apply(put(svc("web", webIP, externalIP(publicIP), externalLocal, internalLocal)))
-		expect(t, "servers and drains", []int{o.last.VirtualServers, o.last.DrainingRealServers}, []int{2, 2})
-		expect(t, "without local endpoints", o.last.IPv4, observe.NoLocalEndpoints{Internal: 1, External: 1})
+		expect(t, "servers and drains", []int{o.read().last.VirtualServers, o.read().last.DrainingRealServers}, []int{2, 2})
+		expect(t, "without local endpoints", o.read().last.IPv4, observe.NoLocalEndpoints{Internal: 1, External: 1})
 
 		r.apply(remove("web"))
-		expect(t, "servers and drains", []int{o.last.VirtualServers, o.last.DrainingRealServers}, []int{0, 0})
-		expect(t, "without local endpoints", o.last.IPv4, observe.NoLocalEndpoints{})
+		expect(t, "servers and drains", []int{o.read().last.VirtualServers, o.read().last.DrainingRealServers}, []int{0, 0})
+		expect(t, "without local endpoints", o.read().last.IPv4, observe.NoLocalEndpoints{})
 	})
 }
 
@@ -61,9 +70,9 @@ func TestOnlyALastingFailureBecomesAnEvent(t *testing.T) {
 		r.tap.setFault(failing("create real server", refused))
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
 		r.wait(time.Second)
-		expect(t, "events", o.problems, nil)
-		expect(t, "failures", o.last.Failures[observe.IPVS], 1)
+		expect(t, "events", o.read().problems, nil)
+		expect(t, "failures", o.read().last.Failures[observe.IPVS], 1)
 		r.wait(2 * longestRetryWait)
-		expect(t, "events", slices.Compact(o.problems), []observe.Reason{observe.WriteFailed})
+		expect(t, "events", slices.Compact(slices.Clone(o.read().problems)), []observe.Reason{observe.WriteFailed})
 	})
 }

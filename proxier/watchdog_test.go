@@ -48,7 +48,7 @@ func TestGrossDamageIsRepairedWithinSeconds(t *testing.T) {
 				test.damage(r, a)
 				r.wait(2 * time.Second)
 				expect(t, "the kernel", r.dump().lines(), whole)
-				expect(t, "counted", o.repairs[test.part] > 0, true)
+				expect(t, "counted", o.read().repairs[test.part] > 0, true)
 			})
 		})
 	}
@@ -75,7 +75,7 @@ func TestANeighbourThatKeepsUndoingOurWorkMeetsBackoff(t *testing.T) {
 			flush()
 			r.wait(100 * time.Millisecond)
 		}
-		if n := o.repairs[observe.Rules]; n <= freeRepairs || n > 15 {
+		if n := o.read().repairs[observe.Rules]; n <= freeRepairs || n > 15 {
 			t.Errorf("%d repairs in two minutes, want a few more than %d", n, freeRepairs)
 		}
 		expect(t, "warned", r.logs.FilterMessageSnippet("keeps undoing").Len() > 0, true)
