@@ -98,9 +98,10 @@ func (w *watch) damper(repaired time.Time) time.Duration {
 	if repaired.Equal(w.last) {
 		return 0
 	}
-	w.last = repaired
-	if time.Since(repaired) > streakGap {
+	if repaired.Sub(w.last) > streakGap {
 		w.streak = 0
+	}
+	if w.last = repaired; time.Since(repaired) > streakGap {
 		return 0
 	}
 	if w.streak++; w.streak < freeRepairs {

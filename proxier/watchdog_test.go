@@ -89,3 +89,19 @@ func TestANeighbourThatKeepsUndoingOurWorkMeetsBackoff(t *testing.T) {
 		r.expectAsFresh()
 	})
 }
+
+func TestRepairsFarApartMakeNoStreak(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		o, a := r.observe(), r.withAlarms()
+		r.startWith(put(svc("web", webIP)))
+		for range 2 * freeRepairs {
+			r.flushFirewall()
+			signal(a.rules)
+			r.wait(time.Second)
+			signal(a.rules) // the news of our own repair
+			r.wait(2 * streakGap)
+		}
+		expect(t, "repairs", o.read().repairs[observe.Rules], 2*freeRepairs)
+		expect(t, "warnings", r.logs.FilterMessageSnippet("keeps undoing").Len(), 0)
+	})
+}

@@ -33,19 +33,34 @@ func (c *Client) Install(config Config) error {
 			}
 			r.indexes[id.Kind] = index
 		}
-		if err := c.installTable(f, r.build()); err != nil {
+		chains := r.build()
+		if err := c.installTable(f, chains); err != nil {
 			return fmt.Errorf("write nftables table %s %s: %w", f, TableName, err)
 		}
 		if err := c.installAccepts(f, r.acceptChains()); err != nil {
 			return fmt.Errorf("write to nftables table %s %s: %w", f, iptablesFilter, err)
 		}
 		var err error
-		if installed[f], err = c.fingerprint(f); err != nil {
+		if installed[f], err = c.readBack(f, chains); err != nil {
 			return err
 		}
 	}
 	c.installed = installed
 	return nil
+}
+
+// readBack takes the fingerprint of chains that were just written. Damage that
+// came in between must not pass for the way they should be.
+func (c *Client) readBack(f family, written []*chain) (fingerprint, error) {
+	rules := 0
+	for _, chain := range written {
+		rules += len(chain.rules)
+	}
+	found, err := c.fingerprint(f)
+	if err == nil && (found.rules != rules || found.unhooked) {
+		err = fmt.Errorf("nftables family %s changed while our rules were being written", f)
+	}
+	return found, err
 }
 
 func (c *Client) installTable(f family, chains []*chain) error {
@@ -127,6 +142,7 @@ func (c *Client) Intact() (bool, error) {
 // two of them needs no decoder that could overlook a difference.
 type fingerprint struct {
 	digest [sha256.Size]byte
+	rules  int // in our table
 	// unhooked is set if iptables has a chain that should jump to ours and does not.
 	unhooked bool
 }
@@ -156,6 +172,7 @@ func (c *Client) fingerprint(f family) (fingerprint, error) {
 	if err != nil {
 		return fail(err)
 	}
+	result.rules = len(rules)
 	for _, builtin := range acceptingBuiltins(chains) {
 		jumps, err := c.jumps(f, iptablesFilter, builtin, acceptChainName(builtin))
 		if err != nil {

@@ -124,6 +124,19 @@ func TestDamageIsNoticedAndInstallMendsIt(t *testing.T) {
 	}
 }
 
+func TestAFlushRightAfterAWriteIsNotTakenForTheRules(t *testing.T) {
+	if !kerneltest.Isolate(t) {
+		return
+	}
+	c, chains := installed(t), (&ruleset{family: ipv6, config: testConfig}).build()
+	_, err := c.readBack(ipv6, chains)
+	must(t, err)
+	kerneltest.Run(t, "nft flush ruleset")
+	if _, err := c.readBack(ipv6, chains); err == nil {
+		t.Error("an empty ruleset passes for what was written")
+	}
+}
+
 func TestNftCanListTheRules(t *testing.T) {
 	if !kerneltest.Isolate(t) {
 		return
