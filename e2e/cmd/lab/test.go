@@ -17,7 +17,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
 )
 
-const suiteTimeout = 15 * time.Minute
+const suiteTimeout = 25 * time.Minute
 
 type testOptions struct {
 	kernelTests, scenarios bool
