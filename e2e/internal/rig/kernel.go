@@ -103,6 +103,16 @@ func (n *Node) virtualServer(target Target) (VirtualServer, error) {
 	return VirtualServer{services[i], realServers}, err
 }
 
+// hasVirtualServer asks for one IPv4 virtual server, which is cheap in a table of any size.
+func (n *Node) hasVirtualServer(target Target) bool {
+	return n.ipvs.IsServicePresent(&ipvs.Service{
+		AddressFamily: unix.AF_INET,
+		Address:       target.AddrPort().Addr().AsSlice(),
+		Port:          target.Port,
+		Protocol:      protocolNumbers[target.Protocol],
+	})
+}
+
 // Weights gives the weight of each real server.
 type Weights map[*Host]int
 

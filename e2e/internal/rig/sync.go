@@ -11,13 +11,16 @@ import (
 //
 // It moves a canary Service to a new port, in both the Service and its slice,
 // and waits for an answer there. The first answer may come in the middle of a
-// sync, so it does this twice. It relies only on packets, and so works for any proxy.
+// sync, so it does this twice, and waits until IPVS has lost the first port. It
+// works for any proxy.
 func (s *Scenario) Sync() {
 	s.t.Helper()
+	var targets []Target
 	for range 2 {
 		canary := s.nextCanary()
 		s.publish(canary)
 		target := canary.ClusterIP().At(uint16(canary.ports[0].number))
+		targets = append(targets, target)
 		for _, p := range s.readyProxies() {
 			s.Eventually(func() error {
 				p.mustBeRunning(s)
@@ -27,6 +30,14 @@ func (s *Scenario) Sync() {
 				return nil
 			})
 		}
+	}
+	for _, p := range s.readyProxies() {
+		s.Eventually(func() error {
+			if p.node.hasVirtualServer(targets[0]) {
+				return fmt.Errorf("the proxy on %s has not removed the canary's former port", p.node)
+			}
+			return nil
+		})
 	}
 }
 
