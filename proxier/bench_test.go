@@ -73,7 +73,7 @@ func BenchmarkDiff(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				server.updateDrains(now, drainTimeout)
-				if ops := server.retirement(server.growth(nil, thisNode), now); len(ops) != 0 {
+				if ops := server.retirement(server.growth(nil, thisNode, time.Now()), now); len(ops) != 0 {
 					b.Fatal(ops)
 				}
 			}

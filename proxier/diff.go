@@ -13,7 +13,7 @@ import (
 // before old ones stop taking connections. Neither changes anything.
 
 // growth appends the operations that give the virtual server its settings and its chosen endpoints.
-func (s *virtualServer) growth(ops []ipvs.Op, nodeName string) []ipvs.Op {
+func (s *virtualServer) growth(ops []ipvs.Op, nodeName string, now time.Time) []ipvs.Op {
 	switch {
 	case !s.exists:
 		ops = append(ops, ipvs.Op{Verb: ipvs.CreateVirtual, Key: s.key, Settings: s.want.Settings})
@@ -31,18 +31,19 @@ func (s *virtualServer) growth(ops []ipvs.Op, nodeName string) []ipvs.Op {
 		if endpoint.Weight == 0 {
 			continue
 		}
-		switch have := s.real(endpoint.Addr); {
+		have := s.real(endpoint.Addr)
+		switch weight := s.weightOf(endpoint, have, now); {
 		case have == nil:
 			additions = append(additions, addition{plan.Rank(nodeName, s.want.Settings.Scheduler, endpoint.Addr), endpoint})
-		case have.weight != endpoint.Weight || have.altered:
-			ops = append(ops, ipvs.Op{Verb: ipvs.UpdateReal, Key: s.key, Real: endpoint.Addr, Weight: endpoint.Weight})
+		case have.weight != weight || have.altered:
+			ops = append(ops, ipvs.Op{Verb: ipvs.UpdateReal, Key: s.key, Real: endpoint.Addr, Weight: weight})
 		}
 	}
 	slices.SortFunc(additions, func(a, b addition) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), a.endpoint.Addr.Compare(b.endpoint.Addr))
 	})
 	for _, a := range additions {
-		ops = append(ops, ipvs.Op{Verb: ipvs.CreateReal, Key: s.key, Real: a.endpoint.Addr, Weight: a.endpoint.Weight})
+		ops = append(ops, ipvs.Op{Verb: ipvs.CreateReal, Key: s.key, Real: a.endpoint.Addr, Weight: s.weightOf(a.endpoint, nil, now)})
 	}
 	return ops
 }

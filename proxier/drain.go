@@ -12,8 +12,10 @@ import (
 // drain is the state of a real server whose endpoint is not chosen. It stays
 // at weight 0, where it keeps its connections and gets no new ones.
 type drain struct {
-	end   drainEnd
-	since time.Time
+	began   time.Time
+	end     drainEnd
+	podGone bool
+	since   time.Time // when either of the two last changed
 	// deadline, unless zero, ends the drain whatever connections remain.
 	deadline time.Time
 }
@@ -60,15 +62,19 @@ func (s *virtualServer) updateDrains(now time.Time, timeout time.Duration) {
 			}
 		}
 
-		end := endOfDrain(s.key.Protocol, endpoint, have.evicted)
-		if have.drain == nil || have.drain.end != end {
-			have.drain = &drain{end: end, since: now}
-			s.pollAt = now
+		end, podGone := endOfDrain(s.key.Protocol, endpoint, have.evicted), endpoint == nil && have.terminating
+		if have.drain == nil {
+			have.drain, s.pollAt = &drain{began: now, end: end, podGone: podGone, since: now}, now
+		} else if have.drain.end != end || have.drain.podGone != podGone {
+			have.drain.end, have.drain.podGone, have.drain.since, s.pollAt = end, podGone, now, now
 		}
-		if podGone := endpoint == nil && have.terminating; !podGone {
+		switch own := s.owner.Balancing.DrainTimeout; {
+		case own != nil:
+			have.drain.deadline = have.drain.began.Add(*own)
+		case podGone:
+			have.drain.deadline = have.drain.since.Add(timeout)
+		default:
 			have.drain.deadline = time.Time{}
-		} else if have.drain.deadline.IsZero() {
-			have.drain.deadline = now.Add(timeout)
 		}
 	}
 }

@@ -26,6 +26,9 @@ type fake struct {
 	elements    map[rules.Element]bool // nil without the table
 	installed   rules.Config
 	flows       []conntrack.Flow
+	// lacks names a scheduler that it does not have. If secretive, only a write tells.
+	lacks     string
+	secretive bool
 }
 
 type fakeVirtual struct {
@@ -136,6 +139,14 @@ func (f fakeIPVS) RealServers(key ipvs.Key) ([]ipvs.RealServer, error) {
 	return all, nil
 }
 
+func (f fakeIPVS) CheckScheduler(name string) error {
+	defer f.lock()()
+	if name == f.lacks && !f.secretive {
+		return ipvs.ErrNoScheduler
+	}
+	return nil
+}
+
 func (f fakeIPVS) Apply(ops []ipvs.Op) []error {
 	defer f.lock()()
 	return each(ops, f.apply)
@@ -144,6 +155,8 @@ func (f fakeIPVS) Apply(ops []ipvs.Op) []error {
 func (f fakeIPVS) apply(op ipvs.Op) error {
 	virtual := f.virtuals[op.Key]
 	switch {
+	case f.lacks != "" && op.Settings.Scheduler == f.lacks:
+		return ipvs.ErrNoScheduler
 	case op.Verb == ipvs.CreateVirtual && virtual != nil:
 		return unix.EEXIST
 	case op.Verb == ipvs.CreateVirtual:

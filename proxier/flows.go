@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,7 +28,18 @@ func (p *Proxier) sweepFlows(server *virtualServer) {
 		return
 	}
 	server.flowsStale = false
-	p.flows.request(server.key.Addr, server.want)
+	p.flows.request(server.key.Addr, server.reachable())
+}
+
+// reachable returns the wanted frontend, less the endpoints whose drain the
+// Service's own deadline has cut short: their flows must move although they serve.
+func (s *virtualServer) reachable() *plan.Frontend {
+	if s.want == nil || s.owner.Balancing.DrainTimeout == nil {
+		return s.want
+	}
+	frontend := *s.want
+	frontend.Endpoints = slices.DeleteFunc(slices.Clone(frontend.Endpoints), func(e plan.Endpoint) bool { return e.Weight == 0 && s.real(e.Addr) == nil })
+	return &frontend
 }
 
 // serves reports whether a frontend, which may be nil, has a serving endpoint at addr.

@@ -26,6 +26,11 @@ var (
 		netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("198.51.100.0/24"),
 		netip.MustParsePrefix("fd00::/64"), cluster.NoSource4, netip.MustParsePrefix("::/0"),
 	}
+	balancingPool = []cluster.Balancing{
+		{}, {}, {Scheduler: "mh"}, {SlowStart: 9 * time.Second, DrainTimeout: new(time.Second)},
+		{Weights: []cluster.WeightRule{{Subject: cluster.NodeName, Pattern: thisNode, Weight: 0}}},
+		{Weights: []cluster.WeightRule{{Subject: cluster.NodeName, Pattern: thisNode, Weight: 33}}, SlowStart: 5 * time.Second},
+	}
 )
 
 func pick[T any](t *rapid.T, label string, pool ...T) T {
@@ -54,6 +59,7 @@ func drawService(t *rapid.T, name string) *cluster.Service {
 	s.SourceRanges = someOf(t, "source range", rangePool)
 	s.InternalLocal, s.ExternalLocal = pick(t, "internal Local", false, false, true), pick(t, "external Local", false, true)
 	s.HealthCheckPort, s.AffinitySeconds = pick[uint16](t, "health check", 0, 31001, 31002), pick[uint32](t, "affinity", 0, 60)
+	s.Balancing = pick(t, "annotations", balancingPool...)
 	return s
 }
 

@@ -19,6 +19,7 @@ type Kernel struct {
 		VirtualServers() ([]ipvs.VirtualServer, error)
 		VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error)
 		RealServers(ipvs.Key) ([]ipvs.RealServer, error)
+		CheckScheduler(name string) error
 		Apply([]ipvs.Op) []error
 	}
 	Device interface {

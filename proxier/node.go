@@ -44,22 +44,9 @@ func (p *Proxier) refreshNode(r *round, force bool) {
 }
 
 func (p *Proxier) readNode() *plan.Node {
-	var object cluster.Node
-	if known := p.store.Node(); known != nil {
-		object = *known
-	}
-	if override := p.config.BindAddress; override.IsGlobalUnicast() {
-		object.Addrs = slices.Concat([]netip.Addr{override}, object.Addrs)
-	}
-	options := plan.Options{
-		Name:            p.config.NodeName,
-		IPv6:            p.ipv6,
-		Scheduler:       p.config.Scheduler,
-		NodePortCIDRs:   p.config.NodePortCIDRs,
-		NodePortPrimary: p.config.NodePortPrimary,
-	}
+	options := plan.NewOptions(p.config, p.ipv6, p.hasScheduler)
 	bound := func(addr netip.Addr) bool { return p.addresses.state(addr) == present }
-	return plan.NewNode(options, object, p.kernel.Local.Addrs(), p.store.Peers(), bound)
+	return plan.NewNode(options, p.store.Node(), p.kernel.Local.Addrs(), p.store.Peers(), bound)
 }
 
 // healthCheckAddrs is where the health-check ports listen. Unless NodePorts are

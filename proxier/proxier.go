@@ -73,7 +73,9 @@ type Proxier struct {
 	servers      map[ipvs.Key]*virtualServer
 	queue        []*virtualServer       // those that the next sync must look at
 	draining     map[*virtualServer]int // how many of its real servers
-	rescheduling []*virtualServer       // those that may still have another scheduler
+	warming      map[*virtualServer]struct{}
+	schedulers   map[string]bool  // whether the kernel has it
+	rescheduling []*virtualServer // those that may still have another scheduler
 	sets         setLedgers
 	addresses    *ledger[netip.Addr]
 	elements     *ledger[rules.Element]
@@ -107,6 +109,8 @@ func New(options Options) *Proxier {
 		checkPorts:  map[uint16][]*service{},
 		servers:     map[ipvs.Key]*virtualServer{},
 		draining:    map[*virtualServer]int{},
+		warming:     map[*virtualServer]struct{}{},
+		schedulers:  map[string]bool{},
 		sets:        newSetLedgers(options.IPv6),
 		addresses:   newLedger[netip.Addr](observe.Addresses),
 		elements:    newLedger[rules.Element](observe.Rules),
@@ -134,6 +138,7 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) error {
 	background.Go(func() { p.flows.run(ctx) })
 	background.Go(func() { every(ctx, p.config.SyncPeriod, p.audit) })
 	background.Go(func() { every(ctx, drainTick, p.pollDrains) })
+	background.Go(func() { every(ctx, time.Second, p.pollWarmUps) })
 	p.loop(ctx)
 	return nil
 }

@@ -55,6 +55,7 @@ func (p *Proxier) takeFailures(r *round) {
 	r.retry, p.retry.due = true, nil
 	for server := range p.retry.servers {
 		if p.servers[server.key] == server {
+			p.abandonMissingScheduler(r, server)
 			p.enqueue(server)
 		}
 	}

@@ -32,18 +32,27 @@ type virtualServer struct {
 	pollAt     time.Time // when to look next at its draining real servers
 }
 
-type realServer struct {
+// reading is what the kernel holds of a real server.
+type reading struct {
 	addr   netip.AddrPort
 	weight uint32
 	// altered is set if it has thresholds or a forwarding method that we never ask for.
 	altered bool
 	// idle is set if it was read at weight 0 with no connections.
 	idle bool
+}
+
+type realServer struct {
+	reading
 	// terminating is what its endpoint last said.
 	terminating bool
 	// evicted is set if it belongs to a Service that no longer has the virtual server.
 	evicted bool
-	drain   *drain // nil while it is chosen
+	// adopted is set if it was found in the kernel, and has not been diffed since.
+	adopted bool
+
+	drain    *drain     // nil while it is chosen
+	chosenAt *time.Time // nil unless it warms up
 }
 
 func keyOf(addr netip.Addr, port uint16, protocol ipvs.Protocol) ipvs.Key {
@@ -113,8 +122,8 @@ func (s *virtualServer) mayForwardAstray() bool {
 	return s.unsure || slices.ContainsFunc(s.reals, func(r realServer) bool { return r.evicted || r.drain != nil && r.weight > 0 })
 }
 
-func observed(found ipvs.RealServer) realServer {
-	return realServer{
+func observed(found ipvs.RealServer) reading {
+	return reading{
 		addr:    found.Addr,
 		weight:  found.Weight,
 		altered: found.Forwarding != ipvs.Masquerade || found.UpperThreshold != 0 || found.LowerThreshold != 0,
@@ -130,21 +139,22 @@ func (s *virtualServer) remembers(found []ipvs.RealServer) bool {
 	})
 }
 
-// learnReals replaces the remembered real servers with the kernel's, keeping what is known of their drains.
+// learnReals replaces the remembered real servers with the kernel's, keeping what is known of their past.
 func (s *virtualServer) learnReals(found []ipvs.RealServer) {
 	reals := make([]realServer, len(found))
 	for i, f := range found {
-		reals[i] = observed(f)
+		reals[i].adopted = true
 		if have := s.real(f.Addr); have != nil {
-			reals[i].terminating, reals[i].evicted, reals[i].drain = have.terminating, have.evicted, have.drain
+			reals[i] = *have
 		}
+		reals[i].reading = observed(f)
 	}
 	sortReals(reals)
 	s.reals = reals
 }
 
 // record remembers the operations that the kernel accepted.
-func (s *virtualServer) record(ops []ipvs.Op, errs []error) {
+func (s *virtualServer) record(ops []ipvs.Op, errs []error, now time.Time) {
 	var created []realServer
 	deleted := map[netip.AddrPort]bool{}
 	for i, op := range ops {
@@ -158,7 +168,12 @@ func (s *virtualServer) record(ops []ipvs.Op, errs []error) {
 		case ipvs.DeleteVirtual:
 			s.exists, s.reals = false, nil
 		case ipvs.CreateReal:
-			created = append(created, realServer{addr: op.Real, weight: op.Weight, terminating: s.want.Endpoints.Find(op.Real).Origin.Terminating})
+			endpoint := s.want.Endpoints.Find(op.Real)
+			have := realServer{reading: reading{addr: op.Real, weight: op.Weight}, terminating: endpoint.Origin.Terminating}
+			if op.Weight < endpoint.Weight {
+				have.chosenAt = new(now)
+			}
+			created = append(created, have)
 		case ipvs.UpdateReal:
 			have := s.real(op.Real)
 			have.weight, have.altered, have.idle = op.Weight, false, false

@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -68,7 +69,7 @@ func (p *Proxier) build(r *round, early func(kubeset.Kind) bool) {
 			p.retry.add(s)
 			return ops
 		}
-		return s.growth(ops, p.config.NodeName)
+		return s.growth(ops, p.config.NodeName, r.now)
 	})
 	write(r, p.elements, p.elements.additions(p.steersPastGuard), present, p.kernel.Rules.Add)
 	p.bind(r)
@@ -108,6 +109,7 @@ func (p *Proxier) finish(r *round) {
 	for _, servers := range [][]*virtualServer{r.wanted, r.orphans} {
 		for _, server := range servers {
 			p.trackDrains(server)
+			p.trackWarmUps(server)
 			p.sweepFlows(server)
 		}
 	}
@@ -129,6 +131,7 @@ func (p *Proxier) takeQueue(r *round) []*virtualServer {
 		case server.want == nil:
 			r.orphans = append(r.orphans, server)
 		case readable:
+			server.updateWarmUps(r.now)
 			server.updateDrains(r.now, p.config.DrainTimeout)
 			r.wanted = append(r.wanted, server)
 		}
@@ -240,9 +243,12 @@ func (p *Proxier) recordServer(r *round, server *virtualServer, ops []ipvs.Op, e
 	if len(ops) == 0 {
 		return
 	}
-	server.record(ops, errs)
-	for _, err := range errs {
+	server.record(ops, errs, r.now)
+	for i, err := range errs {
 		r.wrote(observe.IPVS, server.owner, err)
+		if errors.Is(err, ipvs.ErrNoScheduler) {
+			p.schedulers[ops[i].Settings.Scheduler] = false
+		}
 	}
 	if server.unsure {
 		p.retry.add(server)

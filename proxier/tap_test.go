@@ -132,6 +132,8 @@ func (t *tap) DeleteUDP(ctx context.Context, stale func(conntrack.Flow) bool) (d
 
 type tapIPVS struct{ *tap }
 
+func (t tapIPVS) CheckScheduler(name string) error { return t.inner.IPVS.CheckScheduler(name) }
+
 func (t tapIPVS) VirtualServers() ([]ipvs.VirtualServer, error) {
 	return tapRead(t.tap, "virtual servers", t.inner.IPVS.VirtualServers)
 }

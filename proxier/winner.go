@@ -36,7 +36,7 @@ func (p *Proxier) followWinner(server *virtualServer) {
 
 	if server.key.Protocol == ipvs.UDP {
 		server.flowsStale = server.flowsStale || strandsFlows(old, next)
-		p.flows.update(server.key.Addr, next)
+		p.flows.update(server.key.Addr, server.reachable())
 	}
 }
 

@@ -46,6 +46,7 @@ type Service struct {
 	ExternalLocal   bool // externalTrafficPolicy: Local
 	HealthCheckPort uint16
 	AffinitySeconds uint32 // 0 without ClientIP affinity
+	Balancing       Balancing
 
 	// Problems describes the values that were left out because they are not valid.
 	Problems []string

@@ -66,6 +66,7 @@ type tableReader interface {
 	VirtualServers() ([]ipvs.VirtualServer, error)
 	VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error)
 	RealServers(ipvs.Key) ([]ipvs.RealServer, error)
+	CheckScheduler(name string) error
 }
 
 type table struct {

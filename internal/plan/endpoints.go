@@ -12,7 +12,7 @@ import (
 type Endpoint struct {
 	Addr   netip.AddrPort
 	Origin *cluster.Endpoint
-	Weight uint32 // 0 unless it is chosen
+	Weight uint32 // once it is warm; 0 unless it is chosen
 	Reason Reason
 }
 
@@ -31,6 +31,8 @@ const (
 	OtherZone          // its hints name other zones
 	OtherNode          // its hints name other nodes
 	NotLocal           // a Local policy applies, and it is on another node
+	ZeroWeight         // a rule of the Service gives it weight 0
+	NoPort             // its slice has no port of that name and protocol; only in explanations
 )
 
 // Endpoints is sorted by address, and holds each address once.
@@ -56,7 +58,7 @@ func (e Endpoints) AnyChosen() bool {
 // for the whole cluster and, if a Local policy needs it, once for this node.
 type choice struct{ cluster, local Endpoints }
 
-func (p *planner) choose(ipv6 bool, port cluster.ServicePort) choice {
+func (p *planner) choose(ipv6 bool, port *cluster.ServicePort) choice {
 	c := choice{cluster: p.gather(ipv6, port)}
 	if p.service.InternalLocal || p.service.ExternalLocal {
 		c.local = slices.Clone(c.cluster)
@@ -67,12 +69,10 @@ func (p *planner) choose(ipv6 bool, port cluster.ServicePort) choice {
 }
 
 // gather joins a Service port with the slices' ports.
-func (p *planner) gather(ipv6 bool, port cluster.ServicePort) Endpoints {
+func (p *planner) gather(ipv6 bool, port *cluster.ServicePort) Endpoints {
 	var all Endpoints
 	for _, slice := range p.slices {
-		i := slices.IndexFunc(slice.Ports, func(candidate cluster.SlicePort) bool {
-			return candidate.Name == port.Name && candidate.Protocol == port.Protocol
-		})
+		i := portIndex(slice, port)
 		if i < 0 {
 			continue
 		}
@@ -90,6 +90,13 @@ func (p *planner) gather(ipv6 bool, port cluster.ServicePort) Endpoints {
 		return compareCopies(a.Origin, b.Origin)
 	})
 	return slices.CompactFunc(all, func(a, b Endpoint) bool { return a.Addr == b.Addr })
+}
+
+// portIndex finds a Service port among a slice's ports, or returns -1.
+func portIndex(slice *cluster.Slice, port *cluster.ServicePort) int {
+	return slices.IndexFunc(slice.Ports, func(candidate cluster.SlicePort) bool {
+		return candidate.Name == port.Name && candidate.Protocol == port.Protocol
+	})
 }
 
 // compareCopies puts first the copy that counts, of an endpoint that stands in two slices.
@@ -129,6 +136,7 @@ func (p *planner) judge(endpoints Endpoints, eligible func(*cluster.Endpoint) bo
 			e.Weight = 1
 		}
 	}
+	p.weigh(endpoints)
 }
 
 // hintFilter narrows the ready endpoints by the first kind of hint that all of

@@ -14,7 +14,8 @@ type Frontend struct {
 	Key       ipvs.Key
 	Settings  ipvs.Settings
 	Endpoints Endpoints
-	PortName  string
+	Ramp      Ramp
+	Port      *cluster.ServicePort
 
 	// SteerTo, if valid, is the ClusterIP and port to which connections from
 	// this node and its pods are redirected.
@@ -56,13 +57,13 @@ const (
 )
 
 // addFrontends plans one Service port on every address of the ClusterIP's family.
-func (p *planner) addFrontends(clusterIP netip.Addr, port cluster.ServicePort, c choice) {
+func (p *planner) addFrontends(clusterIP netip.Addr, port *cluster.ServicePort, c choice) {
 	add := func(kind Kind, addr netip.Addr, number uint16) {
 		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, number), Protocol: port.Protocol}
 		if addr.Is6() != clusterIP.Is6() || !p.claim(key) {
 			return
 		}
-		f := Frontend{Key: key, Settings: p.settings, PortName: port.Name, Kind: kind, Placement: p.node.placement(addr, kind)}
+		f := Frontend{Key: key, Settings: p.settings, Port: port, Kind: kind, Placement: p.node.placement(addr, kind)}
 		p.applyPolicy(&f, c, netip.AddrPortFrom(clusterIP, port.Port))
 		p.applySourceRanges(&f)
 		p.plan.Frontends = append(p.plan.Frontends, f)
@@ -106,6 +107,7 @@ func (p *planner) applyPolicy(f *Frontend, c choice, clusterIP netip.AddrPort) {
 	if f.Local {
 		f.Endpoints = c.local
 	}
+	f.Ramp = p.ramp(f.Endpoints)
 	switch {
 	case !c.cluster.AnyChosen():
 		f.Verdict = Refuse

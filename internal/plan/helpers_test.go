@@ -46,7 +46,7 @@ func newScene(edits ...func(*scene)) *scene {
 			ClusterIPs: addrs("10.96.0.1"),
 			Ports:      []cluster.ServicePort{{Name: "http", Port: 80, Protocol: ipvs.TCP}},
 		},
-		options: Options{Name: "node1", IPv6: true, Scheduler: "rr"},
+		options: Options{Name: "node1", IPv6: true, Scheduler: "rr", HasScheduler: func(string) bool { return true }},
 		object:  cluster.Node{Zone: "a", Addrs: addrs("192.0.2.1", "2001:db8::1")},
 		local:   addrs("127.0.0.1", "192.0.2.1", "2001:db8::1"),
 		peers:   cluster.Peers{Known: true, Addrs: map[netip.Addr]struct{}{netip.MustParseAddr("192.0.2.2"): {}}},
@@ -58,7 +58,7 @@ func newScene(edits ...func(*scene)) *scene {
 }
 
 func (s *scene) node() *Node {
-	return NewNode(s.options, s.object, s.local, s.peers, func(addr netip.Addr) bool { return slices.Contains(s.bound, addr) })
+	return NewNode(s.options, &s.object, s.local, s.peers, func(addr netip.Addr) bool { return slices.Contains(s.bound, addr) })
 }
 
 func (s *scene) plan() Plan { return For(s.service, s.slices, s.node()) }

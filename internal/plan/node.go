@@ -4,19 +4,37 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 )
 
-// Options is the part of the configuration that plans depend on.
+// Options is what plans depend on of the configuration and the kernel.
 type Options struct {
 	Name      string // of this node
-	IPv6      bool   // the kernel can proxy IPv6
 	Scheduler string
+	// BindAddress, if it is a real address, goes before those of the Node object.
+	BindAddress netip.Addr
 
 	// NodePorts listen on the addresses in NodePortCIDRs, or on the primary
 	// ones, or else on all.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
+
+	IPv6         bool // the kernel can proxy IPv6
+	HasScheduler func(name string) bool
+}
+
+// NewOptions takes from the configuration what plans depend on.
+func NewOptions(cfg *config.Config, ipv6 bool, hasScheduler func(name string) bool) Options {
+	return Options{
+		Name:            cfg.NodeName,
+		Scheduler:       cfg.Scheduler,
+		BindAddress:     cfg.BindAddress,
+		NodePortCIDRs:   cfg.NodePortCIDRs,
+		NodePortPrimary: cfg.NodePortPrimary,
+		IPv6:            ipv6,
+		HasScheduler:    hasScheduler,
+	}
 }
 
 // Node is this node, as far as plans depend on it.
@@ -35,8 +53,14 @@ type Node struct {
 
 // NewNode gathers what is known of this node. Until the peers are known, an
 // external address is bound only if bound reports that it already is.
-func NewNode(options Options, object cluster.Node, local []netip.Addr, peers cluster.Peers, bound func(netip.Addr) bool) *Node {
-	node := &Node{Options: options, Object: object, Peers: peers, bound: bound}
+func NewNode(options Options, object *cluster.Node, local []netip.Addr, peers cluster.Peers, bound func(netip.Addr) bool) *Node {
+	node := &Node{Options: options, Peers: peers, bound: bound}
+	if object != nil {
+		node.Object = *object
+	}
+	if options.BindAddress.IsGlobalUnicast() {
+		node.Object.Addrs = slices.Concat([]netip.Addr{options.BindAddress}, node.Object.Addrs)
+	}
 	node.Local = slices.SortedFunc(slices.Values(local), netip.Addr.Compare)
 	node.Local = slices.Compact(node.Local)
 	for _, addr := range node.Local {

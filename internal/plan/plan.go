@@ -5,6 +5,7 @@
 package plan
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -38,11 +39,12 @@ func For(service *cluster.Service, endpointSlices []*cluster.Slice, node *Node) 
 	if service == nil || service.Skip != 0 {
 		return Plan{}
 	}
-	p := planner{service: service, slices: endpointSlices, node: node, settings: settingsFor(service, node)}
+	p := planner{service: service, slices: endpointSlices, node: node}
 	p.plan.Problems = slices.Clone(service.Problems)
 	for _, slice := range endpointSlices {
 		p.plan.Problems = append(p.plan.Problems, slice.Problems...)
 	}
+	p.settle()
 	for _, clusterIP := range service.ClusterIPs {
 		if clusterIP.Is4() || node.IPv6 {
 			p.addFamily(clusterIP)
@@ -63,19 +65,26 @@ func Urgent(service *cluster.Service) bool {
 
 // planner holds the inputs and the result of one call to For.
 type planner struct {
-	service  *cluster.Service
-	slices   []*cluster.Slice
-	node     *Node
+	service *cluster.Service
+	slices  []*cluster.Slice
+	node    *Node
+
 	settings ipvs.Settings
+	weighted bool // the Service's weights and slow start apply
 
 	plan Plan
 	keys map[ipvs.Key]struct{} // of plan.Frontends
 }
 
+func (p *planner) problem(format string, args ...any) {
+	p.plan.Problems = append(p.plan.Problems, fmt.Sprintf(format, args...))
+}
+
 // addFamily plans the IP family of one ClusterIP.
 func (p *planner) addFamily(clusterIP netip.Addr) {
 	ipv6 := clusterIP.Is6()
-	for _, port := range p.service.Ports {
+	for i := range p.service.Ports {
+		port := &p.service.Ports[i]
 		choice := p.choose(ipv6, port)
 		first := len(p.plan.Frontends)
 		p.addFrontends(clusterIP, port, choice)

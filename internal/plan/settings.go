@@ -4,38 +4,67 @@ import (
 	"hash/fnv"
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// The scheduler flags as sh and mh read them.
-const (
-	flagFallback = ipvs.Sched1 // pass over a real server of weight 0 instead of refusing its clients
-	flagPort     = ipvs.Sched2 // hash the client's port as well as its address
-)
+// settle decides the settings that all of the Service's virtual servers share, and whether weights apply.
+func (p *planner) settle() {
+	asked := p.service.Balancing
+	name := p.node.Scheduler
+	if asked.Scheduler != "" && p.available(asked.Scheduler, "the scheduler annotation is ignored") {
+		name = asked.Scheduler
+	}
+	if len(asked.Weights) > 0 || asked.SlowStart > 0 {
+		const ignored = "weights and slow start are ignored"
+		switch weighted := scheduler.Weighted(name); {
+		case weighted == "":
+			p.problem("%s: the scheduler %s cannot follow them; use mh", ignored, name)
+		case p.available(weighted, ignored):
+			name, p.weighted = weighted, true
+		}
+	}
 
-// settingsFor gives the settings that all of a Service's virtual servers share.
-func settingsFor(service *cluster.Service, node *Node) ipvs.Settings {
-	settings := ipvs.Settings{Scheduler: node.Scheduler}
-	switch settings.Scheduler {
-	case "sh":
-		settings.Flags = flagFallback
-	case "mh":
-		settings.Flags = flagFallback | flagPort
+	p.settings = ipvs.Settings{Scheduler: name, Flags: p.schedulerFlags(name)}
+	if p.service.AffinitySeconds != 0 {
+		p.settings.Flags |= ipvs.Persistent
+		p.settings.Timeout = p.service.AffinitySeconds
 	}
-	if service.AffinitySeconds != 0 {
-		settings.Flags |= ipvs.Persistent
-		settings.Timeout = service.AffinitySeconds
+}
+
+// available reports whether the kernel has a scheduler, and otherwise notes what follows from that.
+func (p *planner) available(name, consequence string) bool {
+	if name == p.node.Scheduler || p.node.HasScheduler(name) {
+		return true
 	}
-	return settings
+	p.problem("%s on nodes whose kernel lacks the module ip_vs_%s", consequence, name)
+	return false
+}
+
+// schedulerFlags always gives the fallback flag: without it, a drain would refuse clients.
+func (p *planner) schedulerFlags(name string) ipvs.Flags {
+	asked := p.service.Balancing.Flags
+	switch {
+	case !scheduler.HasFlags(name):
+		if asked != nil && *asked != 0 {
+			p.problem("scheduler flags are ignored: only mh and sh have any, and the scheduler is %s", name)
+		}
+		return 0
+	case asked != nil:
+		return scheduler.Fallback | *asked
+	case name == "mh":
+		return scheduler.Fallback | scheduler.HashPort // as in kube-proxy
+	default:
+		return scheduler.Fallback
+	}
 }
 
 // Rank orders the real servers that are added to a virtual server together;
 // equal ranks go by address. Each node has an order of its own, or all would
 // send their first connections to the same endpoint. The hashing schedulers
 // need the opposite, the same table on every node.
-func Rank(nodeName, scheduler string, addr netip.AddrPort) uint64 {
-	if scheduler == "sh" || scheduler == "mh" || scheduler == "dh" {
+func Rank(nodeName, schedulerName string, addr netip.AddrPort) uint64 {
+	if schedulerName == "sh" || schedulerName == "mh" || schedulerName == "dh" {
 		return 0
 	}
 	ip := addr.Addr().As16()
