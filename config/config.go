@@ -29,6 +29,8 @@ type Config struct {
 	BindHardFail bool
 	// Profiling adds /debug/pprof to the metrics server.
 	Profiling bool
+	// ServiceMetrics adds the traffic of each Service port to the metrics.
+	ServiceMetrics bool
 
 	// SyncPeriod is the time between audits of the kernel.
 	SyncPeriod time.Duration
@@ -37,7 +39,7 @@ type Config struct {
 	// DrainTimeout bounds how long a real server drains once its pod is gone.
 	DrainTimeout time.Duration
 
-	// Scheduler is the IPVS scheduler of every virtual server.
+	// Scheduler is the IPVS scheduler of the Services that name none of their own.
 	Scheduler string
 	// ExcludeCIDRs hold virtual servers that are never removed as orphans.
 	ExcludeCIDRs []netip.Prefix

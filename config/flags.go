@@ -76,6 +76,10 @@ func newCommandLine() *commandLine {
 	return c
 }
 
+// Flags returns a new set of the flags that [Parse] takes, for a command that
+// must tell them from flags of its own.
+func Flags() *pflag.FlagSet { return newCommandLine().all }
+
 // given returns the flags of one precedence that the command line sets.
 func (c *commandLine) given(p precedence) []string {
 	var names []string
@@ -96,6 +100,7 @@ func (v *flagValues) defineOwn(fs *pflag.FlagSet) {
 	fs.StringVar(&v.cfg.Manifests, "manifests", "", "Read Services, EndpointSlices and the Node from the files in `DIR`, not from an API server.")
 	fs.DurationVar(&v.cfg.DrainTimeout, "drain-timeout", defaultDrainTimeout, "How long connections may keep a real server whose pod is gone.")
 	fs.BoolVar(&v.cfg.WatchNodes, "watch-nodes", true, "Watch all Nodes while external IPs exist, so as never to bind another node's address.")
+	fs.BoolVar(&v.cfg.ServiceMetrics, "service-metrics", false, "Export the connections, packets and bytes of each Service port.")
 }
 
 func (v *flagValues) defineGeneral(fs *pflag.FlagSet) {

@@ -15,6 +15,7 @@ It takes kube-proxy's flags and configuration file.
 Usage:
   ipvs-proxy [flags]             Run the proxy
   ipvs-proxy check [flags]       Tell whether this node is ready for it; change nothing
+  ipvs-proxy ipvsctl-dump        Show what the kernel does with Services, and why; see its --help
   ipvs-proxy hand-back [flags]   After a roll-back to kube-proxy, remove what only ipvs-proxy made
 
 Examples:

@@ -9,13 +9,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 type noObserver struct{}
 
-func (noObserver) Synced(observe.Sync)           {}
-func (noObserver) Repaired(observe.Part, int)    {}
-func (noObserver) Swept(time.Duration, int, int) {}
+func (noObserver) Synced(observe.Sync)                    {}
+func (noObserver) Repaired(observe.Part, int)             {}
+func (noObserver) Swept(time.Duration, int, int)          {}
+func (noObserver) Assigned(ipvs.Key, observe.ServicePort) {}
 
 // tally holds the counts that are reported after each sync. They are kept up
 // as things change, since counting afresh would walk all Services.

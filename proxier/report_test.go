@@ -1,12 +1,14 @@
 package proxier
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // recorder keeps what the proxier tells of its work.
@@ -19,6 +21,7 @@ type told struct {
 	first, last observe.Sync
 	repairs     [observe.Parts]int
 	problems    []observe.Reason
+	assigned    []string
 }
 
 func (o *recorder) with(f func())                 { o.mu.Lock(); defer o.mu.Unlock(); f() }
@@ -33,6 +36,10 @@ func (o *recorder) Synced(s observe.Sync) {
 
 func (o *recorder) Repaired(part observe.Part, n int) {
 	o.with(func() { o.repairs[part] += n })
+}
+
+func (o *recorder) Assigned(key ipvs.Key, port observe.ServicePort) {
+	o.with(func() { o.assigned = append(o.assigned, fmt.Sprint(key, " ", port.Service, ":", port.Port)) })
 }
 
 func (o *recorder) read() (so told) {
@@ -74,5 +81,17 @@ func TestOnlyALastingFailureBecomesAnEvent(t *testing.T) {
 		expect(t, "failures", o.read().last.Failures[observe.IPVS], 1)
 		r.wait(2 * longestRetryWait)
 		expect(t, "events", slices.Compact(slices.Clone(o.read().problems)), []observe.Reason{observe.WriteFailed})
+	})
+}
+
+func TestTheObserverLearnsWhoseAVirtualServerIs(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		told := r.observe()
+		r.startWith(put(svc("web", webIP, nodePort(30080))))
+		r.apply(endpoints("web", ready(podA)))
+		r.apply(remove("web"))
+		expect(t, "assignments", told.read().assigned, []string{
+			"TCP 10.96.0.1:80 default/web:80", "TCP 192.168.0.1:30080 default/web:80", "TCP 10.96.0.1:80 /:0", "TCP 192.168.0.1:30080 /:0",
+		})
 	})
 }

@@ -3,6 +3,7 @@ package proxier
 import (
 	"slices"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -32,12 +33,22 @@ func (p *Proxier) followWinner(server *virtualServer) {
 			}
 		}
 	}
+	if port := portOf(winner); port != portOf(plan.Claim{Service: server.owner, Frontend: old}) {
+		p.observer.Assigned(server.key, port)
+	}
 	server.want, server.owner = next, winner.Service
 
 	if server.key.Protocol == ipvs.UDP {
 		server.flowsStale = server.flowsStale || strandsFlows(old, next)
 		p.flows.update(server.key.Addr, server.reachable())
 	}
+}
+
+func portOf(claim plan.Claim) observe.ServicePort {
+	if claim.Frontend == nil {
+		return observe.ServicePort{}
+	}
+	return observe.ServicePort{Service: claim.Service.Name, Port: claim.Frontend.Port.Port, Protocol: claim.Frontend.Port.Protocol}
 }
 
 // acquire counts the shared objects that a frontend needs.

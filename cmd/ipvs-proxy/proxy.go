@@ -43,6 +43,9 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	group, ctx := errgroup.WithContext(ctx)
 	seen := view{source: source, store: cluster.NewStore(), synced: make(chan struct{})}
 	counters := metrics.New(seen.store, versionString())
+	if cfg.ServiceMetrics {
+		counters.ExportServices(node.IPVS.VirtualServers)
+	}
 	group.Go(func() error { return source.Run(ctx, seen.store, func() { close(seen.synced) }) })
 	if err := node.Check(); err != nil {
 		return err

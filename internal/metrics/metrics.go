@@ -18,6 +18,7 @@ type Metrics struct {
 	registry *prometheus.Registry
 	started  time.Time
 	progress *progress
+	services *services // nil without --service-metrics
 
 	ipv4, ipv6          family
 	parts               [observe.Parts]part

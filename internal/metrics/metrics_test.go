@@ -12,6 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 var web = cluster.Name{Namespace: "default", Name: "web"}
@@ -39,6 +40,8 @@ func busy(t *testing.T) *Metrics {
 	t.Helper()
 	store := cluster.NewStore()
 	m := New(store, "v1")
+	m.ExportServices(func() ([]ipvs.VirtualServer, error) { return nil, nil })
+	m.Assigned(clusterIP, webPort)
 	store.SetService(&cluster.Service{Name: web})
 	sync := observe.Sync{Took: 3 * time.Millisecond, Changes: store.Take(), VirtualServers: 7, DrainingRealServers: 2}
 	sync.Writes[observe.IPVS], sync.Failures[observe.Sets], sync.IPv6.External = 9, 1, 4

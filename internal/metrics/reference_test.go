@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"regexp"
@@ -50,19 +51,67 @@ func TestAlertsNameOnlyMetricsThatExist(t *testing.T) {
 		t.Fatalf("no groups of rules: %v", err)
 	}
 	exposed := scrape(busy(t))
-	// A word with an underscore, unless it is a function's name.
-	word := regexp.MustCompile(`\w+_\w+\(?`)
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
-			names := word.FindAllString(rule.Expr, -1)
-			if len(names) == 0 {
-				t.Errorf("%s names no metric", rule.Alert)
-			}
-			for _, name := range names {
-				if !strings.HasSuffix(name, "(") && !strings.Contains(exposed, "\n"+name+"{") && !strings.Contains(exposed, "\n"+name+" ") {
-					t.Errorf("%s names %s, which is not exposed", rule.Alert, name)
-				}
-			}
+			checkQuery(t, exposed, rule.Alert, rule.Expr)
+		}
+	}
+}
+
+func TestDashboardNamesOnlyMetricsThatExist(t *testing.T) {
+	var dashboard struct {
+		Panels []struct {
+			Title   string
+			Targets []struct{ Expr, LegendFormat string }
+		}
+		Templating struct {
+			List []struct{ Name, Type, Query string }
+		}
+	}
+	if err := json.Unmarshal([]byte(read(t, "../../deploy/dashboard.json")), &dashboard); err != nil || len(dashboard.Panels) == 0 {
+		t.Fatalf("no panels: %v", err)
+	}
+	exposed := scrape(busy(t))
+	for _, panel := range dashboard.Panels {
+		if len(panel.Targets) == 0 {
+			t.Errorf("%s has no query", panel.Title)
+		}
+		for _, target := range panel.Targets {
+			checkQuery(t, exposed, panel.Title, target.Expr+strings.Join(legendLabel.FindAllString(target.LegendFormat, -1), ""))
+		}
+	}
+	for _, variable := range dashboard.Templating.List {
+		if variable.Type == "query" {
+			checkQuery(t, exposed, variable.Name, variable.Query)
+		}
+	}
+}
+
+var (
+	// In a query, a word that is no variable, function, keyword or unit names a metric or a label.
+	queryNoise  = regexp.MustCompile(`"[^"]*"|\$\w+|\w+ *\(|\b(sum|max|and|or|unless|offset|\d\w*)\b`)
+	legendLabel = regexp.MustCompile(`{{\w+}}`)
+	queryWord   = regexp.MustCompile(`\w+`)
+)
+
+// checkQuery wants each metric in a query to be exposed, and each label to be on one of them.
+func checkQuery(t *testing.T, exposed, title, query string) {
+	t.Helper()
+	series := "{instance=,job=" // which Prometheus adds
+	var labels []string
+	for _, word := range queryWord.FindAllString(queryNoise.ReplaceAllString(query, " "), -1) {
+		if found := regexp.MustCompile(`(?m)^` + word + `[{ ].*`).FindString(exposed); found != "" {
+			series += "\n" + found
+		} else {
+			labels = append(labels, word)
+		}
+	}
+	if !strings.Contains(series, "\n") {
+		t.Errorf("%s names no metric", title)
+	}
+	for _, label := range labels {
+		if !regexp.MustCompile(`[{,]` + label + `=`).MatchString(series) {
+			t.Errorf("%s names %s, which is neither a metric nor a label of its metrics", title, label)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // Observer is called from several goroutines, the sync loop among them, and must not block.
@@ -15,6 +16,15 @@ type Observer interface {
 	Repaired(part Part, objects int)
 	// Swept follows each scan for stale UDP flows.
 	Swept(took time.Duration, deletedIPv4, deletedIPv6 int)
+	// Assigned tells whose a virtual server now is; the zero port is nobody's.
+	Assigned(key ipvs.Key, port ServicePort)
+}
+
+// ServicePort identifies one port of one Service.
+type ServicePort struct {
+	Service  cluster.Name
+	Port     uint16
+	Protocol ipvs.Protocol
 }
 
 // Part is a piece of kernel state.

@@ -1,0 +1,145 @@
+package metrics
+
+import (
+	"cmp"
+	"strconv"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+func serviceDesc(name, help string, more ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, append([]string{"namespace", "name", "port", "protocol"}, more...), nil)
+}
+
+var (
+	serviceConnections = serviceDesc("ipvs_proxy_service_connections_total", "Connections to a Service port through this node.")
+	servicePackets     = serviceDesc("ipvs_proxy_service_packets_total", "Packets to and from a Service port.", "direction")
+	serviceBytes       = serviceDesc("ipvs_proxy_service_bytes_total", "Bytes to and from a Service port.", "direction")
+)
+
+// services exports the kernel's counters by Service port. A port has a virtual
+// server for each address, and those come and go. So it adds up what each has
+// gained since the last scrape: their plain sum would fall, and pass for a reset.
+type services struct {
+	list func() ([]ipvs.VirtualServer, error)
+
+	mu      sync.Mutex // the sync loop takes it, so a scrape holds it only for one step through the map
+	servers map[ipvs.Key]counted
+
+	scraping sync.Mutex // guards totals, and the last of each counted
+	totals   map[observe.ServicePort]traffic
+}
+
+type counted struct {
+	port observe.ServicePort
+	last *traffic // shared with the port that had the virtual server before
+}
+
+type traffic struct{ connections, packetsIn, packetsOut, bytesIn, bytesOut uint64 }
+
+// ExportServices adds the metrics of each Service port, read through list at each
+// scrape. It must be called before the first sync.
+func (m *Metrics) ExportServices(list func() ([]ipvs.VirtualServer, error)) {
+	m.services = &services{list: list, servers: map[ipvs.Key]counted{}}
+	m.registry.MustRegister(m.services)
+}
+
+// Assigned implements observe.Observer.
+func (m *Metrics) Assigned(key ipvs.Key, port observe.ServicePort) {
+	s := m.services
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if port == (observe.ServicePort{}) {
+		delete(s.servers, key)
+	} else {
+		s.servers[key] = counted{port: port, last: cmp.Or(s.servers[key].last, &traffic{})}
+	}
+}
+
+// assigned yields each virtual server, without the lock.
+func (s *services) assigned(yield func(ipvs.Key, counted) bool) {
+	s.mu.Lock()
+	for key, server := range s.servers {
+		s.mu.Unlock()
+		if !yield(key, server) {
+			return
+		}
+		s.mu.Lock()
+	}
+	s.mu.Unlock()
+}
+
+func (*services) Describe(descs chan<- *prometheus.Desc) {
+	descs <- serviceConnections
+	descs <- servicePackets
+	descs <- serviceBytes
+}
+
+func (s *services) Collect(out chan<- prometheus.Metric) {
+	s.scraping.Lock()
+	defer s.scraping.Unlock()
+	found, err := s.list()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(serviceConnections, err)
+		return
+	}
+	s.count(found)
+
+	for port, total := range s.totals {
+		emit := func(desc *prometheus.Desc, value uint64, direction ...string) {
+			labels := append([]string{port.Service.Namespace, port.Service.Name, strconv.Itoa(int(port.Port)), port.Protocol.String()}, direction...)
+			metric, err := prometheus.NewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+			if err != nil {
+				metric = prometheus.NewInvalidMetric(desc, err)
+			}
+			out <- metric
+		}
+		emit(serviceConnections, total.connections)
+		emit(servicePackets, total.packetsIn, "in")
+		emit(servicePackets, total.packetsOut, "out")
+		emit(serviceBytes, total.bytesIn, "in")
+		emit(serviceBytes, total.bytesOut, "out")
+	}
+}
+
+func (s *services) count(found []ipvs.VirtualServer) {
+	// Beside a write, the kernel's list can miss a virtual server. Its next scrape makes up for that.
+	listed := make(map[ipvs.Key]*ipvs.Stats, len(found))
+	for i := range found {
+		listed[found[i].Key] = &found[i].Stats
+	}
+	totals := make(map[observe.ServicePort]traffic, len(s.totals))
+	for key, server := range s.assigned {
+		total, begun := totals[server.port]
+		if !begun {
+			total = s.totals[server.port]
+		}
+		if stats := listed[key]; stats != nil {
+			now := traffic{stats.Connections, stats.PacketsIn, stats.PacketsOut, stats.BytesIn, stats.BytesOut}
+			total, *server.last = total.plusGain(*server.last, now), now
+		}
+		totals[server.port] = total
+	}
+	s.totals = totals
+}
+
+func (t traffic) plusGain(last, now traffic) traffic {
+	if now.connections < last.connections || now.packetsIn < last.packetsIn || now.packetsOut < last.packetsOut ||
+		now.bytesIn < last.bytesIn || now.bytesOut < last.bytesOut {
+		last = traffic{} // the virtual server was made anew, or zeroed
+	}
+	return traffic{
+		connections: t.connections + now.connections - last.connections,
+		packetsIn:   t.packetsIn + now.packetsIn - last.packetsIn,
+		packetsOut:  t.packetsOut + now.packetsOut - last.packetsOut,
+		bytesIn:     t.bytesIn + now.bytesIn - last.bytesIn,
+		bytesOut:    t.bytesOut + now.bytesOut - last.bytesOut,
+	}
+}
