@@ -32,7 +32,7 @@ image: bin/dist bin/linux-$(ARCH)/ipvs-proxy ## Write the OCI archive dist/ipvs-
 dist: $(ARCHES:%=dist/ipvs-proxy-$(VERSION)-linux-%.tar.gz) ## Write release archives and their checksums to dist [ARCHES=amd64]
 	cd dist && sha256sum $(^F) >SHA256SUMS
 
-demo: build bin/demo ## Watch the proxy balance, drain and clean up, with no cluster
+demo: build bin/demo ## Watch the proxy balance, drain, split and explain, with no cluster
 	@if [ "$$(id -u)" = 0 ] && { [ -e /proc/net/ip_vs ] || modprobe -q ip_vs 2>/dev/null; }; then \
 		bin/demo bin/ipvs-proxy; \
 	else \

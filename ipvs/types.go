@@ -109,11 +109,19 @@ const (
 	Bypass
 )
 
+// Encapsulation is how a real server's Tunnel wraps packets. The zero value is IP in IP.
+type Encapsulation struct {
+	Type  uint8  // IP_VS_CONN_F_TUNNEL_TYPE_*
+	Port  uint16 // of GUE
+	Flags uint16 // IP_VS_TUNNEL_ENCAP_FLAG_*
+}
+
 // A RealServer is one backend of a virtual server.
 type RealServer struct {
-	Addr       netip.AddrPort
-	Weight     uint32 // 0 takes no new connections and keeps the old ones
-	Forwarding Forwarding
+	Addr          netip.AddrPort
+	Weight        uint32 // 0 takes no new connections and keeps the old ones
+	Forwarding    Forwarding
+	Encapsulation Encapsulation
 
 	UpperThreshold, LowerThreshold uint32 // connection limits; 0 is none
 	Active, Inactive               uint32 // connections that are established, and all others

@@ -56,6 +56,9 @@ const (
 	destAttrInactConns  = 8
 	destAttrAddrFamily  = 11
 	destAttrStats64     = 12
+	destAttrTunType     = 13
+	destAttrTunPort     = 14
+	destAttrTunFlags    = 15
 
 	statsAttrConns    = 1
 	statsAttrInPkts   = 2
@@ -214,6 +217,12 @@ func decodeRealServer(payload []byte) (RealServer, error) {
 			rs.Active = nlsock.Uint32(value)
 		case destAttrInactConns:
 			rs.Inactive = nlsock.Uint32(value)
+		case destAttrTunType:
+			rs.Encapsulation.Type = nlsock.Uint8(value)
+		case destAttrTunPort:
+			rs.Encapsulation.Port = nlsock.BigUint16(value)
+		case destAttrTunFlags:
+			rs.Encapsulation.Flags = nlsock.Uint16(value)
 		case destAttrStats64:
 			rs.Stats = decodeStats(value)
 		}

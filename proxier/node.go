@@ -6,7 +6,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
@@ -59,21 +58,11 @@ func (p *Proxier) healthCheckAddrs() []netip.Addr {
 }
 
 func (p *Proxier) rulesConfig() rules.Config {
-	detect, podCIDRs := p.config.DetectLocal, p.node.Object.PodCIDRs
-	var pods rules.Pods
-	switch detect.Mode {
-	case config.ClusterCIDR:
-		pods = rules.Pods{CIDRs: detect.ClusterCIDRs, NodeCIDRs: podCIDRs}
-	case config.NodeCIDR:
-		pods = rules.Pods{CIDRs: podCIDRs, NodeCIDRs: podCIDRs}
-	case config.BridgeInterface, config.InterfaceNamePrefix:
-		pods = rules.Pods{Interface: detect.Interface, InterfacePrefix: detect.Mode == config.InterfaceNamePrefix}
-	}
 	return rules.Config{
 		IPv6:          p.ipv6,
 		MasqueradeBit: p.config.MasqueradeBit,
 		MasqueradeAll: p.config.MasqueradeAll,
-		Pods:          pods,
+		Pods:          p.node.Pods(),
 		Yield:         p.yielding,
 		HealthzPort:   p.config.HealthzAddress.Port(),
 	}

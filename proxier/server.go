@@ -71,11 +71,7 @@ func (p *Proxier) server(key ipvs.Key) *virtualServer {
 	return server
 }
 
-// foreign reports whether a virtual server that no Service wants is to be left alone.
-func (p *Proxier) foreign(key ipvs.Key) bool {
-	return key.Fwmark != 0 ||
-		slices.ContainsFunc(p.config.ExcludeCIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(key.Addr.Addr()) })
-}
+func (p *Proxier) foreign(key ipvs.Key) bool { return plan.Foreign(key, p.config.ExcludeCIDRs) }
 
 func (p *Proxier) enqueue(server *virtualServer) {
 	if !server.queued {

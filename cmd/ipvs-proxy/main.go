@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -17,7 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/dump"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/readiness"
 )
@@ -32,16 +31,34 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	err := run(ctx, os.Args[1:])
+	var status int
+	if args := os.Args[1:]; len(args) > 0 && args[0] == "ipvsctl-dump" {
+		status = dumpStatus(dump.Run(ctx, args[1:], os.Stdout, quietSource))
+	} else {
+		status = exitStatus(run(ctx, args))
+	}
 	stop()
+	os.Exit(status)
+}
+
+// exitStatus prints an error, if there is one.
+func exitStatus(err error) int {
 	if err == nil {
-		return
+		return 0
 	}
 	fmt.Fprintln(os.Stderr, "ipvs-proxy:", logging.Line(err.Error()))
 	if errors.Is(err, config.ErrUsage) {
-		os.Exit(exitUsage)
+		return exitUsage
 	}
-	os.Exit(exitFailure)
+	return exitFailure
+}
+
+// dumpStatus is that of diff and grep: 1 for a finding, and 2 for any error.
+func dumpStatus(err error) int {
+	if status := exitStatus(err); err == nil || errors.Is(err, dump.ErrDiffers) || errors.Is(err, dump.ErrNoMatch) {
+		return status
+	}
+	return exitUsage
 }
 
 func run(ctx context.Context, args []string) (err error) {
@@ -55,12 +72,7 @@ func run(ctx context.Context, args []string) (err error) {
 		config.Usage(os.Stdout)
 		return nil
 	case command == "check" && !errors.Is(err, config.ErrUsage) && (err != nil || !cfg.Version):
-		quiet := logging.New(io.Discard, 0, false)
-		return readiness.Check(ctx, os.Stdout, readiness.Input{
-			Config:    cfg,
-			ConfigErr: err,
-			NewSource: func(cfg *config.Config) (cluster.Source, error) { return newSource(cfg, quiet) },
-		})
+		return readiness.Check(ctx, os.Stdout, readiness.Input{Config: cfg, ConfigErr: err, NewSource: quietSource})
 	case err != nil:
 		return err
 	case cfg.Version:

@@ -26,7 +26,7 @@ import (
 // proxy runs the proxy until ctx ends or its configuration changes.
 func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	configChanged := filewatch.Watch(cfg.File)
-	source, err := newSource(cfg, log)
+	source, err := newSource(cfg, log, false)
 	if err != nil {
 		return err
 	}
@@ -156,24 +156,6 @@ func runAlone(ctx context.Context, cfg *config.Config, seen view, node *host.Hos
 	})
 	group.Go(func() error { return serve(ctx, cfg, cfg.MetricsAddress, counters.Handler(cfg), log) })
 	return group.Wait()
-}
-
-func newSource(cfg *config.Config, log *zap.Logger) (cluster.Source, error) {
-	if cfg.Manifests != "" {
-		return cluster.NewManifests(cluster.ManifestsConfig{Dir: cfg.Manifests, NodeName: cfg.NodeName, Log: log})
-	}
-	return cluster.NewAPI(cluster.APIConfig{
-		Kubeconfig:         cfg.Client.Kubeconfig,
-		Master:             cfg.Client.Master,
-		ContentType:        cfg.Client.ContentType,
-		AcceptContentTypes: cfg.Client.AcceptContentTypes,
-		QPS:                cfg.Client.QPS,
-		Burst:              cfg.Client.Burst,
-		NodeName:           cfg.NodeName,
-		WatchPeers:         cfg.WatchNodes,
-		UserAgent:          "ipvs-proxy/" + versionString(),
-		Log:                log,
-	})
 }
 
 // exitGrace is how long a sync may go on once the proxy is told to stop. It is

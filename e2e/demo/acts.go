@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
 )
@@ -15,6 +17,8 @@ var acts = []struct {
 	{"Requests spread over the pods", spread},
 	{"A pod drains: weight 0, and its open connection lives on", drain},
 	{"Deleting the Service leaves nothing", deleteService},
+	{"An annotation gives a canary one connection in ten", canary},
+	{"ipvsctl-dump shows what the kernel does, and why", showDump},
 }
 
 // rounds is how many requests each pod in service should answer.
@@ -113,67 +117,48 @@ func deleteService(s *stage) error {
 	return nil
 }
 
-// showServers waits until the kernel forwards to each pod with the weight that
-// its state calls for, and prints what the kernel says.
-func (s *stage) showServers() error {
-	var rows []string
-	err := s.eventually(func() error {
-		servers, err := s.kernel.realServers(serviceAddr)
-		if err != nil {
-			return err
-		}
-		if len(servers) != len(s.pods) {
-			return fmt.Errorf("%s has %d real servers, want %d", serviceAddr, len(servers), len(s.pods))
-		}
-		rows = nil
-		for _, p := range s.pods {
-			server, found := servers[p.endpoint()]
-			if !found || (server.Weight == 0) != p.terminating {
-				return fmt.Errorf("real server of %s (terminating: %t): found %t, weight %d", p.name, p.terminating, found, server.Weight)
-			}
-			rows = append(rows, fmt.Sprintf("%-6s %-17s %6d %5d", p.name, server.Addr, server.Weight, server.Active))
-		}
-		// The address is written last, and packets reach IPVS only with it.
-		bound, err := s.kernel.device.Addresses()
-		if err == nil && !slices.Contains(bound, serviceAddr.Addr()) {
-			err = errors.New("the Service's address is not bound")
-		}
-		return err
-	})
-	if err != nil {
+func canary(s *stage) error {
+	const connections, share = 40, 4
+	bird := s.pods[len(s.pods)-1]
+	s.weights = fmt.Sprintf("pod:%s=10,*=45", bird.name)
+	say("Create the Service again, with the annotation  ipvs-proxy/weights: %q", s.weights)
+	for _, p := range s.pods {
+		p.terminating = false
+	}
+	if err := s.publish(); err != nil {
 		return err
 	}
-	show("%-6s %-17s %6s %5s", "POD", "REAL SERVER", "WEIGHT", "OPEN")
-	for _, row := range rows {
-		show("%s", row)
+	if _, err := s.awaitServers(); err != nil {
+		return err
 	}
-	return nil
-}
-
-// showSpread checks that new connections go to these pods alone, in equal shares.
-func (s *stage) showSpread(want []*pod) error {
-	var answers, names []string
 	shares := map[string]int{}
-	for range rounds * len(want) {
+	for range connections {
 		name, err := s.client.request(serviceAddr)
 		if err != nil {
 			return err
 		}
-		answers = append(answers, name)
 		shares[name]++
 	}
-	say("%d new connections reach: %s", len(answers), strings.Join(answers, " "))
-	for _, p := range want {
-		if shares[p.name] != rounds {
-			return fmt.Errorf("%s answered %d requests, want %d", p.name, shares[p.name], rounds)
-		}
-		names = append(names, p.name)
+	for _, p := range s.pods {
+		show("%-6s %2d %s", p.name, shares[p.name], strings.Repeat("#", shares[p.name]))
 	}
-	confirm("%d each for %s", rounds, strings.Join(names, ", "))
+	if shares[bird.name] != share {
+		return fmt.Errorf("%s answered %d of %d requests, want %d", bird.name, shares[bird.name], connections, share)
+	}
+	confirm("%s answered %d of %d new connections", bird.name, share, connections)
 	return nil
 }
 
-// say narrates a step, show prints a row of a table, and confirm states what a check found.
-func say(format string, args ...any)     { fmt.Printf("   "+format+"\n", args...) }
-func show(format string, args ...any)    { say("    "+format, args...) }
-func confirm(format string, args ...any) { say("ok: "+format, args...) }
+func showDump(s *stage) error {
+	for _, args := range [][]string{{"ipvsctl-dump"}, {"ipvsctl-dump", "default/web", "--explain"}} {
+		say("$ ipvs-proxy %s", strings.Join(args, " "))
+		out, err := exec.Command(s.proxy.cmd.Path, args...).CombinedOutput()
+		if err != nil || !strings.Contains(string(out), s.pods[0].name) {
+			return fmt.Errorf("it ended with %w, and printed: %s", cmp.Or(err, errors.New("no pod's name")), out)
+		}
+		for line := range strings.Lines(string(out)) {
+			show("%s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+	return nil
+}

@@ -21,6 +21,7 @@ type stage struct {
 	client    *pod
 	pods      []*pod      // the Service's endpoints
 	held      *connection // left open from one act to the next
+	weights   string      // the Service's annotation
 	kernel    *kernel
 	proxy     *proxy
 	manifests string // the folder that the proxy follows
@@ -59,7 +60,7 @@ const serviceFile, sliceFile = "service.yaml", "endpoints.yaml"
 
 const serviceManifest = `apiVersion: v1
 kind: Service
-metadata: {name: web}
+metadata: {name: web, annotations: {ipvs-proxy/weights: %q}}
 spec:
   clusterIP: %s
   ports: [{port: %d}]
@@ -77,6 +78,7 @@ endpoints:
 
 const endpointManifest = `  - addresses: [%s]
     nodeName: %s
+    targetRef: {kind: Pod, name: %s}
     conditions: {ready: %t, serving: true, terminating: %t}
 `
 
@@ -84,12 +86,12 @@ const endpointManifest = `  - addresses: [%s]
 func (s *stage) publish() error {
 	var endpoints strings.Builder
 	for _, p := range s.pods {
-		fmt.Fprintf(&endpoints, endpointManifest, p.addr, nodeName, !p.terminating, p.terminating)
+		fmt.Fprintf(&endpoints, endpointManifest, p.addr, nodeName, p.name, !p.terminating, p.terminating)
 	}
 	if err := s.write(sliceFile, fmt.Sprintf(sliceManifest, podPort, endpoints.String())); err != nil {
 		return err
 	}
-	return s.write(serviceFile, fmt.Sprintf(serviceManifest, serviceAddr.Addr(), serviceAddr.Port()))
+	return s.write(serviceFile, fmt.Sprintf(serviceManifest, s.weights, serviceAddr.Addr(), serviceAddr.Port()))
 }
 
 func (s *stage) unpublishService() error { return os.Remove(filepath.Join(s.manifests, serviceFile)) }

@@ -30,8 +30,10 @@ type APIConfig struct {
 	Burst                           int
 	// WatchPeers follows all Nodes while some Service has an external or load-balancer IP.
 	WatchPeers bool
-	UserAgent  string
-	Log        *zap.Logger
+	// Skipped also asks for the Services that are not ours to proxy, which otherwise the server filters out.
+	Skipped   bool
+	UserAgent string
+	Log       *zap.Logger
 }
 
 // API is the Source that watches an API server.
@@ -39,6 +41,7 @@ type API struct {
 	*clients
 	nodeName   string
 	watchPeers bool
+	skipped    bool
 	log        *zap.Logger
 
 	peerWait   time.Duration // how long the first view waits for the peers
@@ -59,6 +62,7 @@ func NewAPI(cfg APIConfig) (*API, error) {
 		clients:    clients,
 		nodeName:   cfg.NodeName,
 		watchPeers: cfg.WatchPeers,
+		skipped:    cfg.Skipped,
 		log:        cfg.Log,
 		peerWait:   5 * time.Second,
 		peerLinger: 5 * time.Minute,
@@ -112,12 +116,16 @@ func (s signal) raise() {
 }
 
 func (r *apiRun) serviceFeed() *feed[*corev1.Service, Service] {
+	var labelFilter, fieldFilter string
+	if !r.skipped {
+		labelFilter, fieldFilter = "!"+labelProxyName, fields.OneTermNotEqualSelector("spec.clusterIP", corev1.ClusterIPNone).String()
+	}
 	return &feed[*corev1.Service, Service]{
 		client:         r.core,
 		resource:       "services",
 		newObject:      func() *corev1.Service { return &corev1.Service{} },
-		labels:         "!" + labelProxyName,
-		fields:         fields.OneTermNotEqualSelector("spec.clusterIP", corev1.ClusterIPNone).String(),
+		labels:         labelFilter,
+		fields:         fieldFilter,
 		fieldsOptional: true,
 		convert:        new(converter).service,
 		set: func(_ Name, service *Service) {

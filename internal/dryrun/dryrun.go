@@ -25,6 +25,8 @@ type Writes struct {
 	Sets                        []ipset.Op
 	Bind, Unbind                []netip.Addr
 	AddElements, RemoveElements []rules.Element
+	// Rules would be installed whatever the kernel holds.
+	Rules rules.Config
 }
 
 // Sync syncs the store's cluster to the node's kernel, but only notes the writes.
@@ -109,7 +111,7 @@ type ruleset struct {
 	w *Writes
 }
 
-func (ruleset) Install(rules.Config) error                { return nil }
+func (r ruleset) Install(config rules.Config) error       { r.w.Rules = config; return nil }
 func (r ruleset) Add(elements []rules.Element) []error    { return note(&r.w.AddElements, elements) }
 func (r ruleset) Remove(elements []rules.Element) []error { return note(&r.w.RemoveElements, elements) }
 

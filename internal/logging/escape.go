@@ -49,6 +49,9 @@ func unsafeRune(r rune) bool {
 
 // Line makes text, which may come from a cluster, safe to print as one line on a terminal.
 func Line(text string) string {
+	if !strings.ContainsFunc(text, unsafeRune) {
+		return text
+	}
 	var line strings.Builder
 	_, _ = escaper{&line}.Write([]byte(strings.ReplaceAll(text, "\n", "; ") + "\n"))
 	return strings.TrimSuffix(line.String(), "\n")

@@ -138,6 +138,11 @@ func (p *planner) applySourceRanges(f *Frontend) {
 	f.AdmitsNode = anyContains(ranges, p.node.primary(ipv6))
 }
 
+// Foreign reports whether a virtual server that no Service wants is someone else's, and no orphan.
+func Foreign(key ipvs.Key, excluded []netip.Prefix) bool {
+	return key.Fwmark != 0 || anyContains(excluded, key.Addr.Addr())
+}
+
 // Claim is one Service's wish for a virtual server that another may want too.
 type Claim struct {
 	Service  *cluster.Service

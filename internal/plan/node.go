@@ -6,6 +6,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 )
 
 // Options is what plans depend on of the configuration and the kernel.
@@ -20,6 +21,9 @@ type Options struct {
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
 
+	DetectLocal   config.DetectLocal
+	MasqueradeAll bool
+
 	IPv6         bool // the kernel can proxy IPv6
 	HasScheduler func(name string) bool
 }
@@ -32,6 +36,8 @@ func NewOptions(cfg *config.Config, ipv6 bool, hasScheduler func(name string) bo
 		BindAddress:     cfg.BindAddress,
 		NodePortCIDRs:   cfg.NodePortCIDRs,
 		NodePortPrimary: cfg.NodePortPrimary,
+		DetectLocal:     cfg.DetectLocal,
+		MasqueradeAll:   cfg.MasqueradeAll,
 		IPv6:            ipv6,
 		HasScheduler:    hasScheduler,
 	}
@@ -71,9 +77,11 @@ func NewNode(options Options, object *cluster.Node, local []netip.Addr, peers cl
 	return node
 }
 
+func (n *Node) proxies(addr netip.Addr) bool { return addr.Is4() || n.IPv6 }
+
 func (n *Node) servesNodePorts(addr netip.Addr) bool {
 	switch {
-	case !addr.IsGlobalUnicast(), addr.Is6() && !n.IPv6:
+	case !addr.IsGlobalUnicast(), !n.proxies(addr):
 		return false
 	case n.NodePortPrimary:
 		return addr == n.primary(addr.Is6())
@@ -138,8 +146,7 @@ func Affects(before, after *Node, service *cluster.Service) bool {
 		(before.primary(false) != after.primary(false) || before.primary(true) != after.primary(true)) {
 		return true
 	}
-	if slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.NodePort != 0 }) &&
-		!slices.Equal(before.NodePortAddrs, after.NodePortAddrs) {
+	if hasNodePort(service) && !slices.Equal(before.NodePortAddrs, after.NodePortAddrs) {
 		return true
 	}
 	moved := func(addr netip.Addr, kind Kind) bool {
@@ -149,6 +156,22 @@ func Affects(before, after *Node, service *cluster.Service) bool {
 	return slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return moved(addr, ClusterIP) }) ||
 		slices.ContainsFunc(service.ExternalIPs, func(addr netip.Addr) bool { return moved(addr, ExternalIP) }) ||
 		slices.ContainsFunc(service.Ingress, func(in cluster.Ingress) bool { return moved(in.Addr, LoadBalancer) })
+}
+
+func hasNodePort(service *cluster.Service) bool {
+	return slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.NodePort != 0 })
+}
+
+// Pods says how the rules are to tell pods from other clients.
+func (n *Node) Pods() rules.Pods {
+	switch detect := n.DetectLocal; detect.Mode {
+	case config.ClusterCIDR:
+		return rules.Pods{CIDRs: detect.ClusterCIDRs, NodeCIDRs: n.Object.PodCIDRs}
+	case config.NodeCIDR:
+		return rules.Pods{CIDRs: n.Object.PodCIDRs, NodeCIDRs: n.Object.PodCIDRs}
+	default:
+		return rules.Pods{Interface: detect.Interface, InterfacePrefix: detect.Mode == config.InterfaceNamePrefix}
+	}
 }
 
 func ofFamily(prefixes []netip.Prefix, ipv6 bool) []netip.Prefix {

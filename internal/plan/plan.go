@@ -46,7 +46,7 @@ func For(service *cluster.Service, endpointSlices []*cluster.Slice, node *Node) 
 	}
 	p.settle()
 	for _, clusterIP := range service.ClusterIPs {
-		if clusterIP.Is4() || node.IPv6 {
+		if node.proxies(clusterIP) {
 			p.addFamily(clusterIP)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
@@ -16,7 +15,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/legacy"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -93,7 +91,7 @@ func (r *report) cluster(ctx context.Context, cfg *config.Config, newSource func
 	source, err := newSource(cfg)
 	var store *cluster.Store
 	if err == nil {
-		store, err = dryrun.Snapshot(ctx, source)
+		store, err = cluster.Snapshot(ctx, source)
 	}
 	if r.must(subject, err, "") {
 		r.ok(subject, fmt.Sprintf("%d Services, seen as node %s", len(store.Services()), cfg.NodeName))
@@ -167,16 +165,10 @@ func (r *report) predecessor(ctx context.Context, cfg *config.Config, node *host
 	if !r.must("leftovers", err, "") {
 		return
 	}
-	var names []string
-	for name, mode := range map[string]rules.Mode{"IPVS": rules.IPVSMode, "iptables": rules.IPTablesMode, "nftables": rules.NFTablesMode} {
-		if modes&mode != 0 {
-			names = append(names, name)
-		}
-	}
-	if slices.Sort(names); len(names) == 0 {
+	if modes == 0 {
 		r.ok("leftovers", "no rules of kube-proxy's in nftables")
 	} else {
-		r.ok("leftovers", "the rules of kube-proxy's "+strings.Join(names, " and ")+" mode will be removed once ours are in")
+		r.ok("leftovers", "the rules of kube-proxy's "+modes.String()+" mode will be removed once ours are in")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 )
@@ -19,6 +20,16 @@ const (
 	IPTablesMode
 	NFTablesMode
 )
+
+func (m Mode) String() string {
+	var names []string
+	for i, name := range []string{"IPVS", "iptables", "nftables"} {
+		if m&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, " and ")
+}
 
 // kubeProxyTable is the table of kube-proxy's nftables mode.
 const kubeProxyTable = "kube-proxy"

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -47,16 +48,42 @@ func Lock() (release func(), err error) {
 
 // Held reports whether a process of root's, or of our own user's, has the lock.
 func Held() bool {
+	_, held := holder()
+	return held
+}
+
+// holder gives a pid of 0 for a process outside our PID namespace.
+func holder() (pid int32, held bool) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return false
+		return 0, false
 	}
 	defer func() { _ = unix.Close(fd) }()
 	if unix.Connect(fd, &unix.SockaddrUnix{Name: address.Name}) != nil {
-		return false
+		return 0, false
 	}
-	holder, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	return err == nil && (holder.Uid == 0 || int(holder.Uid) == os.Geteuid())
+	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return 0, false
+	}
+	return peer.Pid, peer.Uid == 0 || int(peer.Uid) == os.Geteuid()
+}
+
+// CommandLine returns the arguments and the working folder of the proxy that
+// has the lock, if its paths mean to it what they mean to us.
+func CommandLine() (args []string, dir string, found bool) {
+	pid, held := holder()
+	if !held {
+		return nil, "", false
+	}
+	proc := fmt.Sprintf("/proc/%d/", pid)
+	line, lineErr := os.ReadFile(proc + "cmdline")
+	theirs, theirsErr := os.Stat(proc + "root")
+	ours, oursErr := os.Stat("/")
+	if errors.Join(lineErr, theirsErr, oursErr) != nil || !os.SameFile(theirs, ours) {
+		return nil, "", false
+	}
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:], proc + "cwd", true
 }
 
 // KubeProxyMode returns the mode of the proxy that answers on this node's

@@ -48,6 +48,17 @@ func (t *Tuner) Check() error {
 	return err
 }
 
+// Wrong returns, as "name=value", the parameters that are wrong, apart from
+// table sizes that cannot be raised from here. It changes nothing.
+func (t *Tuner) Wrong() ([]string, error) {
+	return t.pass(func(s setting) error {
+		if s.limit {
+			return t.host.checkWritable(sysctlPath(s.name))
+		}
+		return nil
+	})
+}
+
 // Ensure writes the parameters that are wrong and returns them as "name=value".
 // One that fails does not stop the others.
 func (t *Tuner) Ensure() (changed []string, err error) {

@@ -29,6 +29,7 @@ var steps = map[job.Step]struct {
 	job.Memory:        {report.Memory, (*trial).memory},
 	job.Audit:         {report.AuditP99, (*trial).audit},
 	job.Idle:          {report.IdleCPU, (*trial).idle},
+	job.Dump:          {report.Dump, (*trial).dump},
 	job.Burst:         {report.Burst, (*trial).burst},
 	job.BigService:    {report.BigChange, (*trial).bigService},
 	job.UDP:           {report.UDPRemoval, (*trial).udpRemoval},

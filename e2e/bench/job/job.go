@@ -17,6 +17,7 @@ const (
 	Memory        Step = "memory"
 	Audit         Step = "audit"
 	Idle          Step = "idle"
+	Dump          Step = "dump"
 	Burst         Step = "burst"
 	BigService    Step = "big-service"
 	UDP           Step = "udp"
@@ -24,7 +25,7 @@ const (
 )
 
 // Extras are the steps that only ipvs-proxy takes, at one size, in this order.
-var Extras = []Step{Audit, Idle, Burst, BigService, UDP, DeleteAll}
+var Extras = []Step{Audit, Idle, Dump, Burst, BigService, UDP, DeleteAll}
 
 // A Job is one contender at one size, on a fresh guest. The agent answers with
 // one report.Result a line, in JSON.

@@ -25,6 +25,7 @@ func (e Endpoint) in(family corev1.IPFamily) discoveryv1.Endpoint {
 	endpoint := discoveryv1.Endpoint{
 		Addresses:  []string{e.Host.Addrs.In(family).String()},
 		Conditions: discoveryv1.EndpointConditions{Ready: &e.Ready, Serving: &e.Serving, Terminating: &e.Terminating},
+		TargetRef:  &corev1.ObjectReference{Kind: "Pod", Name: e.Host.Name},
 		Hints:      e.Hints,
 	}
 	if e.Host.node != nil {

@@ -27,6 +27,7 @@ type proxySpec struct {
 	subcommand string
 	legacy     bool
 	confined   bool
+	only       []string // if set, the whole command line
 }
 
 func newProxySpec(options []Option) proxySpec {
@@ -68,6 +69,9 @@ func KubeProxy(mode string) Option {
 // Subcommand runs a command of the proxy's, such as "check".
 func Subcommand(name string) Option { return func(s *proxySpec) { s.subcommand = name } }
 
+// OnlyArguments gives the program these arguments, and none of the rig's.
+func OnlyArguments(args ...string) Option { return func(s *proxySpec) { s.only = args } }
+
 // Confined leaves the proxy only CAP_NET_ADMIN and a read-only /proc/sys, as in an unprivileged container.
 func Confined() Option { return func(s *proxySpec) { s.confined = true } }
 
@@ -79,6 +83,9 @@ func Unprivileged() Option { return func(s *proxySpec) { s.uid = 65534 } }
 
 // command writes the configuration file, and returns the command that uses it.
 func (s proxySpec) command(node *Node, configPath string) (*exec.Cmd, error) {
+	if s.only != nil {
+		return exec.Command(s.program, s.only...), nil
+	}
 	if s.config != nil {
 		text, err := yaml.Marshal(s.config)
 		if err != nil {

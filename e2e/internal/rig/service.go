@@ -85,6 +85,11 @@ func (s *Service) WithAffinity(timeout time.Duration) *Service {
 	})
 }
 
+// Annotated sets the annotation ipvs-proxy/NAME.
+func (s *Service) Annotated(name, value string) *Service {
+	return s.With(func(svc *corev1.Service) { metav1.SetMetaDataAnnotation(&svc.ObjectMeta, "ipvs-proxy/"+name, value) })
+}
+
 // With edits the finished object, for whatever has no method here.
 func (s *Service) With(edit func(*corev1.Service)) *Service {
 	s.edits = append(s.edits, edit)

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"io"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
+)
+
+func newSource(cfg *config.Config, log *zap.Logger, skipped bool) (cluster.Source, error) {
+	if cfg.Manifests != "" {
+		return cluster.NewManifests(cluster.ManifestsConfig{Dir: cfg.Manifests, NodeName: cfg.NodeName, Log: log})
+	}
+	return cluster.NewAPI(cluster.APIConfig{
+		Kubeconfig:         cfg.Client.Kubeconfig,
+		Master:             cfg.Client.Master,
+		ContentType:        cfg.Client.ContentType,
+		AcceptContentTypes: cfg.Client.AcceptContentTypes,
+		QPS:                cfg.Client.QPS,
+		Burst:              cfg.Client.Burst,
+		NodeName:           cfg.NodeName,
+		WatchPeers:         cfg.WatchNodes,
+		Skipped:            skipped,
+		UserAgent:          "ipvs-proxy/" + versionString(),
+		Log:                log,
+	})
+}
+
+// quietSource is for the commands that report on the cluster: it logs nothing, and leaves out no Service.
+func quietSource(cfg *config.Config) (cluster.Source, error) {
+	return newSource(cfg, logging.New(io.Discard, 0, false), true)
+}

@@ -1,0 +1,51 @@
+package dump
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
+)
+
+// configure gives the proxy's configuration. Unless the flags name a file or a
+// folder of their own, they only add to those that the proxy has on this node.
+func configure(flags []proxyFlag, proxyArgs func() []string) (*config.Config, error) {
+	var args []string
+	var kubeconfig string
+	for _, flag := range flags {
+		args = append(args, "--"+flag.name+"="+flag.value)
+		if flag.name == "kubeconfig" && flag.value != "" {
+			kubeconfig, _ = filepath.Abs(flag.value) // fails only if the working folder is gone
+		}
+	}
+	if !slices.ContainsFunc(flags, func(flag proxyFlag) bool { return flag.name == "config" || flag.name == "manifests" }) {
+		args = append(proxyArgs(), args...)
+	}
+	cfg, err := config.Parse(args)
+	if err == nil && kubeconfig != "" {
+		// To the proxy, --config overrides it. But the file's path may exist only in the pod.
+		cfg.Client.Kubeconfig = kubeconfig
+	}
+	return cfg, err
+}
+
+// findProxyArgs returns the running proxy's arguments or, with none running, those that it would have in a pod.
+func findProxyArgs() []string {
+	// Its paths may be relative.
+	if args, dir, found := singleton.CommandLine(); found && os.Chdir(dir) == nil {
+		return args
+	}
+	// Where the DaemonSets of kubeadm and of deploy/base mount the configuration.
+	return podArgs("/var/lib/kube-proxy/config.conf", "/etc/ipvs-proxy/config.yaml")
+}
+
+func podArgs(configs ...string) []string {
+	for _, path := range configs {
+		if _, err := os.Stat(path); err == nil {
+			return []string{"--config=" + path, "--hostname-override=" + os.Getenv("NODE_NAME")}
+		}
+	}
+	return nil
+}
