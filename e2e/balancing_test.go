@@ -50,7 +50,7 @@ func TestBalancingWeightsHoldInShortRuns(t *testing.T) {
 
 func TestBalancingSchedulerChangesInPlace(t *testing.T) {
 	s := rig.Begin(t)
-	web := s.Service("web").WithEndpoints(rig.Ready(s.PodA))
+	web := s.Service("web").DualStack().WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(web)
 	flow := s.Hold(s.Client, web.ClusterIP(), s.PodA)
 	s.AlwaysAnswered([]*rig.Host{s.Client}, web.ClusterIP(), func() {

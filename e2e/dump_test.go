@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -70,6 +71,12 @@ func TestDumpDiffPreviewsATakeOverAndFindsDamage(t *testing.T) {
 	wantExit(t, dump(s, s.Node2, "--diff"), 1, `surplus .*kube-proxy's IPVS mode`, `missing .*table ip ipvs-proxy`, `wrong +default/web .* rr in place of lc`)
 
 	s.Start(s.Node2)
+	s.Eventually(func() error { // kube-proxy's rules go last
+		if exit := dump(s, s.Node2, "--diff"); exit.Status != 0 {
+			return errors.New(exit.Output)
+		}
+		return nil
+	})
 	s.Kill(s.Node2)
 	wantExit(t, dump(s, s.Node2, "--diff"), 0, "in step")
 

@@ -62,9 +62,6 @@ func serviceOption(key ipvs.Key) string {
 
 func settingsOptions(settings ipvs.Settings) string {
 	text := " -s " + settings.Scheduler
-	if flags := scheduler.FlagNames(settings); len(flags) > 0 {
-		text += " -b " + strings.Join(flags, ",")
-	}
 	if settings.Flags&ipvs.Persistent != 0 {
 		text += fmt.Sprintf(" -p %d", settings.Timeout)
 		if mask := settings.Netmask; mask.Is4() {
@@ -79,6 +76,12 @@ func settingsOptions(settings ipvs.Settings) string {
 	}
 	if settings.Flags&ipvs.OnePacket != 0 {
 		text += " -o"
+	}
+	if len(scheduler.FlagNames(settings)) > 0 {
+		if scheduler.HasFlags(settings.Scheduler) {
+			settings.Flags &^= ipvs.Sched3 // ipvsadm has no name for it there
+		}
+		text += " -b " + strings.Join(scheduler.FlagNames(settings), ",")
 	}
 	return text
 }
