@@ -48,8 +48,9 @@ func TestCluster(t *testing.T) {
 		l.ranUndisturbed(t, "k8s-app=kube-proxy")
 	})
 
-	t.Run("check in kubeadm's pod", func(t *testing.T) {
+	t.Run("check and dump in kubeadm's pod", func(t *testing.T) {
 		t.Log(l.kubectl(t, "-n kube-system exec daemonset/kube-proxy -- ipvs-proxy check --config=/var/lib/kube-proxy/config.conf"))
+		l.dumpsWithoutFlags(t, "kube-proxy")
 	})
 
 	step("the kustomize base", func(t *testing.T) {
@@ -69,8 +70,9 @@ func TestCluster(t *testing.T) {
 		l.ranUndisturbed(t, "app.kubernetes.io/name=ipvs-proxy")
 	})
 
-	t.Run("check in the base's pod", func(t *testing.T) {
+	t.Run("check and dump in the base's pod", func(t *testing.T) {
 		t.Log(l.kubectl(t, "-n kube-system exec daemonset/ipvs-proxy -- ipvs-proxy check --config=/etc/ipvs-proxy/config.yaml"))
+		l.dumpsWithoutFlags(t, "ipvs-proxy")
 	})
 
 	step("hand back to kube-proxy", func(t *testing.T) {
@@ -118,6 +120,15 @@ func (l *lab) updateWeb(t *testing.T, version string) {
 		}
 		return err
 	})
+}
+
+func (l *lab) dumpsWithoutFlags(t *testing.T, daemonSet string) {
+	t.Helper()
+	dump := "-n kube-system exec daemonset/" + daemonSet + " -- ipvs-proxy ipvsctl-dump"
+	if table := l.kubectl(t, dump); !strings.Contains(table, "default/web") || !strings.Contains(table, " web-") {
+		t.Errorf("the Service and its pods are not named in:\n%s", table)
+	}
+	t.Log(l.kubectl(t, dump+" --diff"))
 }
 
 // ranUndisturbed checks that the proxy's pod runs our image and was never restarted.
