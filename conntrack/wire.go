@@ -36,7 +36,6 @@ const (
 
 const (
 	ctaFilterFlagCtaProtoNum = 1 << 3 // from net/netfilter/nf_internals.h
-	sizeofNfgenmsg           = 4
 )
 
 type entry struct {
@@ -57,7 +56,7 @@ func (e entry) flow() Flow { return Flow{Destination: e.orig.dst, Backend: e.rep
 // filter is ignored, so the caller checks the protocol too.
 func dumpRequest(family uint8) *nlsock.Batch {
 	var b nlsock.Batch
-	b.Begin(unix.NFNL_SUBSYS_CTNETLINK<<8|ipctnlMsgCtGet, unix.NLM_F_DUMP, []byte{family, unix.NFNETLINK_V0, 0, 0})
+	b.BeginNetfilter(unix.NFNL_SUBSYS_CTNETLINK, ipctnlMsgCtGet, unix.NLM_F_DUMP, family)
 	b.Nest(ctaTupleOrig)
 	b.Nest(ctaTupleProto)
 	b.Uint8(ctaProtoNum, unix.IPPROTO_UDP)
@@ -71,7 +70,7 @@ func dumpRequest(family uint8) *nlsock.Batch {
 
 func decodeEntry(payload []byte) (entry, error) {
 	var e entry
-	for attr, value := range nlsock.Attrs(nlsock.Skip(payload, sizeofNfgenmsg)) {
+	for attr, value := range nlsock.Attrs(nlsock.NetfilterAttrs(payload)) {
 		switch attr {
 		case ctaTupleOrig:
 			e.orig = decodeTuple(value)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // Check is what one Service's healthCheckNodePort reports.
@@ -33,7 +35,7 @@ type ServicesConfig struct {
 // background, where one that is taken is retried.
 type Services struct {
 	config ServicesConfig
-	wake   chan struct{}
+	wake   wait.Signal
 	stop   context.CancelFunc
 	done   chan struct{}
 
@@ -49,7 +51,7 @@ func NewServices(config ServicesConfig) *Services {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Services{
 		config: config,
-		wake:   make(chan struct{}, 1),
+		wake:   wait.NewSignal(),
 		stop:   stop,
 		done:   make(chan struct{}),
 		checks: map[uint16]Check{},
@@ -108,10 +110,7 @@ func (s *Services) Close() {
 // markDirty needs s.mu to be held.
 func (s *Services) markDirty(port uint16) {
 	s.dirty[port] = true
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	s.wake.Raise()
 }
 
 func (s *Services) lookup(port uint16) (check Check, addresses []netip.Addr) {

@@ -62,7 +62,7 @@ func (c *Client) CheckType(t Type) error {
 // kept with its entries, whatever its size. Any other is replaced by an empty
 // set, which fails with ErrInUse while rules refer to it.
 func (c *Client) Ensure(s Set) error {
-	if err := s.Validate(); err != nil {
+	if err := s.validate(); err != nil {
 		return fmt.Errorf("create ipset: %w", err)
 	}
 	c.writing.Lock()
@@ -70,7 +70,7 @@ func (c *Client) Ensure(s Set) error {
 
 	var found shape
 	err := c.nl.Query(request(cmdHeader, 0, s.Name), func(_ uint16, payload []byte) error {
-		found = decodeShape(nlsock.Skip(payload, sizeofNfgenmsg))
+		found = decodeShape(nlsock.NetfilterAttrs(payload))
 		return nil
 	})
 	switch {
@@ -123,7 +123,7 @@ func (c *Client) Index(name string) (uint16, error) {
 	}
 	var index uint16
 	err := c.nl.Query(request(cmdGetByName, 0, name), func(_ uint16, payload []byte) error {
-		value := nlsock.Find(nlsock.Skip(payload, sizeofNfgenmsg), attrIndex)
+		value := nlsock.Find(nlsock.NetfilterAttrs(payload), attrIndex)
 		if len(value) != 2 {
 			return nlsock.ErrMalformed
 		}

@@ -14,7 +14,7 @@ import (
 // Entries lists a set, in no particular order. A missing set is empty; one of
 // another type or family fails with ErrWrongType.
 func (c *Client) Entries(s Set) ([]Entry, error) {
-	if err := s.Validate(); err != nil {
+	if err := s.validate(); err != nil {
 		return nil, fmt.Errorf("list ipset: %w", err)
 	}
 	c.listing.RLock()
@@ -24,7 +24,7 @@ func (c *Client) Entries(s Set) ([]Entry, error) {
 	err := nlsock.Retry(func() error {
 		entries = entries[:0]
 		return c.nl.Query(request(cmdList, unix.NLM_F_DUMP, s.Name), func(_ uint16, payload []byte) error {
-			attrs := nlsock.Skip(payload, sizeofNfgenmsg)
+			attrs := nlsock.NetfilterAttrs(payload)
 			if found := decodeShape(attrs); found.typeName != "" && found != s.shape() {
 				return fmt.Errorf("%w: it is %s and not %s", ErrWrongType, found, s.shape())
 			}

@@ -29,7 +29,7 @@ func FuzzValidEntriesRoundTrip(f *testing.F) {
 func FuzzShapesRoundTrip(f *testing.F) {
 	var seeds [][]byte
 	for _, s := range samples {
-		seeds = append(seeds, nlsock.Skip(createRequest(s.set, defaultHashSize, defaultMaxElem).Payload(0), sizeofNfgenmsg))
+		seeds = append(seeds, nlsock.NetfilterAttrs(createRequest(s.set, defaultHashSize, defaultMaxElem).Payload(0)))
 	}
 	fuzztest.Seed(f, seeds...)
 	f.Fuzz(func(t *testing.T, attrs []byte) {

@@ -105,8 +105,8 @@ func (op Op) String() string {
 	return fmt.Sprintf("add %s to ipset %s", op.Entry, op.Set.Name)
 }
 
-// Validate reports why the kernel could not hold the set.
-func (s Set) Validate() error {
+// validate reports why the kernel could not hold the set.
+func (s Set) validate() error {
 	if !s.Type.known() {
 		return fmt.Errorf("unknown set %s", s.Type)
 	}
@@ -124,7 +124,7 @@ func validateName(name string) error {
 // ValidateEntry reports why the set could not hold e, or would hold it as
 // something else.
 func (s Set) ValidateEntry(e Entry) error {
-	if err := s.Validate(); err != nil {
+	if err := s.validate(); err != nil {
 		return err
 	}
 	t := s.Type

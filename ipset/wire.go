@@ -53,8 +53,7 @@ const (
 )
 
 const (
-	sizeofNfgenmsg = 4
-	netOrder       = unix.NLA_F_NET_BYTEORDER
+	netOrder = unix.NLA_F_NET_BYTEORDER
 
 	// revision is the oldest of each type that has all we use. The ipset
 	// program refuses to touch a set whose revision is newer than it knows.
@@ -64,7 +63,7 @@ const (
 // begin starts a request. Without NLM_F_EXCL, adding an entry that is there
 // and deleting one that is gone both succeed.
 func begin(b *nlsock.Batch, cmd, flags uint16) {
-	b.Begin(unix.NFNL_SUBSYS_IPSET<<8|cmd, flags, []byte{unix.AF_INET, unix.NFNETLINK_V0, 0, 0})
+	b.BeginNetfilter(unix.NFNL_SUBSYS_IPSET, cmd, flags, unix.AF_INET)
 	if cmd == cmdGetByName {
 		b.Uint8(attrProtocol, protocol) // new in Linux 5.0
 	} else {

@@ -45,7 +45,7 @@ var samples = []struct {
 func encode(s Set, e Entry) []byte {
 	var b nlsock.Batch
 	putEntry(&b, cmdAdd, s, e)
-	return nlsock.Find(nlsock.Skip(b.Payload(0), sizeofNfgenmsg), attrData)
+	return nlsock.Find(nlsock.NetfilterAttrs(b.Payload(0)), attrData)
 }
 
 func TestEntriesRoundTripAndPrint(t *testing.T) {

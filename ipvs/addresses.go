@@ -2,7 +2,6 @@ package ipvs
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -11,14 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
-)
-
-// Offsets in struct ifaddrmsg.
-const (
-	offIfaFamily    = 0
-	offIfaPrefixlen = 1
-	offIfaFlags     = 2
-	offIfaIndex     = 4
 )
 
 // Addresses returns the device's addresses in order, without IPv6 link-local
@@ -145,57 +136,26 @@ func (d *Device) widePrefixes6(index uint32) (map[netip.Addr]netip.Prefix, error
 
 // prefixes dumps one family's addresses on an interface.
 func (d *Device) prefixes(index uint32, family uint8) ([]netip.Prefix, error) {
-	var header [unix.SizeofIfAddrmsg]byte
-	header[offIfaFamily] = family
-	binary.NativeEndian.PutUint32(header[offIfaIndex:], index)
 	var b nlsock.Batch
-	b.Begin(unix.RTM_GETADDR, unix.NLM_F_DUMP, header[:])
-	all, err := collect(d.nl, &b, decodeAddress)
+	b.BeginAddress(unix.RTM_GETADDR, unix.NLM_F_DUMP, nlsock.Address{Family: family, Device: index})
+	all, err := collect(d.nl, &b, nlsock.DecodeAddress)
 
 	// Old kernels ignore the index, and one without IPv6 ignores that family.
 	prefixes := make([]netip.Prefix, 0, len(all))
 	for _, a := range all {
-		if a.index == index && a.family == family {
-			prefixes = append(prefixes, a.prefix)
+		if a.Device == index && a.Family == family {
+			prefixes = append(prefixes, a.Prefix)
 		}
 	}
 	return prefixes, err
 }
 
-type address struct {
-	index  uint32
-	family uint8
-	prefix netip.Prefix
-}
-
-func decodeAddress(payload []byte) (address, error) {
-	if len(payload) < unix.SizeofIfAddrmsg {
-		return address{}, nlsock.ErrMalformed
-	}
-	// IFA_ADDRESS is the local address only where there is no IFA_LOCAL.
-	attrs := payload[unix.SizeofIfAddrmsg:]
-	raw := nlsock.Find(attrs, unix.IFA_LOCAL)
-	if raw == nil {
-		raw = nlsock.Find(attrs, unix.IFA_ADDRESS)
-	}
-	family := payload[offIfaFamily]
-	prefix := netip.PrefixFrom(decodeAddr(uint16(family), raw), int(payload[offIfaPrefixlen]))
-	if !prefix.IsValid() && (family == unix.AF_INET || family == unix.AF_INET6) {
-		return address{}, nlsock.ErrMalformed
-	}
-	return address{index: nlsock.Uint32(payload[offIfaIndex:]), family: family, prefix: prefix}, nil
-}
-
 func putAddress(b *nlsock.Batch, msgType, flags uint16, index uint32, prefix netip.Prefix) {
-	var header [unix.SizeofIfAddrmsg]byte
-	header[offIfaFamily] = addressFamily(prefix.Addr())
-	header[offIfaPrefixlen] = uint8(prefix.Bits())
+	address := nlsock.Address{Family: addressFamily(prefix.Addr()), Device: index, Prefix: prefix}
 	if prefix.Addr().Is6() {
-		header[offIfaFlags] = unix.IFA_F_NODAD // every node holds the same address
+		address.Flags = unix.IFA_F_NODAD // every node holds the same address
 	}
-	binary.NativeEndian.PutUint32(header[offIfaIndex:], index)
-	b.Begin(msgType, flags, header[:])
-	b.Addr(unix.IFA_LOCAL, prefix.Addr())
+	b.BeginAddress(msgType, flags, address)
 }
 
 func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

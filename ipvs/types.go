@@ -128,6 +128,11 @@ type RealServer struct {
 	Stats                          Stats
 }
 
+// Plain reports whether the real server is as an Op leaves it: masqueraded, and without thresholds.
+func (r RealServer) Plain() bool {
+	return r.Forwarding == Masquerade && r.UpperThreshold == 0 && r.LowerThreshold == 0
+}
+
 // A Verb says what an Op does.
 type Verb uint8
 

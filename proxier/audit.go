@@ -10,10 +10,9 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -23,11 +22,15 @@ import (
 
 // audit reads back everything.
 func (p *Proxier) audit(ctx context.Context) {
+	p.checkFailed(observe.Settings, p.auditSettings())
+	p.checkFailed(observe.Rules, errors.Join(p.auditRules(), p.auditElements()))
+	p.checkFailed(observe.Sets, p.auditSets())
+	p.checkFailed(observe.Addresses, p.auditAddresses())
+	p.checkFailed(observe.IPVS, p.auditVirtualServers())
 	var keys []ipvs.Key
-	err := errors.Join(p.auditSettings(), p.auditRules(), p.auditElements(), p.auditSets(), p.auditAddresses(), p.auditVirtualServers())
 	p.locked(func() { keys = slices.AppendSeq(make([]ipvs.Key, 0, len(p.servers)), maps.Keys(p.servers)) })
-	p.logReadError(errors.Join(err, p.auditRealServers(ctx, keys)))
-	signal(p.wake) // even with nothing to do, a sync shows that the loop lives
+	p.checkFailed(observe.IPVS, p.auditRealServers(ctx, keys))
+	p.wake.Raise() // even with nothing to do, a sync shows that the loop lives
 }
 
 // keysPerLock is how much of a table the audit compares before it lets the loop in.
@@ -46,12 +49,6 @@ func (p *Proxier) stepper() func() {
 	}
 }
 
-func (p *Proxier) logReadError(err error) {
-	if err != nil {
-		p.log.Error("Cannot read the kernel back", zap.Error(err))
-	}
-}
-
 func (p *Proxier) auditSettings() error {
 	changed, err := p.kernel.Settings.Ensure()
 	p.repaired(observe.Settings, len(changed), func() string { return changed[0] })
@@ -67,7 +64,7 @@ func (p *Proxier) auditRules() error {
 		if p.ground.rules != nil {
 			p.ground.rules = nil
 			p.repaired(observe.Rules, 1, func() string { return "the rules" })
-			signal(p.wake)
+			p.wake.Raise()
 		}
 	})
 	return nil
@@ -94,7 +91,7 @@ func (p *Proxier) entriesOf(l *setLedger) func() ([]ipset.Entry, error) {
 func (p *Proxier) auditAddresses() error {
 	// With no address on it, only Ensure would notice that the device is gone.
 	p.locked(func() { p.ground.device = false })
-	defer signal(p.wake)
+	defer p.wake.Raise()
 	missing, err := auditLedger(p, p.addresses, p.kernel.Device.Addresses)
 	if len(missing) == 0 {
 		return err
@@ -120,7 +117,7 @@ func auditLedger[K interface {
 	missing, stray, err := readInto(p, l, read)
 	if wrong := slices.Concat(missing, stray); len(wrong) > 0 {
 		p.repaired(l.part, len(wrong), wrong[0].String)
-		signal(p.wake)
+		p.wake.Raise()
 	}
 	return missing, err
 }
@@ -146,7 +143,7 @@ func readInto[K comparable](p *Proxier, l *ledger[K], read func() ([]K, error)) 
 func (p *Proxier) suspect(server *virtualServer) {
 	server.stale = true
 	p.enqueue(server)
-	signal(p.wake)
+	p.wake.Raise()
 }
 
 func (p *Proxier) auditVirtualServers() error {
@@ -186,7 +183,7 @@ func (p *Proxier) auditRealServers(ctx context.Context, keys []ipvs.Key) error {
 	began := time.Now()
 	for i, key := range keys {
 		if i > 0 && i%serversPerSlice == 0 {
-			if !sleep(ctx, time.Since(began)) {
+			if !wait.Sleep(ctx, time.Since(began)) {
 				return nil
 			}
 			began = time.Now()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -108,7 +109,7 @@ func (p *Proxier) pollDrains(ctx context.Context) {
 	p.locked(func() {
 		now := time.Now()
 		for server := range p.draining {
-			wait, waitsForIdle := longestPollWait, false
+			pause, waitsForIdle := longestPollWait, false
 			for _, have := range server.reals {
 				switch {
 				case have.drain == nil:
@@ -118,16 +119,16 @@ func (p *Proxier) pollDrains(ctx context.Context) {
 						p.suspect(server)
 					}
 				case have.drain.end == whenIdle:
-					wait, waitsForIdle = min(wait, now.Sub(have.drain.since)/8), true
+					pause, waitsForIdle = min(pause, now.Sub(have.drain.since)/8), true
 				}
 			}
 			if waitsForIdle && !now.Before(server.pollAt) {
-				server.pollAt = now.Add(wait)
+				server.pollAt = now.Add(pause)
 				due = append(due, server.key)
 			}
 		}
 	})
-	p.logReadError(p.auditRealServers(ctx, due))
+	p.checkFailed(observe.IPVS, p.auditRealServers(ctx, due))
 }
 
 // drainEnded reports whether a real server that waits for its connections to end has lost its last.

@@ -13,6 +13,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -57,7 +58,7 @@ type sweeper struct {
 	deleteUDP func(context.Context, func(conntrack.Flow) bool) (int, error)
 	observer  observe.Observer
 	log       *zap.Logger
-	wake      chan struct{}
+	wake      wait.Signal
 
 	mu sync.Mutex
 	// Each destination has its newest frontend, or nil if its Service is gone.
@@ -65,7 +66,7 @@ type sweeper struct {
 }
 
 func newSweeper(deleteUDP func(context.Context, func(conntrack.Flow) bool) (int, error), observer observe.Observer, log *zap.Logger) *sweeper {
-	return &sweeper{deleteUDP: deleteUDP, observer: observer, log: log, wake: make(chan struct{}, 1), waiting: map[netip.AddrPort]*plan.Frontend{}}
+	return &sweeper{deleteUDP: deleteUDP, observer: observer, log: log, wake: wait.NewSignal(), waiting: map[netip.AddrPort]*plan.Frontend{}}
 }
 
 // request asks for the flows to destination to be checked against frontend.
@@ -73,7 +74,7 @@ func (s *sweeper) request(destination netip.AddrPort, frontend *plan.Frontend) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.waiting[destination] = frontend
-	signal(s.wake)
+	s.wake.Raise()
 }
 
 // update keeps a request current, so that its scan spares the flows to a new endpoint.
@@ -102,7 +103,7 @@ func (s *sweeper) run(ctx context.Context) {
 			s.log.Error("Cannot remove stale UDP flows; will retry", zap.Error(err))
 			rest += longestRetryWait
 		}
-		sleep(ctx, rest)
+		wait.Sleep(ctx, rest)
 	}
 }
 
@@ -132,7 +133,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	defer s.mu.Unlock()
 	if err != nil {
 		maps.Copy(s.waiting, s.scanning)
-		signal(s.wake)
+		s.wake.Raise()
 	}
 	s.scanning = nil
 	return err

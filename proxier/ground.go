@@ -16,15 +16,21 @@ type groundwork struct {
 func (g groundwork) laid() bool { return g.device && g.rules != nil }
 
 // layGround does the groundwork that is missing or out of date.
-func (p *Proxier) layGround() error {
-	var deviceErr error
+func (p *Proxier) layGround() error { return errors.Join(p.layDevice(), p.layRules()) }
+
+func (p *Proxier) layDevice() (err error) {
 	if !p.ground.device {
-		deviceErr = p.kernel.Device.Ensure()
-		p.ground.device = deviceErr == nil
+		err = p.kernel.Device.Ensure()
+		p.ground.device = err == nil
 	}
+	return err
+}
+
+// layRules includes the ipsets, without which there can be no rules.
+func (p *Proxier) layRules() error {
 	want := p.rulesConfig()
 	if p.ground.rules != nil && p.ground.rules.Equal(want) {
-		return deviceErr
+		return nil
 	}
 	p.ground.rules = nil
 	err := p.installRules(want)
@@ -32,7 +38,7 @@ func (p *Proxier) layGround() error {
 		p.ground.rules = &want
 		p.requeueLedgers() // their writes may have failed for want of this
 	}
-	return errors.Join(deviceErr, err)
+	return err
 }
 
 func (p *Proxier) installRules(config rules.Config) error {

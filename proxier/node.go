@@ -43,18 +43,9 @@ func (p *Proxier) refreshNode(r *round, force bool) {
 }
 
 func (p *Proxier) readNode() *plan.Node {
-	options := plan.NewOptions(p.config, p.ipv6, p.hasScheduler)
+	options := plan.NewOptions(p.config, p.ipv6, p.schedulers.Has)
 	bound := func(addr netip.Addr) bool { return p.addresses.state(addr) == present }
 	return plan.NewNode(options, p.store.Node(), p.kernel.Local.Addrs(), p.store.Peers(), bound)
-}
-
-// healthCheckAddrs is where the health-check ports listen. Unless NodePorts are
-// narrowed that is everywhere, since some load balancers probe their own address.
-func (p *Proxier) healthCheckAddrs() []netip.Addr {
-	if len(p.config.NodePortCIDRs) == 0 && !p.config.NodePortPrimary {
-		return []netip.Addr{netip.IPv4Unspecified()}
-	}
-	return p.node.NodePortAddrs
 }
 
 func (p *Proxier) rulesConfig() rules.Config {

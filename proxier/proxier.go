@@ -22,6 +22,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -57,7 +59,7 @@ type Proxier struct {
 	observer    observe.Observer
 	events      func(observe.Problem)
 
-	wake     chan struct{} // the audit has queued work
+	wake     wait.Signal // the audit has queued work
 	flows    *sweeper
 	progress progress
 	repairs  repairTimes
@@ -74,7 +76,7 @@ type Proxier struct {
 	queue        []*virtualServer       // those that the next sync must look at
 	draining     map[*virtualServer]int // how many of its real servers
 	warming      map[*virtualServer]struct{}
-	schedulers   map[string]bool  // whether the kernel has it
+	schedulers   *scheduler.Modules
 	rescheduling []*virtualServer // those that may still have another scheduler
 	sets         setLedgers
 	addresses    *ledger[netip.Addr]
@@ -101,7 +103,7 @@ func New(options Options) *Proxier {
 		observer:    observer,
 		events:      options.Events,
 
-		wake:  make(chan struct{}, 1),
+		wake:  wait.NewSignal(),
 		flows: newSweeper(options.Kernel.Flows.DeleteUDP, observer, options.Log),
 
 		sourcePorts: options.SourcePorts,
@@ -110,7 +112,7 @@ func New(options Options) *Proxier {
 		servers:     map[ipvs.Key]*virtualServer{},
 		draining:    map[*virtualServer]int{},
 		warming:     map[*virtualServer]struct{}{},
-		schedulers:  map[string]bool{},
+		schedulers:  scheduler.NewModules(options.Kernel.IPVS.CheckScheduler),
 		sets:        newSetLedgers(options.IPv6),
 		addresses:   newLedger[netip.Addr](observe.Addresses),
 		elements:    newLedger[rules.Element](observe.Rules),
@@ -201,24 +203,6 @@ func (p *Proxier) loop(ctx context.Context) {
 				p.sync(func(*round) {})
 			}
 		}
-	}
-}
-
-// signal wakes the reader of a channel with a buffer of one.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

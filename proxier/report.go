@@ -16,6 +16,7 @@ type noObserver struct{}
 
 func (noObserver) Synced(observe.Sync)                    {}
 func (noObserver) Repaired(observe.Part, int)             {}
+func (noObserver) Failed(observe.Part)                    {}
 func (noObserver) Swept(time.Duration, int, int)          {}
 func (noObserver) Assigned(ipvs.Key, observe.ServicePort) {}
 
@@ -57,6 +58,14 @@ func (p *Proxier) repaired(part observe.Part, count int, example func() string) 
 		p.log.Warn("Repairing a change that was not ours", zap.Stringer("part", part), zap.Int("objects", count), zap.String("example", example()))
 		p.observer.Repaired(part, count)
 		p.repairs[part].Store(new(time.Now()))
+	}
+}
+
+// checkFailed reports the error, if there is one, of work beside the loop.
+func (p *Proxier) checkFailed(part observe.Part, err error) {
+	if err != nil {
+		p.log.Error("Cannot check or restore a part of the kernel", zap.Stringer("part", part), zap.Error(err))
+		p.observer.Failed(part)
 	}
 }
 

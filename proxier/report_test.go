@@ -18,10 +18,10 @@ type recorder struct {
 }
 
 type told struct {
-	first, last observe.Sync
-	repairs     [observe.Parts]int
-	problems    []observe.Reason
-	assigned    []string
+	first, last       observe.Sync
+	repairs, failures [observe.Parts]int
+	problems          []observe.Reason
+	assigned          []string
 }
 
 func (o *recorder) with(f func())                 { o.mu.Lock(); defer o.mu.Unlock(); f() }
@@ -37,6 +37,8 @@ func (o *recorder) Synced(s observe.Sync) {
 func (o *recorder) Repaired(part observe.Part, n int) {
 	o.with(func() { o.repairs[part] += n })
 }
+
+func (o *recorder) Failed(part observe.Part) { o.with(func() { o.failures[part]++ }) }
 
 func (o *recorder) Assigned(key ipvs.Key, port observe.ServicePort) {
 	o.with(func() { o.assigned = append(o.assigned, fmt.Sprint(key, " ", port.Service, ":", port.Port)) })
@@ -93,5 +95,29 @@ func TestTheObserverLearnsWhoseAVirtualServerIs(t *testing.T) {
 		expect(t, "assignments", told.read().assigned, []string{
 			"TCP 10.96.0.1:80 default/web:80", "TCP 192.168.0.1:30080 default/web:80", "TCP 10.96.0.1:80 /:0", "TCP 192.168.0.1:30080 /:0",
 		})
+	})
+}
+
+func TestFailuresOfTheAuditCountForTheirPart(t *testing.T) {
+	for call, want := range map[string][observe.Parts]int{
+		"ensure settings": {observe.Settings: 1}, "read virtual servers": {observe.IPVS: 1}, "read addresses": {observe.Addresses: 1},
+	} {
+		onFake(t, func(t *testing.T, r *rig) {
+			told := r.observe()
+			r.startWith(put(svc("web", webIP)))
+			r.tap.setFault(failing(call, refused))
+			r.wait(syncPeriod + time.Second)
+			expect(t, "failures of "+call, told.read().failures, want)
+		})
+	}
+}
+
+func TestAFailureOfTheDeviceIsNotOneOfNFTables(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		told := r.observe()
+		r.startWith(put(svc("web", webIP)))
+		r.tap.setFault(failing("ensure device", refused))
+		r.wait(syncPeriod + time.Second)
+		expect(t, "failures", told.read().last.Failures, [observe.Parts]int{observe.Addresses: 1})
 	})
 }

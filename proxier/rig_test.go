@@ -18,6 +18,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -66,7 +67,7 @@ func newRig(t tester, kernel Kernel) *rig {
 		slices:   map[cluster.Name]*cluster.Slice{},
 		node:     &cluster.Node{Zone: "east", Addrs: ips(nodeIP)},
 		peers:    peers(ip(peerIP)),
-		host:     &fakeHost{addrs: ips(nodeIP), changed: make(chan struct{}, 1), checks: map[uint16]healthcheck.Check{}},
+		host:     &fakeHost{addrs: ips(nodeIP), changed: wait.NewSignal(), checks: map[uint16]healthcheck.Check{}},
 		store:    cluster.NewStore(),
 	}
 }
@@ -194,7 +195,7 @@ func (r *rig) setLocalAddresses(addrs []netip.Addr) {
 	r.host.mu.Lock()
 	r.host.addrs = addrs
 	r.host.mu.Unlock()
-	signal(r.host.changed)
+	r.host.changed.Raise()
 	synctest.Wait()
 }
 
@@ -264,7 +265,7 @@ func (r *rig) tamper(ops ...ipvs.Op) {
 
 // fakeHost has the node's own addresses and its health-check ports.
 type fakeHost struct {
-	changed chan struct{}
+	changed wait.Signal
 
 	mu     sync.Mutex
 	addrs  []netip.Addr

@@ -1,23 +1,10 @@
 package proxier
 
 import (
-	"errors"
-
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
-
-// hasScheduler reports whether a Service's annotation may name a scheduler. The
-// kernel is asked once, since it starts modprobe for one that it lacks.
-func (p *Proxier) hasScheduler(name string) bool {
-	has, asked := p.schedulers[name]
-	if !asked {
-		has = !errors.Is(p.kernel.IPVS.CheckScheduler(name), ipvs.ErrNoScheduler)
-		p.schedulers[name] = has
-	}
-	return has
-}
 
 // abandonMissingScheduler replans a virtual server's Service if a write has shown that the kernel lacks its scheduler after all.
 func (p *Proxier) abandonMissingScheduler(r *round, server *virtualServer) {
@@ -25,7 +12,7 @@ func (p *Proxier) abandonMissingScheduler(r *round, server *virtualServer) {
 		return
 	}
 	winner := server.claims[0]
-	if name := winner.Frontend.Settings.Scheduler; name != p.config.Scheduler && !p.hasScheduler(name) {
+	if name := winner.Frontend.Settings.Scheduler; name != p.config.Scheduler && !p.schedulers.Has(name) {
 		p.replan(r, winner.Service.Name, cluster.Change{})
 	}
 }
@@ -47,7 +34,7 @@ func (p *Proxier) changeSchedulers(r *round) {
 		}
 	}
 	if len(p.rescheduling) > 0 {
-		signal(p.wake)
+		p.wake.Raise()
 	}
 }
 

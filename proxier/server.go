@@ -122,7 +122,7 @@ func observed(found ipvs.RealServer) reading {
 	return reading{
 		addr:    found.Addr,
 		weight:  found.Weight,
-		altered: found.Forwarding != ipvs.Masquerade || found.UpperThreshold != 0 || found.LowerThreshold != 0,
+		altered: !found.Plain(),
 		idle:    found.Weight == 0 && found.Active == 0 && found.Inactive == 0,
 	}
 }

@@ -1,15 +1,10 @@
 package proxier
 
 import (
-	"errors"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -32,7 +27,10 @@ func (p *Proxier) sync(take func(*round)) *round {
 	r := p.begin()
 	defer p.mu.Unlock()
 	take(r)
-	if err := p.layGround(); err != nil {
+	if err := p.layDevice(); err != nil {
+		r.fail(observe.Addresses, nil, err)
+	}
+	if err := p.layRules(); err != nil {
 		r.fail(observe.Rules, nil, err)
 	}
 	p.complete(r)
@@ -162,95 +160,4 @@ func (p *Proxier) reread(r *round, server *virtualServer) bool {
 	server.exists, server.settings, server.stale, server.unsure = exists, found.Settings, false, false
 	server.learnReals(reals)
 	return true
-}
-
-// unguarded reports whether a virtual server would admit clients that its source ranges do not.
-func (p *Proxier) unguarded(server *virtualServer) bool {
-	guard, guarded := server.want.Guard()
-	return guarded && (!p.sets.has(guard) || p.ground.rules == nil)
-}
-
-// steersPastGuard reports whether an element would lead around a guard that is not in place.
-func (p *Proxier) steersPastGuard(element rules.Element) bool {
-	return element.Set == rules.SteerTo && p.unguarded(p.servers[element.Key])
-}
-
-// bind binds the wanted addresses, except where that would show the node's own
-// ports, open a virtual server whose guard is missing, or offer nothing at all.
-func (p *Proxier) bind(r *round) {
-	if len(p.addresses.toAdd) == 0 {
-		return
-	}
-	// Every virtual server that is missing or unguarded by now waits for a retry.
-	missing, exposed := map[netip.Addr]int32{}, map[netip.Addr]bool{}
-	for server := range p.retry.servers {
-		if server.want == nil || server.want.Placement != plan.Bound {
-			continue
-		}
-		addr := server.key.Addr.Addr()
-		if !server.exists {
-			missing[addr]++
-		}
-		if (server.exists || server.unsure) && p.unguarded(server) {
-			exposed[addr] = true
-		}
-	}
-	addrs := p.addresses.additions(func(addr netip.Addr) bool {
-		return p.ground.rules == nil || !p.sets.has(kubeset.BoundMember(addr)) || exposed[addr] || missing[addr] == p.addresses.users(addr)
-	})
-	if !write(r, p.addresses, addrs, present, p.kernel.Device.Bind) {
-		p.ground.device = false // it may be gone
-	}
-}
-
-// opsPerBatch bounds the memory that a large sync takes.
-const opsPerBatch = 1024
-
-// write brings a ledger's keys to a state, and reports whether all got there.
-func write[K comparable](r *round, l *ledger[K], keys []K, to presence, apply func([]K) []error) bool {
-	failures := len(r.failures)
-	for some := range slices.Chunk(keys, opsPerBatch) {
-		for i, err := range apply(some) {
-			l.settle(some[i], to, err)
-			r.wrote(l.part, nil, err)
-		}
-	}
-	return len(r.failures) == failures
-}
-
-// writeServers applies the operations that diff appends for each virtual server, many at a time.
-func (p *Proxier) writeServers(r *round, servers []*virtualServer, diff func([]ipvs.Op, *virtualServer) []ipvs.Op) {
-	var ops []ipvs.Op
-	var ends []int // of each server's operations
-	for len(servers) > 0 {
-		ops, ends = ops[:0], ends[:0]
-		for len(ends) < len(servers) && len(ops) < opsPerBatch {
-			ops = diff(ops, servers[len(ends)])
-			ends = append(ends, len(ops))
-		}
-		if len(ops) > 0 {
-			errs, start := p.kernel.IPVS.Apply(ops), 0
-			for i, end := range ends {
-				p.recordServer(r, servers[i], ops[start:end], errs[start:end])
-				start = end
-			}
-		}
-		servers = servers[len(ends):]
-	}
-}
-
-func (p *Proxier) recordServer(r *round, server *virtualServer, ops []ipvs.Op, errs []error) {
-	if len(ops) == 0 {
-		return
-	}
-	server.record(ops, errs, r.now)
-	for i, err := range errs {
-		r.wrote(observe.IPVS, server.owner, err)
-		if errors.Is(err, ipvs.ErrNoScheduler) {
-			p.schedulers[ops[i].Settings.Scheduler] = false
-		}
-	}
-	if server.unsure {
-		p.retry.add(server)
-	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 )
 
@@ -51,7 +52,7 @@ func (p *Proxier) removePredecessor(ctx context.Context) {
 			}
 			p.log.Error("Cannot remove kube-proxy's rules; will retry", zap.Error(err))
 		}
-		if !sleep(ctx, longestRetryWait) {
+		if !wait.Sleep(ctx, longestRetryWait) {
 			return
 		}
 	}

@@ -68,7 +68,7 @@ func (p *Proxier) pollWarmUps(context.Context) {
 		// One whose write failed is left to the retries, which back off.
 		if _, waiting := p.retry.servers[server]; !waiting && server.climbsAt(now) {
 			p.enqueue(server)
-			signal(p.wake)
+			p.wake.Raise()
 		}
 	}
 }

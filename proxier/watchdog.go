@@ -89,7 +89,7 @@ func (p *Proxier) investigate(w *watch) {
 		return
 	}
 	err := w.audit()
-	p.logReadError(err)
+	p.checkFailed(w.part, err)
 	w.suspected, w.notBefore = err != nil, time.Now().Add(auditGap)
 }
 

@@ -6,17 +6,18 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // alarms stands in for the kernel's notifications.
 type alarms struct {
-	rules   chan struct{}
+	rules   wait.Signal
 	unbound chan netip.Addr
 }
 
 func (r *rig) withAlarms() alarms {
-	a := alarms{make(chan struct{}, 1), make(chan netip.Addr, 1)}
+	a := alarms{wait.NewSignal(), make(chan netip.Addr, 1)}
 	r.options.Kernel.Alarms = Alarms{Rules: a.rules, Unbound: a.unbound}
 	return a
 }
@@ -70,7 +71,7 @@ func TestANeighbourThatKeepsUndoingOurWorkMeetsBackoff(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		o, a := r.observe(), r.withAlarms()
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
-		flush := func() { r.flushFirewall(); signal(a.rules) }
+		flush := func() { r.flushFirewall(); a.rules.Raise() }
 		for range 1200 {
 			flush()
 			r.wait(100 * time.Millisecond)
@@ -96,9 +97,9 @@ func TestRepairsFarApartMakeNoStreak(t *testing.T) {
 		r.startWith(put(svc("web", webIP)))
 		for range 2 * freeRepairs {
 			r.flushFirewall()
-			signal(a.rules)
+			a.rules.Raise()
 			r.wait(time.Second)
-			signal(a.rules) // the news of our own repair
+			a.rules.Raise() // the news of our own repair
 			r.wait(2 * streakGap)
 		}
 		expect(t, "repairs", o.read().repairs[observe.Rules], 2*freeRepairs)

@@ -12,6 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/singleton"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // The commands in this file do one thing and exit. None needs an API server.
@@ -87,10 +88,8 @@ func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 			log.Info("Waiting to hand the node back", zap.String("reason", obstacle))
 		}
 		last = obstacle
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Second) {
 			return fmt.Errorf("nothing was removed: %s", obstacle)
-		case <-time.After(time.Second):
 		}
 	}
 }

@@ -75,7 +75,7 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 		defer release()
 		return runAlone(ctx, cfg, seen, node, counters, log)
 	})
-	return wait(group, signalled)
+	return await(group, signalled)
 }
 
 // view is the cluster as the proxy sees it.
@@ -162,8 +162,8 @@ func runAlone(ctx context.Context, cfg *config.Config, seen view, node *host.Hos
 // safe to leave at any point: the next start reads the kernel and carries on.
 const exitGrace = time.Second
 
-// wait returns the group's first error. After a signal it does not wait long.
-func wait(group *errgroup.Group, signalled <-chan struct{}) error {
+// await returns the group's first error. After a signal it does not wait long.
+func await(group *errgroup.Group, signalled <-chan struct{}) error {
 	done := make(chan error, 1)
 	go func() { done <- group.Wait() }()
 	select {

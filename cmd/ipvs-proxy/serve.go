@@ -11,6 +11,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/httpserver"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // listenRetry is how often an address that is taken is tried again.
@@ -29,10 +30,7 @@ func serve(ctx context.Context, cfg *config.Config, address netip.AddrPort, hand
 		case err != nil && !told:
 			log.Error("Cannot serve HTTP; will retry", zap.Stringer("address", address), zap.Error(err))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(listenRetry):
-		}
+		wait.Sleep(ctx, listenRetry)
 	}
 	return nil
 }

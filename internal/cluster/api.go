@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // APIConfig says how to reach the API server, and what to watch there.
@@ -74,7 +76,7 @@ func NewAPI(cfg APIConfig) (*API, error) {
 func (a *API) Run(ctx context.Context, store *Store, synced func()) error {
 	defer utilnet.CloseIdleConnectionsFor(a.http.Transport)
 	ctx = klog.NewContext(ctx, zapr.NewLogger(a.log))
-	r := &apiRun{API: a, store: store, progress: newSignal(), servicesChanged: newSignal()}
+	r := &apiRun{API: a, store: store, progress: wait.NewSignal(), servicesChanged: wait.NewSignal()}
 
 	var group sync.WaitGroup
 	defer group.Wait()
@@ -99,20 +101,8 @@ type apiRun struct {
 
 	servicesListed, slicesListed, nodeListed, nodeExists atomic.Bool
 
-	progress        signal // something that the first view waits for may have come
-	servicesChanged signal
-}
-
-// signal wakes one goroutine, and never blocks the sender.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	progress        wait.Signal // something that the first view waits for may have come
+	servicesChanged wait.Signal
 }
 
 func (r *apiRun) serviceFeed() *feed[*corev1.Service, Service] {
@@ -130,17 +120,17 @@ func (r *apiRun) serviceFeed() *feed[*corev1.Service, Service] {
 		convert:        new(converter).service,
 		set: func(_ Name, service *Service) {
 			r.store.SetService(service)
-			r.servicesChanged.raise()
+			r.servicesChanged.Raise()
 		},
 		remove: func(name Name) {
 			r.store.DeleteService(name)
-			r.servicesChanged.raise()
+			r.servicesChanged.Raise()
 		},
 		replace: func(all map[Name]*Service) {
 			r.store.replaceServices(all)
-			r.servicesChanged.raise()
+			r.servicesChanged.Raise()
 			r.servicesListed.Store(true)
-			r.progress.raise()
+			r.progress.Raise()
 		},
 	}
 }
@@ -157,7 +147,7 @@ func (r *apiRun) sliceFeed() *feed[*discoveryv1.EndpointSlice, Slice] {
 		replace: func(all map[Name]*Slice) {
 			r.store.replaceSlices(all)
 			r.slicesListed.Store(true)
-			r.progress.raise()
+			r.progress.Raise()
 		},
 	}
 }
@@ -178,7 +168,7 @@ func (r *apiRun) nodeFeed() *feed[*corev1.Node, Node] {
 // setNode takes nil for a Node that is not there. Services must outlive a fault
 // in the Node object, so what it loses is filled in from its last version.
 func (r *apiRun) setNode(node *Node) {
-	defer r.progress.raise()
+	defer r.progress.Raise()
 	existed := r.nodeExists.Swap(node != nil)
 	r.nodeListed.Store(true)
 	last := r.store.Node()

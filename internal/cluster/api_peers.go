@@ -95,7 +95,7 @@ func (r *apiRun) peerFeed() *feed[*corev1.Node, peer] {
 		addrs := r.peerAddrs(nodes)
 		if last := r.store.Peers(); !last.Known || !maps.Equal(last.Addrs, addrs) {
 			r.store.SetPeers(Peers{Known: true, Addrs: addrs})
-			r.progress.raise()
+			r.progress.Raise()
 		}
 	}
 	return &feed[*corev1.Node, peer]{

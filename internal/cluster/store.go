@@ -6,12 +6,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // Store is the cluster as last seen. Sources write to it, and one consumer
 // takes the changes. It is safe for concurrent use.
 type Store struct {
-	changed chan struct{}
+	changed wait.Signal
 
 	mu       sync.Mutex
 	services map[Name]*Service
@@ -67,7 +69,7 @@ type Stats struct {
 // NewStore returns an empty store.
 func NewStore() *Store {
 	return &Store{
-		changed:  make(chan struct{}, 1),
+		changed:  wait.NewSignal(),
 		services: map[Name]*Service{},
 		slices:   map[Name]*Slice{},
 		byOwner:  map[Name][]*Slice{},
@@ -329,8 +331,5 @@ func (s *Store) signal() {
 	if s.pending.Since.IsZero() {
 		s.pending.Since = s.lastQueued
 	}
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	s.changed.Raise()
 }

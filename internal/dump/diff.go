@@ -135,7 +135,7 @@ func (d *differences) addReal(n *names, op ipvs.Op, have ipvs.RealServer) {
 		d.add(surplus, o, name)
 	case have.Weight != op.Weight:
 		d.add(wrong, o, fmt.Sprintf("%s has weight %d in place of %d", name, have.Weight, op.Weight))
-	case have.Forwarding != ipvs.Masquerade || have.UpperThreshold != 0 || have.LowerThreshold != 0:
+	case !have.Plain():
 		d.add(wrong, o, name+" has a threshold or another forwarding method")
 	}
 }

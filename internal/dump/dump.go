@@ -18,6 +18,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // These two are findings rather than failures.
@@ -143,10 +144,8 @@ func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
 		if _, _ = frame.WriteTo(out); out.Flush() != nil {
 			return out.Flush()
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, refreshPeriod) {
 			return nil
-		case <-time.After(refreshPeriod):
 		}
 		if c.store != nil {
 			c.store.Take() // or the changes would pile up

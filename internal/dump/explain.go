@@ -149,10 +149,8 @@ func fate(f *plan.Frontend, path plan.Path) string {
 
 func sourceRanges(f *plan.Frontend) string {
 	var ranges []string
-	for _, prefix := range f.SourceRanges {
-		if prefix != cluster.NoSource4 && prefix != cluster.NoSource6 {
-			ranges = append(ranges, prefix.String())
-		}
+	for _, prefix := range f.Admitted() {
+		ranges = append(ranges, prefix.String())
 	}
 	if len(ranges) == 0 {
 		return "But no source range is valid, so pods and outside clients are dropped before that."

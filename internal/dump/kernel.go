@@ -2,7 +2,6 @@ package dump
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"sync"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nodeaddr"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -37,7 +37,6 @@ type kernel struct {
 }
 
 func hostKernel(node *host.Host) kernel {
-	schedulers := map[string]bool{}
 	return kernel{
 		virtualServers: node.IPVS.VirtualServers,
 		realServers:    node.IPVS.RealServers,
@@ -46,12 +45,7 @@ func hostKernel(node *host.Host) kernel {
 		entries:        node.Sets.Entries,
 		elements:       node.Rules.Elements,
 		hasIPv6:        sync.OnceValue(func() bool { return node.CheckIPv6() == nil }),
-		hasScheduler: func(name string) bool {
-			if _, asked := schedulers[name]; !asked {
-				schedulers[name] = !errors.Is(node.IPVS.CheckScheduler(name), ipvs.ErrNoScheduler)
-			}
-			return schedulers[name]
-		},
+		hasScheduler:   scheduler.NewModules(node.IPVS.CheckScheduler).Has,
 		dryRun: func(ctx context.Context, cfg *config.Config, store *cluster.Store) (*dryrun.Writes, error) {
 			return dryrun.Sync(ctx, cfg, node, store)
 		},

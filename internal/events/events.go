@@ -22,6 +22,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/observe"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 const (
@@ -104,7 +105,7 @@ func (r *Recorder) Run(ctx context.Context) {
 func (r *Recorder) deliver(ctx context.Context, event cluster.Event) {
 	var err error
 	for range attempts {
-		if !sleep(ctx, r.tokens.Reserve().Delay()+rand.N(maxDelay)) {
+		if !wait.Sleep(ctx, r.tokens.Reserve().Delay()+rand.N(maxDelay)) {
 			return
 		}
 		switch err = r.send(ctx, event); {
@@ -114,7 +115,7 @@ func (r *Recorder) deliver(ctx context.Context, event cluster.Event) {
 			return // the Service goes with its namespace
 		case apierrors.IsForbidden(err):
 			r.log.Warn("May not create Events, so none is sent for an hour; bind the proxy's user to the ClusterRole system:node-proxier", zap.Error(err))
-			sleep(ctx, lifetime)
+			wait.Sleep(ctx, lifetime)
 			return
 		}
 	}
@@ -128,14 +129,4 @@ func (r *Recorder) send(ctx context.Context, event cluster.Event) error {
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	return r.sender.SendEvent(ctx, event)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

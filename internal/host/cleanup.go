@@ -11,6 +11,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -129,6 +130,5 @@ func (e evidence) covers(key ipvs.Key, excluded []netip.Prefix) bool {
 	// The rest is only half of a key, so the operator's word counts for more.
 	addr := key.Addr.Addr()
 	nodePorts, _ := kubeset.NodePorts(key.Protocol)
-	return (e[kubeset.BoundMember(addr)] || e[kubeset.MemberFor(nodePorts, key)]) &&
-		!slices.ContainsFunc(excluded, func(cidr netip.Prefix) bool { return cidr.Contains(addr) })
+	return (e[kubeset.BoundMember(addr)] || e[kubeset.MemberFor(nodePorts, key)]) && !plan.Foreign(key, excluded)
 }

@@ -14,8 +14,8 @@ type Predecessor struct{ rules *rules.Client }
 // Predecessor returns a handle on kube-proxy's rules, whether or not there are any.
 func (h *Host) Predecessor() Predecessor { return Predecessor{h.Rules} }
 
-// Modes returns the modes that left rules, in either iptables backend or in nftables.
-func (p Predecessor) Modes() (rules.Mode, error) {
+// leftBy returns the modes that left rules, in either iptables backend or in nftables.
+func (p Predecessor) leftBy() (rules.Mode, error) {
 	modes, err := p.rules.Leftovers()
 	// Legacy tables that cannot be read cannot be helped either; LegacyAdvice tells of it.
 	states, _ := legacy.Inspect()
@@ -30,7 +30,7 @@ func (p Predecessor) Modes() (rules.Mode, error) {
 
 // Serving reports whether the rules forward Service traffic by themselves, without IPVS.
 func (p Predecessor) Serving() (bool, error) {
-	modes, err := p.Modes()
+	modes, err := p.leftBy()
 	return modes&(rules.IPTablesMode|rules.NFTablesMode) != 0, err
 }
 

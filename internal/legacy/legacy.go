@@ -29,7 +29,7 @@ type State struct {
 func (s State) Advice() []string {
 	var lines []string
 	if s.IPVSMode || s.IPTablesMode {
-		lines = append(lines, fmt.Sprintf("kube-proxy left chains in %s, which go stale; once ipvs-proxy runs, remove them with: %s", s.Program, s.RemoveCommand()))
+		lines = append(lines, fmt.Sprintf("kube-proxy left chains in %s, which go stale; once ipvs-proxy runs, remove them with: %s", s.Program, s.removeCommand()))
 	}
 	if s.DropsReplies {
 		lines = append(lines, fmt.Sprintf("the FORWARD policy in %[1]s is DROP, which drops replies from endpoints; accept them with: "+
@@ -40,10 +40,10 @@ func (s State) Advice() []string {
 
 const ourComment = "ipvs-proxy"
 
-// RemoveCommand returns the shell line that removes kube-proxy's chains. It
+// removeCommand returns the shell line that removes kube-proxy's chains. It
 // spares KUBE-FORWARD, which we cannot replace here, and the two masquerade
 // chains, which are harmless and which neighbours may use.
-func (s State) RemoveCommand() string {
+func (s State) removeCommand() string {
 	return fmt.Sprintf("%[1]s-save | grep -vE '(^:|-[Aj] )KUBE-(SERVICES|EXTERNAL-SERVICES|NODE-?PORT|LOAD-BALANCER|PROXY-|SOURCE-RANGES-|IPVS-|"+
 		"(SVC|SVL|SEP|EXT|FW|XLB)-)' | %[1]s-restore", s.Program)
 }

@@ -99,6 +99,9 @@ func (m *Metrics) Repaired(part observe.Part, objects int) {
 	m.parts[part].repairs.Add(float64(objects))
 }
 
+// Failed implements observe.Observer.
+func (m *Metrics) Failed(part observe.Part) { m.parts[part].failures.Inc() }
+
 // Swept implements observe.Observer.
 func (m *Metrics) Swept(took time.Duration, deletedIPv4, deletedIPv6 int) {
 	m.ipv4.swept(took, deletedIPv4)

@@ -47,6 +47,7 @@ func busy(t *testing.T) *Metrics {
 	sync.Writes[observe.IPVS], sync.Failures[observe.Sets], sync.IPv6.External = 9, 1, 4
 	m.Synced(sync)
 	m.Repaired(observe.Addresses, 3)
+	m.Failed(observe.Settings)
 	m.Swept(time.Second, 5, 6)
 	store.SetSlice(&cluster.Slice{Name: web, Service: "web"})
 
@@ -71,6 +72,7 @@ func TestValues(t *testing.T) {
 		`kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv6",le="0.004"} 1`,
 		`kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv4",le="16.384"} 1`,
 		`kubeproxy_sync_proxy_rules_service_changes_total 1`,
+		`ipvs_proxy_kernel_failures_total{part="settings"} 1`,
 		`kubeproxy_sync_proxy_rules_service_changes_pending 0`,
 		`kubeproxy_sync_proxy_rules_endpoint_changes_total 1`,
 		`kubeproxy_sync_proxy_rules_endpoint_changes_pending 1`,

@@ -111,7 +111,7 @@ func (b *Batch) End() {
 }
 
 // Payload returns request i without its netlink header, in the form in which
-// Query hands over a reply.
+// Query hands over a reply. Tests feed it to their decoders.
 func (b *Batch) Payload(i int) []byte {
 	if b.requests[i].rejected != nil {
 		return nil

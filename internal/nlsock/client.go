@@ -20,8 +20,8 @@ const (
 )
 
 var (
-	// ErrInterrupted reports that a table changed while it was being dumped.
-	ErrInterrupted = errors.New("netlink dump interrupted by a concurrent change")
+	// errInterrupted reports that a table changed while it was being dumped.
+	errInterrupted = errors.New("netlink dump interrupted by a concurrent change")
 	// ErrOverflow reports that messages from the kernel were lost.
 	ErrOverflow = errors.New("netlink receive buffer overflowed")
 )
@@ -92,11 +92,11 @@ func (c *Client) Query(b *Batch, each func(msgType uint16, payload []byte) error
 	return s.query(b, each)
 }
 
-// Retry calls dump again, a few times at most, while it returns ErrInterrupted.
+// Retry calls dump again, a few times at most, while it returns errInterrupted.
 // Each call must start its result afresh.
 func Retry(dump func() error) error {
 	for attempt := 1; ; attempt++ {
-		if err := dump(); !errors.Is(err, ErrInterrupted) || attempt == maxDumpAttempts {
+		if err := dump(); !errors.Is(err, errInterrupted) || attempt == maxDumpAttempts {
 			return err
 		}
 		time.Sleep(time.Duration(attempt*attempt) * 10 * time.Millisecond) // changes come in bursts

@@ -42,7 +42,7 @@ func TestAttributesReadBack(t *testing.T) {
 }
 
 func TestRetryRepeatsOnlyInterruptedDumps(t *testing.T) {
-	for result, want := range map[error]int{nil: 1, unix.EPERM: 1, ErrInterrupted: maxDumpAttempts} {
+	for result, want := range map[error]int{nil: 1, unix.EPERM: 1, errInterrupted: maxDumpAttempts} {
 		calls := 0
 		err := Retry(func() error { calls++; return result })
 		if calls != want || !errors.Is(err, result) {

@@ -138,7 +138,7 @@ func (s *socket) query(b *Batch, each func(uint16, []byte) error) error {
 			switch {
 			case m.seq != seq || m.msgType == unix.NLMSG_NOOP:
 			case m.flags&unix.NLM_F_DUMP_INTR != 0:
-				return ErrInterrupted
+				return errInterrupted
 			case m.msgType == unix.NLMSG_ERROR || m.msgType == unix.NLMSG_DONE:
 				s.unclear = false
 				return m.verdict()

@@ -12,8 +12,12 @@ import (
 )
 
 func encodeAddress(attr uint16, a assignment) []byte {
+	family := byte(unix.AF_INET6)
+	if a.prefix.Addr().Is4() {
+		family = unix.AF_INET
+	}
 	var b nlsock.Batch
-	b.Begin(unix.RTM_NEWADDR, 0, binary.NativeEndian.AppendUint32([]byte{0, byte(a.prefix.Bits()), 0, 0}, a.device))
+	b.Begin(unix.RTM_NEWADDR, 0, binary.NativeEndian.AppendUint32([]byte{family, byte(a.prefix.Bits()), 0, 0}, a.device))
 	b.Addr(attr, a.prefix.Addr())
 	return b.Payload(0)
 }

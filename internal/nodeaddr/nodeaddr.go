@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -23,7 +24,7 @@ type Watcher struct {
 	log     *zap.Logger
 	client  *nlsock.Client
 	events  *nlsock.Subscription
-	changed chan struct{}
+	changed wait.Signal
 	unbound chan netip.Addr
 
 	device uint32 // the index of kube-ipvs0, or 0; only Open and Run use it
@@ -46,7 +47,7 @@ func Open(log *zap.Logger) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to address changes: %w", err)
 	}
-	w := &Watcher{log: log, client: nlsock.New(unix.NETLINK_ROUTE), events: events, changed: make(chan struct{}, 1), unbound: make(chan netip.Addr, 256)}
+	w := &Watcher{log: log, client: nlsock.New(unix.NETLINK_ROUTE), events: events, changed: wait.NewSignal(), unbound: make(chan netip.Addr, 256)}
 	if err := w.read(); err != nil {
 		w.Close()
 		return nil, err
@@ -100,9 +101,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		}
 		for err != nil && ctx.Err() == nil {
 			w.log.Warn("Cannot follow the node's addresses; keeping the last known ones", zap.Error(err))
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
+			if wait.Sleep(ctx, time.Second) {
 				err = w.read()
 			}
 		}
@@ -136,7 +135,7 @@ func (w *Watcher) handle(msgType uint16, payload []byte) {
 			delete(w.addrs, a)
 		}
 		if len(w.addrs) != before {
-			w.signal()
+			w.changed.Raise()
 		}
 	}
 }
@@ -187,15 +186,8 @@ func (w *Watcher) read() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !maps.Equal(w.addrs, addrs) {
-		w.signal()
+		w.changed.Raise()
 	}
 	w.addrs = addrs
 	return nil
-}
-
-func (w *Watcher) signal() {
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
 }

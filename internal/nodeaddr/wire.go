@@ -3,18 +3,14 @@ package nodeaddr
 import (
 	"encoding/binary"
 	"math"
-	"net/netip"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// Offsets in struct ifaddrmsg and struct ifinfomsg.
-const (
-	offsetPrefixLen = 1
-	offsetIndex     = 4 // the same in both
-)
+// offsetIndex is the same in struct ifaddrmsg and struct ifinfomsg.
+const offsetIndex = 4
 
 func linksRequest() *nlsock.Batch {
 	var request nlsock.Batch
@@ -23,10 +19,8 @@ func linksRequest() *nlsock.Batch {
 }
 
 func addressesRequest(device uint32) *nlsock.Batch {
-	header := make([]byte, unix.SizeofIfAddrmsg)
-	binary.NativeEndian.PutUint32(header[offsetIndex:], device)
 	var request nlsock.Batch
-	request.Begin(unix.RTM_GETADDR, unix.NLM_F_DUMP, header)
+	request.BeginAddress(unix.RTM_GETADDR, unix.NLM_F_DUMP, nlsock.Address{Device: device})
 	return &request
 }
 
@@ -52,16 +46,9 @@ func decodeLink(payload []byte) (index uint32, name string) {
 
 // decodeAddress leaves out link-local IPv6 addresses: each pod's device brings one.
 func decodeAddress(payload []byte) (assignment, bool) {
-	attrs := nlsock.Skip(payload, unix.SizeofIfAddrmsg)
-	// Where there is an IFA_LOCAL, IFA_ADDRESS may be the far end of the link.
-	raw := nlsock.Find(attrs, unix.IFA_LOCAL)
-	if raw == nil {
-		raw = nlsock.Find(attrs, unix.IFA_ADDRESS)
-	}
-	addr, _ := netip.AddrFromSlice(raw)
-	prefix := netip.PrefixFrom(addr, int(nlsock.Uint8(nlsock.Skip(payload, offsetPrefixLen))))
-	if !prefix.IsValid() || addr.Is4In6() || addr.Is6() && addr.IsLinkLocalUnicast() {
+	found, _ := nlsock.DecodeAddress(payload) // an error leaves it zero
+	if addr := found.Prefix.Addr(); !addr.IsValid() || addr.Is4In6() || addr.Is6() && addr.IsLinkLocalUnicast() {
 		return assignment{}, false
 	}
-	return assignment{device: nlsock.Uint32(nlsock.Skip(payload, offsetIndex)), prefix: prefix}, true
+	return assignment{device: found.Device, prefix: found.Prefix}, true
 }

@@ -14,6 +14,8 @@ type Observer interface {
 	Synced(Sync)
 	// Repaired counts objects that someone else changed.
 	Repaired(part Part, objects int)
+	// Failed counts a failure outside a sync: of a read, or of a setting's repair.
+	Failed(part Part)
 	// Swept follows each scan for stale UDP flows.
 	Swept(took time.Duration, deletedIPv4, deletedIPv6 int)
 	// Assigned tells whose a virtual server now is; the zero port is nobody's.

@@ -3,6 +3,7 @@ package plan
 import (
 	"iter"
 	"net/netip"
+	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
@@ -39,16 +40,19 @@ func (f *Frontend) Members() []kubeset.Member {
 	if guard, guarded := f.Guard(); guarded {
 		members = append(members, guard)
 	}
-	for _, prefix := range f.SourceRanges {
-		if prefix != cluster.NoSource4 && prefix != cluster.NoSource6 {
-			members = append(members, memberWithSource(kubeset.SourceCIDR, f.Key, prefix))
-		}
+	for _, prefix := range f.Admitted() {
+		members = append(members, memberWithSource(kubeset.SourceCIDR, f.Key, prefix))
 	}
 	if f.AdmitsNode {
 		// The node connects to a local address from that same address.
 		members = append(members, memberWithSource(kubeset.SourceIP, f.Key, hostPrefix(addr)))
 	}
 	return members
+}
+
+// Admitted lists the source ranges, less the stand-ins for those that did not parse.
+func (f *Frontend) Admitted() []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(f.SourceRanges), func(p netip.Prefix) bool { return p == cluster.NoSource4 || p == cluster.NoSource6 })
 }
 
 // Guard returns the entry that closes the frontend to clients outside its

@@ -20,8 +20,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// ErrNotReady reports that a check failed.
-var ErrNotReady = errors.New("this node is not ready: see the lines marked FAIL")
+// errNotReady reports that a check failed.
+var errNotReady = errors.New("this node is not ready: see the lines marked FAIL")
 
 // Input is what the proxy would start with.
 type Input struct {
@@ -31,7 +31,7 @@ type Input struct {
 	NewSource func(*config.Config) (cluster.Source, error)
 }
 
-// Check prints one line for each finding, and returns ErrNotReady if the proxy would not work.
+// Check prints one line for each finding, and returns errNotReady if the proxy would not work.
 func Check(ctx context.Context, out io.Writer, in Input) error {
 	r := &report{out: out}
 	cfg := in.Config
@@ -42,7 +42,7 @@ func Check(ctx context.Context, out io.Writer, in Input) error {
 		}
 		store = r.cluster(ctx, cfg, in.NewSource)
 	} else if cfg, _ = config.Parse(nil); cfg == nil {
-		return ErrNotReady
+		return errNotReady
 	}
 
 	r.kernelVersion()
@@ -55,7 +55,7 @@ func Check(ctx context.Context, out io.Writer, in Input) error {
 		}
 	}
 	if r.failed {
-		return ErrNotReady
+		return errNotReady
 	}
 	return nil
 }

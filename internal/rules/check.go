@@ -17,12 +17,12 @@ const nfnlMsgCompatGet = 0
 // Check reports whether the kernel has nftables, and the ipset match that
 // the rules use through it. It changes nothing.
 func (c *Client) Check() error {
-	if _, err := c.tableFlags(ipv4, TableName); err != nil {
+	if _, err := c.tableFlags(ipv4, tableName); err != nil {
 		return fmt.Errorf("reach nftables (module nf_tables): %w", err)
 	}
 	// The matches of acceptChains are left out: they matter only beside iptables' own rules, which need them too.
 	var request nlsock.Batch
-	request.Begin(unix.NFNL_SUBSYS_NFT_COMPAT<<8|nfnlMsgCompatGet, 0, []byte{unix.NFPROTO_IPV4, unix.NFNETLINK_V0, 0, 0})
+	request.BeginNetfilter(unix.NFNL_SUBSYS_NFT_COMPAT, nfnlMsgCompatGet, 0, unix.NFPROTO_IPV4)
 	request.String(unix.NFTA_COMPAT_NAME, "set")
 	request.BigUint32(unix.NFTA_COMPAT_REV, 1)
 	request.BigUint32(unix.NFTA_COMPAT_TYPE, 0) // a match, not a target
@@ -44,7 +44,7 @@ func rehearse(f family) error {
 			c.rules[i] = slices.DeleteFunc(c.rules[i], func(e expr.Any) bool { return matchesIPSet(e, 0) })
 		}
 	}
-	table := f.table(TableName + "-rehearsal")
+	table := f.table(tableName + "-rehearsal")
 	err := transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
 		if err := queueTable(conn, f, table, chains); err != nil {

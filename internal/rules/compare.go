@@ -24,13 +24,13 @@ func (c *Client) compare(d *Differences, f family, want []*chain) error {
 	if err != nil {
 		return err
 	}
-	table := fmt.Sprint(f, " ", TableName)
-	chains = slices.DeleteFunc(chains, func(found foundChain) bool { return found.table != TableName })
+	table := fmt.Sprint(f, " ", tableName)
+	chains = slices.DeleteFunc(chains, func(found foundChain) bool { return found.table != tableName })
 	if len(chains) == 0 {
 		d.Missing = append(d.Missing, "table "+table)
 		return nil
 	}
-	rules, err := c.rules(f, TableName, "")
+	rules, err := c.rules(f, tableName, "")
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func (f family) set(s Set) *nftables.Set {
 	if f == ipv6 {
 		addr = nftables.TypeIP6Addr
 	}
-	set := &nftables.Set{Table: f.table(TableName), Name: s.String(), KeyType: addr}
+	set := &nftables.Set{Table: f.table(tableName), Name: s.String(), KeyType: addr}
 	if s != NodePortAddrs {
 		set.KeyType = nftables.MustConcatSetType(addr, nftables.TypeInetProto, nftables.TypeInetService)
 	}
@@ -108,7 +108,7 @@ func (c *Client) Elements(withIPv6 bool) ([]Element, error) {
 		for _, set := range allSets {
 			elements, err := c.setElements(f, set)
 			if err != nil {
-				return nil, fmt.Errorf("list set %s of table %s %s: %w", set, f, TableName, err)
+				return nil, fmt.Errorf("list set %s of table %s %s: %w", set, f, tableName, err)
 			}
 			all = append(all, elements...)
 		}

@@ -74,7 +74,7 @@ func FuzzElementsRoundTrip(f *testing.F) {
 // The next datagram overwrites the buffer that a chain or a rule was decoded from.
 func FuzzChainsAndRulesOutliveTheirBuffer(f *testing.F) {
 	chain := dumped(func(b *nlsock.Batch) {
-		b.String(unix.NFTA_CHAIN_TABLE, TableName)
+		b.String(unix.NFTA_CHAIN_TABLE, tableName)
 		b.String(unix.NFTA_CHAIN_NAME, "masquerade-postrouting")
 		b.String(unix.NFTA_CHAIN_TYPE, "nat")
 		nest(b, func() {

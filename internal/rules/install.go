@@ -35,7 +35,7 @@ func (c *Client) Install(config Config) error {
 		}
 		chains := r.build()
 		if err := c.installTable(f, chains); err != nil {
-			return fmt.Errorf("write nftables table %s %s: %w", f, TableName, err)
+			return fmt.Errorf("write nftables table %s %s: %w", f, tableName, err)
 		}
 		if err := c.installAccepts(f, r.acceptChains()); err != nil {
 			return fmt.Errorf("write to nftables table %s %s: %w", f, iptablesFilter, err)
@@ -68,13 +68,13 @@ func (c *Client) installTable(f family, chains []*chain) error {
 	if err != nil {
 		return err
 	}
-	table := f.table(TableName)
+	table := f.table(tableName)
 	err = transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
 		conn.FlushTable(table)
 		for _, old := range existing {
 			wanted := slices.ContainsFunc(chains, func(c *chain) bool { return c.name == old.name && c.hook == old.hook })
-			if old.table == TableName && !wanted {
+			if old.table == tableName && !wanted {
 				conn.DelChain(&nftables.Chain{Table: table, Name: old.name})
 			}
 		}
@@ -152,7 +152,7 @@ func (c *Client) fingerprint(f family) (fingerprint, error) {
 		return fingerprint{}, fmt.Errorf("read nftables family %s: %w", f, err)
 	}
 	hash := sha256.New()
-	flags, err := c.tableFlags(f, TableName)
+	flags, err := c.tableFlags(f, tableName)
 	if err != nil {
 		return fail(err)
 	}
@@ -164,11 +164,11 @@ func (c *Client) fingerprint(f family) (fingerprint, error) {
 	}
 	var result fingerprint
 	for _, found := range chains {
-		if found.table == TableName {
+		if found.table == tableName {
 			hash.Write(found.raw)
 		}
 	}
-	rules, err := c.rules(f, TableName, "")
+	rules, err := c.rules(f, tableName, "")
 	if err != nil {
 		return fail(err)
 	}

@@ -16,7 +16,7 @@ func TestEveryMasqueradeClearsTheMark(t *testing.T) {
 	}
 	installed(t)
 	for _, f := range families(true) {
-		listed := kerneltest.Run(t, "nft list table "+f.String()+" "+TableName)
+		listed := kerneltest.Run(t, "nft list table "+f.String()+" "+tableName)
 		all, clearing := strings.Count(listed, " masquerade "), strings.Count(listed, "meta mark set meta mark & 0xffffbfff masquerade ")
 		if all == 0 || clearing != all {
 			t.Errorf("%d of %d masquerades clear bit 14:\n%s", clearing, all, listed)

@@ -33,8 +33,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// TableName is the name of our table in each family.
-const TableName = "ipvs-proxy"
+// tableName is the name of our table in each family.
+const tableName = "ipvs-proxy"
 
 // Config is all that the rules depend on.
 type Config struct {
@@ -119,10 +119,7 @@ func (f family) String() string {
 
 func (f family) table(name string) *nftables.Table { return &nftables.Table{Name: name, Family: f.nft} }
 
-const (
-	transactionTimeout = 10 * time.Second
-	socketBufferBytes  = 8 << 20
-)
+const socketBufferBytes = 8 << 20
 
 // transact applies all that build queues, or none of it.
 func transact(build func(*nftables.Conn) error) error {
@@ -142,6 +139,6 @@ func newConn() (*nftables.Conn, error) {
 		// Where the sizes cannot be raised, a batch that is too large fails by itself.
 		_ = socket.SetWriteBuffer(socketBufferBytes)
 		_ = socket.SetReadBuffer(socketBufferBytes)
-		return socket.SetDeadline(time.Now().Add(transactionTimeout))
+		return socket.SetDeadline(time.Now().Add(nlsock.Timeout))
 	}))
 }

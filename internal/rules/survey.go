@@ -14,9 +14,6 @@ import (
 // This file reads the ruleset. It decodes only the few attributes that we act
 // on, so that no expression in a neighbour's rule can make a read fail.
 
-// sizeofNfgenmsg is the length of the header that precedes the attributes.
-const sizeofNfgenmsg = 4
-
 type foundChain struct {
 	table, name string
 	hook        hook
@@ -33,13 +30,13 @@ type foundRule struct {
 // query sends one request and decodes each reply. What does not exist is an empty result.
 func query[T any](c *Client, f family, msg, flags uint16, attrs func(*nlsock.Batch), decode func([]byte) []T) ([]T, error) {
 	var request nlsock.Batch
-	request.Begin(unix.NFNL_SUBSYS_NFTABLES<<8|msg, flags, []byte{byte(f.nft), unix.NFNETLINK_V0, 0, 0})
+	request.BeginNetfilter(unix.NFNL_SUBSYS_NFTABLES, msg, flags, byte(f.nft))
 	attrs(&request)
 	var found []T
 	err := nlsock.Retry(func() error {
 		found = nil
 		return c.reader.Query(&request, func(_ uint16, payload []byte) error {
-			found = append(found, decode(nlsock.Skip(payload, sizeofNfgenmsg))...)
+			found = append(found, decode(nlsock.NetfilterAttrs(payload))...)
 			return nil
 		})
 	})
@@ -74,7 +71,7 @@ func decodeChain(attrs []byte) foundChain {
 			priority: nftables.ChainPriority(bigUint(nlsock.Find(at, unix.NFTA_HOOK_PRIORITY))),
 		}
 	}
-	if found.table == TableName {
+	if found.table == tableName {
 		found.raw = slices.Clone(attrs)
 	}
 	return found
@@ -116,7 +113,7 @@ func (c *Client) jumps(f family, table, chain, target string) ([]foundRule, erro
 func (c *Client) setElements(f family, set Set) ([]Element, error) {
 	return query(c, f, unix.NFT_MSG_GETSETELEM, unix.NLM_F_DUMP,
 		func(b *nlsock.Batch) {
-			b.String(unix.NFTA_SET_ELEM_LIST_TABLE, TableName)
+			b.String(unix.NFTA_SET_ELEM_LIST_TABLE, tableName)
 			b.String(unix.NFTA_SET_ELEM_LIST_SET, set.String())
 		},
 		func(attrs []byte) []Element { return f.decodeElements(set, attrs) })

@@ -9,12 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // Watcher tells when someone may have changed our rules, or made a chain that needs our accepts.
 type Watcher struct {
 	events  *nlsock.Subscription
-	changed chan struct{}
+	changed wait.Signal
 }
 
 // Watch subscribes to the kernel's notifications. Run reads them.
@@ -23,7 +24,7 @@ func Watch() (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to nftables changes: %w", err)
 	}
-	return &Watcher{events: events, changed: make(chan struct{}, 1)}, nil
+	return &Watcher{events: events, changed: wait.NewSignal()}, nil
 }
 
 // Changed receives a value after such a change, our own included. Intact tells whether it matters.
@@ -38,10 +39,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		err := w.events.Receive(func(msgType uint16, payload []byte) { concerned = concerned || concernsUs(msgType, payload) })
 		switch {
 		case concerned, errors.Is(err, nlsock.ErrOverflow):
-			select {
-			case w.changed <- struct{}{}:
-			default:
-			}
+			w.changed.Raise()
 		case ctx.Err() != nil:
 			return nil
 		case err != nil:
@@ -53,13 +51,13 @@ func (w *Watcher) Run(ctx context.Context) error {
 // concernsUs leaves out set elements, which change with every Service, and the
 // chains that a CNI rewrites with every pod.
 func concernsUs(msgType uint16, payload []byte) bool {
-	attrs := nlsock.Skip(payload, sizeofNfgenmsg)
+	attrs := nlsock.NetfilterAttrs(payload)
 	// The table's name is the first attribute of a table, a chain and a rule alike.
 	table := nlsock.String(nlsock.Find(attrs, unix.NFTA_TABLE_NAME))
 	var chain string
 	switch msgType &^ (unix.NFNL_SUBSYS_NFTABLES << 8) {
 	case unix.NFT_MSG_NEWTABLE, unix.NFT_MSG_DELTABLE:
-		return table == TableName || table == iptablesFilter
+		return table == tableName || table == iptablesFilter
 	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
 		chain = nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_NAME))
 	case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
@@ -67,6 +65,6 @@ func concernsUs(msgType uint16, payload []byte) bool {
 	default:
 		return false
 	}
-	return table == TableName || table == iptablesFilter &&
+	return table == tableName || table == iptablesFilter &&
 		slices.Contains([]string{builtinForward, builtinInput, acceptChainName(builtinForward), acceptChainName(builtinInput)}, chain)
 }

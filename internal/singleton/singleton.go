@@ -5,16 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // ErrHeld reports that another ipvs-proxy runs.
@@ -86,45 +85,6 @@ func CommandLine() (args []string, dir string, found bool) {
 	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:], proc + "cwd", true
 }
 
-// KubeProxyMode returns the mode of the proxy that answers on this node's
-// metrics address, or "" if none does. kube-proxy has no lock to ask.
-func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) string {
-	if !metrics.IsValid() {
-		return ""
-	}
-	if metrics.Addr().IsUnspecified() {
-		metrics = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), metrics.Port())
-	}
-	// Being able to listen there answers the question without a packet, as does an address that is not this node's.
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(metrics))
-	if err == nil {
-		_ = listener.Close()
-	}
-	if !errors.Is(err, unix.EADDRINUSE) {
-		return ""
-	}
-
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+metrics.String()+"/proxyMode", nil)
-	if err != nil {
-		return ""
-	}
-	client := http.Client{
-		Timeout:       2 * time.Second,
-		Transport:     &http.Transport{DisableKeepAlives: true},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = response.Body.Close() }()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 16))
-	if mode := string(body); slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) {
-		return mode
-	}
-	return ""
-}
-
 // Acquire waits until no other proxy runs, and takes the lock. It calls waiting
 // with each new reason to wait. If ctx ends first, it returns ctx's error.
 func Acquire(ctx context.Context, metrics netip.AddrPort, waiting func(reason string)) (release func(), err error) {
@@ -145,10 +105,8 @@ func Acquire(ctx context.Context, metrics netip.AddrPort, waiting func(reason st
 			waiting(reason)
 		}
 		last = reason
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 500*time.Millisecond) {
 			return nil, ctx.Err()
-		case <-time.After(500 * time.Millisecond):
 		}
 	}
 }

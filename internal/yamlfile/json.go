@@ -76,7 +76,7 @@ func (w *jsonWalker) value(path string, depth int) error {
 	switch {
 	case !nested:
 		return nil
-	case depth == MaxDepth:
+	case depth == maxDepth:
 		return errTooDeep(w.line())
 	case opening == '{':
 		err = w.members(path, depth+1)

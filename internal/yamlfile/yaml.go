@@ -114,7 +114,7 @@ const nodeCost = 16
 func (c treeCheck) node(node *yamlv3.Node, depth int, alias *yamlv3.Node) error {
 	if alias != nil {
 		if *c.aliasBudget -= nodeCost + len(node.Value); *c.aliasBudget < 0 {
-			return errorAt(c.lineOf(alias), "aliases expand to more than %d MiB", MaxAliasBytes>>20)
+			return errorAt(c.lineOf(alias), "aliases expand to more than %d MiB", maxAliasBytes>>20)
 		}
 	}
 	switch {
@@ -122,7 +122,7 @@ func (c treeCheck) node(node *yamlv3.Node, depth int, alias *yamlv3.Node) error 
 		return nil
 	case node.Kind == yamlv3.AliasNode:
 		return c.node(node.Alias, depth, cmp.Or(alias, node))
-	case depth == MaxDepth:
+	case depth == maxDepth:
 		return errTooDeep(c.lineOf(cmp.Or(alias, node)))
 	case node.Kind == yamlv3.MappingNode && alias == nil:
 		if err := c.keys(node); err != nil {

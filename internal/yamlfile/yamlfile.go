@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// MaxDepth is how deeply maps and lists may nest.
-	MaxDepth = 64
-	// MaxAliasBytes is roughly how much text the aliases of one file may expand to.
-	MaxAliasBytes = 8 << 20
+	// maxDepth is how deeply maps and lists may nest.
+	maxDepth = 64
+	// maxAliasBytes is roughly how much text the aliases of one file may expand to.
+	maxAliasBytes = 8 << 20
 )
 
 // Document is one document of a file, converted to JSON.
@@ -44,7 +44,7 @@ func errorAt(line int, format string, args ...any) *Error {
 }
 
 func errTooDeep(line int) *Error {
-	return errorAt(line, "nested more than %d levels deep", MaxDepth)
+	return errorAt(line, "nested more than %d levels deep", maxDepth)
 }
 
 // Read loads and parses a file. Its errors name the file.
@@ -85,7 +85,7 @@ func Parse(data []byte) ([]Document, error) {
 		return nil, err
 	}
 	var docs []Document
-	aliasBudget := MaxAliasBytes
+	aliasBudget := maxAliasBytes
 	for _, section := range split(text) {
 		found, err := section.parse(&aliasBudget)
 		if err != nil {

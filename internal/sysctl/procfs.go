@@ -9,24 +9,13 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // SetOOMScoreAdj sets this process's oom_score_adj, unless it has that value.
 func SetOOMScoreAdj(score int) error { return machine.setOOMScoreAdj(score) }
 
-// SourcePorts returns a test for the ports that outgoing connections draw from.
-func SourcePorts() (func(port uint16) bool, error) { return machine.sourcePorts() }
-
 // IPv6Enabled reports whether the kernel has IPv6 and it is not switched off.
 func IPv6Enabled() bool { return machine.ipv6Enabled() }
-
-// KernelVersion returns the running kernel's version, or zeros if it cannot be told.
-func KernelVersion() (major, minor int) {
-	v := runningKernel()
-	return v.major, v.minor
-}
 
 // host is a machine's /proc and /sys.
 type host struct {
@@ -118,60 +107,9 @@ func (h host) setOOMScoreAdj(score int) error {
 	return nil
 }
 
-func (h host) sourcePorts() (func(port uint16) bool, error) {
-	const name = "net.ipv4.ip_local_port_range"
-	var low, high uint16
-	text, err := h.read(sysctlPath(name))
-	if err == nil {
-		_, err = fmt.Sscan(text, &low, &high)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read sysctl %s: %w", name, cause(err))
-	}
-	reserved, _ := h.read(sysctlPath("net.ipv4.ip_local_reserved_ports"))
-	return func(port uint16) bool { return low <= port && port <= high && !listsPort(reserved, port) }, nil
-}
-
-// listsPort looks for a port in a list such as "80,30000-32767".
-func listsPort(list string, port uint16) bool {
-	for item := range strings.SplitSeq(list, ",") {
-		var first, last uint16
-		if n, _ := fmt.Sscanf(item, "%d-%d", &first, &last); n > 0 && first <= port && port <= max(first, last) {
-			return true
-		}
-	}
-	return false
-}
-
 func (h host) ipv6Enabled() bool {
 	// New devices, kube-ipvs0 among them, take the default setting, and a write
 	// to "all" sets that too.
 	disabled, err := h.readInt(sysctlPath("net.ipv6.conf.default.disable_ipv6"))
 	return err == nil && disabled == 0
-}
-
-// version is a kernel's major and minor version.
-type version struct{ major, minor int }
-
-func (v version) known() bool { return v.major > 0 }
-
-func (v version) before(major, minor int) bool {
-	return v.major < major || v.major == major && v.minor < minor
-}
-
-func runningKernel() version {
-	var name unix.Utsname
-	if err := unix.Uname(&name); err != nil {
-		return version{}
-	}
-	return parseRelease(unix.ByteSliceToString(name.Release[:]))
-}
-
-// parseRelease reads the start of a release such as "6.1.0-18-amd64".
-func parseRelease(release string) version {
-	var v version
-	if _, err := fmt.Sscanf(release, "%d.%d", &v.major, &v.minor); err != nil {
-		return version{}
-	}
-	return v
 }

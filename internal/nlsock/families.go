@@ -1,0 +1,55 @@
+package nlsock
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// This file has the fixed headers that several of the kernel packages share.
+
+// BeginNetfilter starts a request to a subsystem of NETLINK_NETFILTER.
+func (b *Batch) BeginNetfilter(subsystem, msg, flags uint16, family uint8) {
+	b.Begin(subsystem<<8|msg, flags, []byte{family, unix.NFNETLINK_V0, 0, 0})
+}
+
+// NetfilterAttrs returns what follows a message's struct nfgenmsg.
+func NetfilterAttrs(payload []byte) []byte { return Skip(payload, 4) }
+
+// Address is a struct ifaddrmsg, with the address that follows it.
+type Address struct {
+	Family, Flags uint8
+	Device        uint32
+	Prefix        netip.Prefix
+}
+
+// BeginAddress starts a request about addresses. A dump leaves the prefix zero.
+func (b *Batch) BeginAddress(msgType, flags uint16, a Address) {
+	b.Begin(msgType, flags, binary.NativeEndian.AppendUint32([]byte{a.Family, uint8(max(a.Prefix.Bits(), 0)), a.Flags, 0}, a.Device))
+	if a.Prefix.IsValid() {
+		b.Addr(unix.IFA_LOCAL, a.Prefix.Addr())
+	}
+}
+
+// DecodeAddress leaves the prefix zero in a family other than IPv4 and IPv6.
+func DecodeAddress(payload []byte) (Address, error) {
+	if len(payload) < unix.SizeofIfAddrmsg {
+		return Address{}, ErrMalformed
+	}
+	a := Address{Family: payload[0], Flags: payload[2], Device: Uint32(payload[4:])}
+	if a.Family != unix.AF_INET && a.Family != unix.AF_INET6 {
+		return a, nil
+	}
+	// Where there is an IFA_LOCAL, IFA_ADDRESS may be the far end of the link.
+	attrs := payload[unix.SizeofIfAddrmsg:]
+	raw := Find(attrs, unix.IFA_LOCAL)
+	if raw == nil {
+		raw = Find(attrs, unix.IFA_ADDRESS)
+	}
+	addr, _ := netip.AddrFromSlice(raw)
+	if a.Prefix = netip.PrefixFrom(addr, int(payload[1])); !a.Prefix.IsValid() || addr.Is4() != (a.Family == unix.AF_INET) {
+		return Address{}, ErrMalformed
+	}
+	return a, nil
+}

@@ -1,0 +1,53 @@
+package singleton
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// KubeProxyMode returns the mode of the proxy that answers on this node's
+// metrics address, or "" if none does. kube-proxy has no lock to ask.
+func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) string {
+	if !metrics.IsValid() {
+		return ""
+	}
+	if metrics.Addr().IsUnspecified() {
+		metrics = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), metrics.Port())
+	}
+	// Being able to listen there answers the question without a packet, as does an address that is not this node's.
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(metrics))
+	if err == nil {
+		_ = listener.Close()
+	}
+	if !errors.Is(err, unix.EADDRINUSE) {
+		return ""
+	}
+
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+metrics.String()+"/proxyMode", nil)
+	if err != nil {
+		return ""
+	}
+	client := http.Client{
+		Timeout:       2 * time.Second,
+		Transport:     &http.Transport{DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 16))
+	if mode := string(body); slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) {
+		return mode
+	}
+	return ""
+}
