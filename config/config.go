@@ -36,7 +36,7 @@ type Config struct {
 	SyncPeriod time.Duration
 	// MinSyncPeriod is the least time between two syncs.
 	MinSyncPeriod time.Duration
-	// DrainTimeout bounds how long a real server drains once its pod is gone.
+	// DrainTimeout bounds how long a real server drains once its pod has terminated and left its slice.
 	DrainTimeout time.Duration
 
 	// Scheduler is the IPVS scheduler of the Services that name none of their own.

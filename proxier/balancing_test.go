@@ -59,9 +59,11 @@ func TestARestartResumesTheClimb(t *testing.T) {
 
 func TestWhatWarmsUp(t *testing.T) {
 	both := endpoints("web", ready(podA), ready(podB))
-	slowCanary := put(svc("web", webIP, slowStart, func(s *cluster.Service) {
-		s.Balancing.Weights = []cluster.WeightRule{{Subject: cluster.NodeName, Pattern: thisNode, Weight: 10}}
-	}))
+	slowCanary := func(weight uint32) change {
+		return put(svc("web", webIP, slowStart, func(s *cluster.Service) {
+			s.Balancing.Weights = []cluster.WeightRule{{Subject: cluster.NodeName, Pattern: thisNode, Weight: weight}}
+		}))
+	}
 	for name, tc := range map[string]struct {
 		events func(*rig)
 		want   weights
@@ -74,9 +76,17 @@ func TestWhatWarmsUp(t *testing.T) {
 			func(r *rig) {
 				r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA), here(ready(podB))))
 				r.stop()
-				r.startWith(slowCanary)
+				r.startWith(slowCanary(10))
 			},
 			weights{podA: 100, podB: 10},
+		},
+		"only a canary that came while the proxy was down": {
+			func(r *rig) {
+				r.startWith(slowCanary(5), endpoints("web", ready(podA)))
+				r.stop()
+				r.startWith(endpoints("web", ready(podA), here(ready(podB))))
+			},
+			weights{podA: 1000, podB: 5},
 		},
 		"not one whose weight was tampered with": {
 			func(r *rig) {
@@ -167,4 +177,32 @@ func TestASchedulerThatTheKernelLacksCostsOneEvent(t *testing.T) {
 			expect(t, "Events", told.read().problems, []observe.Reason{observe.InvalidValue})
 		})
 	}
+}
+
+func TestASchedulerThatCannotStartLeavesTheOldOne(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.fake.cannotStart = "mh"
+		told := r.observe()
+		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
+		r.apply(put(svc("web", webIP, scheduledBy("mh"))))
+		for range 30 {
+			expect(t, "scheduler", r.dump().virtuals[0].Settings.Scheduler, "rr")
+			r.wait(time.Second)
+		}
+		expect(t, "the first Event", told.read().problems[:1], []observe.Reason{observe.WriteFailed})
+	})
+}
+
+func TestARestartStartsADrainsDeadlineAgain(t *testing.T) {
+	onFake(t, func(_ *testing.T, r *rig) {
+		key := startBusy(r, ipvs.TCP)
+		r.apply(put(svc("web", webIP, drainFor(time.Minute))), endpoints("web", terminating(podA), stable))
+		r.wait(50 * time.Second)
+		r.stop()
+		r.start()
+		r.wait(59 * time.Second)
+		r.expectWeights(key, draining)
+		r.wait(2 * time.Second)
+		r.expectWeights(key, alone)
+	})
 }

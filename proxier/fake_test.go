@@ -29,6 +29,8 @@ type fake struct {
 	// lacks names a scheduler that it does not have. If secretive, only a write tells.
 	lacks     string
 	secretive bool
+	// cannotStart names a scheduler that fails once the old one is unbound.
+	cannotStart string
 }
 
 type fakeVirtual struct {
@@ -169,6 +171,9 @@ func (f fakeIPVS) apply(op ipvs.Op) error {
 		}
 	case virtual == nil:
 		return unix.ESRCH
+	case op.Verb == ipvs.UpdateVirtual && op.Settings.Scheduler == f.cannotStart:
+		virtual.settings.Scheduler = "none"
+		return unix.EINVAL
 	case op.Verb == ipvs.UpdateVirtual:
 		virtual.settings = op.Settings
 	default:

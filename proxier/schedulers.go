@@ -3,6 +3,7 @@ package proxier
 import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/rules"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -54,5 +55,13 @@ func (p *Proxier) changeScheduler(r *round, server *virtualServer) {
 		defer write(r, p.elements, []rules.Element{pause}, absent, p.kernel.Rules.Remove)
 	}
 	ops := []ipvs.Op{{Verb: ipvs.UpdateVirtual, Key: server.key, Settings: server.want.Settings}}
-	p.recordServer(r, server, ops, p.kernel.IPVS.Apply(ops))
+	errs := p.kernel.IPVS.Apply(ops)
+	p.recordServer(r, server, ops, errs)
+	if errs[0] != nil {
+		// Where the new scheduler cannot start, the kernel has let go of the old one all the same.
+		if ops[0].Settings = server.settings; !scheduler.Known(server.settings.Scheduler) {
+			ops[0].Settings = ipvs.Settings{Scheduler: p.config.Scheduler}
+		}
+		p.recordServer(r, server, ops, p.kernel.IPVS.Apply(ops))
+	}
 }

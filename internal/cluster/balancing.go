@@ -3,7 +3,6 @@ package cluster
 import (
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,7 +24,7 @@ type Balancing struct {
 // WeightRule gives a weight to the endpoints whose pod, node or zone matches a pattern.
 type WeightRule struct {
 	Subject Subject
-	Pattern string // as path.Match takes it
+	Pattern string // in which * stands for any text
 	Weight  uint32
 }
 
@@ -53,8 +52,24 @@ func (r WeightRule) Matches(endpoint *Endpoint) bool {
 	case ZoneName:
 		name = endpoint.Zone
 	}
-	matched, _ := path.Match(r.Pattern, name) // the pattern was checked when it was read
-	return matched && name != ""
+	return name != "" && matches(r.Pattern, name)
+}
+
+// matches never goes back, unlike path.Match: it runs for each rule and endpoint, on the sync loop.
+func matches(pattern, name string) bool {
+	part, rest, starred := strings.Cut(pattern, "*")
+	name, found := strings.CutPrefix(name, part)
+	if !found || !starred {
+		return found && name == ""
+	}
+	for {
+		if part, rest, starred = strings.Cut(rest, "*"); !starred {
+			return strings.HasSuffix(name, part)
+		}
+		if _, name, found = strings.Cut(name, part); !found {
+			return false
+		}
+	}
 }
 
 const (
@@ -66,6 +81,7 @@ const (
 	// These bound what an annotation can cost every node.
 	maxWeightRules = 64
 	maxPattern     = 253 // the longest name of a pod or node
+	maxStars       = 4
 	maxWeight      = 10_000
 	maxDuration    = 24 * time.Hour
 )
@@ -161,8 +177,8 @@ func weightRule(text string) (WeightRule, error) {
 	if rule.Subject != PodName && rule.Subject != NodeName && rule.Subject != ZoneName {
 		return WeightRule{}, errors.New(`the start is not "pod:", "node:", "zone:" or "*"`)
 	}
-	if _, err := path.Match(rule.Pattern, ""); err != nil || rule.Pattern == "" || len(rule.Pattern) > maxPattern {
-		return WeightRule{}, errors.New(`the name is not one such as "web-1" or "web-*"`)
+	if rule.Pattern == "" || len(rule.Pattern) > maxPattern || strings.Count(rule.Pattern, "*") > maxStars || strings.ContainsAny(rule.Pattern, "?[]\\ ") {
+		return WeightRule{}, fmt.Errorf(`the name is not one such as "web-1" or "web-*", with %d stars at most and no other wildcard`, maxStars)
 	}
 	return rule, nil
 }

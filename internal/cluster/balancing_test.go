@@ -56,7 +56,8 @@ func TestABadAnnotationCostsOnlyItself(t *testing.T) {
 		{"weights", "web-*=1", `the start is not "pod:",`},
 		{"weights", ":a=1", `the start is not "pod:",`},
 		{"weights", "pod:=1", "the name is not"},
-		{"weights", "pod:web-[=1", "the name is not"},
+		{"weights", "pod:web-[12]=1", "no other wildcard"},
+		{"weights", "pod:*a*b*c*d*=1", "4 stars at most"},
 		{"weights", "pod:" + strings.Repeat("a", 9999) + "=1", "the name is not"},
 		{"weights", strings.Repeat("*=1,", 65), "it has 65 rules, and 64 is the most"},
 		{"slow-start", "30", `"30" is not a duration from 0s to 24h`},
@@ -73,8 +74,18 @@ func TestABadAnnotationCostsOnlyItself(t *testing.T) {
 	}
 }
 
+func TestPatterns(t *testing.T) {
+	for pattern, want := range map[string]bool{
+		"web-1": true, "web": false, "*": true, "web-*": true, "*-1": true, "*-2": false, "w*b*1": true, "*b*w*": false, "web-1*1": false, "**1*": true,
+	} {
+		if matches(pattern, "web-1") != want {
+			t.Errorf("%s matching web-1 is not %t", pattern, want)
+		}
+	}
+}
+
 func FuzzAnnotationsGiveUsableValuesOrAProblem(f *testing.F) {
-	fuzztest.Seed(f, "pod:web-canary-*=10,zone:[ab]=50,node:big-?=200,*=90", "mh", "flag-1,mh-port", "1m30s")
+	fuzztest.Seed(f, "pod:web-canary-*=10,zone:*b*a=50,node:big-1=200,*=90", "mh", "flag-1,mh-port", "1m30s")
 	f.Fuzz(func(t *testing.T, text []byte) {
 		all := given{}
 		for _, annotation := range annotations {
@@ -87,8 +98,10 @@ func FuzzAnnotationsGiveUsableValuesOrAProblem(f *testing.F) {
 			t.Errorf("%+v was let through", got)
 		}
 		for _, rule := range got.Weights {
-			if _, err := path.Match(rule.Pattern, "web-canary-1"); err != nil || rule.Weight > maxWeight {
-				t.Errorf("the rule %+v was let through", rule)
+			for _, name := range []string{"web-canary-1", "big-1", "abba"} {
+				if want, err := path.Match(rule.Pattern, name); err != nil || rule.Weight > maxWeight || matches(rule.Pattern, name) != want {
+					t.Errorf("the rule %+v was let through, or misjudges %s", rule, name)
+				}
 			}
 		}
 	})

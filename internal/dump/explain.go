@@ -8,6 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -92,7 +93,8 @@ func sameEndpoints(a, b *plan.Frontend) bool {
 
 // explainSettings takes any one frontend, since all have the same.
 func (e *explainer) explainSettings(f *plan.Frontend) {
-	e.say(1, fmt.Sprintf("Its scheduler is %s.", describe(ipvs.Settings{Scheduler: f.Settings.Scheduler, Flags: f.Settings.Flags &^ ipvs.Persistent})))
+	bare := ipvs.Settings{Scheduler: f.Settings.Scheduler, Flags: f.Settings.Flags &^ ipvs.Persistent}
+	e.say(1, fmt.Sprintf("Its scheduler is %s: a new connection goes to %s.", describe(bare), scheduler.Picks(bare.Scheduler)))
 	if e.AffinitySeconds != 0 {
 		e.say(1, fmt.Sprintf("A client stays with its endpoint until it has been away for %d s.", e.AffinitySeconds))
 	}
@@ -111,7 +113,7 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 	for client, name := range [...]string{plan.FromPod: "a pod", plan.FromNode: "this node", plan.FromOutside: "outside"} {
 		path := e.plan.Path(f, plan.Client(client), e.node)
 		if path.Barred || !path.PassesBy && path.Via.Verdict != plan.Forward {
-			path.Masqueraded = false // which no longer tells clients apart
+			path.Masqueraded, path.MasqueradedIfRemote = false, false // which no longer tell clients apart
 		}
 		if clients[path] == nil {
 			paths = append(paths, path)
@@ -141,10 +143,14 @@ func fate(f *plan.Frontend, path plan.Path) string {
 	if path.Via != f {
 		text += " of " + path.Via.Key.String()
 	}
-	if path.Masqueraded {
+	switch {
+	case path.Masqueraded:
 		return text + ", which sees this node's address as the source"
+	case path.MasqueradedIfRemote:
+		return text + ", which sees the pod's address only if it is on this node: the Node has no podCIDR"
+	default:
+		return text + ", which sees the client's own address"
 	}
-	return text + ", which sees the client's own address"
 }
 
 func sourceRanges(f *plan.Frontend) string {
@@ -171,12 +177,12 @@ func (e *explainer) explainEndpoints(f *plan.Frontend) {
 	}
 	for _, endpoint := range endpoints {
 		share := "gets none"
-		switch scheduler := f.Settings.Scheduler; {
+		switch name := f.Settings.Scheduler; {
 		case endpoint.Weight == 0:
-		case scheduler == "rr" || scheduler == "wrr":
+		case name == "rr" || name == "wrr":
 			share = fmt.Sprintf("gets %.3g%%", 100*float64(endpoint.Weight)/total)
 		default:
-			share = fmt.Sprintf("gets a part, with weight %d", endpoint.Weight)
+			share = fmt.Sprintf("may get some, with weight %d", endpoint.Weight)
 		}
 		e.say(2, fmt.Sprintf("%s %s: it %s.", endpointName(endpoint), share, endpoint.Reason))
 	}

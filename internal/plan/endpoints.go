@@ -22,10 +22,11 @@ func (e *Endpoint) Serving() bool { return e.Origin.Ready || e.Origin.Serving }
 // Reason is why an endpoint does or does not get new connections.
 type Reason uint8
 
-// The first two reasons are those of chosen endpoints.
+// The first three reasons are those of chosen endpoints.
 const (
 	Ready       Reason = iota
 	LastResort         // it is terminating, but it serves and no other is ready
+	AllZero            // its rule gives it weight 0, but so do those of all the others
 	NotReady           // it is neither ready nor serving while it terminates
 	Terminating        // it still serves, but others are ready
 	OtherZone          // its hints name other zones

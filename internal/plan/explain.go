@@ -83,6 +83,7 @@ func (r Reason) String() string {
 	return [...]string{
 		Ready:       "is ready",
 		LastResort:  "is terminating, but still serves and no other is ready",
+		AllZero:     "has weight 0 under the Service's rules, but so has every other that could be used",
 		NotReady:    "is not ready",
 		Terminating: "is terminating",
 		OtherZone:   "has hints for other zones than this node's",
@@ -112,12 +113,14 @@ type Path struct {
 	// Via is the frontend whose verdict and endpoints apply: the one asked for, or the ClusterIP.
 	Via         *Frontend
 	Masqueraded bool
+	// MasqueradedIfRemote is set if the source is kept only towards this node's endpoints.
+	MasqueradedIfRemote bool
 }
 
 // Path follows a connection through the rules that act on the frontend's set entries.
 func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
-	pods := node.Pods()
-	tellsPods := pods.Interface != "" || len(ofFamily(pods.CIDRs, f.Key.Addr.Addr().Is6())) > 0
+	pods, ipv6 := node.Pods(), f.Key.Addr.Addr().Is6()
+	tellsPods := pods.Interface != "" || len(ofFamily(pods.CIDRs, ipv6)) > 0
 	if from == FromPod && !tellsPods {
 		from = FromOutside
 	}
@@ -144,6 +147,9 @@ func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 		path.Masqueraded = node.MasqueradeAll || tellsPods && from == FromOutside
 	default:
 		path.Masqueraded = !f.Local
+		// Without the Node's pod CIDRs, the rules must take the pod for another node's.
+		path.MasqueradedIfRemote = f.Local && steered && pods.Interface == "" && len(ofFamily(pods.NodeCIDRs, ipv6)) == 0 &&
+			slices.Contains(node.NodePortAddrs, f.Key.Addr.Addr())
 	}
 	return path
 }

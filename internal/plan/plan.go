@@ -70,7 +70,8 @@ type planner struct {
 	node    *Node
 
 	settings ipvs.Settings
-	weighted bool // the Service's weights and slow start apply
+	// ruleWeights is nil unless the Service's weights and slow start apply.
+	ruleWeights map[*cluster.Endpoint]uint32
 
 	plan Plan
 	keys map[ipvs.Key]struct{} // of plan.Frontends

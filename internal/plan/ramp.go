@@ -14,7 +14,7 @@ type Ramp struct {
 const rampSteps = 10
 
 func (p *planner) ramp(endpoints Endpoints) Ramp {
-	if !p.weighted || p.service.Balancing.SlowStart == 0 {
+	if p.ruleWeights == nil || p.service.Balancing.SlowStart == 0 {
 		return Ramp{}
 	}
 	ramp := Ramp{Period: p.service.Balancing.SlowStart}

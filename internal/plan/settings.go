@@ -4,6 +4,7 @@ import (
 	"hash/fnv"
 	"net/netip"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -15,13 +16,14 @@ func (p *planner) settle() {
 	if asked.Scheduler != "" && p.available(asked.Scheduler, "the scheduler annotation is ignored") {
 		name = asked.Scheduler
 	}
-	if len(asked.Weights) > 0 || asked.SlowStart > 0 {
+	// To ovf a weight is a limit, and one of 1 would refuse an endpoint's third connection.
+	if len(asked.Weights) > 0 || asked.SlowStart > 0 || name == "ovf" && asked.Scheduler == name {
 		const ignored = "weights and slow start are ignored"
 		switch weighted := scheduler.Weighted(name); {
 		case weighted == "":
 			p.problem("%s: the scheduler %s cannot follow them; use mh", ignored, name)
 		case p.available(weighted, ignored):
-			name, p.weighted = weighted, true
+			name, p.ruleWeights = weighted, map[*cluster.Endpoint]uint32{}
 		}
 	}
 
@@ -32,13 +34,34 @@ func (p *planner) settle() {
 	}
 }
 
-// available reports whether the kernel has a scheduler, and otherwise notes what follows from that.
+// available reports whether the Service can have a scheduler, and otherwise notes what follows from that.
 func (p *planner) available(name, consequence string) bool {
-	if name == p.node.Scheduler || p.node.HasScheduler(name) {
+	switch {
+	case name == p.node.Scheduler:
+		return true
+	case !p.node.HasScheduler(name):
+		p.problem("%s on nodes whose kernel lacks the module ip_vs_%s", consequence, name)
+	case name == "mh" && p.mostEndpoints() > scheduler.MaglevSlots:
+		p.problem("%s: mh can hold %d endpoints, and there are more", consequence, scheduler.MaglevSlots)
+	default:
 		return true
 	}
-	p.problem("%s on nodes whose kernel lacks the module ip_vs_%s", consequence, name)
 	return false
+}
+
+// mostEndpoints counts the endpoints of the IP family that has more.
+func (p *planner) mostEndpoints() int {
+	var ipv4, ipv6 int
+	for _, slice := range p.slices {
+		for i := range slice.Endpoints {
+			if slice.Endpoints[i].Addr.Is4() {
+				ipv4++
+			} else {
+				ipv6++
+			}
+		}
+	}
+	return max(ipv4, ipv6)
 }
 
 // schedulerFlags always gives the fallback flag: without it, a drain would refuse clients.
@@ -64,7 +87,7 @@ func (p *planner) schedulerFlags(name string) ipvs.Flags {
 // send their first connections to the same endpoint. The hashing schedulers
 // need the opposite, the same table on every node.
 func Rank(nodeName, schedulerName string, addr netip.AddrPort) uint64 {
-	if schedulerName == "sh" || schedulerName == "mh" || schedulerName == "dh" {
+	if scheduler.Hashes(schedulerName) {
 		return 0
 	}
 	ip := addr.Addr().As16()

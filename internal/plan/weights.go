@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 )
 
 // defaultWeight is that of an endpoint which no rule matches, in a Service that has weights at all.
@@ -12,56 +13,79 @@ const defaultWeight = 100
 
 // weigh gives the chosen endpoints, which all have weight 1, the weights that the Service asks for.
 func (p *planner) weigh(endpoints Endpoints) {
-	if !p.weighted {
+	if p.ruleWeights == nil {
 		return
 	}
 	weights := make([]uint32, len(endpoints))
 	for i, e := range endpoints {
-		weights[i] = e.Weight * ruleWeight(p.service.Balancing.Weights, e.Origin)
+		if e.Weight > 0 {
+			weights[i] = p.ruleWeight(e.Origin)
+		}
 	}
-	if divisor(weights) == 0 { // none would be left, so all are used alike
-		for i, e := range endpoints {
+	allZero := divisor(weights) == 0
+	divide, multiply := p.scale()
+	for i, e := range endpoints {
+		if allZero {
 			weights[i] = e.Weight * defaultWeight
 		}
+		weights[i] /= divide
 	}
-	if p.settings.Scheduler == "wrr" {
+	if scheduler.TakesTurns(p.settings.Scheduler) {
 		shortenCycle(weights)
 	}
-	scale := uint32(1)
-	if p.service.Balancing.SlowStart > 0 && divisor(weights)%rampSteps != 0 {
-		scale = rampSteps // room to climb
-	}
 	for i := range endpoints {
-		e := &endpoints[i]
-		if e.Weight > 0 && weights[i] == 0 {
+		switch e := &endpoints[i]; {
+		case e.Weight == 0:
+		case weights[i] == 0:
 			e.Reason = ZeroWeight
+		case allZero && e.Reason == Ready:
+			e.Reason = AllZero
 		}
-		e.Weight = weights[i] * scale
+		endpoints[i].Weight = weights[i] * multiply
 	}
 }
 
-func ruleWeight(rules []cluster.WeightRule, endpoint *cluster.Endpoint) uint32 {
-	for _, rule := range rules {
-		if rule.Matches(endpoint) {
-			return rule.Weight
+// ruleWeight looks at each endpoint once, however many ports it has.
+func (p *planner) ruleWeight(endpoint *cluster.Endpoint) uint32 {
+	weight, known := p.ruleWeights[endpoint]
+	if !known {
+		weight = defaultWeight
+		rules := p.service.Balancing.Weights
+		if i := slices.IndexFunc(rules, func(rule cluster.WeightRule) bool { return rule.Matches(endpoint) }); i >= 0 {
+			weight = rules[i].Weight
 		}
+		p.ruleWeights[endpoint] = weight
 	}
-	return defaultWeight
+	return weight
 }
 
-// shortenCycle moves weights by 2.5% at most, so that they have a large common divisor.
+// scale makes every weight a multiple of rampSteps under slow start. It goes by
+// the rules and not by the endpoints, or a restart could misread a weight.
+func (p *planner) scale() (divide, multiply uint32) {
+	switch asked := p.service.Balancing; {
+	case asked.SlowStart == 0:
+		return 1, 1
+	case slices.ContainsFunc(asked.Weights, func(rule cluster.WeightRule) bool { return rule.Weight%rampSteps != 0 }):
+		return 1, rampSteps
+	default:
+		return rampSteps, rampSteps
+	}
+}
+
+// shortenCycle gives weights a large common divisor. It moves the ratio of each to the lightest by 2.5% at most.
 //
 // The kernel's wrr lowers a bar from the highest weight in steps of that
 // divisor, and at each height picks every real server that reaches it. Under 100
 // and 33, the first gets 67 connections in a row. Under 99 and 33 it gets 3.
+// mh hands out its slots in such runs too, and has none left for the last in line.
 func shortenCycle(weights []uint32) {
 	const (
-		shortEnough = 10 // picks of the lightest in a cycle, for weights to stay exact
+		shortEnough = 10 // picks of the heaviest in a cycle, for weights to stay exact
 		tolerance   = 0.025
 	)
 	distinct := slices.Compact(slices.Sorted(slices.Values(weights)))
 	distinct = slices.DeleteFunc(distinct, func(weight uint32) bool { return weight == 0 })
-	if len(distinct) == 0 || distinct[0] <= shortEnough*divisor(distinct) {
+	if len(distinct) == 0 || slices.Max(distinct) <= shortEnough*divisor(distinct) {
 		return
 	}
 	// By 20 picks of the lightest, rounding is always within the tolerance.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/scheduler"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -36,6 +37,9 @@ func TestWeights(t *testing.T) {
 		"all 0":                                {asked: cluster.Balancing{Weights: byPod(0, 0)}, want: []uint32{100, 100, 100, 0}},
 		"all local ones 0":                     {asked: cluster.Balancing{Weights: byPod(0, 90)}, local: true, want: []uint32{100, 0, 0, 0}},
 		"rounded for wrr":                      {asked: cluster.Balancing{Weights: byPod(33, 100)}, want: []uint32{33, 99, 99, 0}},
+		"a small canary, rounded":              {asked: cluster.Balancing{Weights: byPod(9, 91)}, want: []uint32{9, 90, 90, 0}},
+		"rounded for mh":                       {asked: cluster.Balancing{Scheduler: "mh", Weights: byPod(33, 100)}, want: []uint32{33, 99, 99, 0}},
+		"room for connections under ovf":       {asked: cluster.Balancing{Scheduler: "ovf"}, want: []uint32{100, 100, 100, 0}},
 		"not rounded for others":               {asked: cluster.Balancing{Scheduler: "fo", Weights: byPod(99, 100)}, want: []uint32{99, 100, 100, 0}},
 		"slow start":                           {asked: cluster.Balancing{SlowStart: time.Minute}, want: []uint32{100, 100, 100, 0}},
 		"slow start of small weights":          {asked: cluster.Balancing{Weights: byPod(1, 2), SlowStart: time.Minute}, want: []uint32{10, 20, 20, 0}},
@@ -91,13 +95,35 @@ func TestAnnotatedSettings(t *testing.T) {
 	}
 }
 
+func TestMaglevIsRefusedWhereItsTableIsTooSmall(t *testing.T) {
+	for endpoints, want := range map[int]string{scheduler.MaglevSlots: "mh", scheduler.MaglevSlots + 1: "rr"} {
+		s := newScene()
+		s.service.Balancing.Scheduler = "mh"
+		s.slice("fd00::1")
+		s.slice(slices.Repeat([]string{"10.0.0.1"}, endpoints)...)
+		if p := s.plan(); p.Frontends[0].Settings.Scheduler != want || (len(p.Problems) == 0) != (want == "mh") {
+			t.Errorf("%d endpoints: got %+v and %q, want %s", endpoints, p.Frontends[0].Settings, p.Problems, want)
+		}
+	}
+}
+
+func TestWeightZeroSaysWhetherItCounts(t *testing.T) {
+	s := newScene()
+	s.service.Balancing.Weights = []cluster.WeightRule{rule(cluster.NodeName, "node1", 0)}
+	s.service.ExternalLocal, s.service.ExternalIPs = true, addrs("203.0.113.1")
+	s.slice("10.0.0.1 here", "10.0.0.2")
+	if f := s.plan().Frontends; f[0].Endpoints[0].Reason != ZeroWeight || f[1].Endpoints[0].Reason != AllZero {
+		t.Errorf("in the cluster it %s, and on this node it %s", f[0].Endpoints[0].Reason, f[1].Endpoints[0].Reason)
+	}
+}
+
 func TestAShortCycleKeepsTheShares(t *testing.T) {
 	for light := uint32(1); light <= 200; light++ {
-		for _, heavy := range []uint32{light + 1, 200, 997, 10_000} {
+		for _, heavy := range []uint32{light + 1, 200, 201, 997, 10_000} {
 			asked := []uint32{0, light, (light + heavy) / 2, heavy}
 			got := slices.Clone(asked)
 			shortenCycle(got)
-			if got[0] != 0 || got[1] > 20*divisor(got) {
+			if got[0] != 0 || got[1] > 20*divisor(got) || heavy >= 40*light && got[1] != divisor(got) {
 				t.Fatalf("%v became %v, whose cycle is long", asked, got)
 			}
 			for i := 2; i < len(got); i++ {

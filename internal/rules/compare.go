@@ -1,25 +1,32 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
 // Differences describes how the kernel's rules differ from those that Install would write.
 type Differences struct{ Missing, Surplus, Wrong []string }
 
 // Compare is for a process that did not install the rules. It compares the
-// chains, their hooks and the number of their rules; only Intact sees a rule that was edited.
+// chains, their hooks, policies and numbers of rules; only Intact sees a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
 	for _, f := range families(config.IPv6) {
-		if err := c.compare(&d, f, (&ruleset{family: f, config: config}).build()); err != nil {
+		r := &ruleset{family: f, config: config}
+		if err := errors.Join(c.compareTable(&d, f, r.build()), c.compareAccepts(&d, f, r.acceptChains())); err != nil {
 			return Differences{}, fmt.Errorf("read nftables family %s: %w", f, err)
 		}
 	}
 	return d, nil
 }
 
-func (c *Client) compare(d *Differences, f family, want []*chain) error {
+func (c *Client) compareTable(d *Differences, f family, want []*chain) error {
 	chains, err := c.chains(f)
 	if err != nil {
 		return err
@@ -30,9 +37,13 @@ func (c *Client) compare(d *Differences, f family, want []*chain) error {
 		d.Missing = append(d.Missing, "table "+table)
 		return nil
 	}
-	rules, err := c.rules(f, tableName, "")
-	if err != nil {
+	flags, flagsErr := c.tableFlags(f, tableName)
+	rules, rulesErr := c.rules(f, tableName, "")
+	if err := errors.Join(flagsErr, rulesErr); err != nil {
 		return err
+	}
+	if bigUint(flags)&unix.NFT_TABLE_F_DORMANT != 0 {
+		d.Wrong = append(d.Wrong, "table "+table+" is dormant")
 	}
 	counts := map[string]int{}
 	for _, rule := range rules {
@@ -46,17 +57,41 @@ func (c *Client) compare(d *Differences, f family, want []*chain) error {
 			d.Missing = append(d.Missing, name)
 			continue
 		}
-		chains = slices.Delete(chains, i, i+1)
-		if counts[chain.name] != len(chain.rules) {
-			d.Wrong = append(d.Wrong, fmt.Sprintf("%s has %d rules in place of %d", name, counts[chain.name], len(chain.rules)))
+		if policy := nlsock.Find(chains[i].raw, unix.NFTA_CHAIN_POLICY); policy != nil && bigUint(policy) != uint64(nftables.ChainPolicyAccept) {
+			d.Wrong = append(d.Wrong, name+" has the policy drop")
 		}
+		d.count(name, counts[chain.name], chain)
+		chains = slices.Delete(chains, i, i+1)
 	}
 	for _, stray := range chains {
 		d.Surplus = append(d.Surplus, fmt.Sprint("chain ", table, " ", stray.name))
 	}
-	found, err := c.fingerprint(f)
-	if found.unhooked {
-		d.Missing = append(d.Missing, fmt.Sprintf("jump from table %s %s to our accepts", f, iptablesFilter))
+	return nil
+}
+
+func (c *Client) compareAccepts(d *Differences, f family, want map[string]*chain) error {
+	chains, err := c.chains(f)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, builtin := range acceptingBuiltins(chains) {
+		ours := want[builtin]
+		jumps, jumpsErr := c.jumps(f, iptablesFilter, builtin, ours.name)
+		rules, rulesErr := c.rules(f, iptablesFilter, ours.name)
+		if err := errors.Join(jumpsErr, rulesErr); err != nil {
+			return err
+		}
+		if name := fmt.Sprint("chain ", f, " ", iptablesFilter, " ", ours.name); len(jumps) == 0 {
+			d.Missing = append(d.Missing, "jump to "+name)
+		} else {
+			d.count(name, len(rules), ours)
+		}
+	}
+	return nil
+}
+
+func (d *Differences) count(name string, rules int, want *chain) {
+	if rules != len(want.rules) {
+		d.Wrong = append(d.Wrong, fmt.Sprintf("%s has %d rules in place of %d", name, rules, len(want.rules)))
+	}
 }

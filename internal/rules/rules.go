@@ -3,21 +3,7 @@
 // IPVS picks a real server and rewrites the destination. The rules do the rest:
 // they admit, refuse, steer and masquerade. Their number does not depend on the
 // cluster, because they match the ipsets and a few sets of the table's own.
-//
-//	         from a pod or outside                from this node
-//	                  │                                 │
-//	prerouting  guard (filter, -110)        output  guard (filter, -110)
-//	            classify (nat, -110)                classify (nat, -110)
-//	                  │                                 │
-//	input       verdict (filter, -10)               verdict (filter, -99)
-//	            IPVS (99)                           IPVS (-98)
-//	                  └────────────────┬────────────────┘
-//	postrouting                masquerade (nat, 90)
-//
-// The guard drops clients outside a load balancer's source ranges. Classifying
-// sets the masquerade mark, steers inside clients to the ClusterIP where the
-// address cannot serve them, and keeps other DNAT rules away. The verdict
-// refuses or drops what has no endpoint, and refuses undeclared ports.
+// docs/architecture.md draws a packet's path through the chains.
 package rules
 
 import (

@@ -57,6 +57,13 @@ func wantIntact(t *testing.T, c *Client, want bool, when string) {
 	}
 }
 
+func wantDifferences(t *testing.T, c *Client, want bool, when string) {
+	t.Helper()
+	if d, err := c.Compare(testConfig); err != nil || (len(d.Missing)+len(d.Surplus)+len(d.Wrong) > 0) != want {
+		t.Errorf("%s: Compare() = %+v, %v", when, d, err)
+	}
+}
+
 func wantElements(t *testing.T, c *Client, want ...Element) {
 	t.Helper()
 	got, err := c.Elements(true)
@@ -115,7 +122,9 @@ func TestDamageIsNoticedAndInstallMendsIt(t *testing.T) {
 	} {
 		kerneltest.Run(t, damage)
 		wantIntact(t, c, false, "after "+damage)
+		wantDifferences(t, c, true, "after "+damage)
 		must(t, c.Install(testConfig))
+		wantDifferences(t, c, false, "once mended after "+damage)
 		wantIntact(t, c, true, "once mended after "+damage)
 		if table := kerneltest.Run(t, "nft list table ip ipvs-proxy"); strings.Contains(table, "extra") ||
 			strings.Contains(table, "dormant") || strings.Contains(table, "policy drop") {

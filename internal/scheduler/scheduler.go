@@ -2,21 +2,49 @@
 package scheduler
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Names lists the schedulers in sorted order. Each is the kernel module
-// ip_vs_NAME, which a given kernel may have been built without.
-var Names = []string{
-	"dh", "fo", "lblc", "lblcr", "lc", "mh", "nq", "ovf", "rr", "sed", "sh", "twos", "wlc", "wrr",
+// picks says of each scheduler where it sends a new connection.
+var picks = map[string]string{
+	"rr":    "each endpoint in turn",
+	"wrr":   "each endpoint in turn, by weight",
+	"lc":    "the endpoint with the fewest connections through this node",
+	"wlc":   "the endpoint with the fewest connections through this node, by weight",
+	"sed":   "the endpoint with the fewest established connections through this node, by weight",
+	"nq":    "an idle endpoint, or else the one with the fewest established connections through this node, by weight",
+	"twos":  "the less busy of two endpoints that are drawn by weight",
+	"mh":    "the endpoint that the client hashes to",
+	"sh":    "the endpoint that the client hashes to",
+	"fo":    "only the endpoint with the highest weight",
+	"dh":    "only the endpoint that the Service's address hashes to, and is refused while that one drains",
+	"lblc":  "one endpoint, until that has more connections than its weight",
+	"lblcr": "one endpoint, and to more once that has more connections than its weight",
+	"ovf":   "the heaviest endpoint that has no more connections than its weight, and is refused if there is none",
 }
 
+// Names lists the schedulers in sorted order. Each is the kernel module
+// ip_vs_NAME, which a given kernel may have been built without.
+var Names = slices.Sorted(maps.Keys(picks))
+
 // Known reports whether name is one of [Names].
-func Known(name string) bool {
-	return slices.Contains(Names, name)
-}
+func Known(name string) bool { return picks[name] != "" }
+
+// Picks ends the sentence "A new connection goes to".
+func Picks(name string) string { return picks[name] }
+
+// Hashes reports whether the scheduler builds a table, which depends on the order of the real servers.
+func Hashes(name string) bool { return name == "sh" || name == "mh" || name == "dh" }
+
+// TakesTurns reports whether the scheduler serves a real server as many times
+// in a row as it weighs, over the weights' greatest common divisor.
+func TakesTurns(name string) bool { return name == "wrr" || name == "mh" }
+
+// MaglevSlots is the size of mh's table in a stock kernel. It fails with more real servers.
+const MaglevSlots = 4093
 
 // Weighted returns the scheduler that does the named one's job with weights, or "" if there is none.
 func Weighted(name string) string {
