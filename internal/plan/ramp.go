@@ -35,9 +35,9 @@ func (r Ramp) Weight(full uint32, age time.Duration) uint32 {
 // Age tells from a real server's weight how far it has climbed. A weight that
 // is not on the ramp gives the whole period.
 func (r Ramp) Age(full, weight uint32) time.Duration {
-	for step := time.Duration(rampSteps - 1); step > 0 && r.Period > 0; step-- {
+	for step := int64(rampSteps - 1); step > 0 && r.Period > 0; step-- {
 		if r.atStep(full, uint32(step)) == weight {
-			return (r.Period*(step-1) + rampSteps - 2) / (rampSteps - 1) // rounded up, into the step
+			return time.Duration((int64(r.Period)*(step-1) + rampSteps - 2) / (rampSteps - 1)) // rounded up, into the step
 		}
 	}
 	return r.Period
