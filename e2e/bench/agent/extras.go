@@ -18,6 +18,7 @@ func (t *trial) audit(ctx context.Context) error {
 	if _, err := t.proxy.relaunch(backToBack); err != nil {
 		return err
 	}
+	defer t.profile("audit", 12)()
 	var latencies []float64
 	for range 200 {
 		time.Sleep(30 * time.Millisecond)
