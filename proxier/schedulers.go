@@ -58,7 +58,7 @@ func (p *Proxier) changeScheduler(r *round, server *virtualServer) {
 	errs := p.kernel.IPVS.Apply(ops)
 	p.recordServer(r, server, ops, errs)
 	if errs[0] != nil {
-		// Where the new scheduler cannot start, the kernel has let go of the old one all the same.
+		// Where the new scheduler cannot start, a kernel may have let go of the old one all the same. Linux 6.12.122 keeps it.
 		if ops[0].Settings = server.settings; !scheduler.Known(server.settings.Scheduler) {
 			ops[0].Settings = ipvs.Settings{Scheduler: p.config.Scheduler}
 		}
