@@ -15,9 +15,12 @@ import (
 const (
 	mebibyte = 1 << 20
 	// Memory may end this much higher. The runtime returns freed pages late, so
-	// the live heap is the sharper measure. Counts get no slack.
+	// the live heap is the sharper measure.
 	heapSlack     = mebibyte / 2
 	residentSlack = 16 * mebibyte
+	// A scrape counts a varying few goroutines of its own, and calls that overlap add a
+	// socket to a bounded pool. A leak adds one for each of a step's dozen or more runs.
+	countSlack = 3
 	// readingPause keeps the readings from taking the guest's processor from the load.
 	readingPause = 500 * time.Millisecond
 )
@@ -103,7 +106,7 @@ func (c *cluster) awaitProcessLevel(before processLevel) {
 	var after processLevel
 	c.Eventually(func() error {
 		after = c.lowestProcessLevel()
-		if after.goroutines > before.goroutines || after.descriptors > before.descriptors ||
+		if after.goroutines > before.goroutines+countSlack || after.descriptors > before.descriptors+countSlack ||
 			after.heap > before.heap+heapSlack || after.resident > before.resident+residentSlack {
 			time.Sleep(readingPause)
 			return fmt.Errorf("the proxy has grown to %v", after)
