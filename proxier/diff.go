@@ -2,6 +2,7 @@ package proxier
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -22,8 +23,9 @@ func (s *virtualServer) growth(ops []ipvs.Op, nodeName string, now time.Time) []
 	}
 
 	type addition struct {
-		rank     uint64
-		endpoint *plan.Endpoint
+		rank   uint64
+		addr   netip.AddrPort
+		weight uint32
 	}
 	additions := make([]addition, 0, 8)
 	for i := range s.want.Endpoints {
@@ -34,16 +36,16 @@ func (s *virtualServer) growth(ops []ipvs.Op, nodeName string, now time.Time) []
 		have := s.real(endpoint.Addr)
 		switch weight := s.weightOf(endpoint, have, now); {
 		case have == nil:
-			additions = append(additions, addition{plan.Rank(nodeName, s.want.Settings.Scheduler, endpoint.Addr), endpoint})
+			additions = append(additions, addition{plan.Rank(nodeName, s.want.Settings.Scheduler, endpoint.Addr), endpoint.Addr, weight})
 		case have.weight != weight || have.altered:
 			ops = append(ops, ipvs.Op{Verb: ipvs.UpdateReal, Key: s.key, Real: endpoint.Addr, Weight: weight})
 		}
 	}
 	slices.SortFunc(additions, func(a, b addition) int {
-		return cmp.Or(cmp.Compare(a.rank, b.rank), a.endpoint.Addr.Compare(b.endpoint.Addr))
+		return cmp.Or(cmp.Compare(a.rank, b.rank), a.addr.Compare(b.addr))
 	})
 	for _, a := range additions {
-		ops = append(ops, ipvs.Op{Verb: ipvs.CreateReal, Key: s.key, Real: a.endpoint.Addr, Weight: s.weightOf(a.endpoint, nil, now)})
+		ops = append(ops, ipvs.Op{Verb: ipvs.CreateReal, Key: s.key, Real: a.addr, Weight: a.weight})
 	}
 	return ops
 }

@@ -131,13 +131,9 @@ func canary(s *stage) error {
 	if _, err := s.awaitServers(); err != nil {
 		return err
 	}
-	shares := map[string]int{}
-	for range connections {
-		name, err := s.client.request(serviceAddr)
-		if err != nil {
-			return err
-		}
-		shares[name]++
+	_, shares, err := s.connect(connections)
+	if err != nil {
+		return err
 	}
 	for _, p := range s.pods {
 		show("%-6s %2d %s", p.name, shares[p.name], strings.Repeat("#", shares[p.name]))

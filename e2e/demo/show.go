@@ -47,18 +47,27 @@ func (s *stage) showServers() error {
 	return nil
 }
 
-// showSpread checks that new connections go to these pods alone, in equal shares.
-func (s *stage) showSpread(want []*pod) error {
-	var answers, names []string
-	shares := map[string]int{}
-	for range rounds * len(want) {
+// connect makes new connections to the Service, and returns who answered each, and how often.
+func (s *stage) connect(connections int) (answers []string, shares map[string]int, err error) {
+	shares = map[string]int{}
+	for range connections {
 		name, err := s.client.request(serviceAddr)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
 		answers = append(answers, name)
 		shares[name]++
 	}
+	return answers, shares, nil
+}
+
+// showSpread checks that new connections go to these pods alone, in equal shares.
+func (s *stage) showSpread(want []*pod) error {
+	answers, shares, err := s.connect(rounds * len(want))
+	if err != nil {
+		return err
+	}
+	var names []string
 	say("%d new connections reach: %s", len(answers), strings.Join(answers, " "))
 	for _, p := range want {
 		if shares[p.name] != rounds {

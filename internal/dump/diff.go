@@ -142,8 +142,8 @@ func (d *differences) addReal(n *names, op ipvs.Op, have ipvs.RealServer) {
 
 func (n *names) realServer(op ipvs.Op) string {
 	name := op.Real.String()
-	if pod := nameReal(n.winners[op.Key].Frontend, ipvs.RealServer{Addr: op.Real}).endpoint.Pod; pod != "" {
-		name += " (" + pod + ")"
+	if endpoint := endpointOf(n.winners[op.Key].Frontend, op.Real); endpoint != nil && endpoint.Origin.Pod != "" {
+		name += " (" + endpoint.Origin.Pod + ")"
 	}
 	return fmt.Sprintf("real server %s of %s", name, op.Key)
 }

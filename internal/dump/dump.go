@@ -141,8 +141,9 @@ func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
 		if err := c.show(&frame); err != nil && !errors.Is(err, ErrNoMatch) {
 			return err
 		}
-		if _, _ = frame.WriteTo(out); out.Flush() != nil {
-			return out.Flush()
+		_, _ = frame.WriteTo(out)
+		if err := out.Flush(); err != nil {
+			return err
 		}
 		if !wait.Sleep(ctx, refreshPeriod) {
 			return nil

@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
@@ -86,14 +87,19 @@ func (c *command) name(n *names, virtual ipvs.VirtualServer, reals []ipvs.RealSe
 	return server
 }
 
-// nameReal takes a nil frontend for a virtual server that is no Service's.
+// endpointOf takes a nil frontend for a virtual server that is no Service's.
+func endpointOf(frontend *plan.Frontend, addr netip.AddrPort) *plan.Endpoint {
+	if frontend == nil {
+		return nil
+	}
+	return frontend.Endpoints.Find(addr)
+}
+
 func nameReal(frontend *plan.Frontend, found ipvs.RealServer) realServer {
 	server := realServer{RealServer: found}
-	var endpoint *plan.Endpoint
-	if frontend != nil {
-		if endpoint = frontend.Endpoints.Find(found.Addr); endpoint != nil {
-			server.endpoint = *endpoint.Origin
-		}
+	endpoint := endpointOf(frontend, found.Addr)
+	if endpoint != nil {
+		server.endpoint = *endpoint.Origin
 	}
 	switch {
 	case found.Weight == 0:

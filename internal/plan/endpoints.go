@@ -73,7 +73,9 @@ func (p *planner) choose(ipv6 bool, port *cluster.ServicePort) choice {
 func (p *planner) gather(ipv6 bool, port *cluster.ServicePort) Endpoints {
 	var all Endpoints
 	for _, slice := range p.slices {
-		i := portIndex(slice, port)
+		i := slices.IndexFunc(slice.Ports, func(candidate cluster.SlicePort) bool {
+			return candidate.Name == port.Name && candidate.Protocol == port.Protocol
+		})
 		if i < 0 {
 			continue
 		}
@@ -91,13 +93,6 @@ func (p *planner) gather(ipv6 bool, port *cluster.ServicePort) Endpoints {
 		return compareCopies(a.Origin, b.Origin)
 	})
 	return slices.CompactFunc(all, func(a, b Endpoint) bool { return a.Addr == b.Addr })
-}
-
-// portIndex finds a Service port among a slice's ports, or returns -1.
-func portIndex(slice *cluster.Slice, port *cluster.ServicePort) int {
-	return slices.IndexFunc(slice.Ports, func(candidate cluster.SlicePort) bool {
-		return candidate.Name == port.Name && candidate.Protocol == port.Protocol
-	})
 }
 
 // compareCopies puts first the copy that counts, of an endpoint that stands in two slices.

@@ -18,21 +18,21 @@ type Differences struct{ Missing, Surplus, Wrong []string }
 // chains, their hooks, policies and numbers of rules; only Intact sees a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
 	for _, f := range families(config.IPv6) {
-		r := &ruleset{family: f, config: config}
-		if err := errors.Join(c.compareTable(&d, f, r.build()), c.compareAccepts(&d, f, r.acceptChains())); err != nil {
+		chains, err := c.chains(f)
+		if err == nil {
+			r := &ruleset{family: f, config: config}
+			err = errors.Join(c.compareTable(&d, f, chains, r.build()), c.compareAccepts(&d, f, chains, r.acceptChains()))
+		}
+		if err != nil {
 			return Differences{}, fmt.Errorf("read nftables family %s: %w", f, err)
 		}
 	}
 	return d, nil
 }
 
-func (c *Client) compareTable(d *Differences, f family, want []*chain) error {
-	chains, err := c.chains(f)
-	if err != nil {
-		return err
-	}
+func (c *Client) compareTable(d *Differences, f family, all []foundChain, want []*chain) error {
 	table := fmt.Sprint(f, " ", tableName)
-	chains = slices.DeleteFunc(chains, func(found foundChain) bool { return found.table != tableName })
+	chains := slices.DeleteFunc(slices.Clone(all), func(found foundChain) bool { return found.table != tableName })
 	if len(chains) == 0 {
 		d.Missing = append(d.Missing, "table "+table)
 		return nil
@@ -69,11 +69,7 @@ func (c *Client) compareTable(d *Differences, f family, want []*chain) error {
 	return nil
 }
 
-func (c *Client) compareAccepts(d *Differences, f family, want map[string]*chain) error {
-	chains, err := c.chains(f)
-	if err != nil {
-		return err
-	}
+func (c *Client) compareAccepts(d *Differences, f family, chains []foundChain, want map[string]*chain) error {
 	for _, builtin := range acceptingBuiltins(chains) {
 		ours := want[builtin]
 		jumps, jumpsErr := c.jumps(f, iptablesFilter, builtin, ours.name)
