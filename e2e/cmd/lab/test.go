@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
@@ -162,7 +163,7 @@ func (l *lab) proxyUnderTest(ctx context.Context, choice string) (path string, e
 	}
 }
 
-// runSuites runs every suite, even after a failure, and sums up as go test does.
+// runSuites runs every suite, even after a failure, and sums up as go test does, with the causes.
 func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout time.Duration) error {
 	var summary string
 	var failure error
@@ -174,7 +175,8 @@ func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout tim
 		}
 		began := time.Now()
 		args := append([]string{s.binary, "-test.v", "-test.paniconexit0", "-test.timeout=" + timeout.String()}, s.args...)
-		status, err := g.Run(ctx, guest.Command{Args: args, Dir: s.dir}, os.Stdout, os.Stderr)
+		var output strings.Builder
+		status, err := g.Run(ctx, guest.Command{Args: args, Dir: s.dir}, io.MultiWriter(os.Stdout, &output), os.Stderr)
 		if err != nil {
 			return err
 		}
@@ -182,7 +184,7 @@ func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout tim
 		if status != 0 {
 			verdict, failure = "FAIL", exitStatus(1)
 		}
-		summary += fmt.Sprintf("%s\t%s\t%.3fs\n", verdict, s.pkg, time.Since(began).Seconds())
+		summary += failureCauses(output.String()) + fmt.Sprintf("%s\t%s\t%.3fs\n", verdict, s.pkg, time.Since(began).Seconds())
 	}
 	fmt.Print(summary)
 	return failure
