@@ -73,6 +73,21 @@ type Config struct {
 	Warnings []string
 }
 
+// Action returns the flag that asks for an action in place of running the proxy, or "".
+func (c *Config) Action() string {
+	switch {
+	case c.Version:
+		return "--version"
+	case c.WriteConfigTo != "":
+		return "--write-config-to"
+	case c.Cleanup:
+		return "--cleanup"
+	case c.InitOnly:
+		return "--init-only"
+	}
+	return ""
+}
+
 // Client says how to reach the API server.
 type Client struct {
 	// Kubeconfig and Master are both empty for the pod's own service account.

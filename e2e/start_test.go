@@ -43,6 +43,7 @@ func TestStartFailsWithOneLineAndChangesNothing(t *testing.T) {
 		"missing config":    {rig.ConfigFile("/etc/absent.yaml"), 1, "/etc/absent.yaml"},
 		"no privilege":      {rig.Unprivileged(), 1, "NET_ADMIN"},
 		"unknown flag":      {rig.Flags("--no-such-flag"), 2, "no-such-flag"},
+		"two actions":       {rig.OnlyArguments("hand-back", "--init-only"), 2, "hand-back cannot be combined with --init-only"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := rig.BeginBare(t)

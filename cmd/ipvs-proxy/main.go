@@ -71,7 +71,9 @@ func run(ctx context.Context, args []string) (err error) {
 	case errors.Is(err, pflag.ErrHelp):
 		config.Usage(os.Stdout)
 		return nil
-	case command == "check" && !errors.Is(err, config.ErrUsage) && (err != nil || !cfg.Version):
+	case command != "" && err == nil && cfg.Action() != "":
+		return fmt.Errorf("%w: %s cannot be combined with %s", config.ErrUsage, command, cfg.Action())
+	case command == "check" && !errors.Is(err, config.ErrUsage):
 		return readiness.Check(ctx, os.Stdout, readiness.Input{Config: cfg, ConfigErr: err, NewSource: quietSource})
 	case err != nil:
 		return err

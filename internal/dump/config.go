@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,11 +25,17 @@ func configure(flags []proxyFlag, proxyArgs func() []string) (*config.Config, er
 		args = append(proxyArgs(), args...)
 	}
 	cfg, err := config.Parse(args)
-	if err == nil && kubeconfig != "" {
+	switch {
+	case err != nil:
+		return nil, err
+	// Among the running process's flags, an action does not concern the dump.
+	case slices.ContainsFunc(flags, func(flag proxyFlag) bool { return "--"+flag.name == cfg.Action() }):
+		return nil, fmt.Errorf("%w: ipvsctl-dump cannot be combined with %s", config.ErrUsage, cfg.Action())
+	case kubeconfig != "":
 		// To the proxy, --config overrides it. But the file's path may exist only in the pod.
 		cfg.Client.Kubeconfig = kubeconfig
 	}
-	return cfg, err
+	return cfg, nil
 }
 
 // findProxyArgs returns the running proxy's arguments or, with none running, those that it would have in a pod.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 )
 
@@ -182,6 +183,18 @@ func TestBadCommandLines(t *testing.T) {
 		if _, _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
 		}
+	}
+}
+
+func TestFlagsForAnotherActionAreRefused(t *testing.T) {
+	for _, flag := range []proxyFlag{{"version", "true"}, {"cleanup", "true"}, {"init-only", "true"}, {"write-config-to", "out.yaml"}} {
+		_, err := configure([]proxyFlag{flag, {"manifests", "testdata/cluster"}}, nil)
+		if !errors.Is(err, config.ErrUsage) || !strings.Contains(err.Error(), "combined with --"+flag.name) {
+			t.Errorf("--%s: got %v, want a usage error that names it", flag.name, err)
+		}
+	}
+	if _, err := configure(nil, func() []string { return []string{"--cleanup"} }); err != nil {
+		t.Errorf("beside a running --cleanup: %v", err)
 	}
 }
 
