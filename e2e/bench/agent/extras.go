@@ -13,32 +13,51 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
+// audit makes the same changes without the audit first, since they have a tail of their own.
 func (t *trial) audit(ctx context.Context) error {
 	const backToBack = 10 * time.Millisecond
+	if err := t.quietWith(noAudit); err != nil {
+		return err
+	}
+	latencies, err := t.manyChanges(ctx)
+	if err != nil {
+		return err
+	}
+	t.record(report.NoAuditP99, report.Percentile(latencies, 99))
+
 	if _, err := t.proxy.relaunch(backToBack); err != nil {
 		return err
 	}
 	defer t.profile("audit", 12)()
-	var latencies []float64
-	for range 200 {
-		time.Sleep(30 * time.Millisecond)
-		_, landed, err := t.change(ctx)
-		if err != nil {
-			return err
-		}
-		latencies = append(latencies, milliseconds(landed))
+	if latencies, err = t.manyChanges(ctx); err != nil {
+		return err
 	}
 	t.record(report.AuditChange, latencies...)
 	t.record(report.AuditP99, report.Percentile(latencies, 99))
 	return nil
 }
 
-// idle measures one default syncPeriod, with the audit that ends it.
+// manyChanges returns the milliseconds that each took to land.
+func (t *trial) manyChanges(ctx context.Context) ([]float64, error) {
+	latencies := make([]float64, 200)
+	for i := range latencies {
+		time.Sleep(30 * time.Millisecond)
+		_, landed, err := t.change(ctx)
+		if err != nil {
+			return nil, err
+		}
+		latencies[i] = milliseconds(landed)
+	}
+	return latencies, nil
+}
+
+// idle measures one default syncPeriod.
 func (t *trial) idle(context.Context) error {
 	const period = 30 * time.Second
 	if err := t.quietWith(period); err != nil {
 		return err
 	}
+	time.Sleep(period) // only once the audits have begun does every period hold the work of exactly one
 	used, err := t.proxy.cpuOf(func() error { time.Sleep(period); return nil })
 	if err == nil {
 		t.record(report.IdleCPU, 100*used.Seconds()/period.Seconds())

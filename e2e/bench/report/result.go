@@ -46,6 +46,7 @@ var (
 	Rate          = figure("New connections", "per second")
 	AuditChange   = figure("Change during the audit", "ms")
 	AuditP99      = figure("Change during the audit, 99th percentile", "ms")
+	NoAuditP99    = figure("The same changes without it, 99th percentile", "ms")
 	IdleCPU       = figure("Idle CPU", "% of one")
 	Dump          = figure("Dump of all Services", "s")
 	DumpMemory    = figure("Dump, peak memory", "MiB")
