@@ -13,6 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// answerLimit is long, because a busy kube-proxy that is taken for absent loses
+// its node. It is finite, because any user can hold the port and stay silent.
+const answerLimit = 15 * time.Second
+
 // KubeProxyMode returns the mode of the proxy that answers on this node's
 // metrics address, or "" if none does. kube-proxy has no lock to ask.
 func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) string {
@@ -36,7 +40,7 @@ func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) string {
 		return ""
 	}
 	client := http.Client{
-		Timeout:       2 * time.Second,
+		Timeout:       answerLimit,
 		Transport:     &http.Transport{DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
