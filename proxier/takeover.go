@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
+
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
@@ -32,7 +34,7 @@ func (p *Proxier) layFirstGround() error {
 	if err = p.layGround(); errors.Is(err, ipset.ErrInUse) {
 		// Its rules hold a set of the wrong type, and have to go first.
 		if err = p.predecessor.Remove(); err == nil {
-			err = p.layGround()
+			err = kubeset.OnceReleased(p.layGround)
 		}
 	}
 	return err

@@ -64,16 +64,20 @@ func (h *Host) removeRules() error {
 
 func (h *Host) removeSets() error {
 	var held []string
-	for _, id := range kubeset.All(true) {
-		switch err := unlessAbsent(h.Sets.Destroy(id.Set().Name)); {
-		case errors.Is(err, ipset.ErrInUse):
-			held = append(held, id.Set().Name)
-		case err != nil:
-			return err
+	err := kubeset.OnceReleased(func() (inUse error) {
+		held = nil
+		for _, id := range kubeset.All(true) {
+			switch err := unlessAbsent(h.Sets.Destroy(id.Set().Name)); {
+			case errors.Is(err, ipset.ErrInUse):
+				held, inUse = append(held, id.Set().Name), err
+			case err != nil:
+				return err
+			}
 		}
-	}
-	if len(held) == 0 {
-		return nil
+		return inUse
+	})
+	if !errors.Is(err, ipset.ErrInUse) {
+		return err
 	}
 	return fmt.Errorf("rules that netlink does not reach, or that are not ours, hold the ipsets %s",
 		strings.Join(slices.Concat([]string{strings.Join(held, ", ")}, LegacyAdvice()), "; "))
