@@ -72,7 +72,9 @@ func wantRepaired(t *testing.T, s *rig.Scenario, web *rig.Service, damages []dam
 	}
 	s.Expect(paths...)
 	whole := stateLines(s, s.Node2)
+	done := map[string]int{} // by part
 	for _, d := range damages {
+		done[d.part]++
 		t.Log(d.script)
 		before := repairsOf(s, s.Node2, d.part)
 		s.Run(s.Node2.Host, "%s", d.script)
@@ -83,7 +85,7 @@ func wantRepaired(t *testing.T, s *rig.Scenario, web *rig.Service, damages []dam
 			return nil
 		})
 		s.Eventually(func() error { return sameLines(stateLines(s, s.Node2), whole) })
-		s.Logs(s.Node2, `Repairing a change that was not ours.*part\W+`+d.part)
+		s.Logs(s.Node2, fmt.Sprintf(`(Repairing a change that was not ours.*part\W+%s(?s:.*)){%d}`, d.part, done[d.part]))
 	}
 	s.Expect(paths...)
 }
@@ -95,14 +97,7 @@ func beginDrift(t *testing.T, syncPeriod time.Duration) (*rig.Scenario, *rig.Ser
 	web := balancerOf(s, "web", s.FarA, s.FarB)
 	s.Apply(web)
 	s.Start(s.Node2, auditingEvery(syncPeriod))
-	s.Eventually(func() error {
-		for _, target := range web.LoadBalancerIP().BothFamilies() {
-			if addr := target.AddrPort().Addr(); !bindsAddress(s, s.Node2, addr) {
-				return fmt.Errorf("%s is not bound", addr)
-			}
-		}
-		return nil
-	})
+	waitBalancerBound(s, s.Node2, web)
 	return s, web
 }
 

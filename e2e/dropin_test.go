@@ -172,16 +172,13 @@ func TestDropInEvents(t *testing.T) {
 
 	// A node sends one Event at a time, each after up to 30 s.
 	missing := map[string]*rig.Service{"AddressConflict": rival, "FailedToStartServiceHealthcheck": checked}
-	for len(missing) > 0 {
-		before := len(missing)
-		s.Eventually(func() error {
-			maps.DeleteFunc(missing, func(reason string, svc *rig.Service) bool {
-				return slices.ContainsFunc(s.Events(svc), func(e corev1.Event) bool { return e.Reason == reason && e.Type == corev1.EventTypeWarning })
-			})
-			if len(missing) == before {
-				return fmt.Errorf("no Event for %q", slices.Sorted(maps.Keys(missing)))
-			}
-			return nil
+	s.EventuallyAfter(time.Minute, func() error {
+		maps.DeleteFunc(missing, func(reason string, svc *rig.Service) bool {
+			return slices.ContainsFunc(s.Events(svc), func(e corev1.Event) bool { return e.Reason == reason && e.Type == corev1.EventTypeWarning })
 		})
-	}
+		if len(missing) > 0 {
+			return fmt.Errorf("no Event for %q", slices.Sorted(maps.Keys(missing)))
+		}
+		return nil
+	})
 }

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"testing"
@@ -45,6 +46,12 @@ func TestHealthCheckFollowsLocalEndpoints(t *testing.T) {
 	s.Expect(rig.From(s.Outside, web.LoadBalancerIP()).Reaches(s.PodA).As(s.Outside))
 
 	s.Delete(web.Object())
+	s.Eventually(func() error { // the listener closes beside the loop
+		if listening := s.Run(s.Node1.Host, "ss -Hltn sport = :%d", port); listening != "" {
+			return fmt.Errorf("still listening: %s", listening)
+		}
+		return nil
+	})
 	s.Refused(s.Outside, s.Node1.Addrs.At(port))
 }
 

@@ -54,6 +54,7 @@ func TestNeighbourForwardPolicyDrop(t *testing.T) {
 	s.RunAtEnd(s.Node1.Host, "nft delete table ip filter; nft delete table ip6 filter")
 	s.Run(s.Node1.Host, "iptables-nft -P FORWARD DROP; ip6tables-nft -P FORWARD DROP")
 	s.Apply(web, local)
+	waitBalancerBound(s, s.Node1, local)
 	s.Eventually(func() error {
 		if rules := s.Run(s.Node1.Host, "iptables-nft -S; ip6tables-nft -S"); strings.Count(rules, "-A FORWARD -j IPVS-PROXY-FORWARD") != 2 {
 			return fmt.Errorf("want a jump from FORWARD in each family:\n%s", rules)

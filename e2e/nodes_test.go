@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -18,6 +19,19 @@ func externalIPsOf(addrs rig.Addrs) func(*corev1.Service) {
 
 func bindsAddress(s *rig.Scenario, node *rig.Node, addr netip.Addr) bool {
 	return strings.Contains(s.Run(node.Host, "ip -oneline address show kube-ipvs0"), " "+addr.String()+"/")
+}
+
+// waitBalancerBound covers what Sync does not: a proxy's first external address waits for the list of Nodes.
+func waitBalancerBound(s *rig.Scenario, node *rig.Node, svc *rig.Service) {
+	s.Eventually(func() error {
+		for _, target := range svc.LoadBalancerIP().BothFamilies() {
+			if addr := target.AddrPort().Addr(); !bindsAddress(s, node, addr) {
+				return fmt.Errorf("%s is not bound", addr)
+			}
+		}
+		return nil
+	})
+	s.Sync()
 }
 
 func TestNodeAddressAsExternalIP(t *testing.T) {
@@ -69,6 +83,9 @@ func TestNodePortsFollowAFloatingAddress(t *testing.T) {
 	s.Apply(web)
 	port := web.NodePort(s.Node1).Port
 	floating := addFloatingAddress(s, s.Node1, "200")
+	for _, target := range floating.At(port).BothFamilies() {
+		s.GetsWeights(s.Node1, target, rig.Weights{s.FarA: 1})
+	}
 	s.Sync()
 	for _, from := range threeClients(s) {
 		s.Expect(rig.From(from, floating.At(port)).Reaches(s.FarA))

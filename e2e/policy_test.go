@@ -116,6 +116,7 @@ func TestPolicyTellsPodsFromOthers(t *testing.T) {
 			s := rig.Begin(t, rig.Config(c.edit))
 			far := balancerOf(s, "far", s.FarA).With(policyExternalLocal)
 			s.Apply(far)
+			waitBalancerBound(s, s.Node1, far)
 			pod := s.Client
 			if c.masqueradeAll {
 				pod = s.Node1.Host

@@ -43,6 +43,7 @@ func TestSchedulerThatHashesRefusesNobodyInARollingUpdate(t *testing.T) {
 			s := rig.Begin(t, withScheduler(name))
 			web := balancerOf(s, "web", s.PodA, s.FarA)
 			s.Apply(web)
+			waitBalancerBound(s, s.Node1, web)
 			s.AlwaysAnswered(threeClients(s), web.LoadBalancerIP(), func() {
 				s.SetEndpoints(web, rig.Terminating(s.PodA), rig.Ready(s.FarA), rig.Ready(s.PodB))
 				s.SetEndpoints(web, rig.Terminating(s.PodA), rig.Terminating(s.FarA), rig.Ready(s.PodB))

@@ -25,7 +25,9 @@ func (d testDir) path(name string) string { return filepath.Join(d.root, name) }
 
 func (d testDir) write(name, text string) {
 	must(d.T, os.MkdirAll(filepath.Dir(d.path(name)), 0o700))
-	must(d.T, os.WriteFile(d.path(name), []byte(text), 0o600))
+	// Written in place, the file would be empty for a moment.
+	must(d.T, os.WriteFile(d.path(".new"), []byte(text), 0o600))
+	must(d.T, os.Rename(d.path(".new"), d.path(name)))
 }
 
 func (d testDir) start() *running {
@@ -107,8 +109,7 @@ func TestManifestsFollowEdits(t *testing.T) {
 	check(t, &Node{}, r.Node())
 	check(t, web, r.Services()[0].Name)
 
-	dir.write("a.tmp", serviceYAML("web", "10.0.0.2"))
-	must(t, os.Rename(dir.path("a.tmp"), dir.path("a.yaml")))
+	dir.write("a.yaml", serviceYAML("web", "10.0.0.2"))
 	await(t, "web=10.0.0.2", r.servicesText)
 
 	dir.write("a.yaml", serviceYAML("web", "[10.0.0.3"))
@@ -129,7 +130,8 @@ func TestManifestsFollowEdits(t *testing.T) {
 	r.awaitLog(t, "Cannot read the manifests folder")
 	check(t, "db=10.0.0.4", r.servicesText())
 	for _, addr := range []string{"10.0.0.5", "10.0.0.6"} {
-		dir.write("b.yaml", serviceYAML("db", addr))
+		must(t, os.MkdirAll(dir.root, 0o700))
+		must(t, os.WriteFile(dir.path("b.yaml"), []byte(serviceYAML("db", addr)), 0o600)) // in place, the second time
 		await(t, "db="+addr, r.servicesText)
 	}
 }

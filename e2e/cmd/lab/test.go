@@ -18,7 +18,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
 )
 
-const suiteTimeout = 25 * time.Minute
+// suiteTimeout only bounds a hang. Under emulation the scenarios take a third of it.
+const suiteTimeout = time.Hour
 
 type testOptions struct {
 	kernelTests, scenarios bool

@@ -51,7 +51,7 @@ func (s *Scenario) AlwaysAnswered(clients []*Host, target Target, change func())
 
 func (s *Scenario) repeatDuring(change func(), probes []func() error) {
 	s.t.Helper()
-	ctx, stop := context.WithTimeout(s.t.Context(), waitLimit)
+	ctx, stop := context.WithCancel(s.t.Context()) // the waits in change bound it
 	errs := make([]error, len(probes))
 	var group sync.WaitGroup
 	for i, probe := range probes {

@@ -147,12 +147,16 @@ func (w *World) compareWeights(node *Node, target Target, weights Weights) error
 	return nil
 }
 
-// Tracked reports whether the node has a conntrack entry for a flow.
+// Tracked reports whether the node has a conntrack entry for a flow. It looks
+// the entry up, because a listing in /proc skips some while others expire.
 func (s *Scenario) Tracked(node *Node, flow *Flow) bool {
 	s.t.Helper()
-	var table []byte
-	s.check(node.Do(func() (err error) { table, err = os.ReadFile("/proc/thread-self/net/nf_conntrack"); return err }))
 	from, to := netip.MustParseAddrPort(flow.conn.LocalAddr().String()), flow.target.AddrPort()
-	tuple := fmt.Sprintf(" src=%s dst=%s sport=%d dport=%d ", from.Addr().StringExpanded(), to.Addr().StringExpanded(), from.Port(), to.Port())
-	return strings.Contains(string(table), tuple)
+	_, err := node.run(fmt.Sprintf("conntrack --get -p %s -s %s -d %s --sport %d --dport %d",
+		strings.ToLower(string(flow.target.Protocol)), from.Addr(), to.Addr(), from.Port(), to.Port()))
+	if err != nil && strings.Contains(err.Error(), "doesn't exist") {
+		return false
+	}
+	s.check(err)
+	return true
 }

@@ -93,12 +93,21 @@ func (s *Scenario) WaitReady(node *Node) {
 	}
 }
 
+// slowness is the extra time that a sync may take. kube-proxy's first one
+// can fill most of waitLimit under emulation.
+func (p *Proxy) slowness() time.Duration {
+	if p.spec.program == *kubeProxyPath {
+		return 2 * time.Minute
+	}
+	return 0
+}
+
 var ipv6Synced = regexp.MustCompile(`kubeproxy_sync_proxy_rules_last_timestamp_seconds\{ip_family="IPv6"\} [1-9]`)
 
 // waitIPv6Synced covers what the canary does not: kube-proxy syncs each family by itself.
 func (s *Scenario) waitIPv6Synced(node *Node) {
 	s.t.Helper()
-	s.Eventually(func() error {
+	s.EventuallyAfter(node.proxy.slowness(), func() error {
 		if !ipv6Synced.Match(s.Responds(node.Host, Loopback.At(MetricsPort), "/metrics", http.StatusOK)) {
 			time.Sleep(silence) // a scrape takes time from the sync
 			return fmt.Errorf("kube-proxy on %s has not synced IPv6", node)

@@ -22,7 +22,7 @@ func (s *Scenario) Sync() {
 		target := canary.ClusterIP().At(uint16(canary.ports[0].number))
 		targets = append(targets, target)
 		for _, p := range s.readyProxies() {
-			s.Eventually(func() error {
+			s.EventuallyAfter(p.slowness(), func() error {
 				p.mustBeRunning(s)
 				if _, err := p.node.ask(target, silence); err != nil {
 					return fmt.Errorf("the proxy on %s has not caught up with the canary Service: %w", p.node, err)
