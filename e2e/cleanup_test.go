@@ -49,3 +49,17 @@ func TestCleanupRemovesOursAndNothingElse(t *testing.T) {
 		})
 	}
 }
+
+func TestCleanupNamesASetThatANeighbourHolds(t *testing.T) {
+	const rule = "INPUT -m set --match-set KUBE-CLUSTER-IP dst,dst"
+	s := rig.BeginBare(t)
+	s.Run(s.Node2.Host, "ipset create KUBE-CLUSTER-IP hash:ip,port; ipset create KUBE-EXTERNAL-IP hash:ip,port; iptables-nft -A "+rule)
+
+	wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 1, "hold the ipsets KUBE-CLUSTER-IP[;:]")
+
+	s.Run(s.Node2.Host, "iptables-nft -D "+rule)
+	wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 0, "Removed")
+	if sets := s.Run(s.Node2.Host, "ipset list -name"); sets != "" {
+		t.Errorf("sets are left: %s", sets)
+	}
+}
