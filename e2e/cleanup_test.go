@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -61,5 +63,29 @@ func TestCleanupNamesASetThatANeighbourHolds(t *testing.T) {
 	wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 0, "Removed")
 	if sets := s.Run(s.Node2.Host, "ipset list -name"); sets != "" {
 		t.Errorf("sets are left: %s", sets)
+	}
+}
+
+func TestCleanupThatIsInterruptedWhileAskingRemovesNothing(t *testing.T) {
+	s := rig.BeginBare(t)
+	s.Run(s.Node2.Host, "ip link add kube-ipvs0 type dummy")
+	var silent *net.TCPListener
+	metrics := net.TCPAddrFromAddrPort(rig.Loopback.At(rig.MetricsPort).AddrPort())
+	if err := s.Node2.Do(func() (err error) { silent, err = net.ListenTCP("tcp", metrics); return err }); err != nil {
+		t.Fatal(err)
+	}
+	defer silent.Close()
+	s.Launch(s.Node2, rig.Flags("--cleanup"))
+	_ = silent.SetDeadline(time.Now().Add(time.Minute)) // fails only once closed
+	question, err := silent.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer question.Close()
+
+	wantExit(t, s.Stop(s.Node2), 1, "nothing was removed")
+
+	if !strings.Contains(s.Run(s.Node2.Host, "ip -brief link"), "kube-ipvs0") {
+		t.Error("kube-ipvs0 is gone")
 	}
 }

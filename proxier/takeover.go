@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
-
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeset"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 )

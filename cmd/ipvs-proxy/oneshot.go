@@ -56,7 +56,9 @@ func cleanup(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 		return err
 	}
 	defer release()
-	if singleton.KubeProxyMode(ctx, cfg.MetricsAddress) == "ipvs" {
+	if mode, err := singleton.KubeProxyMode(ctx, cfg.MetricsAddress); err != nil {
+		return fmt.Errorf("nothing was removed: ask whether kube-proxy runs: %w", err)
+	} else if mode == "ipvs" {
 		return errors.New("kube-proxy runs on this node in ipvs mode, and would lose its connections; stop it first")
 	}
 	if err := host.Cleanup(cfg); err != nil {

@@ -155,7 +155,9 @@ func (r *report) iptables() {
 func (r *report) predecessor(ctx context.Context, cfg *config.Config, node *host.Host) {
 	if singleton.Held() {
 		r.ok("running proxy", "ipvs-proxy")
-	} else if mode := singleton.KubeProxyMode(ctx, cfg.MetricsAddress); mode != "" {
+	} else if mode, err := singleton.KubeProxyMode(ctx, cfg.MetricsAddress); err != nil {
+		r.must("running proxy", err, "")
+	} else if mode != "" {
 		r.ok("running proxy", "kube-proxy in "+mode+" mode; ipvs-proxy would wait until it stops")
 	} else {
 		r.ok("running proxy", "none")

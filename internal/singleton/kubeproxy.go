@@ -18,8 +18,14 @@ import (
 const answerLimit = 15 * time.Second
 
 // KubeProxyMode returns the mode of the proxy that answers on this node's
-// metrics address, or "" if none does. kube-proxy has no lock to ask.
-func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) string {
+// metrics address, or "" if none does. kube-proxy has no lock to ask. It fails
+// only if ctx ends, since a question that was cut short has no answer.
+func KubeProxyMode(ctx context.Context, metrics netip.AddrPort) (string, error) {
+	mode := askMode(ctx, metrics)
+	return mode, ctx.Err()
+}
+
+func askMode(ctx context.Context, metrics netip.AddrPort) string {
 	if !metrics.IsValid() {
 		return ""
 	}

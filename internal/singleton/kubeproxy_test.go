@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 func TestKubeProxyMode(t *testing.T) {
@@ -17,15 +19,17 @@ func TestKubeProxyMode(t *testing.T) {
 		"kube-proxy":        {answer: "nftables", want: "nftables"},
 		"a busy kube-proxy": {delay: 2500 * time.Millisecond, answer: "ipvs", want: "ipvs"},
 		"another server":    {answer: "<html>"},
+		"a silent server":   {delay: 2 * answerLimit, answer: "ipvs"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				time.Sleep(c.delay)
+			t.Parallel()
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				wait.Sleep(r.Context(), c.delay)
 				_, _ = io.WriteString(w, c.answer)
 			}))
 			defer server.Close()
-			if got := KubeProxyMode(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String())); got != c.want {
-				t.Errorf("got %q, want %q", got, c.want)
+			if got, err := KubeProxyMode(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String())); got != c.want || err != nil {
+				t.Errorf("got %q, %v, want %q", got, err, c.want)
 			}
 		})
 	}

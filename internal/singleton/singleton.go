@@ -92,11 +92,14 @@ func Acquire(ctx context.Context, metrics netip.AddrPort, waiting func(reason st
 		release, err := Lock()
 		reason := ErrHeld.Error()
 		if err == nil {
-			mode := KubeProxyMode(ctx, metrics)
-			if mode == "" {
+			mode, err := KubeProxyMode(ctx, metrics)
+			if mode == "" && err == nil {
 				return release, nil
 			}
 			release()
+			if err != nil {
+				return nil, err
+			}
 			reason = fmt.Sprintf("kube-proxy runs on this node, in %s mode: it answers on %s", mode, metrics)
 		} else if !errors.Is(err, ErrHeld) {
 			return nil, err
