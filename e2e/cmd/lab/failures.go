@@ -22,9 +22,14 @@ func failureCauses(output string) string {
 		case len(fields) == 4 && fields[0] == "---" && fields[1] == "FAIL:":
 			fmt.Fprintf(&causes, "FAILED\t%s\n%s", fields[2], strings.Join(printed[fields[2]], ""))
 			current = ""
+		case len(fields) == 4 && fields[0] == "---":
+			current = ""
 		case len(printed[current]) < causeLines:
 			printed[current] = append(printed[current], line)
 		}
+	}
+	if current != "" { // a panic, or the suite's timeout
+		fmt.Fprintf(&causes, "UNFINISHED\t%s\n%s", current, strings.Join(printed[current], ""))
 	}
 	return causes.String()
 }

@@ -32,3 +32,15 @@ FAIL
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
+
+func TestFailureCausesNamesOnlyATestThatNeverEnded(t *testing.T) {
+	const passed = "=== RUN   TestGood\n--- PASS: TestGood (0.10s)\n"
+	for output, want := range map[string]string{
+		passed + "PASS\n":                "",
+		passed + "=== RUN   TestHangs\n": "UNFINISHED\tTestHangs\n",
+	} {
+		if got := failureCauses(output); got != want {
+			t.Errorf("%q: got %q, want %q", output, got, want)
+		}
+	}
+}
