@@ -67,7 +67,7 @@ func TestFaultAPIServerRestartsAfterAMissedDeletion(t *testing.T) {
 
 	s.AlwaysAnswered([]*rig.Host{s.FarClient}, kept.ClusterIP(), func() {
 		s.WithoutAPIServer(func() {
-			// The dead server's kernel goes on retransmitting the deletion, so the connection must end before the black hole.
+			// The dead server's kernel goes on retransmitting the deletion, so the connection must be gone when the black hole is lifted.
 			s.Run(s.Node2.Host, "ss --kill --tcp dst %s; nft flush table inet neighbour", controlplane.APIServer)
 			s.Reaches(s.FarClient, doomed.ClusterIP(), s.FarB)
 		})

@@ -29,6 +29,7 @@ func TestGuardSourceRanges(t *testing.T) {
 	cluster, local := balancerOf(s, "cluster", s.PodA), balancerOf(s, "local", s.PodA).With(policyExternalLocal)
 	for _, admitted := range threeClients(s) {
 		s.Apply(cluster.With(admittingHosts(admitted)), local.With(admittingHosts(admitted)))
+		waitBalancerBound(s, s.Node1, local)
 		var paths []rig.Path
 		for _, svc := range []*rig.Service{cluster, local} {
 			for _, from := range threeClients(s) {

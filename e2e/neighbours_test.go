@@ -88,6 +88,7 @@ func TestNeighbourMasqueradeRule(t *testing.T) {
 	s := rig.Begin(t)
 	web := balancerOf(s, "web", s.Outside)
 	s.Apply(web)
+	waitBalancerBound(s, s.Node1, web)
 	// The port tells whose rule it was: ours never picks one below 1024.
 	addNeighbourTable(s, s.Node1, `chain post { type nat hook postrouting priority 100;
 		ip saddr 10.244.1.0/24 oifname eth0 meta l4proto { tcp, udp, sctp } masquerade to :600-1023

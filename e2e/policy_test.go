@@ -39,6 +39,7 @@ func TestPolicyExternalLocal(t *testing.T) {
 	both := balancerOf(s, "both", s.PodA, s.FarA).With(policyExternalLocal)
 	far := balancerOf(s, "far", s.FarA).With(policyExternalLocal)
 	s.Apply(both, far)
+	waitBalancerBound(s, s.Node1, far)
 
 	paths := []rig.Path{
 		rig.From(s.Outside, both.ClusterIP()).Reaches(s.PodA, s.FarA).As(node1),
@@ -65,6 +66,8 @@ func TestPolicyLocalNodePortFromAnotherNode(t *testing.T) {
 	near := balancerOf(s, "near", s.PodA).With(policyExternalLocal)
 	far := balancerOf(s, "far", s.FarA).With(policyExternalLocal)
 	s.Apply(near, far)
+	waitBalancerBound(s, s.Node1, far)
+	waitBalancerBound(s, s.Node2, far)
 	s.Expect(
 		rig.From(s.FarClient, near.NodePort(s.Node1)).Reaches(s.PodA).As(s.FarClient),
 		rig.From(s.FarClient, far.NodePort(s.Node1)).Reaches(s.FarA).As(s.Node1.Host),
@@ -82,6 +85,7 @@ func TestPolicyInternalLocal(t *testing.T) {
 	far := balancerOf(s, "far", s.FarA).With(policyInternalLocal)
 	twice := balancerOf(s, "twice", s.PodA, s.FarA).With(policyInternalLocal).With(policyExternalLocal)
 	s.Apply(both, far, twice)
+	waitBalancerBound(s, s.Node1, twice)
 	var paths []rig.Path
 	for _, from := range threeClients(s) {
 		paths = append(paths,
