@@ -13,6 +13,8 @@ import (
 type Config struct {
 	// NodeName is the name of this node's Node object.
 	NodeName string
+	// Mode says which of kube-proxy's modes the defaults below come from.
+	Mode Mode
 	// File is the path given to --config, if any.
 	File string
 	// Args and FileContent are what the configuration was parsed from.
@@ -73,6 +75,8 @@ type Config struct {
 	// and NodePortPrimary to its primary ones. With both, an address needs only one.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
+	// LocalhostNodePorts also serves TCP NodePorts on 127.0.0.1, to this node alone.
+	LocalhostNodePorts bool
 
 	Conntrack   Conntrack
 	OOMScoreAdj int

@@ -12,10 +12,8 @@ const (
 	apiVersion = v1alpha1.GroupName + "/v1alpha1"
 	kind       = "KubeProxyConfiguration"
 
-	modeIPVS        = "ipvs"
-	formatText      = "text"
-	formatJSON      = "json"
-	nodePortPrimary = "primary"
+	formatText = "text"
+	formatJSON = "json"
 
 	defaultHealthzPort  = 10256
 	defaultMetricsPort  = 10249
@@ -39,10 +37,12 @@ func applyDefaults(doc *v1alpha1.KubeProxyConfiguration) {
 	setDefault(&doc.Conntrack.TCPEstablishedTimeout, &metav1.Duration{Duration: 24 * time.Hour})
 	setDefault(&doc.Conntrack.TCPCloseWaitTimeout, &metav1.Duration{Duration: time.Hour})
 	setDefault(&doc.DetectLocalMode, v1alpha1.LocalMode(ClusterCIDR))
+	setDefault(&doc.IPTables.LocalhostNodePorts, new(true))
 	setDefault(&doc.IPTables.MasqueradeBit, new(int32(14)))
 	setDefault(&doc.IPVS.Scheduler, "rr")
 	setDefault(&doc.IPVS.SyncPeriod.Duration, 30*time.Second)
 	setDefault(&doc.Logging.Format, formatText)
+	setDefault(&doc.NFTables.MasqueradeBit, new(int32(14)))
 	setDefault(&doc.OOMScoreAdj, new(int32(-999)))
 }
 

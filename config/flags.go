@@ -110,7 +110,7 @@ func (v *flagValues) defineOwn(fs *pflag.FlagSet) {
 	fs.BoolVar(&v.cfg.ServiceMetrics, "service-metrics", false, "Export the connections, packets and bytes of each Service port.")
 	fs.BoolVar(&v.cfg.OutlierDetection, "outlier-detection", false, "Stop sending connections to endpoints that do not answer them.")
 	fs.StringVar((*string)(&v.cfg.DirectForwarding), "direct-forwarding", string(DirectIPIP), "The `TUNNEL` for Services that ask for direct server return: ipip or gue; off forbids it.")
-	fs.BoolVar(&v.cfg.InputAcceptOutside, "input-accept-outside", false, "Let outside clients reach declared Service ports through an iptables INPUT policy of DROP.")
+	fs.BoolVar(&v.cfg.InputAcceptOutside, "input-accept-outside", false, "Let outside clients reach declared Service ports through an iptables INPUT policy of DROP. (default true, unless the mode is ipvs)")
 }
 
 func (v *flagValues) defineGeneral(fs *pflag.FlagSet) {
@@ -128,7 +128,7 @@ func (v *flagValues) defineGeneral(fs *pflag.FlagSet) {
 
 func (v *flagValues) defineIPVS(fs *pflag.FlagSet) {
 	ipvs := &v.doc.IPVS
-	fs.StringVar((*string)(&v.doc.Mode), "proxy-mode", "", "The proxy `MODE`. Only ipvs is supported.")
+	fs.StringVar((*string)(&v.doc.Mode), "proxy-mode", "", "The `MODE` of kube-proxy whose defaults apply: ipvs, iptables or nftables; empty is iptables. The proxy always runs IPVS.")
 	fs.StringVar(&ipvs.Scheduler, "ipvs-scheduler", ipvs.Scheduler, "The scheduler's `NAME`, such as rr, lc or mh.")
 	fs.DurationVar(&ipvs.SyncPeriod.Duration, "ipvs-sync-period", ipvs.SyncPeriod.Duration, "The time between audits of the kernel.")
 	fs.DurationVar(&ipvs.MinSyncPeriod.Duration, "ipvs-min-sync-period", 0, "The least time between two syncs.")
@@ -142,7 +142,8 @@ func (v *flagValues) defineIPVS(fs *pflag.FlagSet) {
 func (v *flagValues) defineTraffic(fs *pflag.FlagSet) {
 	doc := &v.doc
 	fs.StringVar(&doc.BindAddress, "bind-address", doc.BindAddress, "The node's primary `IP`, in place of the Node's.")
-	fs.StringSliceVar(&doc.NodePortAddresses, "nodeport-addresses", nil, "Serve NodePorts only on addresses in these `CIDRS`, and on \"primary\" ones.")
+	fs.StringSliceVar(&doc.NodePortAddresses, "nodeport-addresses", nil, "Serve NodePorts only on addresses in these `CIDRS`, and on \"primary\", \"localhost\" or \"all\" ones.")
+	fs.BoolVar(doc.IPTables.LocalhostNodePorts, "iptables-localhost-nodeports", *doc.IPTables.LocalhostNodePorts, "With the mode iptables, serve TCP NodePorts on 127.0.0.1.")
 	fs.StringVar((*string)(&doc.DetectLocalMode), "detect-local-mode", string(doc.DetectLocalMode), "The `MODE` of recognising pods: ClusterCIDR, NodeCIDR, BridgeInterface or InterfaceNamePrefix.")
 	fs.StringVar(&doc.ClusterCIDR, "cluster-cidr", "", "The pods' `CIDRS`, one per family, for ClusterCIDR.")
 	fs.StringVar(&doc.DetectLocal.BridgeInterface, "pod-bridge-interface", "", "The `NAME` of the pods' bridge, for BridgeInterface.")
@@ -179,7 +180,7 @@ func (v *flagValues) defineProcess(fs *pflag.FlagSet) {
 }
 
 func (*flagValues) defineInert(fs *pflag.FlagSet) {
-	for _, name := range []string{"iptables-localhost-nodeports", "log-json-split-stream", "log-text-split-stream"} {
+	for _, name := range []string{"log-json-split-stream", "log-text-split-stream"} {
 		fs.Bool(name, false, "")
 	}
 	for _, name := range []string{"config-sync-period", "iptables-min-sync-period", "iptables-sync-period", "log-flush-frequency"} {

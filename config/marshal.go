@@ -26,7 +26,7 @@ func (c *Config) document() *v1alpha1.KubeProxyConfiguration {
 	doc := &v1alpha1.KubeProxyConfiguration{
 		TypeMeta:            metav1.TypeMeta{APIVersion: apiVersion, Kind: kind},
 		FeatureGates:        c.gates(),
-		Mode:                modeIPVS,
+		Mode:                v1alpha1.ProxyMode(c.Mode),
 		BindAddress:         c.BindAddress.String(),
 		HealthzBindAddress:  listenString(c.HealthzAddress),
 		MetricsBindAddress:  listenString(c.MetricsAddress),
@@ -35,12 +35,8 @@ func (c *Config) document() *v1alpha1.KubeProxyConfiguration {
 		OOMScoreAdj:         new(int32(c.OOMScoreAdj)),
 		DetectLocalMode:     v1alpha1.LocalMode(c.DetectLocal.Mode),
 		ClusterCIDR:         strings.Join(prefixStrings(c.DetectLocal.ClusterCIDRs), ","),
-		NodePortAddresses:   prefixStrings(c.NodePortCIDRs),
+		NodePortAddresses:   c.nodePortAddresses(),
 		Logging:             logsapi.LoggingConfiguration{Format: formatText, Verbosity: logsapi.VerbosityLevel(c.Logging.Verbosity)},
-		IPTables: v1alpha1.KubeProxyIPTablesConfiguration{
-			MasqueradeAll: c.MasqueradeAll,
-			MasqueradeBit: new(int32(c.MasqueradeBit)),
-		},
 		IPVS: v1alpha1.KubeProxyIPVSConfiguration{
 			SyncPeriod:    metav1.Duration{Duration: c.SyncPeriod},
 			MinSyncPeriod: metav1.Duration{Duration: c.MinSyncPeriod},
@@ -73,8 +69,15 @@ func (c *Config) document() *v1alpha1.KubeProxyConfiguration {
 	if host, err := nodeName(""); err != nil || host != c.NodeName {
 		doc.HostnameOverride = c.NodeName
 	}
-	if c.NodePortPrimary {
-		doc.NodePortAddresses = append(doc.NodePortAddresses, nodePortPrimary)
+	if c.Mode == ModeNFTables {
+		doc.NFTables.MasqueradeAll = c.MasqueradeAll
+		doc.NFTables.MasqueradeBit = new(int32(c.MasqueradeBit))
+	} else {
+		doc.IPTables.MasqueradeAll = c.MasqueradeAll
+		doc.IPTables.MasqueradeBit = new(int32(c.MasqueradeBit))
+	}
+	if c.Mode == ModeIPTables {
+		doc.IPTables.LocalhostNodePorts = new(c.LocalhostNodePorts)
 	}
 	if c.Logging.JSON {
 		doc.Logging.Format = formatJSON

@@ -58,13 +58,20 @@ type settings struct {
 	*v1alpha1.KubeProxyConfiguration
 	// The ports for bind addresses that name none.
 	healthzPort, metricsPort uint16
+	// inputAcceptOutsideGiven says that the flag overrides the mode's default.
+	inputAcceptOutsideGiven bool
 }
 
 // merge settles the precedence between the flags and the file.
 func (c *commandLine) merge(r *report) (settings, error) {
 	var in settings
 	if c.cfg.File == "" {
-		in = settings{&c.doc, c.healthzPort, c.metricsPort}
+		in = settings{KubeProxyConfiguration: &c.doc, healthzPort: c.healthzPort, metricsPort: c.metricsPort}
+		// As in kube-proxy, --masquerade-all is for every mode, and the bit's flag is not.
+		in.NFTables.MasqueradeAll = in.IPTables.MasqueradeAll
+		if Mode(in.Mode) == ModeNFTables && c.all.Changed("iptables-masquerade-bit") {
+			r.warn("--iptables-masquerade-bit is ignored, because the mode is nftables: set nftables.masqueradeBit in a file")
+		}
 		if c.all.Changed("healthz-bind-address") {
 			setDefault(&in.HealthzBindAddress, addressOff)
 		}
@@ -80,7 +87,7 @@ func (c *commandLine) merge(r *report) (settings, error) {
 		if err != nil {
 			return settings{}, fmt.Errorf("read --config: %w", err)
 		}
-		in = settings{doc, defaultHealthzPort, defaultMetricsPort}
+		in = settings{KubeProxyConfiguration: doc, healthzPort: defaultHealthzPort, metricsPort: defaultMetricsPort}
 		for _, name := range c.given(fileWins) {
 			r.warn("%s is ignored, because --config is given: set it in the file", name)
 		}
@@ -89,6 +96,7 @@ func (c *commandLine) merge(r *report) (settings, error) {
 		r.warn("%s has no effect in ipvs-proxy", name)
 	}
 
+	in.inputAcceptOutsideGiven = c.all.Changed("input-accept-outside")
 	if c.hostname != "" {
 		in.HostnameOverride = c.hostname
 	}

@@ -63,6 +63,7 @@ func defaultConfig(t *testing.T) *Config {
 	}
 	return &Config{
 		NodeName:         strings.ToLower(host),
+		Mode:             ModeIPVS,
 		Client:           Client{ContentType: "application/vnd.kubernetes.protobuf", QPS: 5, Burst: 10},
 		WatchNodes:       true,
 		DirectForwarding: DirectIPIP,
@@ -139,9 +140,8 @@ func TestParse(t *testing.T) {
 		warnings   []string
 		flagsOnly  bool // holds settings that Marshal cannot carry
 	}{
-		"no input runs IPVS and says so": {warnings: []string{"mode is empty"}},
-		"every flag":                     {args: everyFlag, want: everySetting},
-		"every field":                    {file: everyField, want: everySetting},
+		"every flag":  {args: everyFlag, want: everySetting},
+		"every field": {file: everyField, want: everySetting},
 		"what kubeadm writes": {
 			file: readTestdata(t, "kubeadm-1.34.yaml"), args: "--hostname-override=Node-1",
 			want: func(c *Config) {
@@ -197,7 +197,11 @@ func TestParse(t *testing.T) {
 		},
 		"underscores in a flag": {args: "--proxy_mode=ipvs"},
 		"cleanup takes any mode": {
-			args: "--cleanup --proxy-mode=nftables", want: func(c *Config) { c.Cleanup = true }, flagsOnly: true,
+			args: "--cleanup --proxy-mode=ebpf", flagsOnly: true,
+			want: func(c *Config) {
+				iptablesDefaults(c)
+				c.Cleanup = true
+			},
 		},
 		"an IPv6 bind address moves the defaults": {
 			file: header + "bindAddress: \"::\"\n",
@@ -243,10 +247,6 @@ func TestParse(t *testing.T) {
 			warnings: []string{"ipvs.tcpTimeout: 8760h0m0s is more than", "conntrack.tcpEstablishedTimeout"},
 		},
 		"NodePorts on all addresses": {file: header + "nodePortAddresses: [10.0.0.0/8, all]\n"},
-		"NodePorts on localhost open nothing else": {
-			file: header + "nodePortAddresses: [localhost]\n", warnings: []string{"localhost has no effect"},
-			want: func(c *Config) { c.NodePortCIDRs = cidrs("127.0.0.0/8", "::1/128") },
-		},
 		"NodeCIDR does not use the cluster's range": {
 			args: "--proxy-mode=ipvs --detect-local-mode=NodeCIDR --cluster-cidr=10.0.0.0/8",
 			want: func(c *Config) { c.DetectLocal = DetectLocal{Mode: NodeCIDR} },
@@ -328,7 +328,7 @@ func TestParseRefuses(t *testing.T) {
 		"another API version":   {file: "apiVersion: v2\nkind: KubeProxyConfiguration\n", want: []string{`apiVersion is "v2"`}},
 		"two configurations":    {file: header + "---\n" + header, want: []string{"a second KubeProxyConfiguration"}},
 		"a huge file":           {file: header + strings.Repeat("#\n", maxFileBytes), want: []string{"config.conf"}},
-		"another mode":          {file: typeLines + "mode: iptables\n", want: []string{`mode: "iptables"`, `set it to "ipvs"`}},
+		"another mode":          {file: typeLines + "mode: kernelspace\n", want: []string{`mode: "kernelspace" is not ipvs, iptables, nftables`}},
 		"cleanup with init":     {args: "--cleanup --init-only", want: []string{"--init-only:"}},
 		"an unexpanded name":    {args: "--hostname-override=$(NODE_NAME)", want: []string{"was not expanded"}},
 		"a rate of NaN":         {args: "--kube-api-qps=NaN", want: []string{"clientConnection.qps:"}},

@@ -12,10 +12,7 @@ import (
 // resolve validates in and stores its typed values in cfg, which already holds
 // the flags that have no field in a file.
 func resolve(cfg *Config, in settings, r *report) {
-	// Cleanup is for a node that moves on, whose file may already name its next mode.
-	if !cfg.Cleanup {
-		checkMode(in.Mode, r)
-	}
+	resolveMode(cfg, in.Mode, r)
 	if cfg.Cleanup && cfg.InitOnly {
 		r.fault("--init-only", "cannot be combined with --cleanup")
 	}
@@ -27,22 +24,12 @@ func resolve(cfg *Config, in settings, r *report) {
 	resolveGates(cfg, in.FeatureGates, r)
 	resolveProcess(cfg, in, r)
 	resolveAddresses(cfg, in, r)
-	resolveNodePorts(cfg, in.NodePortAddresses, r)
+	resolveNodePorts(cfg, in, r)
 	resolveIPVS(cfg, in.IPVS, r)
-	cfg.MasqueradeAll = in.IPTables.MasqueradeAll
-	cfg.MasqueradeBit = uint8(r.within("iptables.masqueradeBit", *in.IPTables.MasqueradeBit, 0, 31))
+	keepModeBehaviour(cfg, in)
+	resolveMasquerade(cfg, in, r)
 	cfg.DetectLocal = resolveDetectLocal(in, r)
 	cfg.Conntrack = resolveConntrack(in.Conntrack, r)
-}
-
-func checkMode(mode v1alpha1.ProxyMode, r *report) {
-	switch mode {
-	case modeIPVS:
-	case "":
-		r.warn("mode is empty, which to kube-proxy means iptables: running in IPVS mode")
-	default:
-		r.fault("mode", "%q is not supported: set it to %q (--proxy-mode=ipvs), or keep kube-proxy on this node", mode, modeIPVS)
-	}
 }
 
 func resolveProcess(cfg *Config, in settings, r *report) {
@@ -98,36 +85,6 @@ func resolveScrapeAddress(cfg *Config, text string, r *report) {
 		r.fault("--metrics-scrape-address", "%v includes metricsBindAddress, %v; give one address or another port", address, metrics)
 	default:
 		cfg.ScrapeAddress = address
-	}
-}
-
-// resolveNodePorts takes CIDRs and kube-proxy's keywords.
-func resolveNodePorts(cfg *Config, entries []string, r *report) {
-	const field = "nodePortAddresses"
-	var cidrs []string
-	var all, primary, localhost bool
-	for _, entry := range nonBlank(entries) {
-		switch entry {
-		case "all":
-			all = true
-		case nodePortPrimary:
-			primary = true
-		case "localhost":
-			localhost = true
-			r.warn("%s: localhost has no effect, because IPVS cannot serve NodePorts on loopback addresses", field)
-		default:
-			cidrs = append(cidrs, entry)
-		}
-	}
-	switch prefixes := r.prefixes(field, cidrs); {
-	case all:
-	case primary:
-		cfg.NodePortPrimary, cfg.NodePortCIDRs = true, prefixes
-	case localhost && len(cidrs) == 0:
-		// An empty list would open the NodePorts on every address.
-		cfg.NodePortCIDRs = r.prefixes(field, []string{"127.0.0.0/8", "::1/128"})
-	default:
-		cfg.NodePortCIDRs = prefixes
 	}
 }
 

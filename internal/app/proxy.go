@@ -57,6 +57,9 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	answered()
 
 	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName))
+	if cfg.Mode != config.ModeIPVS {
+		log.Info("Running IPVS, with the defaults of kube-proxy's " + string(cfg.Mode) + " mode")
+	}
 	warnOf(log, cfg.Warnings, node.Settings.Sysctls.Warnings(), legacyAdvice())
 	if err := host.SetOOMScoreAdj(cfg.OOMScoreAdj); err != nil {
 		log.Warn("Cannot set the OOM score", zap.Error(err))

@@ -47,12 +47,17 @@ func newProxySpec(options []Option) proxySpec {
 // and the cluster's CIDRs.
 func Config(edit func(*Configuration)) Option { return func(s *proxySpec) { edit(s.config) } }
 
+// Mode names a mode of kube-proxy in the configuration. It may be empty.
+func Mode(mode string) Option {
+	return func(s *proxySpec) { s.config.Mode = v1alpha1.ProxyMode(mode) }
+}
+
 // ConfigFile uses a file as it is, in place of the rig's configuration.
 func ConfigFile(path string) Option {
 	return func(s *proxySpec) { s.config, s.configFile = nil, path }
 }
 
-// Manifests reads objects from a folder, with no API server and no configuration file.
+// Manifests reads objects from a folder, in the mode ipvs, with no API server and no configuration file.
 func Manifests(dir string) Option { return func(s *proxySpec) { s.config, s.manifests = nil, dir } }
 
 // Flags adds to the command line.
@@ -108,7 +113,7 @@ func (s proxySpec) command(node *Node, configPath string) (*exec.Cmd, error) {
 		args = append(args, "--config="+s.configFile)
 	}
 	if s.manifests != "" {
-		args = append(args, "--manifests="+s.manifests)
+		args = append(args, "--proxy-mode=ipvs", "--manifests="+s.manifests)
 	}
 	cmd := exec.Command(args[0], append(args[1:], s.flags...)...)
 	if s.legacy {
