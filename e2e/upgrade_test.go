@@ -31,6 +31,17 @@ func routeToNode2(s *rig.Scenario, services ...*rig.Service) {
 }
 
 func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
+	for _, release := range fetch.Releases {
+		t.Run(release.Version, func(t *testing.T) {
+			if release != fetch.LatestRelease() {
+				rig.Slow(t)
+			}
+			upgradeAndGoBack(t, release)
+		})
+	}
+}
+
+func upgradeAndGoBack(t *testing.T, release fetch.Release) {
 	s := rig.BeginBare(t)
 	node := s.Node2.Host
 	// PodA is on the other node, so its replies depend on Node2's masquerade.
@@ -47,8 +58,8 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 
 	s.Apply(web, local, guarded, weighted, hashed, sticky, draining, empty)
 	routeToNode2(s, web, local, guarded)
-	s.Start(s.Node2, rig.Released())
-	s.Logs(s.Node2, "Starting.*"+fetch.ReleasedCommit)
+	s.Start(s.Node2, rig.Release(release))
+	s.Logs(s.Node2, "Starting.*"+release.Commit)
 	for _, svc := range []*rig.Service{web, local, guarded} {
 		waitBalancerBound(s, s.Node2, svc)
 	}
@@ -92,7 +103,7 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 		}
 	}
 	switchTo()
-	switchTo(rig.Released())
+	switchTo(rig.Release(release))
 
 	// Nothing that the newer version wrote may stand in the way of the release's changes.
 	s.SetEndpoints(empty, rig.Ready(s.FarA))
@@ -100,4 +111,65 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 	s.Expect(rig.From(s.FarClient, empty.ClusterIP()).Reaches(s.FarA), rig.From(s.Outside, web.LoadBalancerIP()).Reaches(s.PodB))
 	s.Apply(guarded.With(func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = nil }))
 	s.Expect(rig.From(s.FarClient, guarded.LoadBalancerIP()).Reaches(s.PodA))
+}
+
+// The accepts in the host's iptables are replaced under traffic.
+func TestUpgradeBehindAFirewallAndBack(t *testing.T) {
+	rig.Slow(t)
+	s := rig.BeginBare(t)
+	node := s.Node2.Host
+	web := balancerOf(s, "web", s.PodA)
+	local := balancerOf(s, "local", s.FarA, s.PodA).With(policyExternalLocal)
+	s.Apply(web, local)
+	routeToNode2(s, web, local)
+	// Only the API server and neighbour discovery are let in.
+	s.Run(node, `iptables-nft -A INPUT -s 192.0.2.1 -j ACCEPT; ip6tables-nft -A INPUT -p ipv6-icmp -j ACCEPT
+		for p in iptables-nft ip6tables-nft; do $p -P INPUT DROP; $p -P FORWARD DROP; done`)
+	admitOutside := rig.Flags("--input-accept-outside")
+	s.Start(s.Node2, rig.Released(), admitOutside)
+	waitBalancerBound(s, s.Node2, local)
+
+	paths := []rig.Path{
+		rig.From(s.FarClient, web.ClusterIP()).Reaches(s.PodA).As(s.FarClient),
+		rig.From(node, web.ClusterIP()).Reaches(s.PodA).As(node),
+		rig.From(s.Outside, web.NodePort(s.Node2)).Reaches(s.PodA).As(node),
+		rig.From(s.Outside, local.LoadBalancerIP()).Reaches(s.FarA).As(s.Outside),
+		rig.From(s.FarClient, local.LoadBalancerIP()).Reaches(s.FarA, s.PodA).As(s.FarClient),
+	}
+	var held []rig.HeldFlow
+	for _, options := range [][]rig.Option{{admitOutside}, {rig.Released(), admitOutside}} {
+		held = slices.Concat(held, s.HoldPaths(paths...))
+		s.NeverAnswered([]*rig.Host{s.Outside}, s.Node2.Addrs.At(rig.BackendPort), func() {
+			s.Throughout(held, paths, func() {
+				s.Start(s.Node2, options...)
+				s.Logs(s.Node2, "In step with the cluster")
+			})
+		})
+	}
+}
+
+// During a roll-out, either end of a tunnel may be the newer one.
+func TestUpgradeNodeByNodeKeepsDirectConnections(t *testing.T) {
+	rig.Slow(t)
+	detect := rig.Flags("--outlier-detection")
+	s, nodes := beginDirect(t, rig.Released(), detect)
+	backends := []*rig.Host{s.PodA, s.FarA, s.ThirdPod}
+	web := direct(balancerOf(s, "web", backends...))
+	applyDirect(s, nodes, web)
+	address := web.LoadBalancerIP()
+	paths := []rig.Path{rig.From(s.Outside, address).Reaches(backends...).As(s.Outside)}
+
+	// Node1 is the first node of every connection.
+	var held []rig.HeldFlow
+	for _, node := range []*rig.Node{s.Node2, s.Node1, s.Node3} {
+		held = slices.Concat(held, s.HoldSpread(address, 0, backends...))
+		s.Throughout(held, paths, func() {
+			s.Start(node, detect)
+			s.Logs(node, "In step with the cluster")
+		})
+	}
+	for _, node := range []*rig.Node{s.Node2, s.Node1} {
+		s.ComeInBy(node, address)
+		s.Keeps(held)
+	}
 }

@@ -94,7 +94,7 @@ func (b *bench) preparePrograms(ctx context.Context) (err error) {
 		return err
 	}
 	if slices.Contains(b.peers, report.Released) {
-		if b.released, err = fetch.Released(ctx); err != nil {
+		if b.released, err = fetch.Released(ctx, fetch.LatestRelease()); err != nil {
 			return err
 		}
 	}

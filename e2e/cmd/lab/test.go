@@ -133,11 +133,13 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 				return nil, err
 			}
 			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy, "-kube-proxy="+kubeProxy, fmt.Sprint("-test.short=", options.short))
-			released, err := fetch.Released(ctx)
-			if err != nil {
-				return nil, err
+			for _, release := range fetch.Releases {
+				program, err := fetch.Released(ctx, release)
+				if err != nil {
+					return nil, err
+				}
+				s.args = append(s.args, "-proxy-"+release.Version+"="+program)
 			}
-			s.args = append(s.args, "-released-proxy="+released)
 			if options.soak > 0 {
 				s.args = append(s.args, "-duration="+options.soak.String())
 			}

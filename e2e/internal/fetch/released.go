@@ -10,24 +10,35 @@ import (
 	"strings"
 )
 
-// ReleasedCommit is the latest release: operators upgrade from it, and go back to it.
-const ReleasedCommit = "44a96288b1080b78451bad04de2291c1934a7bea"
+// A Release is a version of ipvs-proxy that operators upgrade from, and go back to.
+type Release struct{ Version, Commit string }
 
-// Released returns the path of the released ipvs-proxy, which it builds from
-// the history of the repository that holds the current folder.
-func Released(ctx context.Context) (string, error) {
-	dir, err := cached("ipvs-proxy-"+ReleasedCommit, func(dir string) error {
-		log.Printf("compiling the released ipvs-proxy, %.7s", ReleasedCommit)
+// Releases has the oldest first.
+var Releases = []Release{
+	{"0.1.0", "44a96288b1080b78451bad04de2291c1934a7bea"},
+	{"0.2.0", "b1e70cbacd4ee1446c73a80cee035eda528cf221"},
+}
+
+// LatestRelease returns the last of Releases.
+func LatestRelease() Release { return Releases[len(Releases)-1] }
+
+// Released returns the path of a released ipvs-proxy, which it builds from
+// the history of the repository that holds the current folder. The program gives its commit as its version.
+func Released(ctx context.Context, release Release) (string, error) {
+	dir, err := cached("ipvs-proxy-"+release.Commit, func(dir string) error {
+		log.Printf("compiling ipvs-proxy %s", release.Version)
 		source := filepath.Join(dir, "source")
 		defer os.RemoveAll(source)
-		if err := exportCommit(ctx, ReleasedCommit, source); err != nil {
+		if err := exportCommit(ctx, release.Commit, source); err != nil {
 			return err
 		}
+		// The variable has moved after 0.1.0. The linker ignores the one that a release lacks.
+		ldflags := fmt.Sprintf("-ldflags=-s -w -X main.version=%[1]s -X github.com/ipvs-proxy/ipvs-proxy/internal/app.version=%[1]s", release.Commit)
 		return show(ctx, source, "env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-buildvcs=false",
-			"-ldflags=-s -w -X main.version="+ReleasedCommit, "-o", filepath.Join(dir, "ipvs-proxy"), "./cmd/ipvs-proxy")
+			ldflags, "-o", filepath.Join(dir, "ipvs-proxy"), "./cmd/ipvs-proxy")
 	})
 	if err != nil {
-		return "", fmt.Errorf("build the released ipvs-proxy: %w", err)
+		return "", fmt.Errorf("build ipvs-proxy %s: %w", release.Version, err)
 	}
 	return filepath.Join(dir, "ipvs-proxy"), nil
 }

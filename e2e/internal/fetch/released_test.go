@@ -14,7 +14,7 @@ func TestReleasedNeedsTheHistory(t *testing.T) {
 	t.Chdir(dir)
 	wantError := func(want string) {
 		t.Helper()
-		if _, err := Released(t.Context()); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), ReleasedCommit) {
+		if _, err := Released(t.Context(), LatestRelease()); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), LatestRelease().Commit) {
 			t.Errorf("got %v, want the commit and %q", err, want)
 		}
 	}
