@@ -35,6 +35,9 @@ func (c *Client) Install(config Config) error {
 			}
 			r.indexes[id.Kind] = index
 		}
+		if err := r.findUplinks(); err != nil {
+			return err
+		}
 		c.rulesets[f], c.legacy[f].ruleset = r, *r
 		chains := r.build()
 		if err := c.installTable(r, chains); err != nil {

@@ -11,10 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// uplinks are the devices that face the outside, on which a pod's address proves nothing.
+// uplinks are the devices on which a pod's address does not prove that a packet comes from one of this node's pods.
 type uplinks struct {
+	// names face the outside.
 	names      []string
 	hasDefault bool // one of them has a default route
+	// toOtherPods lead through a gateway to other nodes' pods, as an overlay's device does.
+	toOtherPods []string
+	// toAllPods lead to other nodes' pods, and have this node's pods attached too.
+	toAllPods []string
+}
+
+func (u uplinks) equal(other uplinks) bool {
+	return u.hasDefault == other.hasDefault && slices.Equal(u.names, other.names) &&
+		slices.Equal(u.toOtherPods, other.toOtherPods) && slices.Equal(u.toAllPods, other.toAllPods)
 }
 
 // deviceSet holds the indexes of devices.
@@ -23,33 +33,59 @@ type deviceSet map[int]bool
 // Addresses that are reserved for examples have no route but the default one.
 var defaultRouted = []netip.Addr{netip.MustParseAddr("203.0.113.255"), netip.MustParseAddr("3fff::")}
 
-// findUplinks notes the devices of the default route, those with an address that
-// is not from the pods' ranges, and those with a gateway to the outside.
+// findUplinks sorts the node's devices by their addresses and routes. A device faces the outside if it has
+// the default route, an address that is not from the pods' ranges, or a gateway to the outside.
 func (r *ruleset) findUplinks() error {
-	r.uplinks = uplinks{}
-	if r.config.Pods.Interface != "" || r.config.AcceptOutside {
+	if r.config.Pods.Interface != "" {
+		r.uplinks = uplinks{}
 		return nil
 	}
-	devices := deviceSet{}
-	if err := r.addDevicesOf(devices, defaultRouted); err != nil {
+	outside := deviceSet{}
+	if err := r.addDevicesOf(outside, defaultRouted); err != nil {
 		return err
 	}
-	delete(devices, loopbackIndex)
-	r.uplinks.hasDefault = len(devices) > 0
-	if err := errors.Join(r.addDevicesOf(devices, r.config.Addrs), r.addGatewayDevices(devices)); err != nil {
+	delete(outside, loopbackIndex)
+	found := uplinks{hasDefault: len(outside) > 0}
+	if err := r.addDevicesOf(outside, r.config.Addrs); err != nil {
 		return err
 	}
-	for index := range devices {
+	routed, err := r.readRoutes()
+	if err != nil {
+		return err
+	}
+	for index := range routed.viaOutside {
+		outside[index] = outside[index] || !routed.toOwnPods[index]
+	}
+
+	for _, index := range slices.Collect(maps.Keys(union(outside, routed.viaOutside, routed.viaPods))) {
 		link, err := netlink.LinkByIndex(index)
 		if errors.As(err, new(netlink.LinkNotFoundError)) {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("find the name of device %d: %w", index, err)
 		}
-		r.uplinks.names = append(r.uplinks.names, link.Attrs().Name)
+		switch name := link.Attrs().Name; {
+		case outside[index]:
+			found.names = append(found.names, name)
+		case routed.toOwnPods[index]:
+			found.toAllPods = append(found.toAllPods, name)
+		default:
+			found.toOtherPods = append(found.toOtherPods, name)
+		}
 	}
-	slices.Sort(r.uplinks.names)
+	slices.Sort(found.names)
+	slices.Sort(found.toAllPods)
+	slices.Sort(found.toOtherPods)
+	r.uplinks = found
 	return nil
+}
+
+func union(sets ...deviceSet) deviceSet {
+	all := deviceSet{}
+	for _, set := range sets {
+		maps.Copy(all, set)
+	}
+	return all
 }
 
 // uplinksChanged reports whether findUplinks would now note others than it has.
@@ -58,7 +94,7 @@ func (r *ruleset) uplinksChanged() (bool, error) {
 	if err := now.findUplinks(); err != nil {
 		return false, err
 	}
-	return now.uplinks.hasDefault != r.uplinks.hasDefault || !slices.Equal(now.uplinks.names, r.uplinks.names), nil
+	return !now.uplinks.equal(r.uplinks), nil
 }
 
 // withinPods reports whether all of a prefix lies in one of the pods' ranges.
@@ -93,37 +129,56 @@ func (r *ruleset) addDevicesOf(devices deviceSet, addrs []netip.Addr) error {
 	return nil
 }
 
-// addGatewayDevices adds the devices that have a route via a gateway, in any table.
-// It leaves out those that this node's pods are attached to.
-func (r *ruleset) addGatewayDevices(devices deviceSet) error {
-	knowsPods, addressFamilies := r.knowsPods(), []int{unix.AF_INET, unix.AF_INET6}
+// routedDevices sorts devices by the routes that they have, in any table.
+type routedDevices struct {
+	toOwnPods  deviceSet // a route without a gateway into this node's podCIDRs
+	viaPods    deviceSet // a route to pods through a gateway
+	viaOutside deviceSet // a route whose gateway and destination are both outside the pods' ranges
+}
+
+func (r *ruleset) readRoutes() (routedDevices, error) {
+	// Under strict checking the kernel filters by type, which leaves out the local route of each Service address.
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return routedDevices{}, fmt.Errorf("list the routes: %w", err)
+	}
+	defer handle.Close()
+	if err := handle.SetStrictCheck(true); err != nil {
+		return routedDevices{}, fmt.Errorf("list the routes: %w", err)
+	}
+
+	knowsPods := r.knowsPods()
+	addressFamilies := []int{unix.AF_INET, unix.AF_INET6}
 	if knowsPods {
 		addressFamilies = []int{int(r.nft)} // netfilter numbers the families as sockets do
 	}
-	withGateway, withPods := deviceSet{}, deviceSet{}
-	for _, addressFamily := range addressFamilies {
-		err := netlink.RouteListFilteredIter(addressFamily, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE, func(route netlink.Route) bool {
-			for _, hop := range hopsOf(route) {
-				switch {
-				case hop.Gw == nil && hop.Via == nil:
-					if route.Type == unix.RTN_UNICAST && within(r.config.Pods.NodeCIDRs, destinationOf(route)) {
-						withPods[hop.LinkIndex] = true
-					}
-				case knowsPods && (r.withinPods(destinationOf(route)) || r.withinPods(gatewayOf(hop))):
-					// It leads to pods or through one, and their addresses tell them from others.
-				default:
-					withGateway[hop.LinkIndex] = true
+	found := routedDevices{toOwnPods: deviceSet{}, viaPods: deviceSet{}, viaOutside: deviceSet{}}
+	note := func(route netlink.Route) bool {
+		for _, hop := range hopsOf(route) {
+			switch {
+			case hop.Gw == nil && hop.Via == nil:
+				if within(r.config.Pods.NodeCIDRs, destinationOf(route)) {
+					found.toOwnPods[hop.LinkIndex] = true
 				}
+			case knowsPods && r.withinPods(destinationOf(route)):
+				found.viaPods[hop.LinkIndex] = true
+			case knowsPods && r.withinPods(gatewayOf(hop)):
+				// A pod is the gateway, as for a VPN. Its clients have no pod's address.
+			default:
+				found.viaOutside[hop.LinkIndex] = true
 			}
-			return true
-		})
-		if err != nil {
-			return fmt.Errorf("list the routes: %w", err)
+		}
+		return true
+	}
+	for _, addressFamily := range addressFamilies {
+		unicast := &netlink.Route{Table: unix.RT_TABLE_UNSPEC, Type: unix.RTN_UNICAST}
+		err := handle.RouteListFilteredIter(addressFamily, unicast, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE, note)
+		// A CNI adds a route for every pod, so on a busy node no dump would end undisturbed.
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return routedDevices{}, fmt.Errorf("list the routes: %w", err)
 		}
 	}
-	maps.DeleteFunc(withGateway, func(index int, _ bool) bool { return withPods[index] })
-	maps.Copy(devices, withGateway)
-	return nil
+	return found, nil
 }
 
 // gatewayOf returns a hop's gateway as a prefix of one address.

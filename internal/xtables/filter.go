@@ -14,20 +14,28 @@ const (
 	builtinForward = "FORWARD"
 )
 
-// builtins are the filter table's built-in chains, by their hooks.
-var builtins = map[int]string{unix.NF_INET_LOCAL_IN: builtinInput, unix.NF_INET_FORWARD: builtinForward, unix.NF_INET_LOCAL_OUT: "OUTPUT"}
+// builtins are the names of the built-in chains, by their hooks. A table has some of them.
+var builtins = map[int]string{
+	unix.NF_INET_PRE_ROUTING:  "PREROUTING",
+	unix.NF_INET_LOCAL_IN:     builtinInput,
+	unix.NF_INET_FORWARD:      builtinForward,
+	unix.NF_INET_LOCAL_OUT:    "OUTPUT",
+	unix.NF_INET_POST_ROUTING: "POSTROUTING",
+}
 
-// filter is a family's filter table. It has no entries if there is none.
+// filter is a decoded table, most often the filter table. It has no entries if there is none.
 type filter struct {
 	table
 	entries []entry
 }
 
-func (f family) readFilter() (filter, error) {
-	if !f.has("filter") {
+func (f family) readFilter() (filter, error) { return f.readTable("filter") }
+
+func (f family) readTable(name string) (filter, error) {
+	if !f.has(name) {
 		return filter{}, nil
 	}
-	t, err := f.read("filter")
+	t, err := f.read(name)
 	if err != nil {
 		return filter{}, err
 	}
@@ -47,7 +55,9 @@ func (t table) decodeFilter() (filter, error) {
 func (t filter) nameChains() error {
 	starts := map[int]string{}
 	for hook, chain := range builtins {
-		starts[int(t.info.HookEntry[hook])] = chain
+		if t.info.ValidHooks&(1<<hook) != 0 {
+			starts[int(t.info.HookEntry[hook])] = chain
+		}
 	}
 	chain := ""
 	for i, e := range t.entries {
@@ -89,10 +99,14 @@ func rulesOf(entries []entry, builtin string) []entry {
 	return rest[:slices.IndexFunc(rest, func(e entry) bool { return e.chain != builtin })-1]
 }
 
-// editFilter replaces the filter table, if there is one, with the entries that edit makes of it.
 func (f family) editFilter(edit func(filter) ([]entry, error)) error {
+	return f.editTable("filter", edit)
+}
+
+// editTable replaces a table, if it exists, with the entries that edit makes of it.
+func (f family) editTable(name string, edit func(filter) ([]entry, error)) error {
 	return withLock(func() error {
-		t, err := f.readFilter()
+		t, err := f.readTable(name)
 		if err != nil || len(t.entries) == 0 {
 			return err
 		}
