@@ -19,6 +19,11 @@ type peer struct {
 	podCIDRs []netip.Prefix
 }
 
+func convertPeer(node *corev1.Node) *peer {
+	object := convertNode(node)
+	return &peer{addrs: peerAddrs(node), kubelet: object.Kubelet(), sources: slices.Concat(object.Addrs, object.Annotated), podCIDRs: object.PodCIDRs}
+}
+
 func (p *peer) equal(other *peer) bool {
 	return p.kubelet == other.kubelet && slices.Equal(p.addrs, other.addrs) && slices.Equal(p.sources, other.sources) && slices.Equal(p.podCIDRs, other.podCIDRs)
 }
@@ -119,8 +124,7 @@ func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
 			if node.Name == r.cfg.NodeName {
 				return nil
 			}
-			object := convertNode(node)
-			return &peer{addrs: peerAddrs(node), kubelet: object.Kubelet(), sources: slices.Concat(object.Addrs, object.Annotated), podCIDRs: object.PodCIDRs}
+			return convertPeer(node)
 		},
 		set: func(name cluster.Name, node *peer) {
 			// Nearly every update is a heartbeat, and must not cost a pass over all nodes.

@@ -70,6 +70,7 @@ type declared struct {
 	service *cluster.Service
 	slice   *cluster.Slice
 	node    *cluster.Node
+	peer    *peer // the Node again, as other nodes see it
 }
 
 // brokenObject is an object that has a name, but does not decode.
@@ -222,6 +223,7 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 		}
 	case *corev1.Node:
 		entry.node = convertNode(obj)
+		entry.peer = convertPeer(obj)
 	}
 	d.objects = append(d.objects, entry)
 	return nil

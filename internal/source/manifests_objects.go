@@ -165,11 +165,14 @@ func (f *folder) publish(store *cluster.Store) {
 		case key.name.Name == f.nodeName:
 			self = o.node
 		default:
-			for _, addr := range o.node.Addrs {
-				peers.Addrs[addr], peers.Kubelets[key.name.Name] = struct{}{}, o.node.Kubelet()
+			for _, addr := range o.peer.addrs {
+				peers.Addrs[addr] = struct{}{}
 			}
-			peers.Sources = append(append(peers.Sources, o.node.Addrs...), o.node.Annotated...)
-			peers.PodCIDRs = append(peers.PodCIDRs, o.node.PodCIDRs...)
+			if o.peer.kubelet.IsValid() {
+				peers.Kubelets[key.name.Name] = o.peer.kubelet
+			}
+			peers.Sources = append(peers.Sources, o.peer.sources...)
+			peers.PodCIDRs = append(peers.PodCIDRs, o.peer.podCIDRs...)
 		}
 	}
 	sortSources(&peers)

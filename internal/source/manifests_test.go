@@ -61,6 +61,10 @@ func TestManifestForms(t *testing.T) {
 		"other API group":   {files: files{"a.yaml": strings.Replace(service, "v1", "serving.knative.dev/v1", 1)}, want: noneOfIt},
 		"other files":       {files: files{".a.yaml": service, "a.yaml~": service, "#a.yaml": service, "a.txt": service, "sub.yaml/a.yaml": service}, want: noneOfIt},
 		"other Nodes":       {files: files{"a.yaml": nodeYAML("n1", "10.9.0.1"), "b.yaml": nodeYAML("n2", "10.9.0.2")}, want: "; peers [10.9.0.2]"},
+		"a Node's annotated address": {
+			files: files{"a.yaml": nodeYAML("n2, annotations: {projectcalico.org/IPv4Address: 10.8.0.2/24}", "10.9.0.2")},
+			want:  "; peers [10.8.0.2 10.9.0.2]",
+		},
 		"misspelt field":    {files{"a.yaml": service + "  prots: []\n"}, justWeb, `line 6: unknown field "spec.prots"`},
 		"misspelt kind":     {files{"a.yaml": "kind: service"}, noneOfIt, `line 1: ignoring kind "service"`},
 		"stray character":   {files{"a.yaml": "kind: Service."}, noneOfIt, `line 1: ignoring kind "Service."`},
