@@ -60,7 +60,7 @@ func (o *sharedObjects) freePort(r *round, key ipvs.Key) error {
 		o.kernel.Rules.Remove(slices.DeleteFunc(elements, func(e netfilter.Element) bool { return e.Key != key })))...); err != nil {
 		return err
 	}
-	delete(o.servers.byKey, key)
+	o.servers.remove(o.servers.byKey[key])
 	if guard := kubeproxy.EntryFor(kubeproxy.Guarded, key); o.sets.has(guard) {
 		o.writeSetEntries(r, o.sets.byID[guard.Set], []ipset.Entry{guard.Entry}, absent)
 	}

@@ -82,15 +82,16 @@ func (d *drain) threshold() uint32 {
 }
 
 // resumeDrain starts a drain, or goes on with the one whose start an earlier proxy left in the kernel.
-func resumeDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServer, now time.Time) *drain {
+func (s *virtualServer) resumeDrain(endpoint *plan.Endpoint, have *realServer, now time.Time) *drain {
 	began := time.Unix(thresholdEpoch+int64(have.threshold), 0)
 	if have.weight != 0 || have.threshold < lowestThreshold || began.After(now.Add(time.Second)) {
 		began = now
-	} else if endpoint == nil {
-		have.origin = max(have.origin, terminatingEndpoint) // or it would have had no deadline
+	} else if endpoint == nil && s.owner.Balancing.DrainTimeout == nil {
+		// Only a pod that left while terminating gets a deadline, unless the Service gives every drain one.
+		have.origin = max(have.origin, terminatingEndpoint)
 	}
 	d := &drain{began: began, since: began}
-	d.end, d.timed = endOfDrain(frontend, endpoint, have)
+	d.end, d.timed = endOfDrain(s.want, endpoint, have)
 	return d
 }
 

@@ -112,7 +112,7 @@ func (s *virtualServer) advanceReals(old *plan.Frontend, now time.Time, drainTim
 		}
 		if endpoint == nil || endpoint.Weight == 0 {
 			if have.phase != draining {
-				have.phase, have.warmUp, have.drain, s.pollAt = draining, nil, resumeDrain(s.want, endpoint, have, now), now
+				have.phase, have.warmUp, have.drain, s.pollAt = draining, nil, s.resumeDrain(endpoint, have, now), now
 			}
 			if known := cmp.Or(endpoint, endpointFor(old, have.addr, false)); known != nil {
 				have.drain.pod = known.Origin.Pod

@@ -19,6 +19,9 @@ type refCounts[K comparable] struct {
 	toAdd, toRemove []K
 	// waiting holds the keys whose write failed or was held back.
 	waiting retries[K]
+	// hasCopy, if set, selects the keys of which the kernel has a second copy that no list shows.
+	// Such a key is not absent when it is missing from a list, but only once we have removed it.
+	hasCopy func(K) bool
 
 	// taken numbers the snapshots, and open counts those that are out. Meanwhile
 	// written has, for each key that is written, the number of the latest snapshot.
@@ -207,7 +210,11 @@ func (d drift[K]) correct() (missing, surplus []K) {
 			if c.written[key] >= d.number || r.state != from {
 				return true
 			}
-			c.update(key, record{users: r.users, state: to})
+			r.state = to
+			if to == absent && c.hasCopy != nil && c.hasCopy(key) {
+				r.state = unknown
+			}
+			c.update(key, r)
 			return false
 		})
 	}

@@ -39,10 +39,12 @@ type sharedObjects struct {
 }
 
 func newSharedObjects(options Options, servers *serverTable, report reporter) *sharedObjects {
+	elements := newRefCounts[netfilter.Element](metrics.Rules)
+	elements.hasCopy = func(e netfilter.Element) bool { return e.Set == netfilter.Guarded } // in the table that outlives a flush
 	return &sharedObjects{
 		kernel: options.Kernel, ipv6: options.IPv6, servers: servers, report: report,
 		sets:           newSetTables(options.IPv6),
-		elements:       newRefCounts[netfilter.Element](metrics.Rules),
+		elements:       elements,
 		addresses:      newRefCounts[netip.Addr](metrics.Addresses),
 		routes:         newRefCounts[ipvs.SourceRoute](metrics.Addresses),
 		datagrams:      newDatagramAddrs(),
