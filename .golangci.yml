@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [kernel, e2e, cluster, soak, release]
+  build-tags: [kernel, e2e, cluster, soak, release, neighbours]
 
 linters:
   default: standard

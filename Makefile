@@ -10,13 +10,13 @@ PREFIX ?= /usr/local
 # Every static build uses these settings, the lab's too, so all share one build cache.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath
 LDFLAGS := -s -w -X github.com/ipvs-proxy/ipvs-proxy/internal/app.version=$(VERSION)
-TEST_TAGS := kernel,e2e,cluster,soak,release
+TEST_TAGS := kernel,e2e,cluster,soak,release,neighbours
 
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
-export RUN PROXY KERNEL
+export RUN PROXY KERNEL NEIGHBOURS
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
-.PHONY: build install image dist demo test test-unit test-kernel update-ruleset test-e2e test-kernels test-cluster test-release soak bench lint vet clean help
+.PHONY: build install image dist demo test test-unit test-kernel update-ruleset test-e2e test-kernels test-cluster test-neighbours test-release soak bench lint vet clean help
 .PHONY: bin/lab bin/bench bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
@@ -69,6 +69,9 @@ test-kernels: bin/lab ## Run the scenarios and kernel tests on each kernel, from
 test-cluster: override IMAGE = localhost/ipvs-proxy:dev
 test-cluster: image ## Run the image and deploy/ under a real kubelet [KERNEL=6.1]
 	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=30m -v ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
+
+test-neighbours: bin/lab ## Run beside the real Felix, kube-router, flannel and MetalLB [NEIGHBOURS=DIR RUN=TestMetalLB KERNEL=6.1]
+	$(LAB_TEST) --neighbours="$$NEIGHBOURS"
 
 test-release: ## Test the archives, the Dockerfile and the systemd unit, as root [RUN=TestDockerfile]
 	CGO_ENABLED=0 go test -trimpath -vet=off -tags release -count=1 -timeout=30m -v -run="$$RUN" ./tools/dist

@@ -18,9 +18,10 @@ import (
 
 // The build tags of tests that need the guest.
 const (
-	kernelTag   = "kernel"
-	scenarioTag = "e2e"
-	soakTag     = "soak"
+	kernelTag     = "kernel"
+	scenarioTag   = "e2e"
+	soakTag       = "soak"
+	neighboursTag = "neighbours"
 )
 
 // findSuites finds the tests that match run in the files whose names end in
@@ -56,7 +57,7 @@ func findSuites(ctx context.Context, tag, suffix, run string, patterns ...string
 		if nested {
 			pattern += "/" + subtests
 		}
-		suites = append(suites, &suite{pkg: pkg.ImportPath, dir: pkg.Dir, tag: tag, args: []string{"-test.run=" + pattern}})
+		suites = append(suites, &suite{pkg: pkg.ImportPath, dir: pkg.Dir, tag: tag, tests: names, args: []string{"-test.run=" + pattern}})
 	}
 	return suites, nil
 }

@@ -22,6 +22,7 @@ const usage = `Usage:
     --scenarios             run the scenarios in ./e2e against a real API server; needs root
     --short                 leave out the slow scenarios
     --soak DURATION         run ./e2e/soak for this long, in place of the scenarios; needs root
+    --neighbours DIR        run each test of ./e2e/neighbours in a new guest, beside the programs in DIR; needs root
     --run PATTERN           run only the tests that match, as go test -run does
     --proxy BINARY          judge this binary, or "kube-proxy", instead of ./cmd/ipvs-proxy
 

@@ -26,12 +26,14 @@ type testOptions struct {
 	short                  bool
 	run, proxy             string
 	soak                   time.Duration
+	neighbours             string // the folder with their programs
 	packages               []string
 }
 
 // A suite is the tests of one package that run in the guest.
 type suite struct {
 	pkg, dir, tag string
+	tests         []string
 	args          []string // for the test binary
 	binary        string   // empty if it did not compile
 }
@@ -49,13 +51,21 @@ func parseTestOptions(args []string) (testOptions, error) {
 		}
 		return err
 	})
+	flags.Func("neighbours", "", func(dir string) (err error) {
+		o.neighbours, err = neighboursFolder(dir)
+		return err
+	})
 	flags.StringVar(&o.run, "run", "", "")
 	flags.StringVar(&o.proxy, "proxy", "", "")
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
-	if !o.kernelTests && !o.scenarios && o.soak == 0 {
-		return o, errors.New("choose --kernel-tests, --scenarios or --soak")
+	inOneGuest := o.kernelTests || o.scenarios || o.soak > 0
+	if !inOneGuest && o.neighbours == "" {
+		return o, errors.New("choose --kernel-tests, --scenarios, --soak or --neighbours")
+	}
+	if inOneGuest && o.neighbours != "" {
+		return o, errors.New("--neighbours shares its guests with no other tests")
 	}
 	if o.scenarios && o.soak > 0 {
 		return o, errors.New("--scenarios and --soak cannot share a guest: choose one")
@@ -66,7 +76,7 @@ func parseTestOptions(args []string) (testOptions, error) {
 	return o, nil
 }
 
-// test compiles the chosen tests on the host and runs them in one guest.
+// test compiles the chosen tests on the host and runs them in a guest.
 func (l *lab) test(ctx context.Context, args []string) error {
 	options, err := parseTestOptions(args)
 	if err != nil {
@@ -80,11 +90,18 @@ func (l *lab) test(ctx context.Context, args []string) error {
 	if err := fetch.Install(ctx, append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod)...); err != nil {
 		return err
 	}
+	if options.neighbours != "" {
+		return l.runEachAlone(ctx, suites[0])
+	}
+	return l.runInGuest(ctx, l.dir, suites, suiteTimeout+options.soak)
+}
 
+// runInGuest boots a guest and runs the suites. If they need a control plane, its files go to dir.
+func (l *lab) runInGuest(ctx context.Context, dir string, suites []*suite, timeout time.Duration) (err error) {
 	config := guest.Config{Kernel: l.kernel, Share: l.dir}
 	var cluster *controlplane.ControlPlane
 	if suites[0].tag != kernelTag {
-		if cluster, err = controlplane.Start(ctx, l.dir); err != nil {
+		if cluster, err = controlplane.Start(ctx, dir); err != nil {
 			return err
 		}
 		defer cluster.Close()
@@ -100,7 +117,7 @@ func (l *lab) test(ctx context.Context, args []string) error {
 			return err
 		}
 	}
-	return runSuites(ctx, g, suites, suiteTimeout+options.soak)
+	return runSuites(ctx, g, suites, timeout)
 }
 
 // prepareSuites finds and compiles at least one suite. The scenarios or
@@ -114,16 +131,23 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 		}
 		suites = found
 	}
-	if options.scenarios || options.soak > 0 {
+	if options.scenarios || options.soak > 0 || options.neighbours != "" {
 		tag, pkg := scenarioTag, "/e2e"
 		if options.soak > 0 {
 			tag, pkg = soakTag, "/e2e/soak"
+		} else if options.neighbours != "" {
+			tag, pkg = neighboursTag, "/e2e/neighbours"
 		}
 		found, err := findSuites(ctx, tag, "_test.go", options.run, gobuild.Module+pkg)
 		if err != nil {
 			return nil, err
 		}
 		for _, s := range found {
+			if options.neighbours != "" {
+				if err := s.useNeighbours(options.neighbours); err != nil {
+					return nil, err
+				}
+			}
 			proxy, err := l.proxyUnderTest(ctx, options.proxy)
 			if err != nil {
 				return nil, err

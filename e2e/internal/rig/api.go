@@ -71,6 +71,8 @@ func (c *apiClient) apply(ctx context.Context, object Object) error {
 	switch o := object.(type) {
 	case *corev1.Service:
 		hasStatus = o.Spec.Type == corev1.ServiceTypeLoadBalancer
+	case *corev1.Pod:
+		hasStatus = true
 	case *corev1.Node:
 		// Server-side apply refuses two addresses of one type, which dual stack needs.
 		spec, hasStatus = &corev1.Node{TypeMeta: o.TypeMeta, ObjectMeta: o.ObjectMeta, Spec: o.Spec}, true
