@@ -62,7 +62,7 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 			b.Reject(errors.New("the address is unspecified"))
 			continue
 		}
-		putAddress(&b, unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, hostPrefix(addr))
+		putNewAddress(&b, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, hostPrefix(addr), d.scope4)
 	}
 	errs := d.nl.Send(&b)
 	for i, err := range errs {
@@ -90,7 +90,7 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 			b.Reject(err)
 			continue
 		}
-		putAddress(&b, unix.RTM_DELADDR, 0, index, hostPrefix(addr))
+		putDeleteAddress(&b, index, hostPrefix(addr))
 	}
 	errs := d.nl.Send(&b)
 	widePrefixes := sync.OnceValues(func() (map[netip.Addr]netip.Prefix, error) { return d.widePrefixes6(index) })
@@ -124,23 +124,28 @@ func (d *Device) widePrefixes6(index uint32) (map[netip.Addr]netip.Prefix, error
 
 func (d *Device) deleteAddress(index uint32, prefix netip.Prefix) error {
 	var b nlsock.Batch
-	putAddress(&b, unix.RTM_DELADDR, 0, index, prefix)
+	putDeleteAddress(&b, index, prefix)
 	return d.nl.Send(&b)[0]
 }
 
 // deprecatedForever is a struct ifa_cacheinfo: preferred for no time, and valid without end.
 var deprecatedForever = []byte{4: 0xff, 0xff, 0xff, 0xff, 15: 0}
 
-func putAddress(b *nlsock.Batch, msgType, flags uint16, index uint32, prefix netip.Prefix) {
+// putNewAddress takes a scope for IPv4 alone. An IPv6 address has the scope of its range.
+func putNewAddress(b *nlsock.Batch, flags uint16, index uint32, prefix netip.Prefix, scope4 uint8) {
 	address := nlsock.Address{Family: addressFamily(prefix.Addr()), Device: index, Prefix: prefix}
 	if prefix.Addr().Is4() {
-		address.Scope = unix.RT_SCOPE_LINK // host scope would end ARP replies under arp_ignore=3
-		b.BeginAddress(msgType, flags, address)
+		address.Scope = scope4
+		b.BeginAddress(unix.RTM_NEWADDR, flags, address)
 		return
 	}
 	address.Flags = unix.IFA_F_NODAD // every node holds the same address
-	b.BeginAddress(msgType, flags, address)
+	b.BeginAddress(unix.RTM_NEWADDR, flags, address)
 	b.Bytes(unix.IFA_CACHEINFO, deprecatedForever)
+}
+
+func putDeleteAddress(b *nlsock.Batch, index uint32, prefix netip.Prefix) {
+	b.BeginAddress(unix.RTM_DELADDR, 0, nlsock.Address{Family: addressFamily(prefix.Addr()), Device: index, Prefix: prefix})
 }
 
 func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

@@ -25,10 +25,18 @@ type Device struct {
 	nl *nlsock.Client
 	// deprecated is the index of the interface whose IPv6 addresses are known to be deprecated.
 	deprecated atomic.Uint32
+	// scope4 is the scope in which IPv4 addresses are bound.
+	scope4 uint8
 }
 
 // NewDevice returns a handle on the device, which need not exist.
-func NewDevice() *Device { return &Device{nl: nlsock.New(unix.NETLINK_ROUTE)} }
+func NewDevice() *Device {
+	return &Device{nl: nlsock.New(unix.NETLINK_ROUTE), scope4: unix.RT_SCOPE_LINK}
+}
+
+// UseHostScope gives the IPv4 addresses host scope in place of link scope, so that under
+// arp_ignore=3 the node answers no ARP for them. Call it before any other method.
+func (d *Device) UseHostScope() { d.scope4 = unix.RT_SCOPE_HOST }
 
 // Close releases the handle's sockets and leaves the device as it is.
 func (d *Device) Close() { d.nl.Close() }

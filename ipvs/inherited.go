@@ -12,8 +12,8 @@ import (
 
 // For traffic through a device that has no address of its own, as a pod's often
 // has none, the kernel takes the source from any other device. It passes over
-// IPv6 addresses that are deprecated and IPv4 addresses of link scope, so that
-// is how Bind adds them. This file mends those that another proxy bound.
+// IPv6 addresses that are deprecated and IPv4 addresses of link or host scope, so
+// that is how Bind adds them. This file mends those that another proxy bound.
 
 func canBeSource(a nlsock.Address) bool {
 	if a.Family == unix.AF_INET {
@@ -32,7 +32,7 @@ func (d *Device) deprecate6(index uint32) error {
 	var b nlsock.Batch
 	for _, a := range found {
 		if canBeSource(a) {
-			putAddress(&b, unix.RTM_NEWADDR, unix.NLM_F_REPLACE, index, a.Prefix)
+			putNewAddress(&b, unix.NLM_F_REPLACE, index, a.Prefix, d.scope4)
 		}
 	}
 	if err = cmp.Or(err, cmp.Or(d.nl.Send(&b)...)); err == nil {
@@ -41,15 +41,15 @@ func (d *Device) deprecate6(index uint32) error {
 	return err
 }
 
-// rescope4 gives the IPv4 addresses link scope. A scope cannot be changed in
+// rescope4 gives the IPv4 addresses our scope. A scope cannot be changed in
 // place, so this is done only where it matters, and each address is bound anew
 // while a route keeps it local.
 func (d *Device) rescope4(index uint32) error {
-	if !d.suppliesSource4(index) {
+	if d.scope4 != unix.RT_SCOPE_HOST && !d.suppliesSource4(index) {
 		return nil
 	}
 	found, err := d.nl.Addresses(index, unix.AF_INET)
-	for _, a := range slices.DeleteFunc(found, func(a nlsock.Address) bool { return !canBeSource(a) || !a.Prefix.IsSingleIP() }) {
+	for _, a := range slices.DeleteFunc(found, func(a nlsock.Address) bool { return a.Scope >= d.scope4 || !a.Prefix.IsSingleIP() }) {
 		err = cmp.Or(err, d.rebind4(index, a.Prefix))
 	}
 	return err
@@ -61,8 +61,8 @@ func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 		return err
 	}
 	var b nlsock.Batch
-	putAddress(&b, unix.RTM_DELADDR, 0, index, prefix)
-	putAddress(&b, unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, prefix)
+	putDeleteAddress(&b, index, prefix)
+	putNewAddress(&b, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, prefix, d.scope4)
 	// Under --init-only the other proxy may still run, and be quicker.
 	errs := d.nl.Send(&b)
 	if err := cmp.Or(unless(errs[0], unix.EADDRNOTAVAIL), unless(errs[1], unix.EEXIST)); err != nil {

@@ -178,7 +178,7 @@ func (d TunnelDevice) addAddress(index uint32) error {
 	nl := nlsock.New(unix.NETLINK_ROUTE)
 	defer nl.Close()
 	var b nlsock.Batch
-	putAddress(&b, unix.RTM_NEWADDR, unix.NLM_F_CREATE, index, hostPrefix(d.Addr()))
+	putNewAddress(&b, unix.NLM_F_CREATE, index, hostPrefix(d.Addr()), unix.RT_SCOPE_LINK)
 	return nl.Send(&b)[0]
 }
 

@@ -41,20 +41,38 @@ func openKernel(cfg *config.Config) (*kernel, error) {
 
 func newKernel(cfg *config.Config, client *ipvs.Client) *kernel {
 	sets := ipset.New()
+	arp := arpPolicy(cfg)
+	device := ipvs.NewDevice()
+	if arp == host.ARPHideHostScope {
+		device.UseHostScope()
+	}
 	return &kernel{
 		IPVS:   client,
-		Device: ipvs.NewDevice(),
+		Device: device,
 		Sets:   sets,
 		Rules:  netfilter.New(sets.Index),
 		Flows:  conntrack.New(),
 		Settings: &settings{
-			Sysctls:  host.NewSysctls(host.SysctlOptions{StrictARP: cfg.StrictARP, Conntrack: cfg.Conntrack}),
+			Sysctls:  host.NewSysctls(host.SysctlOptions{ARP: arp, Conntrack: cfg.Conntrack}),
 			ipvs:     client,
 			timeouts: ipvs.Timeouts{TCP: cfg.TCPTimeout, TCPFin: cfg.TCPFinTimeout, UDP: cfg.UDPTimeout},
 
 			masqueradeBit: cfg.MasqueradeBit,
 		},
 		config: cfg,
+	}
+}
+
+// arpPolicy keeps to kube-proxy's strictARP in its IPVS mode. A cluster in another mode
+// has not asked for that, so its other addresses must get the answers that they got before.
+func arpPolicy(cfg *config.Config) host.ARPPolicy {
+	switch {
+	case !cfg.StrictARP:
+		return host.ARPUnchanged
+	case cfg.Mode == config.ModeIPVS:
+		return host.ARPStrict
+	default:
+		return host.ARPHideHostScope
 	}
 }
 

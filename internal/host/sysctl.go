@@ -14,7 +14,7 @@ import (
 
 // SysctlOptions select the parameters that depend on the configuration.
 type SysctlOptions struct {
-	StrictARP bool
+	ARP       ARPPolicy
 	Conntrack config.Conntrack
 }
 
@@ -26,6 +26,7 @@ type SysctlOptions struct {
 type Sysctls struct {
 	host     procfs
 	settings []setting
+	arp      ARPPolicy
 
 	mu       sync.Mutex // serialises passes and guards warnings
 	warnings []string
@@ -37,7 +38,7 @@ func NewSysctls(opts SysctlOptions) *Sysctls {
 }
 
 func newSysctls(opts SysctlOptions, h procfs, release string) *Sysctls {
-	return &Sysctls{host: h, settings: wanted(opts, release, h.cpus())}
+	return &Sysctls{host: h, settings: wanted(opts, release, h.cpus()), arp: opts.ARP}
 }
 
 // Check fails if a parameter is wrong and could not be written. It changes nothing.
@@ -101,7 +102,7 @@ func (t *Sysctls) pass(fix func(setting) error) (fixed []string, err error) {
 	defer t.mu.Unlock()
 	t.warnings = nil
 	var failed failures
-	for _, s := range t.settings {
+	for _, s := range slices.Concat(t.settings, t.host.arpSettings(t.arp)) {
 		current, err := t.host.readInt(sysctlPath(s.name))
 		switch {
 		case err != nil:

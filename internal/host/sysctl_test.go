@@ -101,7 +101,7 @@ func TestEnsure(t *testing.T) {
 		"so does Linux 6.1":                          {release: "6.1.0"},
 		"so does an unknown kernel":                  {release: "custom"},
 		"strict ARP": {
-			opts: SysctlOptions{StrictARP: true},
+			opts: SysctlOptions{ARP: ARPStrict},
 			more: []string{"net.ipv4.conf.all.arp_ignore=1", "net.ipv4.conf.all.arp_announce=2"},
 		},
 		"conntrack timeouts": {

@@ -18,7 +18,7 @@ type setting struct {
 	// limit marks a size of the conntrack table. It is only ever raised, it is
 	// shared by all network namespaces, and Services work without it.
 	limit bool
-	// optional marks one that only the dump gains by. Where it cannot be set, nothing is said.
+	// optional marks one that no Service needs. Where it cannot be set, nothing is said.
 	optional bool
 }
 
@@ -48,11 +48,6 @@ func wanted(opts SysctlOptions, release string, cpus int) []setting {
 	// ask for, and only a connection through a virtual server would show it.
 	if kernel, err := version.ParseGeneric(release); err == nil && kernel.LessThan(version.MajorMinor(5, 9)) {
 		settings = append(settings, setting{name: "net.ipv4.vs.conn_reuse_mode", value: 0})
-	}
-	if opts.StrictARP {
-		settings = append(settings,
-			setting{name: "net.ipv4.conf.all.arp_ignore", value: 1},
-			setting{name: "net.ipv4.conf.all.arp_announce", value: 2})
 	}
 
 	ct := opts.Conntrack
