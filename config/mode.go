@@ -13,6 +13,14 @@ const (
 	ModeNFTables Mode = "nftables"
 )
 
+// Title names the mode as kube-proxy's manual does.
+func (m Mode) Title() string {
+	if m == ModeIPVS {
+		return "IPVS"
+	}
+	return string(m)
+}
+
 func resolveMode(cfg *Config, mode v1alpha1.ProxyMode, r *report) {
 	cfg.Mode = ModeIPTables
 	switch named := Mode(mode); named {

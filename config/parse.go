@@ -21,7 +21,15 @@ var ErrUsage = errors.New("bad usage")
 // configuration gives one line that lists every fault by field.
 //
 // For --version it reads no file and sets only [Config.Version].
-func Parse(args []string) (*Config, error) {
+func Parse(args []string) (*Config, error) { return parseWith(args, (*Config).ReadFile) }
+
+// ParseContent is like [Parse], for a configuration file that is not on this machine. Errors call it by name.
+func ParseContent(name string, content []byte, args ...string) (*Config, error) {
+	read := func(*Config) ([]byte, error) { return content, nil }
+	return parseWith(append([]string{"--config=" + name}, args...), read)
+}
+
+func parseWith(args []string, readFile func(*Config) ([]byte, error)) (*Config, error) {
 	c := newCommandLine()
 	switch err := c.all.Parse(args); {
 	case err != nil:
@@ -35,7 +43,7 @@ func Parse(args []string) (*Config, error) {
 	}
 
 	var r report
-	in, err := c.merge(&r)
+	in, err := c.merge(readFile, &r)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +71,7 @@ type settings struct {
 }
 
 // merge settles the precedence between the flags and the file.
-func (c *commandLine) merge(r *report) (settings, error) {
+func (c *commandLine) merge(readFile func(*Config) ([]byte, error), r *report) (settings, error) {
 	var in settings
 	if c.cfg.File == "" {
 		in = settings{KubeProxyConfiguration: &c.doc, healthzPort: c.healthzPort, metricsPort: c.metricsPort}
@@ -81,7 +89,7 @@ func (c *commandLine) merge(r *report) (settings, error) {
 	} else {
 		var doc *v1alpha1.KubeProxyConfiguration
 		var err error
-		if c.cfg.FileContent, err = c.cfg.ReadFile(); err == nil {
+		if c.cfg.FileContent, err = readFile(&c.cfg); err == nil {
 			doc, err = decodeFile(c.cfg.File, c.cfg.FileContent, r)
 		}
 		if err != nil {

@@ -39,7 +39,7 @@ func TestCheckListsTheServicesThatWillDiffer(t *testing.T) {
 		`warn +Services +2 of \d+ will behave differently`,
 	}
 
-	wantExit(t, s.Exec(s.Node2, rig.OnlyArguments("check", "services", asProxy)), 0, listed...)
+	wantExit(t, s.Exec(s.Node2, rig.OnlyArguments("check", "services", "--proxy-mode=ipvs", asProxy)), 0, listed...)
 	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check"), rig.Unprivileged(), rig.Flags("--hostname-override=laptop")), 1, append(listed, `FAIL +privileges`)...)
 	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check")), 0, append(listed, `default/squatter: TCP .* a program of this node listens there`)...)
 }

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -12,17 +13,25 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/source"
 )
 
-const checkServicesPurpose = `Lists the Services that will behave differently than under kube-proxy's IPVS mode, and how.
+const checkServicesPurpose = `Lists the Services that will behave differently than under kube-proxy in the cluster's mode, and how.
 It needs no node and no root, and exits 0 whatever it finds.`
 
 // checkServices runs "check services".
 func checkServices(ctx context.Context, out io.Writer, args []string) error {
 	flags := newKubectlFlags("check services")
-	file := flags.String("config", "", "The proxy's KubeProxyConfiguration `FILE`; without one, the defaults. Its kubeconfig is not used.")
+	file := flags.String("config", "", "Read the KubeProxyConfiguration from `FILE`, and not from kube-proxy's ConfigMap. Its kubeconfig is not used.")
+	mode := flags.String("proxy-mode", "", "Compare with the defaults of this `MODE`, where kube-proxy has no file: ipvs, iptables or nftables.")
 	if run, err := flags.parse(out, checkServicesPurpose, args); !run {
 		return err
 	}
-	cfg, err := config.Parse([]string{"--config=" + *file})
+	if *file != "" && *mode != "" {
+		return fmt.Errorf("%w: --proxy-mode cannot be combined with --config, whose file names the mode", config.ErrUsage)
+	}
+	r := &report{out: out}
+	cfg, err := config.Parse([]string{"--config=" + *file, "--proxy-mode=" + *mode})
+	if err == nil && *file == "" && *mode == "" {
+		cfg, err = r.clusterConfig(ctx, flags, cfg)
+	}
 	if err != nil {
 		return err
 	}
@@ -34,14 +43,37 @@ func checkServices(ctx context.Context, out io.Writer, args []string) error {
 	if err != nil {
 		return err
 	}
-	(&report{out: out}).services(cfg, store)
+	r.services(cfg, store)
 	return nil
+}
+
+// clusterConfig returns the configuration in kube-proxy's ConfigMap. If there is none to read, it says so and returns the defaults.
+func (r *report) clusterConfig(ctx context.Context, flags *kubectlFlags, defaults *config.Config) (*config.Config, error) {
+	api, err := flags.open(defaults)
+	if err != nil {
+		return nil, err
+	}
+	defer api.Close()
+	origin, content, err := api.ProxyConfig(ctx)
+	if errors.Is(err, source.ErrNoProxyConfig) {
+		r.warn("config", fmt.Sprintf("%v; comparing with kube-proxy's default mode, %s: for another, pass --config or --proxy-mode", err, defaults.Mode))
+		return defaults, nil
+	} else if err != nil {
+		return nil, err
+	}
+	// The DaemonSet's flag overrides any name in the file.
+	cfg, err := config.ParseContent(origin, content, "--hostname-override="+defaults.NodeName)
+	if err != nil {
+		return nil, err
+	}
+	r.ok("config", origin)
+	return cfg, nil
 }
 
 // services lists the differences from kube-proxy that the objects alone can tell.
 func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	inputs := planInputs(store)
-	differences := plan.Differences(inputs, plan.NewOptions(cfg, true), store.Node(), store.Peers())
+	differences := plan.Differences(cfg.Mode, inputs, plan.NewOptions(cfg, true), store.Node(), store.Peers())
 	r.differences(differences)
 	differing := map[cluster.Name]bool{}
 	for _, difference := range differences {
@@ -51,7 +83,7 @@ func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	if len(differing) > 0 {
 		summary = r.warn
 	}
-	summary("Services", fmt.Sprintf("%d of %d will behave differently than under kube-proxy's IPVS mode", len(differing), len(inputs)))
+	summary("Services", fmt.Sprintf("%d of %d will behave differently than under kube-proxy's %s mode", len(differing), len(inputs), cfg.Mode.Title()))
 }
 
 // servicesHere lists those that come of this node's devices and programs.

@@ -7,12 +7,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // This file says, for people, where a Service will not behave as under kube-proxy
-// 1.34's IPVS mode. It leaves out what changes for every Service. The proxier does not use it.
+// 1.34 in the cluster's mode. It leaves out what changes for every Service. The proxier does not use it.
 
 // Difference is one way in which one Service will behave differently.
 type Difference struct {
@@ -22,13 +23,19 @@ type Difference struct {
 
 // Differences lists those that the objects alone can tell, in the order of the Services'
 // names. self is the Node that options name, or nil; it counts as any other.
-func Differences(services []Input, options Options, self *cluster.Node, peers cluster.Peers) []Difference {
+func Differences(mode config.Mode, services []Input, options Options, self *cluster.Node, peers cluster.Peers) []Difference {
 	s := newSurvey(options, self, peers)
 	var all []Difference
 	for _, in := range services {
 		plan := For(in, s.node)
 		s.claims.add(in.Service, plan.Frontends)
-		for _, text := range slices.Concat(s.omitted(&plan), s.localPolicies(in.Service, &plan), s.addresses(&plan), s.balancing(in.Service, &plan)) {
+		var ofMode []string
+		if mode == config.ModeIPVS {
+			ofMode = slices.Concat(s.localPolicies(in.Service, &plan), s.addresses(&plan))
+		} else {
+			ofMode = s.localPoliciesInOtherModes(in.Service, &plan)
+		}
+		for _, text := range slices.Concat(s.omitted(&plan), ofMode, s.balancing(mode, in.Service, &plan)) {
 			all = append(all, Difference{in.Service.Name, text})
 		}
 	}
@@ -140,7 +147,7 @@ func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []st
 		return nil
 	}
 	where, anywhere := s.nodesWithoutEndpoint(plan)
-	exposed := hasNodePort(service) || slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP })
+	exposed := isExposed(service, plan)
 	if service.InternalLocal && anywhere {
 		// kube-proxy gathers the cluster's endpoints for such a Service only if it is exposed.
 		was := "refused"
@@ -153,11 +160,9 @@ func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []st
 		return texts
 	}
 
-	unknown := slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !s.node.KnowsPods(addr.Is6()) })
-	allDirect := !hasNodePort(service) && !slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP && !f.Direct })
 	switch {
-	case !anywhere, allDirect:
-	case unknown:
+	case !anywhere, isAllDirect(service, plan):
+	case !s.knowsPods(service):
 		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, or dropped if clusterCIDR is set", where))
 	default:
 		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are dropped, and no longer sent to other nodes", where))
@@ -166,6 +171,21 @@ func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []st
 		texts = append(texts, "externalTrafficPolicy is Local: pods and nodes reach all its endpoints, and no longer only their own node's")
 	}
 	return texts
+}
+
+// isExposed reports whether a Service has a frontend besides its ClusterIPs.
+func isExposed(service *cluster.Service, plan *Plan) bool {
+	return hasNodePort(service) || slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP })
+}
+
+// isAllDirect reports whether all of those frontends use direct server return.
+func isAllDirect(service *cluster.Service, plan *Plan) bool {
+	return !hasNodePort(service) && !slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP && !f.Direct })
+}
+
+// knowsPods reports whether pods can be told from outside clients in each of the Service's families.
+func (s *survey) knowsPods(service *cluster.Service) bool {
+	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !s.node.KnowsPods(addr.Is6()) })
 }
 
 // nodesWithoutEndpoint describes the nodes on which some port has no usable endpoint, and reports whether there may be any.
@@ -208,7 +228,7 @@ func (s *survey) addresses(plan *Plan) []string {
 	return []string{fmt.Sprintf("%s %s%s is %s address: other nodes no longer bind it, and take only the Service's ports", kind, addr, andMore(len(owned)), s.owners[addr])}
 }
 
-func (s *survey) balancing(service *cluster.Service, plan *Plan) (texts []string) {
+func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Plan) (texts []string) {
 	if len(plan.Frontends) == 0 {
 		return nil
 	}
@@ -234,7 +254,11 @@ func (s *survey) balancing(service *cluster.Service, plan *Plan) (texts []string
 		texts = append(texts, "its annotations begin to count: "+strings.Join(counts, ", "))
 	}
 	if service.AffinitySeconds != 0 && slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.Protocol == ipvs.TCP && port.Port == ftpPort }) {
-		texts = append(texts, "on TCP port 21, ClientIP affinity becomes a hash of the client's address, and no longer takes the other ports")
+		text := "on TCP port 21, ClientIP affinity becomes a hash of the client's address"
+		if mode == config.ModeIPVS {
+			text += ", and no longer takes the other ports"
+		}
+		texts = append(texts, text)
 	}
 	return append(texts, plan.NotDirect...)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -87,7 +88,7 @@ func TestDifferencesOfOneService(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(append(edits{twoNodes}, c.edits...)...)
-			wantDifferences(t, Differences([]Input{{Service: s.service, Slices: s.slices}}, s.options, &s.object, s.peers), c.want...)
+			wantDifferences(t, Differences(config.ModeIPVS, []Input{{Service: s.service, Slices: s.slices}}, s.options, &s.object, s.peers), c.want...)
 		})
 	}
 }
@@ -131,7 +132,7 @@ func TestDifferencesOfRivals(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(twoNodes)
-			wantDifferences(t, Differences(c.services, s.options, &s.object, s.peers), c.want...)
+			wantDifferences(t, Differences(config.ModeIPVS, c.services, s.options, &s.object, s.peers), c.want...)
 		})
 	}
 }
@@ -161,7 +162,7 @@ func BenchmarkDifferences(b *testing.B) {
 		}
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			for b.Loop() {
-				Differences(services, s.options, &s.object, s.peers)
+				Differences(config.ModeIPVS, services, s.options, &s.object, s.peers)
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*size), "ns/service")
 		})
