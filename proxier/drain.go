@@ -112,9 +112,11 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 		d.deadline = time.Time{}
 	}
 	// IPVS sees only the first packet of a steered client, and forgets it during a pause.
+	// It sees nothing of a connection that kube-proxy's DNAT carries.
 	podGone := endpoint == nil && have.origin == terminatingEndpoint
 	willBeCut := !d.deadline.IsZero() || endpoint != nil && endpoint.Ejected()
-	d.hidesConnections = len(s.want.SteeredFrom) > 0 && willBeCut && !podGone
+	hasDNAT := len(s.want.SteeredFrom) > 0 || s.flows.hasDNAT
+	d.hidesConnections = hasDNAT && willBeCut && !podGone
 }
 
 // IPVS does not say when a real server's last connection ends, so we look:

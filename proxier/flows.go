@@ -17,16 +17,23 @@ type staleFlows struct {
 	servers     *serverTable
 	shared      *sharedObjects
 	udp, stream *sweepQueue
+
+	predecessorServed bool // kube-proxy's rules forwarded by DNAT when the proxy started
+	predecessorGone   bool
 }
 
 func newStaleFlows(servers *serverTable, shared *sharedObjects) *staleFlows {
-	return &staleFlows{servers, shared, newSweepQueue(), newSweepQueue()}
+	return &staleFlows{servers: servers, shared: shared, udp: newSweepQueue(), stream: newSweepQueue()}
 }
 
 // dueSweep is the sweep that a virtual server needs once the kernel forwards correctly.
 type dueSweep struct {
 	stale bool  // its flows are to be checked
 	cut   []cut // these must go even if their endpoints serve
+	// drainBegan is set if a real server has stopped taking new connections.
+	drainBegan bool
+	// hasDNAT is set while it is known to have TCP or SCTP flows with a DNAT that are not steered. It outlasts the sweep.
+	hasDNAT bool
 }
 
 // cut stands for the flows to an endpoint whose drain has been ended.
@@ -44,11 +51,24 @@ type sweep struct {
 	cut      map[cut]bool
 	// untranslated is set if flows may have begun while the rules were gone.
 	untranslated bool
+	// looksForDNAT has the sweeper set foundDNAT, if it keeps a flow with a DNAT that is not steered.
+	looksForDNAT, foundDNAT bool
 }
 
-func (s *sweep) stale(protocol ipvs.Protocol, flow conntrack.Flow) bool {
+// deletes reports whether a flow is stale, and notes the DNAT of one that is not.
+func (s *sweep) deletes(protocol ipvs.Protocol, flow conntrack.Flow) bool {
 	frontend := s.frontend.Load()
 	steered := flow.DNAT && (frontend == nil || frontend.SteerTo.IsValid())
+	if s.stale(protocol, flow, frontend, steered) {
+		return true
+	}
+	if flow.DNAT && !steered {
+		s.foundDNAT = true
+	}
+	return false
+}
+
+func (s *sweep) stale(protocol ipvs.Protocol, flow conntrack.Flow, frontend *plan.Frontend, steered bool) bool {
 	switch {
 	case s.cut[cut{flow.Backend, steered}] && !chosen(frontend, flow.Backend, steered):
 		return true
@@ -58,6 +78,8 @@ func (s *sweep) stale(protocol ipvs.Protocol, flow conntrack.Flow) bool {
 		return true // its next packet is classified anew, and goes to the same endpoint
 	case protocol == ipvs.UDP:
 		return !serves(frontend, flow.Backend)
+	case flow.DNAT && !flow.Replied:
+		return !chosen(frontend, flow.Backend, steered) // the client's next attempt from this port would follow it
 	default:
 		// An attempt from before the Service: its retransmissions would never be masqueraded.
 		return frontend != nil && !flow.Replied && flow.Backend == flow.Destination && !serves(frontend, flow.Backend)
@@ -106,6 +128,13 @@ func (f *staleFlows) follow(server *virtualServer, old *plan.Frontend, changedHa
 			server.flows.cut = append(server.flows.cut, cut{endpoint: endpoint.Addr, steered: true})
 		}
 	}
+	if changedHands && server.flows.hasDNAT {
+		// With no frontend, or one that is steered, every flow with a DNAT counts as steered.
+		for _, have := range server.reals {
+			server.flows.cut = append(server.flows.cut, cut{endpoint: have.addr, steered: true})
+		}
+	}
+	server.noteDNAT(old)
 	newlyReached := next != nil && (old == nil || old.Placement != next.Placement)
 	server.flows.stale = server.flows.stale || newlyReached || ejectsMore(old, next) || server.key.Protocol == ipvs.UDP && leavesStaleFlows(old, next)
 	f.queueOf(server.key).update(server.key, next)
@@ -143,7 +172,11 @@ func (f *staleFlows) requestSweeps(r *round) {
 // sweepFlows asks for a virtual server's stale flows to be removed, if it has
 // any and the kernel now forwards correctly. Any sooner, they would come back.
 func (f *staleFlows) sweepFlows(server *virtualServer) {
-	if !server.flows.stale && len(server.flows.cut) == 0 {
+	due := &server.flows
+	if server.key.Protocol == ipvs.UDP {
+		due.drainBegan = false // its flows stay while their endpoints serve
+	}
+	if !due.stale && !due.drainBegan && len(due.cut) == 0 {
 		return
 	}
 	bound := f.shared.addresses.state(server.key.Addr.Addr()) == present
@@ -151,21 +184,31 @@ func (f *staleFlows) sweepFlows(server *virtualServer) {
 		f.servers.retry(server, errHeldBack)
 		return
 	}
-	f.cutSteeredFlows(server)
+	f.sweepSteeredFlows(server)
 	if server.key.Protocol != ipvs.UDP {
-		// IPVS itself ends the connections of a real server that is removed.
-		server.flows.cut = slices.DeleteFunc(server.flows.cut, func(c cut) bool { return !c.steered })
-		server.flows.stale = server.flows.stale && server.want != nil
+		// IPVS itself moves or ends the connections that have no DNAT.
+		due.cut = slices.DeleteFunc(due.cut, func(c cut) bool { return !c.steered && !due.hasDNAT })
+		if f.mayHaveDNAT(server) {
+			due.stale = true
+		} else if server.want == nil {
+			due.stale = false
+		}
 	}
-	if server.flows.stale || len(server.flows.cut) > 0 {
-		f.queueOf(server.key).request(server.key, server.want, server.flows.cut, false)
+	if due.stale || len(due.cut) > 0 {
+		f.requestSweep(server, due.cut)
 	}
-	server.flows.stale, server.flows.cut = false, nil
+	*due = dueSweep{hasDNAT: due.hasDNAT}
 }
 
-// cutSteeredFlows passes the ended drains of a ClusterIP on to the frontends that steer to it.
-func (f *staleFlows) cutSteeredFlows(server *virtualServer) {
-	if server.want == nil || len(server.flows.cut) == 0 {
+func (f *staleFlows) requestSweep(server *virtualServer, cuts []cut) {
+	looksForDNAT := server.key.Protocol != ipvs.UDP && f.mayHaveDNAT(server)
+	s := f.queueOf(server.key).request(server.key, server.want, cuts, false)
+	s.looksForDNAT = s.looksForDNAT || looksForDNAT
+}
+
+// sweepSteeredFlows passes the drains of a ClusterIP that have begun or ended on to the frontends that steer to it.
+func (f *staleFlows) sweepSteeredFlows(server *virtualServer) {
+	if server.want == nil || !server.flows.drainBegan && len(server.flows.cut) == 0 {
 		return
 	}
 	cuts := slices.Clone(server.flows.cut)

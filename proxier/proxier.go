@@ -122,7 +122,10 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 	background.Go(func() { r.sweeper(ctx, udp.batches, udpRest) })
 	background.Go(func() { r.sweeper(ctx, stream.batches, streamRest) })
 	background.Go(func() { r.detectOutliers(ctx, detector, switched) })
-	background.Go(func() { removePredecessor(ctx, p.predecessor, tookOver, p.report.log) })
+	background.Go(func() {
+		removePredecessor(ctx, p.predecessor, tookOver, p.report.log)
+		r.send(ctx, predecessorGone{})
+	})
 	p.status.looping.Store(true)
 	p.loop(ctx, drains)
 }

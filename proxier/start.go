@@ -127,6 +127,7 @@ func (p *Proxier) prepare() error {
 	}
 	p.status.noteInherited(serving || len(p.servers.byKey) > 0)
 	p.takeover.begin(r.now, serving)
+	p.flows.predecessorServed = p.flows.predecessorServed || serving
 	ensure := func() error { return errors.Join(p.shared.ensureDevice(), p.shared.ensureRules(p.rulesConfig())) }
 	if err = ensure(); errors.Is(err, ipset.ErrInUse) {
 		// Its rules hold a set of the wrong type, and have to go first.

@@ -42,7 +42,7 @@ func newSweepQueue() *sweepQueue {
 }
 
 // request asks for the flows to a virtual server to be checked against its frontend.
-func (q *sweepQueue) request(key ipvs.Key, frontend *plan.Frontend, cuts []cut, untranslated bool) {
+func (q *sweepQueue) request(key ipvs.Key, frontend *plan.Frontend, cuts []cut, untranslated bool) *sweep {
 	s := q.waiting[key]
 	if s == nil {
 		s = &sweep{}
@@ -58,6 +58,17 @@ func (q *sweepQueue) request(key ipvs.Key, frontend *plan.Frontend, cuts []cut, 
 	for _, c := range cuts {
 		s.cut[c] = true
 	}
+	return s
+}
+
+// looksForDNAT reports whether a virtual server waits for a scan to tell if it has flows with a DNAT.
+func (q *sweepQueue) looksForDNAT(key ipvs.Key) bool {
+	for _, s := range [...]*sweep{q.waiting[key], q.scanning[key]} {
+		if s != nil && s.looksForDNAT {
+			return true
+		}
+	}
+	return false
 }
 
 // update keeps a request current.
@@ -77,11 +88,14 @@ func (q *sweepQueue) handOver() {
 	}
 }
 
-func (b sweepBatch) apply(*Proxier) {
+func (b sweepBatch) apply(p *Proxier) {
 	if b.failed {
 		for key, s := range b.sweeps {
-			b.from.request(key, s.frontend.Load(), slices.Collect(maps.Keys(s.cut)), s.untranslated)
+			again := b.from.request(key, s.frontend.Load(), slices.Collect(maps.Keys(s.cut)), s.untranslated)
+			again.looksForDNAT = again.looksForDNAT || s.looksForDNAT
 		}
+	} else {
+		p.flows.learnDNAT(b.sweeps)
 	}
 	b.from.scanning = nil
 	b.from.handOver()
@@ -118,7 +132,7 @@ func (r reader) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 	needsAll := map[conntrack.Filter]bool{}
 	for key, s := range sweeps {
 		filter := conntrack.Filter{Protocol: uint8(key.Protocol), IPv6: key.Addr.Addr().Is6()}
-		needsAll[filter] = needsAll[filter] || key.Protocol == ipvs.UDP || len(s.cut) > 0
+		needsAll[filter] = needsAll[filter] || key.Protocol == ipvs.UDP || len(s.cut) > 0 || s.looksForDNAT
 	}
 	start := time.Now()
 	var deletedIPv4, deletedIPv6 int
@@ -128,7 +142,7 @@ func (r reader) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 		protocol := ipvs.Protocol(filter.Protocol)
 		deleted, err := r.kernel.Flows.Delete(ctx, filter, func(flow conntrack.Flow) bool {
 			s := sweeps[ipvs.Key{Addr: flow.Destination, Protocol: protocol}]
-			return s != nil && s.stale(protocol, flow)
+			return s != nil && s.deletes(protocol, flow)
 		})
 		if errs = append(errs, err); filter.IPv6 {
 			deletedIPv6 += deleted

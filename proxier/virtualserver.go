@@ -130,6 +130,9 @@ func (s *virtualServer) record(ops []ipvs.Op, errs []error, now time.Time) {
 		if op.Verb == ipvs.DeleteReal && s.real(op.Real).drain.cutsFlows() {
 			s.flows.cut = append(s.flows.cut, cut{endpoint: op.Real})
 		}
+		if op.Verb == ipvs.DeleteReal || op.Verb == ipvs.UpdateReal && op.Weight == 0 {
+			s.flows.drainBegan = s.flows.drainBegan || s.real(op.Real).weight > 0
+		}
 		if errs[i] != nil {
 			s.state.distrust()
 			continue
