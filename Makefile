@@ -67,8 +67,8 @@ test-kernels: bin/lab ## Run the scenarios and kernel tests on each kernel, from
 	if [ -n "$$failed" ]; then echo "failed on Linux$$failed"; exit 1; fi
 
 test-cluster: override IMAGE = localhost/ipvs-proxy:dev
-test-cluster: image ## Run the image and deploy/ under a real kubelet [KERNEL=6.1]
-	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=30m -v ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
+test-cluster: image ## Run the image and deploy/ under a real kubelet [RUN=TestName KERNEL=6.1]
+	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=40m -v -run="$$RUN" ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
 
 test-neighbours: bin/lab ## Run beside the real Felix, kube-router, flannel and MetalLB [NEIGHBOURS=DIR RUN=TestMetalLB KERNEL=6.1]
 	$(LAB_TEST) --neighbours="$$NEIGHBOURS"

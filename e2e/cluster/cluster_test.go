@@ -25,13 +25,10 @@ const (
 // TestCluster follows a real node, beside a stand-in, through an operator's
 // steps. The same clients run through all of them, so each step needs those before it.
 func TestCluster(t *testing.T) {
-	if *imageArchive == "" {
-		t.Fatal(`-image is missing; run "make test-cluster"`)
-	}
 	t.Parallel()
 	page := readMigration(t)
 	l := startLab(t)
-	l.addKubeadmDaemonSet(t)
+	l.installKubeProxy(t, "ipvs")
 	l.addStandIn(t, secondNode)
 	l.joinNode(t, *imageArchive)
 	l.kubectl(t, "apply -f testdata/servers.yaml")
@@ -62,7 +59,7 @@ func TestCluster(t *testing.T) {
 
 	step(t, "one node, as kOps starts it, and back", func(t *testing.T) {
 		second := l.awaitPod(t, secondNode, kubeadmPods, kubeProxyImage)
-		l.paste(t, page.changeTemplate, page.copyConfig)
+		l.paste(t, page.changeTemplate)
 		l.kubectl(t, "-n kube-system patch daemonset/kube-proxy --patch-file testdata/kops-patch.yaml")
 		l.paste(t, page.replacePod)
 		pod := l.awaitPod(t, firstNode, kubeadmPods, pageImage)
@@ -183,9 +180,19 @@ func (l *lab) followsChanges(t *testing.T) {
 	address := fmt.Sprint("10.96.0.", 100+l.services)
 	l.kubectl(t, fmt.Sprintf("expose pod/steady --name=new-%d --port=80 --target-port=8080 --cluster-ip=%s", l.services, address))
 	eventually(t, func() error {
-		_, err := l.tryOnNode("timeout", "5", "bash", "-ec", "exec 3<>/dev/tcp/"+address+"/80; echo >&3; read -r name <&3; test $name = steady")
+		name, err := l.askFromNode(address + ":80")
+		if err == nil && name != "steady" {
+			err = fmt.Errorf("%q has answered at %s, want steady", name, address)
+		}
 		return err
 	})
+}
+
+// askFromNode returns the answer of the workload at an IPv4 address and port.
+func (l *lab) askFromNode(address string) (string, error) {
+	socket := "/dev/tcp/" + strings.Replace(address, ":", "/", 1)
+	answer, err := l.tryOnNode("timeout", "5", "bash", "-ec", "exec 3<>"+socket+"; echo >&3; read -r name <&3; echo $name")
+	return strings.TrimSpace(answer), err
 }
 
 func (l *lab) hasOurRules(t *testing.T) bool {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -23,10 +24,12 @@ const (
 	kubeadmPods    = "k8s-app=kube-proxy"
 )
 
-// addKubeadmDaemonSet has kubeadm install kube-proxy from the example in deploy.
-func (l *lab) addKubeadmDaemonSet(t *testing.T) {
+// installKubeProxy has kubeadm install kube-proxy from the example in deploy, with this value of mode.
+// Like "kubeadm upgrade", it overwrites a DaemonSet that is there.
+func (l *lab) installKubeProxy(t *testing.T, mode string) {
 	example, err := os.ReadFile(deploy + "/kubeadm.yaml")
 	must(t, err)
+	example = regexp.MustCompile(`(?m)^mode:.*$`).ReplaceAll(example, []byte("mode: "+mode))
 	node, err := os.ReadFile("testdata/kubeadm-node.yaml")
 	must(t, err)
 	must(t, os.WriteFile(l.path("kubeadm.yaml"), slices.Concat(example, []byte("---\n"), node), 0o644))

@@ -24,12 +24,16 @@ func (l *lab) buildWorkload(t *testing.T) string {
 }
 
 // buildKubeProxy returns the path of an image of the real kube-proxy, with this
-// machine's iptables and ipset. The guest can pull nothing.
+// machine's iptables, ipset and nft. The guest can pull nothing.
 func (l *lab) buildKubeProxy(t *testing.T) string {
-	const iptables, ipset = "/usr/sbin/xtables-nft-multi", "/usr/sbin/ipset"
+	const (
+		iptables = "/usr/sbin/xtables-nft-multi"
+		ipset    = "/usr/sbin/ipset"
+		nft      = "/usr/sbin/nft"
+	)
 	extensions, err := filepath.Glob("/usr/lib/*/xtables/*.so")
 	must(t, err)
-	programs := append([]string{iptables, ipset}, extensions...)
+	programs := append([]string{iptables, ipset, nft}, extensions...)
 	needs, err := exec.Command("ldd", programs...).Output()
 	must(t, err)
 	paths := append([]string{"/etc/protocols"}, programs...)
@@ -38,7 +42,7 @@ func (l *lab) buildKubeProxy(t *testing.T) string {
 	}
 	slices.Sort(paths)
 
-	entries := []tarfile.Entry{tarfile.Symlink("usr/local/bin/ipset", ipset)}
+	entries := []tarfile.Entry{tarfile.Symlink("usr/local/bin/ipset", ipset), tarfile.Symlink("usr/local/bin/nft", nft)}
 	for _, name := range []string{"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"} {
 		entries = append(entries, tarfile.Symlink("usr/local/bin/"+name, iptables))
 	}

@@ -71,6 +71,9 @@ func (l *lab) startControllers(t *testing.T) {
 }
 
 func startLab(t *testing.T) *lab {
+	if *imageArchive == "" {
+		t.Fatal(`-image is missing; run "make test-cluster"`)
+	}
 	ctx := context.WithoutCancel(t.Context()) // the cleanups need the guest
 	l := startControlPlane(t)
 	fetching.Lock()

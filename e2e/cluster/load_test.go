@@ -5,6 +5,7 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os/exec"
 	"strings"
 	"testing"
@@ -17,6 +18,8 @@ import (
 type client struct {
 	name   string
 	output func() (string, error)
+	// forgiven is the number of failures that do not fail the test.
+	forgiven int
 }
 
 // load is the clients that run until the end of the test.
@@ -25,15 +28,12 @@ type load []client
 // startLoad starts a pod that uses the ClusterIPs, and a process outside the
 // node that uses the NodePorts.
 func (l *lab) startLoad(t *testing.T) load {
-	eventually(t, func() error {
-		servers, err := l.tryOnNode("ipvsadm", "-Sn")
-		for _, service := range []string{"10.96.0.80:80", "10.96.0.81:80", nodeAddress + ":30080", nodeAddress + ":30081"} {
-			if err == nil && !strings.Contains(servers, "-a -t "+service+" ") {
-				err = fmt.Errorf("%s has no real server:\n%s", service, servers)
-			}
-		}
-		return err
-	})
+	for _, address := range []string{"10.96.0.80:80", "10.96.0.81:80", nodeAddress + ":30080", nodeAddress + ":30081"} {
+		eventually(t, func() error {
+			_, err := l.askFromNode(address)
+			return err
+		})
+	}
 	l.kubectl(t, "apply -f testdata/client.yaml")
 	l.kubectl(t, "wait --for=condition=Ready pod/client --timeout=-1s")
 	cmd := exec.Command(l.path("workload"), "load", nodeAddress+":30080", nodeAddress+":30081")
@@ -41,14 +41,13 @@ func (l *lab) startLoad(t *testing.T) load {
 	must(t, err)
 	t.Cleanup(outside.Kill)
 	return load{
-		{"pod to ClusterIP", func() (string, error) { return l.try("kubectl", "logs", "client", "--tail=1") }},
-		{"outside to NodePort", func() (string, error) { return process.Tail(outside.Output(), 1), nil }},
+		{name: "pod to ClusterIP", output: func() (string, error) { return l.try("kubectl", "logs", "client", "--tail=1") }},
+		{name: "outside to NodePort", output: func() (string, error) { return process.Tail(outside.Output(), 1), nil }},
 	}
 }
 
-// tally waits for the client's next tally that can be read, and fails the test
-// if it has seen a failure.
-func (c client) tally(t *testing.T) (count tally.Tally) {
+// read waits for the client's next tally that can be read.
+func (c client) read(t *testing.T) (count tally.Tally) {
 	t.Helper()
 	eventually(t, func() error {
 		line, err := c.output()
@@ -57,10 +56,34 @@ func (c client) tally(t *testing.T) (count tally.Tally) {
 		}
 		return err
 	})
-	if count.Failed > 0 {
-		t.Fatalf("%s: %d failures, first:\n%s", c.name, count.Failed, strings.Join(count.Failures, "\n"))
+	return count
+}
+
+// tally is like read, but fails the test if the client has seen a failure.
+func (c client) tally(t *testing.T) tally.Tally {
+	t.Helper()
+	count := c.read(t)
+	if count.Failed > c.forgiven {
+		t.Fatalf("%s: %d failures, %d forgiven, first:\n%s", c.name, count.Failed, c.forgiven, strings.Join(count.Failures, "\n"))
 	}
 	return count
+}
+
+// forgiveFailures waits until each client gets answers again, and logs the failures up to then. Later ones fail the test.
+func (clients load) forgiveFailures(t *testing.T) {
+	t.Helper()
+	for i, c := range clients {
+		before := c.read(t)
+		eventually(t, func() error {
+			now := c.read(t)
+			if maps.Equal(now.Answers, before.Answers) {
+				return fmt.Errorf("%s gets no answers: %+v", c.name, now)
+			}
+			clients[i].forgiven = now.Failed
+			t.Logf("%s: %d failures so far: %q", c.name, now.Failed, now.Failures)
+			return nil
+		})
+	}
 }
 
 // flows waits until each client has had more answers from this version of web,

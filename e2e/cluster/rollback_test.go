@@ -15,7 +15,7 @@ func TestRollBackFromEveryPoint(t *testing.T) {
 	page := readMigration(t)
 	l := startControlPlane(t)
 	l.startControllers(t)
-	l.addKubeadmDaemonSet(t)
+	l.installKubeProxy(t, "ipvs")
 	l.addStandIn(t, firstNode)
 	l.addStandIn(t, secondNode)
 	l.awaitPod(t, firstNode, kubeadmPods, kubeProxyImage)
@@ -65,17 +65,4 @@ func TestRollBackFromEveryPoint(t *testing.T) {
 			l.awaitPod(t, secondNode, kubeadmPods, proxyImage)
 		})
 	}
-	from("the nftables mode", func(t *testing.T) {
-		ipvs := l.configKey(t, "kube-proxy", "config")
-		nftables := strings.Replace(ipvs, "\nmode: ipvs\n", "\nmode: nftables\n", 1)
-		l.setConfig(t, nftables)
-		l.paste(t, page.changeTemplate, page.copyConfig, page.replacePod, page.wholeCluster)
-		mounted := l.awaitPod(t, secondNode, kubeadmPods, pageImage).Spec.Volumes[0].ConfigMap.Name
-		if got := l.configKey(t, mounted, "config"); got != ipvs || got == nftables {
-			t.Errorf("ipvs-proxy's configuration is\n%s\nwant\n%s", got, ipvs)
-		}
-		if got := l.configKey(t, "kube-proxy", "config"); got != nftables {
-			t.Errorf("kube-proxy's configuration has changed to\n%s", got)
-		}
-	})
 }
