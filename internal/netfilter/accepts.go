@@ -64,6 +64,9 @@ func (r *ruleset) acceptChains() map[string]*chain {
 
 func (r *ruleset) installAccepts(filter filterTable) error {
 	table, ours := r.table(iptablesFilter), r.acceptChains()
+	if r.tunnel().On && filter.forward.drops {
+		ours[builtinForward].add(cameIn(r.device().Name(), false), accept)
+	}
 	return transact(func(conn *nftables.Conn) error {
 		for _, builtin := range filter.builtins() {
 			target := ours[builtin.name]

@@ -25,10 +25,11 @@ func (r *ruleset) direct() {
 	r.receiveWrapped()
 	fromTunnel := cameIn(r.device().Name(), false)
 
-	// The mark gets a first packet through a FORWARD policy of DROP.
+	// The packet inherits the wrapped one's mark. With the masquerade bit, kube-proxy's
+	// KUBE-FORWARD would accept it ahead of a policy engine's chains.
 	unwrapped := r.chain("from-tunnel")
 	unwrapped.add(ctState(establishedOrRelated), accept)
-	unwrapped.add(ctState(expr.CtStateBitNEW), r.setMark(), accept)
+	unwrapped.add(ctState(expr.CtStateBitNEW), r.clearMark(), accept)
 	unwrapped.add(drop)
 
 	prerouting := r.base("direct-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack)
@@ -44,7 +45,7 @@ func (r *ruleset) direct() {
 	wrapped := r.chain("tunnel-forward")
 	wrapped.add(r.notFromNode(), clause{r.loadInnerDestination()[0], lookup(DirectAddrs)}, drop)
 	forward := r.base("direct-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, afterFilter)
-	forward.add(fromTunnel, r.clearMark(), accept)
+	forward.add(fromTunnel, accept)
 	forward.add(r.isWrapped(), goTo(wrapped.name))
 
 	postrouting := r.base("direct-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterSNAT)
