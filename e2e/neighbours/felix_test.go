@@ -138,6 +138,7 @@ func (c *cluster) launchFelix(node *rig.Node, setup felixSetup) daemon {
 			"FELIX_IPTABLESBACKEND=" + setup.backend,
 			"FELIX_DEFAULTENDPOINTTOHOSTACTION=ACCEPT", // as in Calico's manifests
 			"FELIX_XDPENABLED=false",
+			"FELIX_DebugSkipCTLBCleanup=true", // a Felix that was built without cgo panics in this eBPF clean-up
 			"FELIX_LOGFILEPATH=none",
 			"FELIX_LOGSEVERITYSYS=none",
 			"FELIX_ENDPOINTSTATUSPATHPREFIX=none",

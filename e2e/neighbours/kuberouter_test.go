@@ -25,6 +25,10 @@ func TestKubeRouterWithFlannel(t *testing.T) {
 	network := c.WriteFile(dir, "net-conf.json", flannelNetwork)
 	var flannels, routers []daemon
 	for _, node := range c.nodes {
+		// flannel crashes on a Node without annotations. A kubelet always writes this one.
+		annotated := node.Object()
+		annotated.Annotations = map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
+		c.ApplyObjects(annotated)
 		c.bridgePods(node)
 		flannels = append(flannels, c.launch(node, launch{
 			program: flannelProgram,

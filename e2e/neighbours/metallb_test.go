@@ -26,7 +26,7 @@ func TestMetalLB(t *testing.T) {
 	spread := c.Service("spread").DualStack().AsLoadBalancer().Annotated("forwarding", "direct").WithEndpoints(rig.Ready(c.PodA), rig.Ready(c.FarA))
 	c.Apply(spread)
 	for _, client := range c.outsiders() {
-		c.Run(client, "ip route add %s dev eth0; ip route add %s dev eth0", loadBalancerCIDR4, loadBalancerCIDR6)
+		c.Run(client, "ip route replace %s dev eth0; ip route replace %s dev eth0", loadBalancerCIDR4, loadBalancerCIDR6)
 	}
 
 	// The mode ipvs needs strictARP, as under kube-proxy. The other modes need no setting.
