@@ -17,6 +17,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
@@ -38,6 +39,7 @@ type Options struct {
 
 	// The rest may be left out.
 	Predecessor predecessor
+	FelixRules  func() (netfilter.FelixRules, error)
 	Observer    metrics.Observer
 	Events      func(metrics.Problem) // must not block
 	// Ejections is for SyncOnce, which runs no detector.
@@ -51,6 +53,7 @@ type Proxier struct {
 	store       *cluster.Store
 	kernel      Kernel
 	predecessor predecessor
+	felixRules  func() (netfilter.FelixRules, error) // may be nil
 	report      reporter
 	inbox       inbox
 	status      status
@@ -81,6 +84,7 @@ func New(options Options) *Proxier {
 		store:       options.Store,
 		kernel:      options.Kernel,
 		predecessor: cmp.Or[predecessor](options.Predecessor, noPredecessor{}),
+		felixRules:  options.FelixRules,
 		report:      report,
 		inbox:       newInbox(),
 

@@ -93,6 +93,9 @@ func (p *Proxier) prepareOrWait(ctx context.Context, synced <-chan struct{}) {
 	for pause := nextWait(0); ; pause = nextWait(pause) {
 		err := p.adoptAndWait(ctx, synced)
 		if err == nil && ctx.Err() == nil {
+			err = p.awaitFelix(ctx)
+		}
+		if err == nil && ctx.Err() == nil {
 			err = p.prepare()
 		}
 		if err == nil {

@@ -148,6 +148,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 		Checks:      checks,
 		Log:         log,
 		Predecessor: node.predecessor(),
+		FelixRules:  node.Rules.FelixRules,
 		Observer:    out.counters,
 		Events:      out.raise,
 		Kernel:      node.forProxier(local, ruleChanges.Changed()),

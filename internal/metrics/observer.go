@@ -109,4 +109,5 @@ const (
 	EndpointsUnreachable Reason = "EndpointsUnreachable"
 	NoDirectForwarding   Reason = "DirectForwardingUnavailable"
 	NoOutlierDetection   Reason = "OutlierDetectionUnavailable"
+	CalicoNotReady       Reason = "CalicoNotReady"
 )
