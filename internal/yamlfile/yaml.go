@@ -42,6 +42,10 @@ func (s section) parseYAML(left *budget) ([]Document, error) {
 	}
 
 	top := root.Content[0]
+	// To YAML, such a comment and the compact JSON below it are one string.
+	if top.Kind == yamlv3.ScalarNode && strings.HasPrefix(top.Value, "//") {
+		return nil, Errorf(s.lineOf(top), "this is text and no object; remove the // comment at the top")
+	}
 	check := treeCheck{section: s, left: left}
 	if err := check.node(top, 0, nil); err != nil {
 		return nil, err

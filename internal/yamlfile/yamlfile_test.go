@@ -60,6 +60,7 @@ func TestParseRefuses(t *testing.T) {
 		"tab indentation":            {"a: 1\n---\nb:\n\tc: 1\n", "line 4: found character that cannot start any token; indent with spaces"},
 		"Markdown fence":             {"```yaml\na: 1\n```\n", "line 1: found character that cannot start any token; remove the Markdown fence"},
 		"comment over JSON":          {"// note\n{\n  \"a\": 1\n}\n", "line 3: mapping values are not allowed in this context; remove the // comment"},
+		"comment over compact JSON":  {"// note\n{\"a\":1}\n", "line 1: this is text and no object; remove the // comment"},
 		"no-break space":             {"a:\u00a01\nb: 2\n", "line 2: mapping values are not allowed in this context; replace the no-break space"},
 		"fault on first line":        {"a: b: c\n", "line 1: mapping values are not allowed"},
 		"unclosed list":              {"a: 1\nb: [1\n", "line 2: did not find expected ',' or ']'"},
