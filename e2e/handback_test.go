@@ -28,7 +28,8 @@ func TestHandBackToAnotherMode(t *testing.T) {
 			s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
 			web := balancerOf(s, "web", s.PodA)
 			s.Apply(web)
-			s.Start(s.Node2)
+			restoreARPAtEnd(s, s.Node2)
+			s.Start(s.Node2, rig.Mode(mode))
 			var flows []*rig.Flow
 			for _, family := range rig.Families {
 				flows = append(flows,

@@ -148,6 +148,7 @@ func TestTakeOverFromAnotherMode(t *testing.T) {
 			s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
 			web := balancerOf(s, "web", s.PodA)
 			s.Apply(web)
+			restoreARPAtEnd(s, s.Node2)
 			s.Start(s.Node2, rig.KubeProxy(mode))
 			addNeighbourChains(s)
 			if len(kubeProxyRules(s)) == 0 {
@@ -155,7 +156,7 @@ func TestTakeOverFromAnotherMode(t *testing.T) {
 			}
 
 			withoutLoss(s, web, func() {
-				s.Start(s.Node2)
+				s.Start(s.Node2, rig.Mode(mode))
 				waitKubeProxyRulesGone(s)
 			})
 
