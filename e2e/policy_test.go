@@ -70,8 +70,8 @@ func TestPolicyLocalNodePortFromAnotherNode(t *testing.T) {
 	waitBalancerBound(s, s.Node2, far)
 	s.Expect(
 		rig.From(s.FarClient, near.NodePort(s.Node1)).Reaches(s.PodA).As(s.FarClient),
-		rig.From(s.FarClient, far.NodePort(s.Node1)).Reaches(s.FarA).As(s.Node1.Host),
-		rig.From(s.FarA, far.NodePort(s.Node1)).Reaches(s.FarA).As(s.Node1.Host),
+		rig.From(s.FarClient, far.NodePort(s.Node1)).Dropped(),
+		rig.From(s.FarA, far.NodePort(s.Node1)).Dropped(),
 		rig.From(s.PodA, near.LoadBalancerIP()).Reaches(s.PodA).As(s.Node1.Host),
 		rig.From(s.FarClient, near.LoadBalancerIP()).Reaches(s.PodA).As(s.FarClient),
 		rig.From(s.Node2.Host, near.NodePort(s.Node1)).Reaches(s.PodA).As(s.Node2.Host),

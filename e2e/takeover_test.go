@@ -178,15 +178,14 @@ func TestTakeOverUnderTheLegacyBackend(t *testing.T) {
 
 	withoutLoss(s, web, func() {
 		s.Promote(ours)
-		for _, program := range []string{"iptables-legacy", "ip6tables-legacy"} {
-			s.Run(s.Node2.Host, "%s", s.LogsOf(ours, `remove them with: (`+program+`-save .*-restore)`)[1])
-		}
+		s.Eventually(func() error {
+			got := matches(`KUBE-[A-Z-]+`, s.Run(s.Node2.Host, "iptables-legacy-save; ip6tables-legacy-save"))
+			if want := []string{"KUBE-FIREWALL"}; !slices.Equal(got, want) {
+				return fmt.Errorf("the legacy tables hold %q, want %q", got, want)
+			}
+			return nil
+		})
 	})
-
-	got := matches(`KUBE-[A-Z-]+`, s.Run(s.Node2.Host, "iptables-legacy-save; ip6tables-legacy-save"))
-	if want := []string{"KUBE-FIREWALL", "KUBE-FORWARD", "KUBE-MARK-MASQ", "KUBE-POSTROUTING"}; !slices.Equal(got, want) {
-		t.Errorf("the legacy tables hold %q, want %q", got, want)
-	}
 	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check")), 0, `ok +iptables backend +legacy tables exist`)
 
 	withoutLoss(s, web, func() {

@@ -205,6 +205,8 @@ func (p *Proxier) rulesConfig() netfilter.Config {
 		NodePortAddrs: node.NodePortAddrs,
 		HealthzPort:   p.config.HealthzAddress.Port(),
 
+		LocalhostNodePorts: p.config.LocalhostNodePorts,
+
 		NoteUnanswered: p.detectsOutliers(),
 		Tunnel4:        p.shared.tunnels.IPv4.rules(p.config, node),
 		Tunnel6:        p.shared.tunnels.IPv6.rules(p.config, node),

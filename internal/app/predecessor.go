@@ -22,13 +22,10 @@ func (p predecessor) Serving() (bool, error) {
 	if tookOver, err := p.rules.TookOver(); err != nil || tookOver {
 		return false, err
 	}
-	modes, err := p.rules.Leftovers()
-	// Legacy tables that cannot be read cannot be helped either; LegacyAdvice tells of it.
-	states, _ := xtables.Inspect()
-	return (modes|kubeproxy.LegacyModes(states...))&(kubeproxy.IPTablesMode|kubeproxy.NFTablesMode) != 0, err
+	return p.rules.KubeProxyTranslates()
 }
 
-// Remove removes those of the rules that netlink reaches.
+// Remove removes the rules, in both backends.
 func (p predecessor) Remove() error { return p.rules.RemoveLeftovers(0) }
 
 // kubeProxyHasRules reports whether kube-proxy's IPVS mode has written its

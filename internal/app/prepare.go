@@ -70,5 +70,7 @@ func prepare(cfg *config.Config, log *zap.Logger) error {
 func loadLegacyMatches() {
 	nl := nlsock.New(unix.NETLINK_NETFILTER)
 	defer nl.Close()
-	_ = nl.FindMatch(unix.NFPROTO_IPV4, "comment", 0) // most nodes never need it, and a write that does says so
+	// Most nodes never need these, and a write that does says so.
+	_ = nl.FindMatch(unix.NFPROTO_IPV4, "comment", 0)
+	_ = nl.FindMatch(unix.NFPROTO_IPV4, "connmark", 1)
 }

@@ -128,7 +128,7 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 	for client, name := range [...]string{plan.FromPod: "a pod", plan.FromNode: "this node", plan.FromOutside: "outside"} {
 		path := e.plan.Path(f, plan.Client(client), e.node)
 		if path.Barred || !path.PassesBy && path.Via.Verdict != plan.Forward {
-			path.Masqueraded, path.MasqueradedIfRemote, path.Direct = false, false, false // which no longer tell clients apart
+			path.Masqueraded, path.Direct = false, false // which no longer tell clients apart
 		}
 		if clients[path] == nil {
 			paths = append(paths, path)
@@ -145,6 +145,8 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 
 func fate(f *plan.Frontend, path plan.Path) string {
 	switch {
+	case path.PassesBy && f.Key.Addr.Addr().IsLoopback():
+		return "cannot reach this address"
 	case path.PassesBy:
 		return "is left to the node that has this address"
 	case path.Barred:
@@ -163,8 +165,6 @@ func fate(f *plan.Frontend, path plan.Path) string {
 		return text + ", by tunnel if that is on another node; it sees the client's own address, and replies directly"
 	case path.Masqueraded:
 		return text + ", which sees this node's address as the source"
-	case path.MasqueradedIfRemote:
-		return text + ", which sees the pod's address only if it is on this node: the Node has no podCIDR"
 	default:
 		return text + ", which sees the client's own address"
 	}

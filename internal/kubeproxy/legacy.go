@@ -21,13 +21,14 @@ func LegacyModes(states ...xtables.State) (modes Mode) {
 	return modes
 }
 
-// LegacyAdvice returns a line, with the command that removes them, if kube-proxy left chains there.
+// LegacyAdvice returns a line, with the command that removes them, if kube-proxy left chains there that the proxy cannot remove.
 // The command spares KUBE-FORWARD and the two masquerade chains, which are harmless and which neighbours may use.
 func LegacyAdvice(state xtables.State) []string {
-	if LegacyModes(state) == 0 {
+	if LegacyModes(state) == 0 || xtables.HasLock() {
 		return nil
 	}
-	return []string{fmt.Sprintf("kube-proxy left chains in %[1]s, which go stale; once ipvs-proxy runs, remove them with: "+
+	return []string{fmt.Sprintf("kube-proxy left chains in %[1]s, which go stale; mount the node's /run/xtables.lock so that ipvs-proxy "+
+		"can remove them or, once it runs, remove them with: "+
 		"%[1]s-save | grep -vE '(^:|-[Aj] )KUBE-(SERVICES|EXTERNAL-SERVICES|NODE-?PORT|LOAD-BALANCER|PROXY-|SOURCE-RANGES-|IPVS-|"+
 		"(SVC|SVL|SEP|EXT|FW|XLB)-)' | %[1]s-restore", state.Program)}
 }

@@ -36,6 +36,7 @@ func (c *chain) add(clauses ...clause) { c.rules = append(c.rules, slices.Concat
 const (
 	beforeDNAT       = -110 // and after conntrack, at -200
 	beforeOutputIPVS = -99  // and after DNAT
+	afterDNAT        = -90
 	beforeFilter     = -10
 	afterFilter      = 10
 	afterInputIPVS   = 101
@@ -55,16 +56,19 @@ type ruleset struct {
 	uplinks uplinks
 	// lacksDup is set if the kernel cannot copy a packet.
 	lacksDup bool
+	lacking  lacking
+	otherNAT otherNAT
 	chains   []*chain
 }
 
 func (r *ruleset) build() []*chain {
+	guards := r.guards()
 	network, node := r.guardHooks()
 	r.copyResets(network, node)
 	r.dropInvalid(network, node)
 	r.markUnreplied(network)
-	r.guard(network, node)
-	r.classify()
+	r.guardLaterPackets(network, node, guards)
+	r.classify(guards)
 	r.verdicts()
 	r.masquerading()
 	r.direct()
@@ -162,135 +166,6 @@ func (r *ruleset) fromInside() []clause {
 		return pods
 	}
 	return r.sourcesIn(r.config.Pods.NodeCIDRs)
-}
-
-// forRemotePods starts a chain from which pods that are known to be on this node return at once.
-func (r *ruleset) forRemotePods(name string) *chain {
-	c := r.chain(name)
-	for _, onThisNode := range r.sourcesIn(r.config.Pods.NodeCIDRs) {
-		c.add(onThisNode, returnVerdict)
-	}
-	return c
-}
-
-// pinChain is empty under YieldAll, and looks up Yielded under YieldListed.
-const pinChain = "pin"
-
-// classify decides, on the first packet of a flow, whether it is masqueraded and where it goes.
-func (r *ruleset) classify() {
-	pin, steer := r.chain(pinChain), r.chain("steer")
-	if r.config.Yield == YieldListed {
-		pin.add(r.destinationIn(Yielded), accept)
-		steer.add(r.destinationIn(Yielded), accept)
-	}
-	if r.config.Yield != YieldAll {
-		pin.add(r.dnatBy(bypassTo))
-		pin.add(r.pin())
-		steer.add(r.dnatBy(steerBypassTo))
-		steer.add(r.dnatBy(SteerTo))
-	}
-
-	clusterIP := r.chain("to-cluster-ip")
-	if pods := r.fromPod(); r.config.MasqueradeAll {
-		clusterIP.add(r.setMark())
-	} else if len(pods) > 0 {
-		for _, pod := range pods {
-			clusterIP.add(pod, goTo(pin.name))
-		}
-		clusterIP.add(r.setMark())
-	}
-	clusterIP.add(goTo(pin.name))
-
-	// A pod of another node can come to one of this node's addresses. If it is
-	// steered on to a third node, the reply would not come back this way.
-	remote := r.forRemotePods("mark-remote-pod")
-	remote.add(r.setMark())
-
-	local := r.chain("to-local-policy")
-	for _, pod := range r.sourcesIn(r.config.Pods.CIDRs) {
-		local.add(pod, r.toNodeAddress(), r.destinationIn(Steered), jump(remote.name))
-	}
-	for _, pod := range r.fromInside() {
-		local.add(pod, r.destinationIn(Steered), jump(steer.name))
-	}
-	local.add(goTo(pin.name))
-
-	cluster := r.chain("to-cluster-policy")
-	cluster.add(r.setMark(), goTo(local.name))
-
-	// The node's source address is the Service address, to which no endpoint could reply.
-	node := r.chain("from-node")
-	node.add(r.setMark())
-	node.add(r.destinationIn(Steered), jump(steer.name))
-	node.add(goTo(pin.name))
-
-	r.dispatch("classify-prerouting", nftables.ChainHookPrerouting, targets{clusterIP: clusterIP, local: local, cluster: cluster, other: pin})
-	r.dispatch("classify-output", nftables.ChainHookOutput, targets{clusterIP: node, local: node, cluster: node, other: pin})
-}
-
-// targets are the chains for each class of destination.
-type targets struct {
-	clusterIP      *chain
-	local, cluster *chain // external addresses and NodePorts, by policy
-	other          *chain // the undeclared ports of bound addresses
-}
-
-func (r *ruleset) dispatch(name string, number *nftables.ChainHook, to targets) {
-	nodePorts := r.chain(name + "-node-ports")
-	for _, protocol := range protocols {
-		either, local := kubeproxy.NodePorts(protocol)
-		nodePorts.add(protocolIs(protocol), r.in(local), goTo(to.local.name))
-		nodePorts.add(protocolIs(protocol), r.in(either), goTo(to.cluster.name))
-	}
-
-	c := r.base(name, nftables.ChainTypeNAT, number, beforeDNAT)
-	r.acceptOthers(c)
-	c.add(r.in(kubeproxy.ClusterIP), goTo(to.clusterIP.name))
-	c.add(r.in(kubeproxy.LoadBalancerLocal), goTo(to.local.name))
-	c.add(r.in(kubeproxy.ExternalIPLocal), goTo(to.local.name))
-	c.add(r.in(kubeproxy.LoadBalancer), goTo(to.cluster.name))
-	c.add(r.in(kubeproxy.ExternalIP), goTo(to.cluster.name))
-	c.add(r.toNodeAddress(), goTo(nodePorts.name))
-	c.add(r.in(kubeproxy.Bound), goTo(to.other.name))
-}
-
-// mostOwnAddresses is how many comparisons with the node's addresses cost less than the lookups that they save.
-const mostOwnAddresses = 16
-
-// acceptOthers lets a flow that is no Service's leave at the first rule. A frontend's
-// address is bound, or the node's own, or else the frontend is in Steered.
-func (r *ruleset) acceptOthers(c *chain) {
-	own := slices.DeleteFunc(slices.Concat(r.config.Addrs, r.config.NodePortAddrs), func(addr netip.Addr) bool {
-		return familyOf(addr) != r.family || addr.IsLoopback()
-	})
-	slices.SortFunc(own, netip.Addr.Compare)
-	if own = slices.Compact(own); len(own) == 0 || len(own) > mostOwnAddresses {
-		return
-	}
-	var notOwn clause
-	for _, addr := range own {
-		notOwn = append(notOwn, r.loadAddr(r.destOffset), compare(expr.CmpOpNeq, addr.AsSlice()))
-	}
-	notSteered := lookup(Steered)
-	notSteered.Invert = true
-	c.add(notOwn, inIPSet(r.indexes[kubeproxy.Bound], 1, notInSet), r.loadDestination(), clause{notSteered}, accept)
-}
-
-func (r *ruleset) masquerading() {
-	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
-	r.noteUnanswered(c)
-	c.add(r.in(kubeproxy.Hairpin), r.clearMark(), masquerade)
-	c.add(unmarked(r.bit()), accept)
-
-	// A steered pod of another node that turned out to get a local endpoint can keep its address.
-	remote := r.forRemotePods("unmark-remote-pod")
-	remote.add(r.clearMark(), accept)
-	for _, pod := range r.sourcesIn(r.config.Pods.CIDRs) {
-		c.add(ctStatus(ipsDstNAT), pod, r.marker(), jump(remote.name))
-	}
-
-	// A tunnel's outer packet would inherit the mark, and be masqueraded too.
-	c.add(r.clearMark(), masquerade)
 }
 
 // markUnreplied gets steered and bypassed flows through a FORWARD policy of DROP.

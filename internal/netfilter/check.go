@@ -52,7 +52,7 @@ func (c *Client) check(f family) error {
 	if err != nil {
 		return lacks("nftables (module nf_tables)", err)
 	}
-	r := &ruleset{family: f, config: everyRule, lacksDup: c.lacksDup[f]()}
+	r := &ruleset{family: f, config: everyRule, lacksDup: c.lacksDup[f](), lacking: c.lacking[f]()}
 	chains := r.build()
 	if err := c.findMatches(f, chains); err != nil {
 		return err

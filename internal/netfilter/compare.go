@@ -14,11 +14,15 @@ type Differences struct{ Missing, Surplus, Wrong []string }
 // Compare is for a process that did not install the rules. It compares the
 // chains, their hooks, policies and numbers of rules; only Intact sees a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
+	otherNAT, err := c.readOtherNAT(lookOnly)
+	if err != nil {
+		return Differences{}, err
+	}
 	for _, f := range families(config.IPv6) {
-		r := &ruleset{family: f, config: config, lacksDup: c.lacksDup[f]()}
+		r := &ruleset{family: f, config: config, lacksDup: c.lacksDup[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
 		table, tableErr := c.readTable(f)
 		filter, filterErr := c.readFilter(f)
-		err := cmp.Or(tableErr, filterErr)
+		err := cmp.Or(tableErr, filterErr, r.findUplinks())
 		if err == nil {
 			d.compareTable(r, table)
 			err = c.compareFilter(&d, r, filter)

@@ -31,6 +31,9 @@ func (r *ruleset) dynamicSets() (sets []dynamicSet) {
 	if r.tunnel().On {
 		sets = append(sets, r.sent(), r.received())
 	}
+	if r.pins() {
+		sets = append(sets, pinned)
+	}
 	return sets
 }
 

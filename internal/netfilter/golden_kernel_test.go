@@ -22,15 +22,19 @@ var (
 	guardTables  = regexp.MustCompile(`(?ms)^table \w+ ipvs-proxy-guard \{.*?^\}\n`)
 )
 
-// The node is dual-stack, has iptables' policies at DROP, is half-way through a take-over, and has suspects and a tunnel of each kind.
+// The node is dual-stack, has iptables' policies at DROP, is half-way through a take-over, and has hostPorts, suspects and a tunnel of each kind.
 func TestGoldenRuleset(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}
 	testutil.Run(t, `ip link add eth0 up type dummy; ip addr add 192.0.2.1/24 dev eth0
-		for program in iptables ip6tables; do $program -P INPUT DROP; $program -P FORWARD DROP; done`)
+		for program in iptables ip6tables; do $program -P INPUT DROP; $program -P FORWARD DROP; done
+		nft 'add table ip kube-proxy; add table inet portmap; add chain inet portmap hostports
+			add chain inet portmap prerouting { type nat hook prerouting priority dstnat; }
+			add rule inet portmap prerouting fib daddr type local jump hostports'`)
 	config := testConfig
 	config.Yield, config.NoteUnanswered = YieldListed, true
+	config.LocalhostNodePorts = true
 	config.Tunnel4 = Tunnel{On: true, Source: netip.MustParseAddr("192.0.2.1")}
 	config.Tunnel6 = Tunnel{On: true, GUE: true, Source: netip.MustParseAddr("2001:db8::1")}
 	config.Addrs = []netip.Addr{netip.MustParseAddr("192.0.2.1")}

@@ -5,9 +5,9 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // guardHooks starts the chains for packets from the network and from this node.
@@ -24,65 +24,68 @@ func (r *ruleset) guardHooks() (network, node *chain) {
 	}
 	network.add(statusIs(settled|ipsDstNAT, settled), accept)
 	r.acceptEstablished(network)
+	r.hideLocalhost(node)
 	node.add(ctState(establishedOrRelated), accept)
 	return network, node
 }
 
-// guard enforces source ranges.
-func (r *ruleset) guard(network, node *chain) {
+// guardChains enforce source ranges on packets from the network and from this node. They drop, or return.
+type guardChains struct{ network, node *chain }
+
+func (r *ruleset) guards() guardChains {
 	ranges := r.chain("source-ranges")
-	ranges.add(r.in(kubeproxy.SourceCIDR), accept)
+	ranges.add(r.in(kubeproxy.SourceCIDR), returnVerdict)
 	ranges.add(drop)
 
 	// Only here does the address itself count as a source: IPv6 lets anyone claim it.
 	nodeRanges := r.chain("source-ranges-output")
-	nodeRanges.add(r.in(kubeproxy.SourceIP), accept)
+	nodeRanges.add(r.in(kubeproxy.SourceIP), returnVerdict)
 	nodeRanges.add(goTo(ranges.name))
 
-	// Our own set guards what the ipset does not, as after a flush. But a frontend
-	// that is listed and has no marker is kube-proxy's, which has lifted the guard.
-	lifted := r.chain("guard-lifted")
-	lifted.add(r.marker(), returnVerdict)
-	for _, kind := range addressKinds {
-		lifted.add(r.in(kind), accept)
-	}
-
-	enforce := func(hooked, ranges *chain) {
+	enforce := func(hookName string, ranges *chain) *chain {
+		// Our own set guards what the ipset does not, as after a flush. But a frontend
+		// that is listed and has no marker is kube-proxy's, which has lifted the guard.
 		ours := r.chain(ranges.name + "-unless-lifted")
-		ours.add(jump(lifted.name))
+		ours.add(r.marker(), goTo(ranges.name))
+		for _, kind := range addressKinds {
+			ours.add(r.in(kind), returnVerdict)
+		}
 		ours.add(goTo(ranges.name))
-		c := r.chain(hooked.name + "-ranges")
+
+		c := r.chain("guard-" + hookName + "-ranges")
 		c.add(r.in(kubeproxy.Guarded), goTo(ranges.name))
 		c.add(r.destinationIn(Guarded), goTo(ours.name))
-		// None of the rules between these two is for a flow's first packet.
-		hooked.rules = slices.Insert(hooked.rules, 1, slices.Concat(lacksStatus(ipsConfirmed|ipsExpected), goTo(c.name)))
-		hooked.add(goTo(c.name))
+		return c
 	}
-	enforce(network, ranges)
-	enforce(node, nodeRanges)
+	return guardChains{network: enforce("prerouting", ranges), node: enforce("output", nodeRanges)}
 }
 
-// dropInvalid keeps a segment that conntrack calls invalid from resetting its connection.
+// guardLaterPackets ends the chains of guardHooks. It guards the packets that classify never sees:
+// untracked ones, and the later ones of a flow that has had no reply.
 //
-// Such a segment gets no NAT, so whoever receives it knows no such connection
-// and answers with a reset, which the sender believes. A client's segment is told
-// by its destination, and dropped. A server's looks like anyone's asymmetric
-// traffic, so it passes, and the answer is dropped instead. That comes from this
-// node if the connection is masqueraded, and from a pod if it is steered.
-func (r *ruleset) dropInvalid(network, node *chain) {
-	toFrontend := r.chain("invalid-to-frontend")
-	r.forFrontends(toFrontend, drop)
-
-	fromNetwork := r.chain("invalid-prerouting")
-	for _, pod := range r.fromInside() {
-		fromNetwork.add(pod, bareReset, drop)
+// A flow's first packet is left to classify. So ranges that have gone stale do
+// not keep a client from a kube-proxy that has come back and translates it.
+func (r *ruleset) guardLaterPackets(network, node *chain, guards guardChains) {
+	firstPacket := lacksStatus(ipsConfirmed | ipsExpected)
+	// Most of the rules in between are not for a first packet.
+	network.rules = slices.Insert(network.rules, 1, slices.Concat(firstPacket, r.notFromTunnel(), accept))
+	if !r.servesLocalhost() {
+		node.rules = slices.Insert(node.rules, 1, slices.Concat(firstPacket, accept))
+	} else {
+		node.add(firstPacket, accept)
 	}
-	fromNetwork.add(goTo(toFrontend.name))
+	for hooked, guard := range map[*chain]*chain{network: guards.network, node: guards.node} {
+		hooked.add(ctStatus(ipsDstNAT), accept) // its first packet was admitted, here or by another's rule
+		hooked.add(goTo(guard.name))
+	}
+}
 
-	fromNode := r.chain("invalid-output")
-	fromNode.add(bareReset, drop)
-	fromNode.add(goTo(toFrontend.name))
-
-	network.add(ctState(expr.CtStateBitINVALID), protocolIs(ipvs.TCP), jump(fromNetwork.name))
-	node.add(ctState(expr.CtStateBitINVALID), protocolIs(ipvs.TCP), jump(fromNode.name))
+// notFromTunnel leaves out the packets that direct server return translates ahead of classify.
+func (r *ruleset) notFromTunnel() clause {
+	if !r.tunnel().On {
+		return nil
+	}
+	name := make([]byte, unix.IFNAMSIZ)
+	copy(name, r.device().Name())
+	return clause{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: register}, compare(expr.CmpOpNeq, name)}
 }

@@ -21,10 +21,30 @@ import (
 func (c *Client) Install(config Config) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.install(config)
+}
+
+// forgetInstall keeps the client from writing the rules again by itself.
+func (c *Client) forgetInstall() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.installed = nil
+	clear(c.rulesets)
+	c.schedulePinRenewal()
+}
+
+func (c *Client) install(config Config) error {
+	c.installed = nil
+	defer c.schedulePinRenewal()
+	otherNAT, err := c.readOtherNAT(writeExemptions)
+	if err != nil {
+		return err
+	}
 	installed := map[family]fingerprint{}
 	for _, f := range families(config.IPv6) {
 		r := &ruleset{family: f, config: config, lacksDup: c.lacksDup[f](), indexes: map[kubeproxy.SetKind]uint16{}}
+		r.lacking = c.lacking[f]()
+		r.otherNAT = otherNAT
 		for _, id := range kubeproxy.Sets(config.IPv6) {
 			if id.IPv6 != (f == ipv6) {
 				continue
@@ -87,6 +107,12 @@ func (c *Client) installTable(r *ruleset, chains []*chain) error {
 		return err
 	}
 	table := f.table(tableName)
+	queueContent := func(conn *nftables.Conn) error {
+		if err := queueTable(conn, f, table, sets, dynamic, chains); err != nil || !r.pins() {
+			return err
+		}
+		return f.queuePinRenewal(conn)
+	}
 	err = transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
 		conn.FlushTable(table)
@@ -101,7 +127,7 @@ func (c *Client) installTable(r *ruleset, chains []*chain) error {
 				conn.DelSet(&nftables.Set{Table: table, Name: name})
 			}
 		}
-		return queueTable(conn, f, table, sets, dynamic, chains)
+		return queueContent(conn)
 	})
 	if !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.EINVAL) {
 		return err
@@ -111,7 +137,7 @@ func (c *Client) installTable(r *ruleset, chains []*chain) error {
 		conn.AddTable(table)
 		conn.DelTable(table)
 		conn.AddTable(table)
-		return queueTable(conn, f, table, sets, dynamic, chains)
+		return queueContent(conn)
 	})
 }
 
@@ -157,7 +183,7 @@ func queueChains(conn *nftables.Conn, table *nftables.Table, chains []*chain) {
 	}
 }
 
-// Intact reports whether the kernel still holds the rules as Install left them, and whether they still fit the uplinks.
+// Intact reports whether the kernel still holds the rules as Install left them. If so, it has them follow the node.
 // It does not look at the elements of sets. Rules in the legacy iptables backend it
 // also puts right, so that a lock that cannot be had is an error and costs no Install.
 func (c *Client) Intact() (bool, error) {
@@ -168,12 +194,9 @@ func (c *Client) Intact() (bool, error) {
 		if err != nil || got != want || c.owned[f].missing() || c.moves[f].due(input) {
 			return false, err
 		}
-		if !input.drops {
-			continue
-		}
-		if changed, err := c.rulesets[f].uplinksChanged(); err != nil || changed {
-			return false, err
-		}
+	}
+	if err := c.followNode(); err != nil {
+		return false, err
 	}
 	repaired, err := c.repairLegacyInput()
 	return c.installed != nil && !repaired, err

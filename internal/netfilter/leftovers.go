@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 )
 
 func kubeProxyChains() (ids []chainID) {
@@ -48,8 +49,25 @@ func (c *Client) IPVSModeWritten(addr netip.Addr) (bool, error) {
 	return slices.ContainsFunc(rules, func(rule foundRule) bool { return rule.target == to }), err
 }
 
-// RemoveLeftovers removes the rules of kube-proxy, except those that a mode in keep makes.
+// RemoveLeftovers removes the rules of kube-proxy, except those that a mode in keep makes. It leaves
+// those in the legacy iptables backend if the node's lock is not mounted. Our rules then go on pinning flows.
 func (c *Client) RemoveLeftovers(keep kubeproxy.Mode) error {
+	if err := c.removeLeftoversFromNFTables(keep); err != nil {
+		return err
+	}
+	err := xtables.RemoveChains(func(table, chain string) bool {
+		modes := madeBy(chainID{table, chain})
+		return modes != 0 && modes&keep == 0
+	}, kubeproxy.MarkMasq)
+	if err != nil && !xtables.IsNoLock(err) {
+		return fmt.Errorf("remove kube-proxy's rules: %w", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.followNode()
+}
+
+func (c *Client) removeLeftoversFromNFTables(keep kubeproxy.Mode) error {
 	for _, f := range families(true) {
 		unwanted := func(id chainID) bool {
 			return id.name != kubeproxy.MarkMasq && madeBy(id) != 0 && madeBy(id)&keep == 0

@@ -37,6 +37,8 @@ type foundRule struct {
 	handle uint64
 	target string // the chain that it jumps or goes to, if any
 	exprs  []byte
+	// userData holds its comment, if nft wrote that.
+	userData []byte
 }
 
 // maxDumps bounds how often one list is read for the sake of a complete result.
@@ -184,6 +186,7 @@ func decodeRule(attrs []byte) foundRule {
 		handle: bigUint(nlsock.Find(attrs, unix.NFTA_RULE_HANDLE)),
 		exprs:  slices.Clone(nlsock.Find(attrs, unix.NFTA_RULE_EXPRESSIONS)),
 	}
+	found.userData = slices.Clone(nlsock.Find(attrs, unix.NFTA_RULE_USERDATA))
 	for _, expression := range nlsock.Attrs(found.exprs) {
 		if nlsock.String(nlsock.Find(expression, unix.NFTA_EXPR_NAME)) == "immediate" {
 			found.target = nlsock.String(findPath(expression,

@@ -36,6 +36,11 @@ func (c *Client) LoadModules(withIPv6 bool) {
 			c.lacksDup[f]()
 		}
 	})
+	group.Go(func() {
+		for _, f := range families(withIPv6) {
+			c.lacking[f]()
+		}
+	})
 	try("nft_ct", ipv4, rule(ctStatus(ipsConfirmed)))
 	_ = c.reader.FindMatch(uint8(ipv4.nft), "set", 1)
 }

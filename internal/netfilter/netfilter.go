@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -30,6 +31,8 @@ type Config struct {
 	HealthzPort uint16
 	// AcceptOutside lets outside clients, too, reach Services through an INPUT policy of DROP.
 	AcceptOutside bool
+	// LocalhostNodePorts has the rules that frontends on 127.0.0.1 need.
+	LocalhostNodePorts bool
 	// Addrs are the node's own addresses, and NodePortAddrs those of them that serve
 	// NodePorts. They stand in the rules for that policy, which can match no set of ours, and in one that must never lag behind.
 	Addrs, NodePortAddrs []netip.Addr
@@ -39,7 +42,7 @@ type Config struct {
 	Tunnel4, Tunnel6 Tunnel
 }
 
-// Yield says which destinations get no DNAT from us, so that another proxy's rules still get their traffic.
+// Yield says which destinations are left to kube-proxy's DNAT rules, while there are any.
 type Yield uint8
 
 // The ways to yield.
@@ -65,6 +68,7 @@ type Pods struct {
 func (c Config) Equal(other Config) bool {
 	return c.IPv6 == other.IPv6 && c.MasqueradeBit == other.MasqueradeBit && c.MasqueradeAll == other.MasqueradeAll &&
 		c.HealthzPort == other.HealthzPort && c.AcceptOutside == other.AcceptOutside && c.Yield == other.Yield &&
+		c.LocalhostNodePorts == other.LocalhostNodePorts &&
 		c.NoteUnanswered == other.NoteUnanswered && c.Tunnel4 == other.Tunnel4 && c.Tunnel6 == other.Tunnel6 &&
 		c.Pods.Interface == other.Pods.Interface && c.Pods.InterfacePrefix == other.Pods.InterfacePrefix &&
 		slices.Equal(c.Addrs, other.Addrs) && slices.Equal(c.NodePortAddrs, other.NodePortAddrs) &&
@@ -77,11 +81,13 @@ type Client struct {
 	reader   *nlsock.Client
 	owned    map[family]*ownedTable
 	lacksDup map[family]func() bool // asks the kernel once
+	lacking  map[family]func() lacking
 	trusted  map[family]bool
 
 	mu        sync.Mutex // guards the rest, and keeps Intact from reading a half-done Install
 	installed map[family]fingerprint
 	rulesets  map[family]*ruleset // of the last Install
+	pinTimer  *time.Timer
 	moves     map[family]moves
 	legacy    map[family]*legacyInput
 }
@@ -92,7 +98,9 @@ func New(setIndex func(name string) (uint16, error)) *Client {
 	c.rulesets, c.trusted = map[family]*ruleset{}, map[family]bool{}
 	c.legacy = map[family]*legacyInput{ipv4: {moves: moves{}}, ipv6: {moves: moves{}}}
 	c.lacksDup = map[family]func() bool{ipv4: sync.OnceValue(ipv4.probeDup), ipv6: sync.OnceValue(ipv6.probeDup)}
+	c.lacking = map[family]func() lacking{}
 	for _, f := range families(true) {
+		c.lacking[f] = sync.OnceValue(func() lacking { return c.probeLacking(f) })
 		c.owned[f], c.moves[f] = &ownedTable{family: f, elements: map[Element]struct{}{}}, moves{}
 	}
 	return c
@@ -100,6 +108,7 @@ func New(setIndex func(name string) (uint16, error)) *Client {
 
 // Close releases the client's sockets. The rules stay, but for the owned tables.
 func (c *Client) Close() {
+	c.forgetInstall()
 	c.reader.Close()
 	for _, table := range c.owned {
 		table.close()

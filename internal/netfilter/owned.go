@@ -35,7 +35,11 @@ type ownedTable struct {
 func (r *ruleset) ownedChains() []*chain {
 	guardOnly := &ruleset{family: r.family, config: r.config, indexes: r.indexes}
 	guardOnly.config.NoteUnanswered = false // its sets are in the main table
-	guardOnly.guard(guardOnly.guardHooks())
+	guardOnly.config.LocalhostNodePorts = false
+	guards := guardOnly.guards()
+	network, node := guardOnly.guardHooks()
+	network.add(goTo(guards.network.name))
+	node.add(goTo(guards.node.name))
 	return guardOnly.chains
 }
 

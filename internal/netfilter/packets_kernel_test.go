@@ -148,7 +148,7 @@ func TestYield(t *testing.T) {
 		return
 	}
 	c := withFrontends(t)
-	testutil.Run(t, fmt.Sprint("iptables -t nat -A OUTPUT -p udp --dport 53 -j DNAT --to-destination ", endpoint))
+	testutil.Run(t, fmt.Sprint("iptables -t nat -N KUBE-NODEPORTS; iptables -t nat -A OUTPUT -p udp --dport 53 -j DNAT --to-destination ", endpoint))
 	must(t, c.Add([]Element{{Set: Yielded, Key: balancer}, {Set: Steered, Key: balancer}, {Set: SteerTo, Key: balancer, Target: clusterIP.Addr}})...)
 	config := testConfig
 	for yield, want := range map[Yield]struct{ listed, other string }{

@@ -13,6 +13,7 @@ import (
 
 // Uninstall removes our own rules.
 func (c *Client) Uninstall() error {
+	c.forgetInstall()
 	for _, f := range families(true) {
 		c.owned[f].close()
 		err := c.removeNamedChains(f, filterChainIDs)
@@ -23,7 +24,7 @@ func (c *Client) Uninstall() error {
 			return fmt.Errorf("remove our rules from nftables family %s: %w", f, err)
 		}
 	}
-	return nil
+	return c.removeExemptions()
 }
 
 func (c *Client) removeTable(f family, name string) error {

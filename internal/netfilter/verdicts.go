@@ -40,6 +40,7 @@ func (r *ruleset) verdicts() {
 	input := r.base("verdict-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeFilter)
 	input.add(ctState(establishedOrRelated), accept)
 	r.acceptOpenDirect(input)
+	r.dropStraySegments(input)
 	input.add(ctState(newOrUntracked), jump(noEndpoints.name))
 	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
 	input.add(ctState(expr.CtStateBitNEW), r.in(kubeproxy.Bound), goTo(declared.name))
@@ -69,8 +70,9 @@ func (r *ruleset) unscheduled(refuse *chain) {
 
 	toFrontend := r.chain("unscheduled-to-frontend")
 	r.forFrontends(toFrontend, goTo(left.name))
-	r.base("unscheduled-input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterInputIPVS).
-		add(ctState(newOrUntracked), goTo(toFrontend.name))
+	input := r.base("unscheduled-input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterInputIPVS)
+	input.add(ctState(newOrUntracked), goTo(toFrontend.name))
+	r.restoreLocalhost(input)
 }
 
 // smallDatagram is a size that every IPv4 path carries.

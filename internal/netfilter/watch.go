@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 )
 
 // Watcher tells when someone may have changed our rules, or made a chain that needs our accepts.
@@ -34,6 +36,7 @@ func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 func (w *Watcher) Run(ctx context.Context) error {
 	defer w.events.Close()
 	defer context.AfterFunc(ctx, w.events.Close)()
+	go w.pollLegacyNAT(ctx)
 	for {
 		concerned := false
 		err := w.events.Receive(func(msgType uint16, payload []byte) { concerned = concerned || concernsUs(msgType, payload) })
@@ -45,6 +48,18 @@ func (w *Watcher) Run(ctx context.Context) error {
 		case err != nil:
 			return fmt.Errorf("follow nftables changes: %w", err)
 		}
+	}
+}
+
+// pollLegacyNAT notices a node's first hostPort rule in the legacy backend, which sends no notifications.
+func (w *Watcher) pollLegacyNAT(ctx context.Context) {
+	var last xtables.NATSize
+	for wait.Sleep(ctx, time.Second) {
+		size := xtables.ReadNATSize()
+		if size != last {
+			w.changed.Raise()
+		}
+		last = size
 	}
 }
 
@@ -61,7 +76,11 @@ func concernsUs(msgType uint16, payload []byte) bool {
 	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
 		chain = nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_NAME))
 	case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
-		chain = nlsock.String(nlsock.Find(attrs, unix.NFTA_RULE_CHAIN))
+		rule := decodeRule(attrs)
+		if matchesLocalAddresses(rule.exprs) || rule.isExemption() {
+			return true
+		}
+		chain = rule.chain
 	default:
 		return false
 	}

@@ -35,7 +35,7 @@ func Omissions(service *cluster.Service, node *Node) []string {
 		switch {
 		case !node.proxies(clusterIP):
 			omit("Its IPv6 addresses are left out: this node cannot proxy IPv6.")
-		case hasNodePort(service) && !slices.ContainsFunc(node.NodePortAddrs, sameFamily):
+		case hasNodePort(service) && !slices.ContainsFunc(node.NodePortAddrs, sameFamily) && (!node.LocalhostNodePorts || clusterIP.Is6()):
 			omit("Its NodePorts are left out for %s: this node has no such address that nodePortAddresses allows.", family(clusterIP))
 		}
 	}
@@ -135,8 +135,6 @@ type Path struct {
 	Masqueraded bool
 	// Direct is set if other nodes' endpoints get it by tunnel.
 	Direct bool
-	// MasqueradedIfRemote is set if the source is kept only towards this node's endpoints.
-	MasqueradedIfRemote bool
 }
 
 // Path follows a connection through the rules that act on the frontend's set entries.
@@ -147,7 +145,7 @@ func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 		from = FromOutside
 	}
 	steered := from != FromOutside && f.SteerTo.IsValid()
-	if f.Placement == Elsewhere && from != FromNode && !steered {
+	if from != FromNode && (f.Placement == Elsewhere && !steered || f.Key.Addr.Addr() == localhost) {
 		return Path{PassesBy: true}
 	}
 
@@ -169,9 +167,6 @@ func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 		path.Masqueraded = node.MasqueradeAll || tellsPods && from == FromOutside
 	default:
 		path.Masqueraded, path.Direct = !f.KeepsSource(), f.Direct && !steered
-		// Without the Node's pod CIDRs, the rules must take the pod for another node's.
-		path.MasqueradedIfRemote = f.KeepsSource() && steered && tellsPods && pods.Interface == "" && len(ofFamily(pods.NodeCIDRs, ipv6)) == 0 &&
-			slices.Contains(node.NodePortAddrs, f.Key.Addr.Addr())
 	}
 	return path
 }

@@ -22,8 +22,8 @@ type Frontend struct {
 	// Hairpins are the endpoints on this node, which are masqueraded when they reach themselves.
 	Hairpins []netip.AddrPort
 
-	// SteerTo, if valid, is the ClusterIP and port to which connections from
-	// this node and its pods are redirected, and SteeredEndpoints are its endpoints.
+	// SteerTo, if valid, is the frontend to which connections from this node and its pods are
+	// redirected, and SteeredEndpoints are its endpoints. It is the ClusterIP, except from 127.0.0.1.
 	SteerTo          netip.AddrPort
 	SteeredEndpoints Endpoints
 	// SteeredFrom lists the frontends that steer to this one.
@@ -179,6 +179,7 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 	}
 	add(LoadBalancer, port.Port, a.balancers...)
 	add(ExternalIP, port.Port, a.externalIPs...)
+	p.addLocalhostNodePort(a, port, first)
 }
 
 // claim reports whether the Service has no frontend with this key yet.

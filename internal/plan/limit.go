@@ -32,6 +32,9 @@ func (p *planner) excess() string {
 			if port.NodePort != 0 {
 				frontends += len(a.nodePorts)
 			}
+			if p.node.servesOnLocalhost(&port, ipv6) {
+				frontends++
+			}
 			for _, match := range p.slicePorts[portName{port.Name, port.Protocol}] {
 				ofPort += match.endpoints.of(ipv6)
 			}

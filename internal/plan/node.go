@@ -20,6 +20,8 @@ type Options struct {
 	// ones, or with neither on all.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
+	// LocalhostNodePorts has the TCP ones listen on 127.0.0.1 too.
+	LocalhostNodePorts bool
 
 	DetectLocal   config.DetectLocal
 	MasqueradeAll bool
@@ -34,17 +36,18 @@ type Options struct {
 // NewOptions takes from the configuration what plans depend on.
 func NewOptions(cfg *config.Config, ipv6 bool) Options {
 	return Options{
-		Name:             cfg.NodeName,
-		Scheduler:        cfg.Scheduler,
-		BindAddress:      cfg.BindAddress,
-		NodePortCIDRs:    cfg.NodePortCIDRs,
-		NodePortPrimary:  cfg.NodePortPrimary,
-		DetectLocal:      cfg.DetectLocal,
-		MasqueradeAll:    cfg.MasqueradeAll,
-		HealthzPort:      cfg.HealthzAddress.Port(),
-		OutlierDetection: cfg.OutlierDetection,
-		DirectForwarding: cfg.DirectForwarding,
-		IPv6:             ipv6,
+		Name:               cfg.NodeName,
+		Scheduler:          cfg.Scheduler,
+		BindAddress:        cfg.BindAddress,
+		NodePortCIDRs:      cfg.NodePortCIDRs,
+		NodePortPrimary:    cfg.NodePortPrimary,
+		LocalhostNodePorts: cfg.LocalhostNodePorts,
+		DetectLocal:        cfg.DetectLocal,
+		MasqueradeAll:      cfg.MasqueradeAll,
+		HealthzPort:        cfg.HealthzAddress.Port(),
+		OutlierDetection:   cfg.OutlierDetection,
+		DirectForwarding:   cfg.DirectForwarding,
+		IPv6:               ipv6,
 	}
 }
 

@@ -99,6 +99,7 @@ func reservesOtherwise(before, after *Node, service *cluster.Service) bool {
 	return slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool {
 		return slices.ContainsFunc(service.ExternalIPs, func(addr netip.Addr) bool { return differs(addr, port.Port, port.Protocol, ExternalIP) }) ||
 			slices.ContainsFunc(service.Ingress, func(in cluster.Ingress) bool { return differs(in.Addr, port.Port, port.Protocol, LoadBalancer) }) ||
+			after.servesOnLocalhost(&port, false) && differs(localhost, port.NodePort, port.Protocol, NodePort) ||
 			port.NodePort != 0 && slices.ContainsFunc(after.NodePortAddrs, func(addr netip.Addr) bool { return differs(addr, port.NodePort, port.Protocol, NodePort) })
 	})
 }

@@ -80,16 +80,23 @@ func (f family) read(name string) (t table, err error) {
 	return t, nil
 }
 
+func (f family) readInfo(fd int, name string) (getInfo, error) {
+	var info getInfo
+	copy(info.Name[:], name)
+	raw := encode(info)
+	if err := getsockopt(fd, f.level, soGetInfo, raw); err != nil {
+		return getInfo{}, err
+	}
+	_, err := binary.Decode(raw, native, &info)
+	return info, err
+}
+
 func (f family) readOnce(fd int, name string) (table, error) {
-	t := table{family: f}
-	copy(t.info.Name[:], name)
-	info := encode(t.info)
-	if err := getsockopt(fd, f.level, soGetInfo, info); err != nil {
+	info, err := f.readInfo(fd, name)
+	if err != nil {
 		return table{}, err
 	}
-	if _, err := binary.Decode(info, native, &t.info); err != nil {
-		return table{}, err
-	}
+	t := table{family: f, info: info}
 	header := encode(listHeader{Name: t.info.Name, Length: t.info.Size})
 	request := make([]byte, len(header)+int(t.info.Size))
 	copy(request, header)

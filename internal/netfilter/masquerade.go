@@ -1,0 +1,43 @@
+package netfilter
+
+import (
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
+)
+
+// masquerading rewrites the source of the flows that classify has marked, and of those for which a neighbour asks by the same mark.
+// It clears the mark first. A tunnel's outer packet would inherit the mark, and be masqueraded too.
+func (r *ruleset) masquerading() {
+	// The destination of these flows has been rewritten, by IPVS or by a DNAT rule.
+	translated := r.chain("masquerade-translated")
+	translated.add(marked(r.bit()), r.clearMark(), masquerade)
+	translated.add(r.in(kubeproxy.Hairpin), masquerade)
+	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
+	translated.add(ctStatus(ipsDstNAT), inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), masquerade)
+
+	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
+	r.noteUnanswered(c)
+	if r.lacking.ipvsMatch {
+		c.add(goTo(translated.name))
+		return
+	}
+	c.add(forwardedByIPVS, goTo(translated.name))
+	c.add(ctStatus(ipsDstNAT), goTo(translated.name))
+
+	// A socket of this node may have a mark of its own that includes our bit by chance, as wg-quick's 0xca6c does.
+	c.add(unmarked(r.bit()), accept)
+	c.add(sentByThisNode, markIsNot(r.bit()), accept)
+	c.add(r.clearMark(), masquerade)
+}
+
+// firstFromSource is IPSET_DIM_ONE_SRC: the first part of an entry is matched against the packet's source.
+const firstFromSource = 1 << 1
+
+// sentByThisNode matches in the postrouting hook, where a forwarded packet has its incoming device since Linux 5.5.
+var sentByThisNode = clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpEq, native32(0))}
+
+func markIsNot(value uint32) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: register}, compare(expr.CmpOpNeq, native32(value))}
+}

@@ -1,0 +1,27 @@
+package netfilter
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// lacking names what the kernel lacks, of the things that the rules can do without.
+type lacking struct {
+	// Without the xtables match "ipvs", every packet with the masquerade bit is masqueraded.
+	ipvsMatch bool
+	// Without the expression "socket", the node's own invalid resets are dropped, whatever their connection.
+	socket bool
+}
+
+// probeLacking asks the kernel, which loads the modules that it has.
+func (c *Client) probeLacking(f family) lacking {
+	var found lacking
+	found.ipvsMatch = errors.Is(c.reader.FindMatch(uint8(f.nft), "ipvs", 0), unix.ENOENT)
+	// A trial waits for an RCU grace period, which a restart can spare.
+	installed, _ := c.namedChains(f, []chainID{{tableName, strayChain}})
+	if len(installed) == 0 {
+		found.socket = errors.Is(tryTable(f, []*chain{{name: strayChain, rules: []clause{hasSocket}}}), unix.ENOENT)
+	}
+	return found
+}
