@@ -84,14 +84,11 @@ func (c *Client) Close() {
 }
 
 // VirtualServers lists every virtual server, in no particular order.
-//
-// The kernel resumes a long list by position and does not report changes in
-// between, so beside a concurrent create or delete an unrelated entry can be
-// missed or repeated. VirtualServer is exact.
+// One that is created or deleted during the call may or may not be listed.
 func (c *Client) VirtualServers() ([]VirtualServer, error) {
 	var b nlsock.Batch
 	begin(&b, c.family, cmdGetService, unix.NLM_F_DUMP)
-	servers, err := nlsock.Collect(c.nl, &b, decodeVirtualServer)
+	servers, err := dumpWhole(c, &b, decodeVirtualServer, func(s VirtualServer) Key { return s.Key })
 	if err != nil {
 		return nil, fmt.Errorf("list virtual servers: %w", err)
 	}
@@ -114,19 +111,22 @@ func (c *Client) VirtualServer(key Key) (VirtualServer, bool, error) {
 }
 
 // RealServers lists a virtual server's real servers, the newest first. A missing one has none.
-// The caveat of VirtualServers applies to concurrent writes to this one.
+// One that is created or deleted during the call may or may not be listed.
 func (c *Client) RealServers(key Key) ([]RealServer, error) {
-	// The kernel walks the list from its start for each datagram, so a long one is worth large datagrams.
-	const mostInShortDump = 200
-	request, count := c.requestFor(key, cmdGetDest, unix.NLM_F_DUMP), 0
-	servers, err := nlsock.Collect(c.short, request, func(payload []byte) (RealServer, error) {
-		if count++; count > mostInShortDump {
+	// Most lists fit one short datagram. To abandon a dump costs its socket, so a few more are read to the end.
+	const mostInShortDump = 32
+	request := c.requestFor(key, cmdGetDest, unix.NLM_F_DUMP)
+	count := 0
+	datagrams, err := nlsock.Datagrams(c.short, request, func(payload []byte) (RealServer, error) {
+		count++
+		if count > mostInShortDump {
 			return RealServer{}, errLongDump
 		}
 		return decodeRealServer(payload)
 	})
-	if errors.Is(err, errLongDump) {
-		servers, err = nlsock.Collect(c.nl, request, decodeRealServer)
+	servers, whole := inOneDatagram(datagrams)
+	if !whole || errors.Is(err, errLongDump) {
+		servers, err = dumpWhole(c, request, decodeRealServer, func(s RealServer) netip.AddrPort { return s.Addr })
 	}
 	if err != nil && !errors.Is(err, unix.ESRCH) {
 		return nil, fmt.Errorf("list real servers of %s: %w", key, err)

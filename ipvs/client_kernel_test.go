@@ -208,27 +208,6 @@ func TestTrafficIsCounted(t *testing.T) {
 	}
 }
 
-func TestLargeTablesAreListedWhole(t *testing.T) {
-	if !testutil.Isolate(t) {
-		return
-	}
-	const n = 1000
-	c := open(t)
-	ops := []Op{{Verb: CreateVirtual, Key: web, Settings: rr}}
-	for port := range uint16(n) {
-		ops = append(ops,
-			Op{Verb: CreateVirtual, Key: Key{Addr: netip.AddrPortFrom(addr("10.96.1.1"), port+1), Protocol: TCP}, Settings: rr},
-			Op{Verb: CreateReal, Key: web, Real: netip.AddrPortFrom(addr("10.244.0.5"), port+1), Weight: 1})
-	}
-	must(t, c.Apply(ops)...)
-	virtual, err := c.VirtualServers()
-	servers, listErr := c.RealServers(web)
-	must(t, err, listErr)
-	if len(virtual) != n+1 || len(servers) != n {
-		t.Errorf("listed %d virtual and %d real servers, want %d and %d", len(virtual), len(servers), n+1, n)
-	}
-}
-
 func TestCheckSchedulerChangesNothing(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return

@@ -43,9 +43,10 @@ func New(protocol int) *Client { return &Client{protocol: protocol, bufferSize: 
 
 // NewForShortDumps is New for dumps of a few small messages. For each datagram of a dump, the kernel
 // allocates and clears as much as the socket has ever offered to read, and that is most of such a dump's cost.
-func NewForShortDumps(protocol int) *Client {
-	return &Client{protocol: protocol, bufferSize: min(os.Getpagesize(), 8<<10)} // the least that the kernel fills
-}
+func NewForShortDumps(protocol int) *Client { return NewWithBuffer(protocol, shortestDatagram()) }
+
+// NewWithBuffer is New for sockets that read size bytes at a time. The kernel fills a dump's datagrams to that size.
+func NewWithBuffer(protocol, size int) *Client { return &Client{protocol: protocol, bufferSize: size} }
 
 // Close releases the sockets. Calls in progress finish; later ones fail with
 // os.ErrClosed.
@@ -84,6 +85,11 @@ func (c *Client) Send(b *Batch) []error {
 // to each, which may be nil. The payload is valid only during that call. An
 // error from each ends the query and is returned as it is.
 func (c *Client) Query(b *Batch, each func(msgType uint16, payload []byte) error) error {
+	return c.withSocket(b, func(s *socket) error { return s.query(b, each) })
+}
+
+// withSocket runs query, if b holds one valid request.
+func (c *Client) withSocket(b *Batch, query func(*socket) error) error {
 	if b.Len() != 1 {
 		return fmt.Errorf("a netlink query takes one request, not %d", b.Len())
 	}
@@ -95,7 +101,7 @@ func (c *Client) Query(b *Batch, each func(msgType uint16, payload []byte) error
 		return err
 	}
 	defer c.release(s)
-	return s.query(b, each)
+	return query(s)
 }
 
 // Retry calls dump again, a few times at most, while it returns errInterrupted.

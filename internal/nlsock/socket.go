@@ -31,6 +31,9 @@ type socket struct {
 	buf      []byte
 	unread   []byte // the rest of the datagram in buf
 	unclear  bool   // replies may be lost or unread, so it must not be used again
+
+	received   int // counts the datagrams
+	lastLength int // of the latest
 }
 
 func openSocket(protocol, bufferSize int) (*socket, error) {
@@ -161,6 +164,8 @@ func (s *socket) read(flags int) (m message, err error) {
 			s.unread, err = receive(s.fd, s.buf, flags)
 			return err
 		})
+		s.received++
+		s.lastLength = len(s.unread)
 	}
 	if err == nil {
 		m, s.unread, err = cutMessage(s.unread)
