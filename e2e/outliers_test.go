@@ -232,3 +232,45 @@ func TestLocalEndpointIsEjectedUnlessItIsTheLast(t *testing.T) {
 		return nil
 	})
 }
+
+func TestExplainSaysWhyASuspectIsNotEjected(t *testing.T) {
+	s := rig.Begin(t)
+	web := detecting(s.Service("web")).WithEndpoints(rig.Ready(s.FarA), rig.Ready(s.FarB))
+	s.Apply(web)
+	dropOn(s, s.Node2, packetsTo(s.FarA, s.FarB)...)
+	s.Eventually(func() error {
+		s.Try(s.Client, web.ClusterIP())
+		if out := dump(s, s.Node1, "default/web", "--explain").Output; !strings.Contains(out, "It is not ejected, because no other endpoint answers") {
+			return fmt.Errorf("--explain says\n%s", out)
+		}
+		return nil
+	})
+}
+
+// The engine denies the node at both pods, and lets the client through to both. One of them is dead.
+func TestPolicyEnginesRejectionIsNotThePodsAnswer(t *testing.T) {
+	for name, test := range map[string]struct {
+		reject string
+		ipv6   bool
+	}{
+		"ICMP":   {"reject", false},
+		"ICMPv6": {"reject with icmpx type admin-prohibited", true},
+		"reset":  {"reject with tcp reset", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := rig.Begin(t)
+			web := detecting(s.Service("web").DualStack()).WithEndpoints(rig.Ready(s.FarA), rig.Ready(s.FarB))
+			s.Apply(web)
+			target := web.ClusterIP()
+			if test.ipv6 {
+				target = target.IPv6()
+			}
+			addNeighbourTable(s, s.Node2, `chain engine { type filter hook forward priority 0
+				meta l4proto tcp ip saddr %s %s; meta l4proto tcp ip6 saddr %s %[2]s; %[4]s drop; }`,
+				s.Node1.Addrs.V4, test.reject, s.Node1.Addrs.V6, strings.Join(packetsTo(s.FarB), " drop; "))
+
+			untilMetric(s, ejectedNow, is(1), func() { s.Try(s.Client, target) })
+			s.Reaches(s.Client, target, s.FarA)
+		})
+	}
+}

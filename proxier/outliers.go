@@ -27,6 +27,8 @@ type outlierDetection struct {
 	running   bool
 	switched  chan bool // holds the latest value of running that the reader has not taken
 	suspended bool
+	// suspects are for the dump alone. Each Service's are replaced, never edited.
+	suspects map[cluster.Name]plan.Suspects
 }
 
 // support is whether the kernel has what the rules need.
@@ -109,8 +111,29 @@ func (found outlierFindings) apply(p *Proxier) {
 	}
 	p.outliers.suspended = found.Suspended
 	p.report.observer.Detected(found.Probes, found.Suspended)
+	p.outliers.noteSuspects(found.Suspects, p.report.log)
 	if len(found.Ejections) > 0 {
 		p.sync(func(r *round) { p.services.eject(r, found.Ejections) })
+	}
+}
+
+// noteSuspects replaces the suspects of some Services, and logs each new reason.
+func (o *outlierDetection) noteSuspects(all map[cluster.Name]plan.Suspects, log *zap.Logger) {
+	if o.suspects == nil {
+		o.suspects = map[cluster.Name]plan.Suspects{}
+	}
+	for name, suspects := range all {
+		for addr, why := range suspects {
+			if why != o.suspects[name][addr] {
+				log.Debug("An endpoint leaves connections unanswered, and is not ejected",
+					zap.Stringer("service", name), zap.Stringer("endpoint", addr), zap.Stringer("because", why))
+			}
+		}
+		if len(suspects) == 0 {
+			delete(o.suspects, name)
+		} else {
+			o.suspects[name] = suspects
+		}
 	}
 }
 
@@ -122,6 +145,7 @@ func (detectorStopped) apply(p *Proxier) {
 	for name := range p.services.ejections {
 		found.Ejections[name] = nil
 	}
+	p.outliers.suspects = nil
 	found.apply(p)
 }
 

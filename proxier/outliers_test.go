@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
@@ -205,4 +207,21 @@ func TestOutlierDetectionRaisesEvents(t *testing.T) {
 			expect(t, "rules for it", r.fake.installedRules().NoteUnanswered, lacks == nil)
 		})
 	}
+}
+
+func TestASuspectThatIsNotEjectedIsLoggedAndShown(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		shown := func() plan.Suspects {
+			return must(r.proxier.ViewServices(t.Context(), []cluster.Name{named("web")}))[0].Suspects
+		}
+		r.startWith(put(svc("web", webIP, detecting)), endpoints("web", ready(podA)))
+		r.network.silence(ip(podA))
+		r.wait(time.Minute)
+		expect(t, "suspects", shown(), plan.Suspects{ip(podA): plan.NoOtherAnswers})
+		expect(t, "log lines", r.logs.FilterField(zap.Stringer("because", plan.NoOtherAnswers)).Len(), 1)
+
+		r.network.silence()
+		r.wait(2 * time.Minute)
+		expect(t, "suspects once it answers", shown(), nil)
+	})
 }

@@ -26,6 +26,7 @@ type ServiceView struct {
 	// Reals are those of its real servers that warm up or drain.
 	Reals       []RealView
 	EjectedAt   map[netip.Addr]time.Time
+	Suspects    plan.Suspects
 	FailedWrite *FailedWrite
 }
 
@@ -75,7 +76,9 @@ func (p *Proxier) ViewServices(ctx context.Context, names []cluster.Name) ([]Ser
 	return view(ctx, p, func(p *Proxier) (all []ServiceView) {
 		for _, name := range names {
 			if s := p.services.byName[name]; s != nil {
-				all = append(all, p.services.view(s))
+				v := p.services.view(s)
+				v.Suspects = p.outliers.suspects[name]
+				all = append(all, v)
 			}
 		}
 		return all

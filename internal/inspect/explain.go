@@ -205,9 +205,23 @@ func (e *explainer) explainEndpoints(f *plan.Frontend) {
 		if past := e.pastOf(f, endpoint.Addr); !past.since.IsZero() {
 			e.say(3, "It "+past.period()+".")
 		}
+		e.explainSuspect(endpoint)
 	}
 	if cycle := f.Endpoints.Cycle(); f.Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) {
 		e.say(1, fmt.Sprintf("These shares hold over every %d connections, of which the heaviest endpoints get the first.", cycle))
+	}
+}
+
+// explainSuspect says why an endpoint that leaves connections unanswered still gets new ones.
+func (e *explainer) explainSuspect(endpoint plan.Endpoint) {
+	addr := endpoint.Addr.Addr()
+	_, found := e.view.Ejections[addr]
+	switch why := e.view.Suspects[addr]; {
+	case endpoint.Weight == 0 || !e.Balancing.DetectsOutliers(e.node.OutlierDetection):
+	case found:
+		e.say(3, "It has left connections unanswered. It is not ejected here, because too few other endpoints could be used.")
+	case why != 0:
+		e.say(3, fmt.Sprintf("It has left connections unanswered. It is not ejected, because %s.", why))
 	}
 }
 

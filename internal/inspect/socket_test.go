@@ -61,6 +61,7 @@ func serve(t *testing.T) (*fixedProxy, Inputs) {
 		{Key: web, Addr: at("10.244.9.9:8080"), Pod: "web-gone", Since: noon.Add(-time.Hour)},
 	}
 	v.Ejections, v.EjectedAt = plan.Ejections{ip("10.244.2.6"): {Evidence: plan.EndpointSilent}}, map[netip.Addr]time.Time{ip("10.244.2.6"): noon.Add(-5 * time.Second)}
+	v.Suspects = plan.Suspects{ip("10.244.1.1"): plan.EjectionLimit}
 	v.FailedWrite = &proxier.FailedWrite{At: noon.Add(-2 * time.Second), Error: "bind 10.96.0.10: no buffer space", Pending: true}
 	v.Rivals = []cluster.Name{{Namespace: "kube-system", Name: "dns"}}
 

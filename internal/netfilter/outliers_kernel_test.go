@@ -52,6 +52,31 @@ func TestOnlyASegmentThatIsNewCountsAsAnAnswer(t *testing.T) {
 	}
 }
 
+func TestAFirewallsRejectionIsNoAnswer(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	c := installed(t)
+	listener, err := net.Listen("tcp4", ":8080")
+	must(t, err)
+	defer listener.Close()
+	testutil.Run(t, `nft 'add table ip policy; add chain ip policy in { type filter hook input priority 0; }
+		add rule ip policy in ip daddr 127.0.0.3 reject; add rule ip policy in ip daddr 127.0.0.4 meta l4proto tcp reject with tcp reset'`)
+	open := netip.MustParseAddr("127.0.0.2")
+	suspects := []netip.Addr{open, netip.MustParseAddr("127.0.0.3"), netip.MustParseAddr("127.0.0.4")}
+	must(t, c.Listen(suspects))
+	for _, addr := range suspects {
+		conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(addr, 8080).String(), 300*time.Millisecond)
+		if err == nil {
+			_ = conn.Close()
+		}
+	}
+	answering, err := c.Answering()
+	if _, answers := answering[open]; err != nil || !answers || len(answering) != 1 {
+		t.Errorf("Answering() = %v, %v; want %s alone", answering, err, open)
+	}
+}
+
 func TestOutlierRulesLeaveNothingOnceOff(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return

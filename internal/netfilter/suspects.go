@@ -70,6 +70,9 @@ func (r *ruleset) listen() {
 	segment.add(r.answering().update(source)) // a set is full, so there is no telling
 
 	reply := r.chain("reply")
+	// A firewall can send an ICMP error or a reset in the name of an endpoint that is dead.
+	reply.add(ctState(expr.CtStateBitRELATED), accept)
+	reply.add(tcpFlags(tcpRST, tcpRST), accept)
 	reply.add(protocolIs(ipvs.TCP), goTo(segment.name))
 	reply.add(r.answering().update(source))
 

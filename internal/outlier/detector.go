@@ -50,6 +50,8 @@ type Options struct {
 type Findings struct {
 	// Ejections has all those of each Service that it names. The receiver may keep them.
 	Ejections map[cluster.Name]plan.Ejections
+	// Suspects has, in the same way, the endpoints that leave connections unanswered and are not ejected.
+	Suspects map[cluster.Name]plan.Suspects
 	// Suspended is set while so many endpoints are silent that the fault is taken to be this node's.
 	Suspended bool
 	// Probes counts those that were begun.
@@ -59,11 +61,14 @@ type Findings struct {
 type detector struct {
 	Options
 	services *serviceTable
+	nodes    *nodeTable
 	prober   *prober
 	limits   *limits
 
 	listening  []netip.Addr // sorted
 	listenedAt time.Time
+	// answeredAt has when each of those last answered a client, if that was within a few seconds.
+	answeredAt map[netip.Addr]time.Time
 
 	suspendedUntil time.Time
 	wasSuspended   bool
@@ -76,6 +81,7 @@ func Run(ctx context.Context, options Options, report func(Findings)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d := &detector{Options: options, services: newServiceTable(options), prober: newProber(ctx, options.Dial, &probes), limits: newLimits()}
+	d.nodes = newNodeTable(options, d.prober)
 	defer func() { _ = d.Traffic.Listen(nil) }() // or the next start does it
 
 	ticker := time.NewTicker(pollPeriod)
@@ -100,24 +106,24 @@ func (d *detector) poll(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	var answering map[netip.Addr]time.Duration
-	if len(d.listening) > 0 {
-		if answering, err = d.Traffic.Answering(); err != nil {
-			return err
-		}
+	if err := d.readAnswers(now); err != nil {
+		return err
 	}
 	records := d.services.update(now, slices.DeleteFunc(unanswered, func(u netfilter.Unanswered) bool { return u.For < suspectAfter }))
 
 	d.prober.nextPoll()
 	d.limits.forgetIdle(now)
+	d.nodes.update(now)
 	var decided []*record
 	for _, r := range records {
-		ago, answered := answering[r.endpoint.Addr]
-		if d.follow(r, now, answered && now.Add(-ago).After(r.lastChecked)) {
+		if d.follow(r, now) {
 			decided = append(decided, r)
 		}
 	}
 	d.decide(decided, records, now)
+	for _, s := range d.services.byName {
+		s.keepCapacity(now)
+	}
 	// A new suspect does not wait behind the endpoints that are already out.
 	for _, ejected := range [...]bool{false, true} {
 		for _, r := range records {
@@ -129,14 +135,35 @@ func (d *detector) poll(now time.Time) error {
 	return d.listen(records, now)
 }
 
+func (d *detector) readAnswers(now time.Time) error {
+	d.answeredAt = nil
+	if len(d.listening) == 0 {
+		return nil
+	}
+	answering, err := d.Traffic.Answering()
+	d.answeredAt = make(map[netip.Addr]time.Time, len(answering))
+	for addr, ago := range answering {
+		d.answeredAt[addr] = now.Add(-ago)
+	}
+	return err
+}
+
+func (d *detector) answeredSince(addr netip.Addr, since time.Time) bool {
+	return d.answeredAt[addr].After(since)
+}
+
 // listen has the kernel note the answers of the endpoints that have missed a probe.
 func (d *detector) listen(records []*record, now time.Time) error {
 	suspects := map[netip.Addr]bool{}
 	for _, r := range records {
 		if r.wantsListening(now) {
 			suspects[r.endpoint.Addr] = true
+			for _, sibling := range r.siblings {
+				suspects[sibling] = true
+			}
 		}
 	}
+	delete(suspects, netip.Addr{})
 	addrs := slices.SortedFunc(maps.Keys(suspects), netip.Addr.Compare)
 	if slices.Equal(addrs, d.listening) && (len(addrs) == 0 || now.Sub(d.listenedAt) < listenAgainAfter) {
 		return nil
@@ -146,8 +173,9 @@ func (d *detector) listen(records []*record, now time.Time) error {
 }
 
 func (d *detector) findings(now time.Time) (found Findings, changed bool) {
-	found = Findings{Ejections: d.services.takeChanges(), Suspended: now.Before(d.suspendedUntil), Probes: d.prober.takeCount()}
-	changed = len(found.Ejections) > 0 || found.Suspended != d.wasSuspended || found.Probes > 0
+	found = Findings{Suspended: now.Before(d.suspendedUntil), Probes: d.prober.takeCount()}
+	found.Ejections, found.Suspects = d.services.takeChanges()
+	changed = len(found.Ejections) > 0 || len(found.Suspects) > 0 || found.Suspended != d.wasSuspended || found.Probes > 0
 	d.wasSuspended = found.Suspended
 	return found, changed
 }

@@ -19,7 +19,7 @@ const enough = 1600 * time.Millisecond // to be ejected
 
 var udpOnly = []ipvs.Protocol{ipvs.UDP}
 
-func TestAHealthyNodeProbesNothing(t *testing.T) {
+func TestAHealthyNodeProbesNothingMore(t *testing.T) {
 	inWorld(t, threeNodes, func(w *world) {
 		w.service("web", farA, third)
 		w.wait(time.Minute)
@@ -49,7 +49,7 @@ func TestWhatEjectsAnEndpoint(t *testing.T) {
 		"without TCP, its node is silent":   {threeNodes, udpOnly, []string{farA, third}, []string{farA, secondNode}, ipvs.UDP, []string{farA}, outForNode},
 		"its node is silent, of two":        {twoNodes, udpOnly, []string{farA, local}, []string{farA, secondNode}, ipvs.UDP, []string{farA}, outForNode},
 		"probes are denied, its node dead":  {threeNodes, both, []string{farA, third}, []string{farA, third, secondNode}, ipvs.TCP, []string{farA}, outForNode},
-		"not: it refuses the probe":         {threeNodes, both, []string{farA, third}, nil, ipvs.TCP, []string{farA}, in},
+		"not: it accepts the probe":         {threeNodes, both, []string{farA, third}, nil, ipvs.TCP, []string{farA}, in},
 		"not: a one-way sender":             {threeNodes, udpOnly, []string{farA, third}, []string{farA}, ipvs.UDP, []string{farA, third}, in},
 		"not: a firewall between all nodes": {threeNodes, udpOnly, []string{farA, third}, []string{secondNode, others}, ipvs.UDP, []string{farA}, in},
 		"not: a policy denies the node too": {threeNodes, both, []string{farA, third}, []string{farA, third}, ipvs.TCP, []string{farA}, in},
@@ -340,8 +340,8 @@ func TestOneTenantIsBoundedAndHoldsUpNoOther(t *testing.T) {
 			}
 		}
 		unlock()
-		// Each check probes the endpoint and a sibling.
-		if most := 2 * (seconds + burstSeconds) * checksPerSecondOfNamespace; probes == 0 || probes > most || listening > maxRecordsOfNamespace {
+		// Each check probes the endpoint and a sibling, and has the kernel listen to it and to two siblings.
+		if most := 2 * (seconds + burstSeconds) * checksPerSecondOfNamespace; probes == 0 || probes > most || listening > 3*maxRecordsOfNamespace {
 			w.t.Errorf("%d probes, want at most %d; it listens to %d", probes, most, listening)
 		}
 		w.kill(third)
@@ -354,17 +354,18 @@ func TestOutcomeOfAConnection(t *testing.T) {
 		t.Fatal(err)
 	}
 	target := netip.MustParseAddrPort(listener.Addr().String())
-	accepted := DialTCP(t.Context(), target)
+	handshake := DialTCP(t.Context(), target)
 	_ = listener.Close()
 	refused := DialTCP(t.Context(), target)
-	if accepted != nil || !errors.Is(refused, syscall.ECONNREFUSED) {
-		t.Fatalf("DialTCP() = %v, and then %v", accepted, refused)
+	if handshake != nil || !errors.Is(refused, syscall.ECONNREFUSED) {
+		t.Fatalf("DialTCP() = %v, and then %v", handshake, refused)
 	}
 	for err, want := range map[error]outcome{
-		accepted: answered, refused: answered, os.ErrDeadlineExceeded: silent, syscall.EHOSTUNREACH: silent,
+		handshake: accepted, refused: reset, os.ErrDeadlineExceeded: silent, syscall.EHOSTUNREACH: silent,
+		icmpError{target.Addr()}: rejected, icmpError{ip(secondNode)}: silent,
 		syscall.EMFILE: failed, syscall.EADDRNOTAVAIL: failed, syscall.EPERM: failed,
 	} {
-		if got := outcomeOf(err); got != want {
+		if got := outcomeOf(target.Addr(), err); got != want {
 			t.Errorf("outcomeOf(%v) = %d, want %d", err, got, want)
 		}
 	}

@@ -21,33 +21,34 @@ const (
 	probeTimeout = 4*pollPeriod - 50*time.Millisecond
 )
 
-// Dial makes a TCP connection and ends it at once.
-type Dial func(context.Context, netip.AddrPort) error
-
-// DialTCP is the Dial of a real node.
-func DialTCP(ctx context.Context, target netip.AddrPort) error {
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, target)
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err
-}
-
 // outcome is what a probe has come to. The greatest of its tries counts.
 type outcome uint32
 
 const (
-	pending  outcome = iota
-	silent           // no answer, or word from elsewhere that there is no way there
-	failed           // this node could not try
-	answered         // a refusal is an answer too
+	pending outcome = iota
+	silent          // no answer, or an ICMP error from another address
+	failed          // this node could not try
+	// rejected is an ICMP error from the target's own address. Only a firewall rejects a SYN in that way.
+	rejected
+	// reset is the answer of a closed port, or of a firewall that forges it.
+	reset
+	accepted
 )
 
-func outcomeOf(err error) outcome {
-	switch timeout, _ := errors.AsType[net.Error](err); {
-	case err == nil, errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET):
-		return answered
-	case timeout != nil && timeout.Timeout(), errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH),
+// hostIsUp reports whether the target's kernel has answered, or a firewall in its name.
+func (o outcome) hostIsUp() bool { return o >= rejected }
+
+func outcomeOf(target netip.Addr, err error) outcome {
+	icmp, isICMP := errors.AsType[icmpError](err)
+	timeout, _ := errors.AsType[net.Error](err)
+	switch {
+	case err == nil, errors.Is(err, syscall.ECONNRESET): // the latter follows a handshake
+		return accepted
+	case isICMP && icmp.from == target:
+		return rejected
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return reset
+	case isICMP, timeout != nil && timeout.Timeout(), errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH),
 		errors.Is(err, syscall.EINVAL): // a blackhole route, as Calico has for a pod that is gone
 		return silent
 	default:
@@ -63,7 +64,7 @@ func (p *probe) outcome() outcome { return outcome(p.result.Load()) }
 type probes []*probe
 
 func (all probes) outcome() outcome {
-	for _, o := range [...]outcome{answered, pending, failed, silent} {
+	for _, o := range [...]outcome{accepted, reset, rejected, pending, failed, silent} {
 		if slices.ContainsFunc(all, func(p *probe) bool { return p.outcome() == o }) {
 			return o
 		}
@@ -108,6 +109,7 @@ func (p *prober) probe(addr netip.Addr, ports ...uint16) (all probes) {
 	return all
 }
 
+// try takes all of probeTimeout unless TCP answers, which gives the target that long to answer a client.
 func try(ctx context.Context, dial Dial, target netip.AddrPort) outcome {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -119,11 +121,13 @@ func try(ctx context.Context, dial Dial, target netip.AddrPort) outcome {
 			break
 		}
 		tries.Go(func() {
-			if outcomes[i] = outcomeOf(dial(ctx, target)); outcomes[i] == answered {
+			outcomes[i] = outcomeOf(target.Addr(), dial(ctx, target))
+			if outcomes[i] >= reset {
 				cancel()
 			}
 		})
 	}
 	tries.Wait()
+	<-ctx.Done()
 	return slices.Max(outcomes[:])
 }

@@ -22,6 +22,10 @@ const (
 	firstHold, longestHold = 5 * time.Second, 5 * time.Minute
 	// answerCountsFor is how long an answer to a client outweighs the silence of probes.
 	answerCountsFor = 2 * time.Minute
+	// resetCountsFor is how long after a probe's reset a new suspicion shows that the reset was forged.
+	resetCountsFor = longestPauseWithoutTCP + longestPause
+	// explainFor is how long after a suspicion the dump says why it led to no ejection.
+	explainFor = time.Minute
 	// forgetAfter is how long flaps, and probes that are denied, are remembered without a new suspicion.
 	forgetAfter = 10 * time.Minute
 )
@@ -47,9 +51,16 @@ type record struct {
 	deniedAt time.Time
 	// recheck asks for a check although there is no suspicion.
 	recheck bool
+	// resetAt is when a probe was last reset, and resetIsNew is set until the next check.
+	resetAt    time.Time
+	resetIsNew bool
+	// siblings are the latest other endpoints that missed a probe in its checks. They may still answer clients.
+	siblings [2]netip.Addr
+	// notEjected is zero while it is ejected, or no suspect.
+	notEjected plan.NotEjected
 
 	flaps      int
-	returnedAt time.Time // when it last came back by answering
+	returnedAt time.Time // when it last came back in a way that makes the next ejection a flap
 }
 
 // suspicion is the latest that the kernel has said against an endpoint.
@@ -61,24 +72,43 @@ type suspicion struct {
 
 type ejection struct {
 	plan.Ejection
+	verdict
 	silentSince, holdUntil time.Time
 	// trialAt is when it gets connections again without having answered: its probes may only be denied.
 	trialAt time.Time
-	// localSibling, if valid, is the endpoint on this node whose answer is all that the ejection rests on.
-	localSibling netip.Addr
-	notThisNode  bool // as in verdict
+	// answers is set while it answers again, and only waits for the end of its hold.
+	answers bool
 }
 
 func (r *record) isEjected() bool                { return r.ejection != nil }
 func (r *record) isDead() bool                   { return r.isEjected() && r.ejection.Dead }
+func (r *record) isHeld() bool                   { return r.isEjected() && r.ejection.answers }
 func (r *record) isSuspected(now time.Time) bool { return r.suspicion.seen.Equal(now) }
+
+// wasSuspected outlasts a suspicion, since the answer to the node's own probe ends one although its clients still get none.
+func (r *record) wasSuspected(now time.Time) bool { return now.Sub(r.suspicion.seen) < longestPause }
+
+// isSibling reports whether an address is that of another ready endpoint of the Service, in the same family.
+func (r *record) isSibling(addr netip.Addr) bool {
+	e, found := r.service.endpoints[addr]
+	return found && e.Ready && addr != r.endpoint.Addr && addr.Is6() == r.endpoint.Addr.Is6()
+}
+
+func (r *record) wasReset(now time.Time) bool { return now.Sub(r.resetAt) < resetCountsFor }
+
+// doubtsReset reports whether a new suspicion has followed the reset of its latest probe.
+func (r *record) doubtsReset(now time.Time) bool {
+	return r.resetIsNew && r.wasReset(now) && !r.isEjected() && !r.recheck
+}
+
+func (r *record) wasFoundSilent(now time.Time) bool { return now.Sub(r.silentAt) < 2*longestPause }
 
 // probesDenied reports whether the silence of its probes proves nothing for now.
 func (r *record) probesDenied(now time.Time) bool { return now.Sub(r.deniedAt) < answerCountsFor }
 
 // isSilent reports whether the endpoint has missed a probe lately, or is missing one now.
 func (r *record) isSilent(now time.Time) bool {
-	return r.isEjected() || r.check != nil && r.check.widened || now.Sub(r.silentAt) < 2*longestPause
+	return r.isEjected() || r.check != nil && r.check.widened || r.wasFoundSilent(now)
 }
 
 // wantsListening outlasts the pause between checks, so that a run of them does not add and remove the rules each time.
@@ -87,6 +117,20 @@ func (r *record) wantsListening(now time.Time) bool {
 		r.listenUntil = now.Add(2 * longestPause)
 	}
 	return now.Before(r.listenUntil)
+}
+
+func (r *record) listenToSibling(addr netip.Addr) {
+	if r.siblings[0] != addr {
+		r.siblings = [...]netip.Addr{addr, r.siblings[0]}
+	}
+}
+
+// explain notes why it is not ejected, for the log and the dump.
+func (r *record) explain(why plan.NotEjected) {
+	if !r.isEjected() && why != r.notEjected {
+		r.notEjected = why
+		r.service.suspectsChanged = true
+	}
 }
 
 func (r *record) forgettable(now time.Time) bool {
@@ -105,6 +149,9 @@ func (r *record) suspect(next suspicion) {
 	lastTCP, nextTCP := last.port.Protocol == ipvs.TCP, next.port.Protocol == ipvs.TCP
 	if !r.isSuspected(next.seen) || nextTCP && !lastTCP || nextTCP == lastTCP && next.since.Before(last.since) {
 		r.suspicion = next
+	}
+	if r.notEjected == 0 {
+		r.explain(plan.NotChecked)
 	}
 }
 
@@ -126,20 +173,33 @@ func (r *record) checkDue(now time.Time) bool {
 
 func (r *record) beginCheck(c *check) {
 	c.isRecheck = r.recheck
-	r.check, r.lastChecked, r.recheck = c, c.began, false
+	r.check = c
+	r.lastChecked = c.began
+	r.recheck = false
+	r.resetIsNew = false
 }
 
-func (r *record) endCheck(now time.Time) {
+func (r *record) endCheck(now time.Time, why plan.NotEjected) {
 	if r.check != nil && !r.isEjected() {
 		r.pause = min(max(2*r.pause, firstPause), longestPauseWithoutTCP)
 	}
-	r.check, r.lastChecked = nil, now
+	r.check = nil
+	r.lastChecked = now
+	r.explain(why)
 }
 
-// answeredProbe follows an answer to the node's own probe.
-func (r *record) answeredProbe(now time.Time) {
+// acceptedProbe follows a handshake with the node's own probe.
+func (r *record) acceptedProbe(now time.Time) {
 	r.deniedAt = time.Time{}
-	r.alive(now)
+	r.resetAt = time.Time{}
+	r.alive(now, plan.AcceptsProbes)
+}
+
+// resetProbe takes a reset for the endpoint's answer, until its clients go unanswered again.
+func (r *record) resetProbe(now time.Time) {
+	r.resetAt = now
+	r.resetIsNew = true
+	r.alive(now, plan.ResetsProbes)
 }
 
 // answeredClient follows an answer to a client while the probes get none. Either they are
@@ -152,32 +212,37 @@ func (r *record) answeredClient(now time.Time) {
 	if r.isEjected() {
 		r.ejection.trialAt = now // it may say no more before the hold is over
 	}
-	r.alive(now)
+	r.alive(now, plan.AnswersClients)
 }
 
-func (r *record) alive(now time.Time) {
-	r.endCheck(now)
+func (r *record) alive(now time.Time, why plan.NotEjected) {
+	r.endCheck(now, why)
 	r.silentAt = time.Time{}
 	switch e := r.ejection; {
 	case e == nil:
 	case now.Before(e.holdUntil):
 		r.service.changed = r.service.changed || e.Dead
-		e.silentSince, e.Dead = now, false
+		e.silentSince = now
+		e.Dead = false
+		e.answers = true
 	default:
-		r.returnedAt = now
-		r.readmit()
+		r.returnAfterAnswer(now)
 	}
 }
 
 // foundSilent ends a check that got no answer.
-func (r *record) foundSilent(now time.Time) {
-	if e := r.ejection; e != nil && !e.Dead && r.check.began.Sub(e.silentSince) >= deadAfter {
-		// Probes that were denied once are no reason to end connections.
-		e.Dead = r.deniedAt.IsZero() || e.Evidence == plan.NodeSilent
+func (r *record) foundSilent(now time.Time, why plan.NotEjected) {
+	e := r.ejection
+	if e != nil {
+		e.answers = false
+	}
+	if e != nil && !e.Dead && r.check.began.Sub(e.silentSince) >= deadAfter {
+		// Probes that are denied, or were once, are no reason to end connections.
+		e.Dead = r.deniedAt.IsZero() && !e.probesDenied || e.Evidence == plan.NodeSilent
 		r.service.changed = r.service.changed || e.Dead
 	}
 	r.silentAt = now
-	r.endCheck(now)
+	r.endCheck(now, why)
 }
 
 func (r *record) eject(v verdict, now time.Time) {
@@ -187,30 +252,47 @@ func (r *record) eject(v verdict, now time.Time) {
 		r.flaps++
 	}
 	r.ejection = &ejection{
-		Ejection: plan.Ejection{Evidence: v.evidence}, silentSince: r.suspicion.since,
-		holdUntil: now.Add(r.holdTime()), trialAt: now.Add(v.trialAfter), localSibling: v.localSibling, notThisNode: v.notThisNode,
+		Ejection: plan.Ejection{Evidence: v.evidence}, verdict: v, silentSince: r.suspicion.since,
+		holdUntil: now.Add(r.holdTime()), trialAt: now.Add(v.trialAfter),
 	}
-	r.pause, r.service.changed = 0, true
+	r.pause = 0
+	r.siblings = [2]netip.Addr{}
+	r.service.changed = true
 }
 
 func (r *record) holdTime() time.Duration { return min(firstHold<<r.flaps, longestHold) }
 
-func (r *record) readmit() {
-	r.ejection, r.check, r.pause, r.service.changed = nil, nil, 0, true
+func (r *record) returnAfterAnswer(now time.Time) {
+	r.returnedAt = now
+	r.readmit(0)
+}
+
+func (r *record) readmit(why plan.NotEjected) {
+	r.ejection = nil
+	r.check = nil
+	r.pause = 0
+	r.service.changed = true
+	r.explain(why)
 }
 
 // reconsider takes back an ejection that no answer may ever end, or that has proved to be a client's fault.
 func (r *record) reconsider(now time.Time) {
 	e := r.ejection
 	if e == nil {
+		if now.Sub(r.suspicion.seen) > explainFor {
+			r.explain(0)
+		}
 		return
 	}
 	// The same client now goes unanswered at an endpoint that is known to live.
-	if sibling := r.service.records[e.localSibling]; sibling != nil && sibling.failsClientsOf(r, now) && !e.Dead {
+	if witness := r.service.records[e.witness]; witness != nil && witness.failsClientsOf(r, now) && !e.Dead {
 		r.deniedAt = now
-		r.readmit()
+		r.readmit(plan.ClientFailsElsewhere)
 	} else if now.After(e.trialAt) && now.After(e.holdUntil) {
-		r.readmit()
+		if e.probesDenied {
+			r.returnedAt = now // so that a trial that fails counts as a flap
+		}
+		r.readmit(plan.OnTrial)
 	}
 }
 

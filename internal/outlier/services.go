@@ -17,11 +17,11 @@ type service struct {
 	uid       string
 	slices    []*cluster.Slice
 	endpoints map[netip.Addr]endpoint
-	// ready counts the ready ones, in the family that has more: a dual-stack pod is one endpoint.
-	ready   int
+	// ready counts the ready ones, by familyIndex.
+	ready   [2]int
 	records map[netip.Addr]*record
-	// changed is set if its ejections are yet to be reported.
-	changed bool
+	// changed is set if its ejections are yet to be reported, and suspectsChanged if its other suspects are.
+	changed, suspectsChanged bool
 }
 
 type endpoint struct {
@@ -111,13 +111,12 @@ func (t *serviceTable) refresh(s *service) {
 			}
 		}
 	}
-	ready := map[bool]int{}
+	s.ready = [2]int{}
 	for addr, e := range s.endpoints {
 		if e.Ready {
-			ready[addr.Is6()]++
+			s.ready[familyIndex(addr)]++
 		}
 	}
-	s.ready = max(ready[false], ready[true])
 	for addr, r := range s.records {
 		if now, stays := s.endpoints[addr]; stays && uid == s.uid && now.Pod == r.endpoint.Pod && now.Node == r.endpoint.Node {
 			r.endpoint = now
@@ -188,6 +187,7 @@ func (t *serviceTable) suspect(name cluster.Name, u netfilter.Unanswered, now ti
 
 func (t *serviceTable) forget(s *service, addr netip.Addr) {
 	s.changed = s.changed || s.records[addr].isEjected()
+	s.records[addr].explain(0)
 	delete(s.records, addr)
 	t.records--
 	if t.ofNamespace[s.name.Namespace]--; t.ofNamespace[s.name.Namespace] == 0 {
@@ -195,24 +195,42 @@ func (t *serviceTable) forget(s *service, addr netip.Addr) {
 	}
 }
 
-// takeChanges returns the ejections of each Service where they have changed, and lets go of those without records.
-func (t *serviceTable) takeChanges() (changes map[cluster.Name]plan.Ejections) {
+// takeChanges returns the ejections and the suspects of each Service where they have changed, and lets go of those without records.
+func (t *serviceTable) takeChanges() (map[cluster.Name]plan.Ejections, map[cluster.Name]plan.Suspects) {
+	ejections := map[cluster.Name]plan.Ejections{}
+	suspects := map[cluster.Name]plan.Suspects{}
 	for name, s := range t.byName {
 		if len(s.records) == 0 {
 			delete(t.byName, name)
 		}
-		if !s.changed {
-			continue
+		if s.changed {
+			s.changed = false
+			ejections[name] = s.ejections()
 		}
-		if changes == nil {
-			changes = map[cluster.Name]plan.Ejections{}
-		}
-		s.changed, changes[name] = false, plan.Ejections{}
-		for addr, r := range s.records {
-			if r.isEjected() {
-				changes[name][addr] = r.ejection.Ejection
-			}
+		if s.suspectsChanged {
+			s.suspectsChanged = false
+			suspects[name] = s.suspects()
 		}
 	}
-	return changes
+	return ejections, suspects
+}
+
+func (s *service) ejections() plan.Ejections {
+	all := plan.Ejections{}
+	for addr, r := range s.records {
+		if r.isEjected() {
+			all[addr] = r.ejection.Ejection
+		}
+	}
+	return all
+}
+
+func (s *service) suspects() plan.Suspects {
+	all := plan.Suspects{}
+	for addr, r := range s.records {
+		if r.notEjected != 0 {
+			all[addr] = r.notEjected
+		}
+	}
+	return all
 }

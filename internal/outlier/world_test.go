@@ -2,6 +2,7 @@ package outlier
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -39,10 +40,12 @@ type world struct {
 	unanswered map[ipvs.Key]*connections
 	listening  []netip.Addr
 	answeredAt map[netip.Addr]time.Time
-	silent     map[netip.Addr]bool // to the node's probes
+	silent     map[netip.Addr]bool  // to the node's probes
+	denials    map[netip.Addr]error // what a firewall answers to them
 	dialled    map[netip.AddrPort]int
 
 	ejected   map[string]plan.Ejections
+	suspects  map[string]plan.Suspects
 	ever      int // ejections
 	suspended bool
 	probes    int
@@ -53,13 +56,27 @@ type connections struct {
 	count uint64
 }
 
-// inWorld runs a test in a cluster with these other nodes.
+// inWorld runs a test in a cluster with these other nodes, each of which has answered once.
 func inWorld(t *testing.T, nodes []string, test func(*world)) {
+	t.Helper()
+	inNewWorld(t, nodes, func(w *world) {
+		w.wait(time.Second)
+		unlock := w.lock()
+		clear(w.dialled)
+		w.probes = 0
+		unlock()
+		test(w)
+	})
+}
+
+// inNewWorld runs a test from before the detector's first poll.
+func inNewWorld(t *testing.T, nodes []string, test func(*world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{
 			t: t, store: cluster.NewStore(), unanswered: map[ipvs.Key]*connections{}, answeredAt: map[netip.Addr]time.Time{},
 			silent: map[netip.Addr]bool{}, dialled: map[netip.AddrPort]int{}, ejected: map[string]plan.Ejections{},
+			denials: map[netip.Addr]error{}, suspects: map[string]plan.Suspects{},
 		}
 		peers := cluster.Peers{Kubelets: map[string]netip.AddrPort{}}
 		for _, addr := range nodes {
@@ -109,6 +126,14 @@ func (w *world) setSilent(silent bool, addrs ...string) {
 	defer w.lock()()
 	for _, addr := range addrs {
 		w.silent[ip(addr)] = silent
+	}
+}
+
+// deny has the node's probes answered with an error.
+func (w *world) deny(answer func(target netip.Addr) error, addrs ...string) {
+	defer w.lock()()
+	for _, addr := range addrs {
+		w.denials[ip(addr)] = answer(ip(addr))
 	}
 }
 
@@ -172,8 +197,13 @@ func (w *world) dial(ctx context.Context, target netip.AddrPort) error {
 	unlock := w.lock()
 	w.dialled[target]++
 	silent := w.silent[target.Addr()] && target.Port() != openPort
-	if unlock(); !silent {
-		return syscall.ECONNREFUSED
+	answer := w.denials[target.Addr()]
+	if !silent && (answer == nil || errors.Is(answer, syscall.ECONNREFUSED)) {
+		delete(w.unanswered, ipvs.Key{Addr: target, Protocol: ipvs.TCP}) // as the rules do for any reply
+	}
+	unlock()
+	if !silent {
+		return answer
 	}
 	<-ctx.Done()
 	return ctx.Err()
@@ -188,6 +218,9 @@ func (w *world) take(found Findings) {
 			}
 		}
 		w.ejected[name.Name] = ejections
+	}
+	for name, suspects := range found.Suspects {
+		w.suspects[name.Name] = suspects
 	}
 	w.suspended, w.probes = found.Suspended, w.probes+found.Probes
 }
@@ -216,5 +249,13 @@ func (w *world) wantNoneEver() {
 	defer w.lock()()
 	if w.ever > 0 || w.probes == 0 {
 		w.t.Errorf("%d ejections after %d probes, want probes and no ejection", w.ever, w.probes)
+	}
+}
+
+func (w *world) wantSuspect(addr string, want plan.NotEjected) {
+	w.t.Helper()
+	defer w.lock()()
+	if got := w.suspects["web"][ip(addr)]; got != want {
+		w.t.Errorf("%s is not ejected because %q, want %q", addr, got, want)
 	}
 }

@@ -42,20 +42,43 @@ func (e *Endpoint) Ejected() bool { return e.Ejection != Ejection{} }
 // ready reports whether the endpoint is ready, by its slice and for all that this node knows.
 func (e *Endpoint) ready() bool { return e.Origin.Ready && !e.Ejected() }
 
-// eject has judge choose among the endpoints as if the ejected ones were not ready.
-// If that leaves none, it chooses among all: they may still be better than none.
+// MostEjected is how many of so many ready endpoints may be ejected while their nodes may be alive.
+// An overloaded endpoint looks dead, and each ejection adds to the load of the rest.
+func MostEjected(ready int) int { return max(1, ready/3) }
+
+// eject has judge choose among the endpoints as if the ejected ones were not ready. If that leaves none, or
+// too few of those that a Local policy allows, it chooses among all: they may still be better than none.
 func (p *planner) eject(endpoints Endpoints, judge func(Endpoints)) {
 	if len(p.ejections) > 0 {
 		trial := slices.Clone(endpoints)
 		for i := range trial {
 			trial[i].Ejection = p.ejections[trial[i].Addr.Addr()]
 		}
-		if judge(trial); trial.AnyChosen() {
+		judge(trial)
+		if trial.AnyChosen() && !ejectsTooManyLocal(trial) {
 			copy(endpoints, trial)
 			return
 		}
 	}
 	judge(endpoints)
+}
+
+// ejectsTooManyLocal applies MostEjected to endpoints that were judged under a Local policy.
+// The detector applies it only to the whole Service.
+func ejectsTooManyLocal(endpoints Endpoints) bool {
+	var remote, ready, ejected int
+	for _, e := range endpoints {
+		switch {
+		case e.Reason == NotLocal:
+			remote++
+		case e.Origin.Ready && e.Ejected():
+			ready++
+			ejected++
+		case e.Origin.Ready:
+			ready++
+		}
+	}
+	return remote > 0 && ejected > MostEjected(ready)
 }
 
 // noteEjected takes the endpoints that a frontend uses.

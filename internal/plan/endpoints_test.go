@@ -29,6 +29,17 @@ func TestOnlyWhatAFrontendPassesOverCountsAsEjected(t *testing.T) {
 	}
 }
 
+func TestALocalPolicyEjectsAThirdOfItsEndpointsAtMost(t *testing.T) {
+	for want, silent := range map[int][]string{1: {"10.0.0.1"}, 0: {"10.0.0.1", "10.0.0.2"}} {
+		s := newScene(ejecting(silent...))
+		s.slice("10.0.0.1 here", "10.0.0.2 here", "10.0.0.3 here", "10.0.0.4", "10.0.0.5", "10.0.0.6")
+		s.service.InternalLocal = true
+		if got := s.plan().Ejected; len(got) != want {
+			t.Errorf("with %v silent, %v are ejected, want %d", silent, got, want)
+		}
+	}
+}
+
 func TestWhichEndpointsAreChosen(t *testing.T) {
 	for name, test := range map[string]struct {
 		endpoints []string // in the order of their addresses

@@ -1,0 +1,46 @@
+package plan
+
+import "net/netip"
+
+// Suspects holds those of a Service's endpoints that have lately left connections unanswered,
+// and are not ejected. No plan depends on them: they are for the log and the dump.
+type Suspects map[netip.Addr]NotEjected
+
+// NotEjected is why outlier detection has not ejected a suspect. The zero value is for one that is no suspect.
+type NotEjected uint8
+
+// The reasons.
+const (
+	NotChecked NotEjected = iota + 1
+	AcceptsProbes
+	ResetsProbes
+	AnswersClients
+	NodeAnswers
+	NothingToProbe
+	ProbeFailed
+	NoOtherAnswers
+	ClientFailsElsewhere
+	EjectionLimit
+	OthersFailToo
+	ThisNodeCutOff
+	OnTrial
+)
+
+// String ends a sentence that starts with "it is not ejected, because".
+func (n NotEjected) String() string {
+	return [...]string{
+		NotChecked:           "this node has not finished probing it",
+		AcceptsProbes:        "it accepts this node's probes",
+		ResetsProbes:         "it refuses this node's probes with a reset, which may be its own answer",
+		AnswersClients:       "it answers some clients",
+		NodeAnswers:          "it has no TCP port to probe, and its node answers",
+		NothingToProbe:       "it has no TCP port to probe, and no other node that has answered a probe is known to run it",
+		ProbeFailed:          "this node could not send a probe",
+		NoOtherAnswers:       "no other endpoint answers in a way that rules out a NetworkPolicy or a firewall",
+		ClientFailsElsewhere: "its clients get no answer from a live endpoint either, so a NetworkPolicy may deny them",
+		EjectionLimit:        "at most a third of a Service's endpoints are ejected while their nodes may be alive",
+		OthersFailToo:        "the Service's other endpoints do not answer either",
+		ThisNodeCutOff:       "most endpoints of several Services do not answer this node, so the fault may be here",
+		OnTrial:              "its probes may only be denied, so it gets connections again as a trial",
+	}[n]
+}
