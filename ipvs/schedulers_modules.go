@@ -46,3 +46,6 @@ func (m *SchedulerModules) Missing(wanted SchedulerSet) SchedulerSet {
 func (m *SchedulerModules) NoteMissing(name string) {
 	m.asked, m.missing = m.asked.With(name), m.missing.With(name)
 }
+
+// NoteFound notes schedulers that the kernel has after all.
+func (m *SchedulerModules) NoteFound(found SchedulerSet) { m.missing &^= found }

@@ -62,6 +62,7 @@ func (a *auditor) audit(ctx context.Context) {
 		check(metrics.IPVS, a.auditSummaries)
 	}
 	a.report.failed(metrics.IPVS, a.readRealServers(ctx, due, auditRest))
+	a.auditSchedulers(ctx)
 	a.send(ctx, auditEnded{})
 }
 

@@ -33,7 +33,7 @@ func syncedProxier(tb testing.TB, services, endpoints int) *Proxier {
 	}
 	kernel := r.fake.kernel()
 	kernel.Local, kernel.Listeners, kernel.Settings = r.host, r.host.listeners, r.tap
-	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Checks: r.host, Log: zap.NewNop()})
+	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Ports: r.host, Checks: r.host, Log: zap.NewNop()})
 	if err := p.SyncOnce(tb.Context()); err != nil {
 		tb.Fatal(err)
 	}

@@ -189,10 +189,14 @@ func (f fakeIPVS) RealServers(key ipvs.Key) ([]ipvs.RealServer, error) {
 
 func (f fakeIPVS) CheckScheduler(name string) error {
 	defer f.lock()()
-	if name == f.lacks && !f.secretive {
+	switch {
+	case name != f.lacks:
+		return nil
+	case f.secretive:
+		return unix.ENOMEM
+	default:
 		return ipvs.ErrNoScheduler
 	}
-	return nil
 }
 
 func (f fakeIPVS) Apply(ops []ipvs.Op) []error {

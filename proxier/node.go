@@ -4,12 +4,10 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -17,7 +15,8 @@ import (
 // refreshNode takes in changes to this node or its peers, and replans the Services that they affect.
 func (t *serviceTable) refreshNode(r *round) {
 	before := t.node
-	t.node = plan.NewNode(plan.NewOptions(t.config, t.shared.ipv6), t.store.Node(), t.kernel.Local.Addrs(), t.daemons, t.store.Peers())
+	node := plan.NewNode(plan.NewOptions(t.config, t.shared.ipv6), t.store.Node(), t.kernel.Local.Addrs(), t.daemons, t.store.Peers())
+	t.node = t.withKernelFaults(*node)
 
 	t.shared.countElements(nodeElements(t.node), 1)
 	nodePortsMoved := before == nil || !slices.Equal(before.NodePortAddrs, t.node.NodePortAddrs)
@@ -34,10 +33,27 @@ func (t *serviceTable) refreshNode(r *round) {
 	t.shared.countElements(nodeElements(before), -1)
 	for name, s := range t.byName {
 		// One that has changed as well is about to be planned anyway.
-		if _, changed := r.Changes.Services[name]; !changed && (s.plan.TooLarge != "" && nodePortsMoved || plan.Affects(before, t.node, s.object)) {
+		if _, changed := r.Changes.Services[name]; !changed && (s.plan.TooLarge != "" && nodePortsMoved || plan.Affects(before, t.node, s.object, s.slices)) {
 			t.replan(r, name, cluster.Change{})
 		}
 	}
+}
+
+// withKernelFaults returns a copy of node that has all that the kernel is known to lack.
+func (t *serviceTable) withKernelFaults(node plan.Node) *plan.Node {
+	node.MissingSchedulers = t.servers.schedulers.Missing(0)
+	node.TunnelFaults = t.shared.tunnelFaults()
+	return &node
+}
+
+// learnKernelFaults asks the kernel for those of the schedulers that are new to us.
+// It reports whether this node has changed, so that a plan must be made again.
+func (t *serviceTable) learnKernelFaults(schedulers ipvs.SchedulerSet) bool {
+	if t.servers.schedulers.Missing(schedulers) == t.node.MissingSchedulers && t.shared.tunnelFaults() == t.node.TunnelFaults {
+		return false
+	}
+	t.node = t.withKernelFaults(*t.node)
+	return true
 }
 
 // healthCheckAddrs is where the health-check ports listen. Unless NodePorts are
@@ -49,25 +65,34 @@ func (t *serviceTable) healthCheckAddrs() []netip.Addr {
 	return t.node.NodePortAddrs
 }
 
-// daemonTick is how long a daemon that starts after a Service waits for its port. The kernel sends no notice.
-const daemonTick = 5 * time.Second
-
-// readDaemons finds the ports on which this node's programs listen, and reports whether they have changed.
-func (t *serviceTable) readDaemons() bool {
-	found, err := t.kernel.Listeners()
-	if err != nil && !t.warnedOfDaemons {
-		t.report.log.Warn("Cannot tell all the ports that this node's programs listen on, so a Service could take one", zap.Error(err))
+// pollPorts follows the node's sockets and its range of source ports.
+func (p *Proxier) pollPorts() {
+	p.services.ports.reserve()
+	if p.services.readDaemons() {
+		p.sync(p.services.refreshNode)
 	}
-	t.warnedOfDaemons = err != nil
+}
 
-	daemons := host.Daemons(found, t.sourcePorts)
+// readDaemons finds the ports on which this node's programs listen. It reports
+// whether that may change a plan, in which case refreshNode must follow.
+func (t *serviceTable) readDaemons() bool {
+	daemons := t.ports.probe()
 	for key := range daemons {
 		// A health-check port may be another Service's NodePort a moment later.
 		if _, ours := t.healthChecks.byPort[key.Addr.Port()]; ours && key.Protocol == ipvs.TCP {
 			daemons[key] = false
 		}
 	}
-	changed := !maps.Equal(daemons, t.daemons)
+	if maps.Equal(daemons, t.daemons) {
+		return false
+	}
+	before := t.daemons
 	t.daemons = daemons
-	return changed
+	if t.ports.differ(before, daemons) {
+		return true
+	}
+	node := *t.node
+	node.Daemons = daemons
+	t.node = &node
+	return false
 }

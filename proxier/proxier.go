@@ -29,11 +29,10 @@ type Options struct {
 	Config *config.Config
 	// IPv6 is set if the kernel can proxy that family too.
 	IPv6 bool
-	// SourcePorts, if given, tells the ports that outgoing connections draw from.
-	SourcePorts func(port uint16) bool
 
 	Store  *cluster.Store
 	Kernel Kernel
+	Ports  LocalPorts
 	Checks healthChecks
 	Log    *zap.Logger
 
@@ -169,9 +168,7 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 		case <-drainPoll:
 			p.pollDrains(time.Now(), drains)
 		case <-daemonPoll:
-			if p.services.readDaemons() {
-				p.sync(p.services.refreshNode)
-			}
+			p.pollPorts()
 		case <-p.retryTimer.due:
 			p.sync(p.takeRetries)
 		case <-p.wake:

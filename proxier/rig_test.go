@@ -19,7 +19,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -115,6 +114,7 @@ func (r *rig) launch(synced <-chan struct{}) {
 	core, logs := observer.New(zap.DebugLevel)
 	options := r.options
 	options.Config, options.IPv6, options.Store, options.Kernel, options.Checks, options.Log = &cfg, true, r.store, kernel, r.host, zap.New(core)
+	options.Ports = r.host
 	p := New(options)
 	p.servers.backlogPerSync = stdcmp.Or(r.backlogPerSync, p.servers.backlogPerSync)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -221,7 +221,7 @@ func (r *rig) dump() dump { return dumpOf(r.tap.inner) }
 func (r *rig) fresh() *rig {
 	other := newFakeRig(r.t)
 	other.config, other.services, other.slices, other.node, other.peers = r.config, r.services, r.slices, r.node, r.peers
-	other.host.addrs, other.host.sockets = r.host.Addrs(), must(r.host.listeners())
+	other.copyFacts(r)
 	other.start()
 	other.stop()
 	return other
@@ -239,6 +239,7 @@ func (r *rig) expectAsFresh() {
 	fresh := r.fresh()
 	expect(r.t, "kernel, against a fresh start's", r.dump().lines(), fresh.dump().lines())
 	expect(r.t, "health checks, against a fresh start's", r.host.published(), fresh.host.published())
+	expect(r.t, "reserved ports, against a fresh start's", r.host.readPorts().reserved, fresh.host.readPorts().reserved)
 }
 
 // calls returns the calls of some kinds since they were last looked at.
@@ -283,22 +284,10 @@ func (r *rig) tamper(ops ...ipvs.Op) {
 type fakeHost struct {
 	changed wait.Signal
 
-	mu      sync.Mutex
-	addrs   []netip.Addr
-	sockets []host.Listener
-	checks  map[uint16]healthcheck.Check
-}
-
-func (h *fakeHost) listeners() ([]host.Listener, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.sockets, nil
-}
-
-func (h *fakeHost) listen(sockets ...host.Listener) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.sockets = sockets
+	mu     sync.Mutex
+	addrs  []netip.Addr
+	ports  fakePorts
+	checks map[uint16]healthcheck.Check
 }
 
 func (h *fakeHost) Changed() <-chan struct{}  { return h.changed }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
@@ -35,15 +33,15 @@ type service struct {
 
 // serviceTable holds the plans, and this node as they see it.
 type serviceTable struct {
-	config      *config.Config
-	store       *cluster.Store
-	kernel      Kernel
-	sourcePorts func(port uint16) bool // may be nil
-	report      reporter
+	config *config.Config
+	store  *cluster.Store
+	kernel Kernel
+	report reporter
 
 	servers      *serverTable
 	shared       *sharedObjects
 	healthChecks *healthCheckPorts
+	ports        *sharedPorts
 
 	byName    map[cluster.Name]*service
 	ejections map[cluster.Name]plan.Ejections // as the detector last told them
@@ -52,15 +50,13 @@ type serviceTable struct {
 	// These sums are kept up as plans change, since counting afresh would walk all Services.
 	noLocal4, noLocal6 plan.NoLocalEndpoints
 	ejected            int
-
-	warnedOfNodePort, warnedOfDaemons bool
 }
 
 func newServiceTable(options Options, servers *serverTable, shared *sharedObjects, healthChecks *healthCheckPorts, report reporter) *serviceTable {
 	ejections := map[cluster.Name]plan.Ejections{}
 	maps.Copy(ejections, options.Ejections)
 	return &serviceTable{
-		config: options.Config, store: options.Store, kernel: options.Kernel, sourcePorts: options.SourcePorts, report: report,
+		config: options.Config, store: options.Store, kernel: options.Kernel, report: report, ports: newSharedPorts(options),
 		servers: servers, shared: shared, healthChecks: healthChecks, byName: map[cluster.Name]*service{}, ejections: ejections,
 	}
 }
@@ -80,8 +76,7 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	t.checkTunnels(object)
 	in := plan.Input{Service: object, Slices: endpointSlices, Bound: t.boundAddresses(object), Ejections: t.ejections[name]}
 	next := t.planService(r, old, in)
-	for t.servers.schedulers.Missing(next.plan.Schedulers) != t.node.MissingSchedulers {
-		t.node.MissingSchedulers = t.servers.schedulers.Missing(0)
+	for t.learnKernelFaults(next.plan.Schedulers) {
 		next = t.planService(r, old, in)
 	}
 	next.announced, next.failedWrite = old.announced, old.failedWrite
@@ -103,7 +98,6 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 			t.servers.enqueueNow(server) // or the first sync would take its address and set entries for nobody's
 		}
 		t.servers.enqueue(server)
-		t.checkNodePort(frontend)
 		if _, told := old.lost[frontend.Key]; told {
 			next.markLost(frontend.Key)
 		}
@@ -130,6 +124,7 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 // count notes that a plan has come, with 1, or gone, with -1.
 func (t *serviceTable) count(of *plan.Plan, change int) {
 	t.shared.sets.count(HealthCheckEntries(of), int32(change))
+	t.ports.count(of.SharedPorts, change)
 	for _, tunnel := range t.shared.allTunnels() {
 		if *of.Tunnels.Of(tunnel.ipv6) {
 			tunnel.count(change)
@@ -188,15 +183,6 @@ func (t *serviceTable) reportProblems(object *cluster.Service, old, next *plan.P
 	reportNew(metrics.PortReserved, old.Reserved, next.Reserved)
 	if next.TooLarge != "" && next.TooLarge != old.TooLarge {
 		t.report.problem(object, metrics.TooLarge, next.TooLarge)
-	}
-}
-
-// checkNodePort warns, once, of a NodePort that outgoing connections also use.
-func (t *serviceTable) checkNodePort(frontend *plan.Frontend) {
-	if port := frontend.Key.Addr.Port(); frontend.Kind == plan.NodePort && !t.warnedOfNodePort && t.sourcePorts != nil && t.sourcePorts(port) {
-		t.warnedOfNodePort = true
-		t.report.log.Warn("net.ipv4.ip_local_port_range covers a NodePort, so IPVS can take the replies to outgoing connections; "+
-			"list the NodePort range in net.ipv4.ip_local_reserved_ports", zap.Uint16("nodePort", port))
 	}
 }
 

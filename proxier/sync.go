@@ -52,6 +52,7 @@ func (p *Proxier) sync(take func(*round)) *round {
 func (p *Proxier) complete(r *round) {
 	p.shared.keepTunnels(r, p.services.node)
 	p.shared.keepPrerequisites(r, p.rulesConfig())
+	p.services.ports.reserveChanges()
 	p.servers.takeBacklog(r)
 	p.build(r, p.takeQueue(r), kubeproxy.SetKind.KeepsSource)
 	p.tearDown(r)

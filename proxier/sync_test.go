@@ -158,17 +158,6 @@ func TestHealthChecksFollowLocalEndpoints(t *testing.T) {
 	})
 }
 
-func TestANodePortAmongTheSourcePortsIsReportedOnce(t *testing.T) {
-	onFake(t, func(t *testing.T, r *rig) {
-		r.options.SourcePorts = func(port uint16) bool { return port >= 32000 }
-		warnings := func() int { return r.logs.FilterMessageSnippet("ip_local_port_range").Len() }
-		r.startWith(put(svc("web", webIP, nodePort(31999))))
-		expect(t, "warnings", warnings(), 0)
-		r.apply(put(svc("web", webIP, nodePort(32000))), put(svc("api", apiIP, nodePort(32001))))
-		expect(t, "warnings", warnings(), 1)
-	})
-}
-
 func TestANewSchedulerForAllHoldsNoChangeBack(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		const services = 10 * schedulersPerSync

@@ -142,8 +142,11 @@ func (t *serviceTable) checkTunnels(object *cluster.Service) {
 				tunnel.fault = err.Error()
 			}
 		}
-		*t.node.TunnelFaults.Of(tunnel.ipv6) = tunnel.fault
 	}
+}
+
+func (o *sharedObjects) tunnelFaults() plan.PerFamily[string] {
+	return plan.PerFamily[string]{IPv4: o.tunnels.IPv4.fault, IPv6: o.tunnels.IPv6.fault}
 }
 
 // reviewTunnels follows an audit: connections may have ended, and a missing module may have come.

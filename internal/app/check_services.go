@@ -8,7 +8,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/source"
 )
@@ -92,9 +91,7 @@ func (r *report) servicesHere(node *kernel, store *cluster.Store) {
 	if !r.must("addresses", err, "") {
 		return
 	}
-	listeners, _ := host.Listeners()     // the line "sockets" tells of an error
-	sourcePorts, _ := host.SourcePorts() // without them, a UDP client counts as a listener
-	here := plan.NewNode(plan.NewOptions(node.config, node.checkIPv6() == nil), store.Node(), local, host.Daemons(listeners, sourcePorts), store.Peers())
+	here := plan.NewNode(plan.NewOptions(node.config, node.checkIPv6() == nil), store.Node(), local, node.daemons(), store.Peers())
 	r.differences(plan.DifferencesOn(planInputs(store), here))
 }
 

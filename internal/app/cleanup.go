@@ -31,12 +31,12 @@ func removeAll(cfg *config.Config) error {
 	if err != nil && !errors.Is(err, ipvs.ErrUnavailable) {
 		return withFix(err, "try again")
 	}
-	return withFix(errors.Join(k.Device.Delete(), deleteTunnels(), k.removeRules(), xtables.RemoveAccepts(), k.removeSets()), "try again once that is mended")
+	return withFix(errors.Join(k.Device.Delete(), deleteTunnels(), k.removeRules(), xtables.RemoveAccepts(), k.removeSets(), k.Ports.Release()), "try again once that is mended")
 }
 
 // removeOwn removes what only we made, and leaves what kube-proxy's IPVS mode shares with us.
 func (k *kernel) removeOwn() error {
-	return errors.Join(k.endTunnelling(), deleteTunnels(), k.Rules.Uninstall(), xtables.RemoveAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout())
+	return errors.Join(k.endTunnelling(), deleteTunnels(), k.Rules.Uninstall(), xtables.RemoveAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.Ports.Release())
 }
 
 // unlessAbsent drops the errors by which netlink says that the kernel lacks a whole subsystem.

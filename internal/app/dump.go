@@ -56,7 +56,7 @@ func openForDump(cfg *config.Config) (inspect.Kernel, func(), error) {
 		RealServers:       k.IPVS.RealServers,
 		Bound:             k.Device.Addresses,
 		Local:             localAddresses,
-		Listeners:         host.Listeners,
+		Daemons:           k.daemons,
 		Entries:           k.Sets.Entries,
 		Elements:          k.Rules.Elements,
 		HasIPv6:           sync.OnceValue(func() bool { return k.checkIPv6() == nil }),
@@ -91,6 +91,7 @@ func (k *kernel) dryRun(ctx context.Context, store *cluster.Store) (*inspect.Wri
 		return nil, err
 	}
 	return inspect.DryRun(ctx, proxier.Options{
-		Config: k.config, IPv6: ipv6, Store: store, Kernel: k.forProxier(local, nil), Ejections: proxier.RecordedEjections(elements, store.Services()),
+		Config: k.config, IPv6: ipv6, Store: store, Kernel: k.forProxier(local, nil),
+		Ports: readOnlyPorts{k.Ports}, Ejections: proxier.RecordedEjections(elements, store.Services()),
 	})
 }

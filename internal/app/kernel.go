@@ -26,6 +26,7 @@ type kernel struct {
 	Rules    *netfilter.Client
 	Flows    *conntrack.Client
 	Settings *settings
+	Ports    *host.LocalPorts
 
 	config *config.Config
 }
@@ -52,6 +53,7 @@ func newKernel(cfg *config.Config, client *ipvs.Client) *kernel {
 		Sets:   sets,
 		Rules:  netfilter.New(sets.Index),
 		Flows:  conntrack.New(),
+		Ports:  host.NewLocalPorts(portRecord{sets}),
 		Settings: &settings{
 			Sysctls:  host.NewSysctls(host.SysctlOptions{ARP: arp, Conntrack: cfg.Conntrack}),
 			ipvs:     client,

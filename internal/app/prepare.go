@@ -43,6 +43,9 @@ func prepare(cfg *config.Config, log *zap.Logger) error {
 	for _, warning := range k.Settings.Sysctls.Warnings() {
 		log.Warn(warning)
 	}
+	if err := k.Ports.ReserveDefaultRange(); err != nil {
+		log.Warn("Cannot keep outgoing connections off the NodePorts", zap.Error(err))
+	}
 
 	var group sync.WaitGroup
 	for _, extra := range k.extras() {

@@ -115,10 +115,6 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 	if noIPv6 != nil {
 		log.Warn("Proxying IPv4 only", zap.Error(noIPv6))
 	}
-	sourcePorts, err := host.SourcePorts()
-	if err != nil {
-		log.Warn("Cannot tell whether NodePorts are also source ports", zap.Error(err))
-	}
 
 	ruleChanges, err := netfilter.Watch()
 	if err != nil {
@@ -143,7 +139,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 	engine = proxier.New(proxier.Options{
 		Config:      cfg,
 		IPv6:        noIPv6 == nil,
-		SourcePorts: sourcePorts,
+		Ports:       node.Ports,
 		Store:       seen.store,
 		Checks:      checks,
 		Log:         log,

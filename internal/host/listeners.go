@@ -22,11 +22,22 @@ type Listener struct {
 	Protocol ipvs.Protocol
 	// UID is the user who made the socket, and Inode its number under /proc/PID/fd.
 	UID, Inode uint32
+	// Tunnel is set for the UDP socket of a tunnel in the kernel, such as WireGuard or VXLAN.
+	Tunnel bool
 }
+
+// UnreadError reports the protocols whose sockets could not all be listed.
+type UnreadError struct {
+	Protocols []ipvs.Protocol
+	Err       error // the first failure
+}
+
+func (e *UnreadError) Error() string { return e.Err.Error() }
+func (e *UnreadError) Unwrap() error { return e.Err }
 
 // Listeners returns the listening TCP and SCTP sockets, and the UDP sockets that are
 // bound and not connected. A dual-stack socket is listed for both families. If
-// one protocol cannot be read, the others' sockets come with the error.
+// one protocol cannot be read, the others' sockets come with an [UnreadError].
 //
 // The kernel filters by state, so TCP connections cost nothing. It does not
 // load sctp to answer.
@@ -34,7 +45,7 @@ func Listeners() ([]Listener, error) {
 	nl := nlsock.NewForShortDumps(unix.NETLINK_SOCK_DIAG)
 	defer nl.Close()
 	var all []Listener
-	var failure error
+	var unread UnreadError
 	for _, protocol := range []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP} {
 		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 			err := nl.Query(listenersRequest(family, protocol), func(_ uint16, payload []byte) error {
@@ -49,11 +60,15 @@ func Listeners() ([]Listener, error) {
 				err = fmt.Errorf("the kernel has no module %s_diag (%w)", strings.ToLower(protocol.String()), err)
 			}
 			if err != nil {
-				failure = cmp.Or(failure, fmt.Errorf("list %s sockets: %w", protocol, err))
+				unread.Protocols = append(unread.Protocols, protocol)
+				unread.Err = cmp.Or(unread.Err, fmt.Errorf("list %s sockets: %w", protocol, err))
 			}
 		}
 	}
-	return all, failure
+	if unread.Err != nil {
+		return all, &unread
+	}
+	return all, nil
 }
 
 // From <linux/inet_diag.h>.
@@ -69,6 +84,9 @@ const (
 
 	inetDiagSKV6Only = 11
 	inetDiagLocals   = 12
+	inetDiagSockopt  = 22
+
+	sockoptMulticastLoop = 1 << 4 // mc_loop, in the first byte of struct inet_diag_sockopt
 
 	sizeofSockaddrStorage = 128
 )
@@ -102,6 +120,10 @@ func decodeListener(payload []byte, protocol ipvs.Protocol) ([]Listener, error) 
 	if slices.Contains(addrs, netip.IPv6Unspecified()) && nlsock.Uint8(nlsock.Find(attrs, inetDiagSKV6Only)) == 0 {
 		addrs = append(addrs, netip.IPv4Unspecified())
 	}
+	// Nothing says that a socket is the kernel's. But setup_udp_tunnel_sock turns off the
+	// loopback of multicast, which is on in an ordinary client. Linux 5.10 and later report that.
+	options := nlsock.Find(attrs, inetDiagSockopt)
+	tunnel := protocol == ipvs.UDP && len(options) > 0 && options[0]&sockoptMulticastLoop == 0
 	found := make([]Listener, len(addrs))
 	for i, addr := range addrs {
 		found[i] = Listener{
@@ -109,6 +131,7 @@ func decodeListener(payload []byte, protocol ipvs.Protocol) ([]Listener, error) 
 			Protocol: protocol,
 			UID:      nlsock.Uint32(payload[offUID:]),
 			Inode:    nlsock.Uint32(payload[offInode:]),
+			Tunnel:   tunnel,
 		}
 	}
 	return found, nil
@@ -120,17 +143,4 @@ func listenerAddress(family uint16, ipv4, ipv6 []byte) netip.Addr {
 		return netip.AddrFrom4([4]byte(ipv4))
 	}
 	return netip.AddrFrom16([16]byte(ipv6)).Unmap()
-}
-
-// Daemons returns the addresses of the listeners that a Service could take a port from, and whether
-// root opened each. It leaves out the UDP sockets on source ports, which are clients. sourcePorts may be nil.
-func Daemons(all []Listener, sourcePorts func(port uint16) bool) map[ipvs.Key]bool {
-	daemons := map[ipvs.Key]bool{}
-	for _, l := range all {
-		client := l.Protocol == ipvs.UDP && sourcePorts != nil && sourcePorts(l.Addr.Port())
-		if key := (ipvs.Key{Addr: l.Addr, Protocol: l.Protocol}); !client && !l.Addr.Addr().IsLoopback() {
-			daemons[key] = daemons[key] || l.UID == 0
-		}
-	}
-	return daemons
 }

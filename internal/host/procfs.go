@@ -70,12 +70,14 @@ func (h procfs) readInt(path string) (int, error) {
 	return strconv.Atoi(text)
 }
 
-func (h procfs) writeInt(path string, value int) error {
+func (h procfs) writeInt(path string, value int) error { return h.write(path, strconv.Itoa(value)) }
+
+func (h procfs) write(path, value string) error {
 	f, err := h.openFile(filepath.Join(h.root, path), os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err
 	}
-	if _, err := f.WriteString(strconv.Itoa(value) + "\n"); err != nil {
+	if _, err := f.WriteString(value + "\n"); err != nil {
 		return errors.Join(err, f.Close())
 	}
 	return f.Close()

@@ -26,26 +26,6 @@ func TestSetOOMScoreAdj(t *testing.T) {
 	}
 }
 
-func TestSourcePorts(t *testing.T) {
-	has, err := newHost(t, map[string]string{
-		"net.ipv4.ip_local_port_range":     "1024\t60999",
-		"net.ipv4.ip_local_reserved_ports": "8080,30000-32767",
-	}).sourcePorts()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for port, want := range map[uint16]bool{1023: false, 1024: true, 8080: false, 8081: true, 30000: false, 32767: false, 60999: true, 61000: false} {
-		if has(port) != want {
-			t.Errorf("port %d: want %t", port, want)
-		}
-	}
-	for _, content := range []string{"32768", absent} {
-		if _, err := newHost(t, map[string]string{"net.ipv4.ip_local_port_range": content}).sourcePorts(); err == nil {
-			t.Errorf("a range of %q is no error", content)
-		}
-	}
-}
-
 func TestIPv6Enabled(t *testing.T) {
 	for name, c := range map[string]struct {
 		disabled string   // for new devices

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
@@ -82,7 +81,7 @@ func fixedKernel() Kernel {
 		RealServers: func(key ipvs.Key) ([]ipvs.RealServer, error) { return slices.Clone(reals[key]), nil },
 		Bound:       given([]netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}),
 		Local:       given([]netip.Addr{nodePort.Addr.Addr()}),
-		Listeners:   given([]host.Listener(nil)),
+		Daemons:     func() map[ipvs.Key]bool { return nil },
 		Entries: func(set ipset.Set) (entries []ipset.Entry, _ error) {
 			for _, m := range all {
 				if m.Set.Set() == set {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
@@ -19,7 +18,7 @@ type Kernel struct {
 	VirtualServer  func(ipvs.Key) (ipvs.VirtualServer, bool, error)
 	RealServers    func(ipvs.Key) ([]ipvs.RealServer, error)
 	Bound, Local   func() ([]netip.Addr, error)
-	Listeners      func() ([]host.Listener, error)
+	Daemons        func() map[ipvs.Key]bool
 	Entries        func(ipset.Set) ([]ipset.Entry, error)
 	Elements       func(withIPv6 bool) ([]netfilter.Element, error)
 

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
@@ -30,8 +29,7 @@ func (c *command) gather() (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	sockets, _ := c.kernel.Listeners() // the proxy too goes on with those that it can read
-	seen.node = plan.NewNode(plan.NewOptions(c.config, c.kernel.HasIPv6()), c.store.Node(), local, host.Daemons(sockets, nil), c.store.Peers())
+	seen.node = plan.NewNode(plan.NewOptions(c.config, c.kernel.HasIPv6()), c.store.Node(), local, c.kernel.Daemons(), c.store.Peers())
 	elements, err := c.kernel.Elements(seen.node.IPv6)
 	if err != nil {
 		return nil, err

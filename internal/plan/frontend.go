@@ -135,6 +135,9 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 				Key: ipvs.Key{Addr: netip.AddrPortFrom(addr, number), Protocol: port.Protocol}, Port: port, Hairpins: c.hairpins,
 				Kind: kind, Placement: p.node.placement(addr, kind),
 			}
+			if f.Placement != Bound && (kind == LoadBalancer || kind == ExternalIP) {
+				p.share(SharedPort{Number: number})
+			}
 			if f.Placement == Bound && kind != ClusterIP && !p.node.Peers.Known && !p.bound[addr] {
 				f.Placement, f.AwaitsPeers = Elsewhere, true // it may turn out to be another node's
 			}
@@ -169,6 +172,9 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 	}
 	if len(p.plan.Frontends) > first {
 		clusterIP = p.plan.Frontends[first].Key.Addr
+	}
+	if port.NodePort != 0 {
+		p.share(SharedPort{Number: port.NodePort, NodePort: true})
 	}
 	// The rules know a NodePort by its number alone, so it has all the addresses or none.
 	if port.NodePort != 0 && !slices.ContainsFunc(a.nodePorts, func(addr netip.Addr) bool {

@@ -51,7 +51,7 @@ func NewOptions(cfg *config.Config, ipv6 bool) Options {
 	}
 }
 
-// Node is this node, as far as plans depend on it.
+// Node is this node, as far as plans depend on it. Once a plan has been made from it, only a copy may be changed.
 type Node struct {
 	Options
 	// Object is the Node object.
@@ -153,7 +153,7 @@ func (n *Node) isAnyNodes(addr netip.Addr) bool {
 
 // Affects reports whether a Service's plan may differ between two states of
 // the node. It is much cheaper than planning.
-func Affects(before, after *Node, service *cluster.Service) bool {
+func Affects(before, after *Node, service *cluster.Service, endpointSlices []*cluster.Slice) bool {
 	if before.Object.Zone != after.Object.Zone {
 		return true
 	}
@@ -173,7 +173,22 @@ func Affects(before, after *Node, service *cluster.Service) bool {
 	return slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return moved(addr, ClusterIP) }) ||
 		slices.ContainsFunc(service.ExternalIPs, func(addr netip.Addr) bool { return moved(addr, ExternalIP) }) ||
 		slices.ContainsFunc(service.Ingress, func(in cluster.Ingress) bool { return moved(in.Addr, LoadBalancer) }) ||
-		reservesOtherwise(before, after, service)
+		reservesOtherwise(before, after, service) ||
+		service.HasExternalAddr() && movesAnEndpoint(before, after, endpointSlices)
+}
+
+// movesAnEndpoint reports whether two states of the node disagree on which node has the address of an
+// endpoint. For a host-network endpoint, that decides who gets a daemon's port and what goes by tunnel.
+func movesAnEndpoint(before, after *Node, endpointSlices []*cluster.Slice) bool {
+	for _, slice := range endpointSlices {
+		for i := range slice.Endpoints {
+			addr := slice.Endpoints[i].Addr
+			if before.placement(addr, LoadBalancer) != after.placement(addr, LoadBalancer) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Source returns the primary address of a family, if the node can send from it.

@@ -30,6 +30,9 @@ type Plan struct {
 	// NoLocal4 and NoLocal6 count the ports whose connections a Local policy drops.
 	NoLocal4, NoLocal6 NoLocalEndpoints
 
+	// SharedPorts includes those that are left to a daemon. The plan depends on no other port of Node.Daemons.
+	SharedPorts []SharedPort
+
 	// Ejected has, for each ejected address, one of the endpoints that it stands for.
 	Ejected map[netip.Addr]*Endpoint
 

@@ -238,6 +238,7 @@ func TestAffectsMissesNoChangedPlan(t *testing.T) {
 		{func(s *scene) { s.slice("10.0.0.1 for-zone=a", "10.0.0.2 for-zone=b") }},
 		{nodePort}, {external("192.0.2.7")}, {balancer("192.0.2.2")}, {balancer("203.0.113.1"), ranges("192.0.2.0/24")},
 		{externalLocal, nodePort, farEndpoint}, {external("192.0.2.1")}, {func(s *scene) { s.service.Balancing.Scheduler = "sh" }},
+		{daemon("0.0.0.0:80", true), balancer("192.0.2.1"), func(s *scene) { s.slice("192.0.2.2").Ports[0].Port = 80 }},
 	}
 	nodes := edits{
 		podsUnknown,
@@ -257,7 +258,7 @@ func TestAffectsMissesNoChangedPlan(t *testing.T) {
 		for j, first := range nodes {
 			for k, second := range nodes {
 				before, after := newScene(append(edits{first}, service...)...), newScene(append(edits{second}, service...)...)
-				affected := Affects(before.node(), after.node(), after.service)
+				affected := Affects(before.node(), after.node(), after.service, after.slices)
 				if differs := !reflect.DeepEqual(before.plan(), after.plan()); differs && !affected || j == k && affected {
 					t.Errorf("Service %d from node %d to %d: differs %v, Affects %v", i, j, k, differs, affected)
 				}

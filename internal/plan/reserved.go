@@ -13,8 +13,22 @@ import (
 // defaultKubeletPort applies where the Node object names none.
 const defaultKubeletPort = 10250
 
-// Daemons holds the addresses on which this node's own programs listen, and whether root opened each.
+// Daemons holds the addresses on which this node's own programs listen. The value is true
+// where even a NodePort gives way: root opened the socket, and it cannot be a client's.
 type Daemons map[ipvs.Key]bool
+
+// SharedPort is a port that a Service wants on a node's address, where the node's own sockets could use it too.
+type SharedPort struct {
+	Number   uint16
+	NodePort bool
+}
+
+// share notes a shared port. The frontends of one port are planned in a row, so few are noted twice.
+func (p *planner) share(port SharedPort) {
+	if ports := p.plan.SharedPorts; len(ports) == 0 || ports[len(ports)-1] != port {
+		p.plan.SharedPorts = append(ports, port)
+	}
+}
 
 // listensOn reports whether a daemon has key, by that very address or, if wildcard counts, by all addresses.
 func (d Daemons) listensOn(key ipvs.Key, wildcard bool) (listens, root bool) {
@@ -83,7 +97,7 @@ func (n *Node) holder(key ipvs.Key, kind Kind) string {
 // Any node counts, since this one's may have left its slice and still listen.
 func (n *Node) hasHostNetworkEndpoint(f *Frontend) bool {
 	return slices.ContainsFunc(f.Endpoints, func(e Endpoint) bool {
-		return e.Addr.Port() == f.Key.Addr.Port() && (n.isLocal(e.Addr.Addr()) || n.isAnyNodes(e.Addr.Addr()))
+		return e.Addr.Port() == f.Key.Addr.Port() && n.placement(e.Addr.Addr(), LoadBalancer) != Bound
 	})
 }
 
