@@ -45,6 +45,8 @@ type service struct {
 
 	forwarding forwarding
 	server     *rig.Host
+	// entry is the node by which outside clients reach the load-balancer IP.
+	entry *rig.Node
 }
 
 // A cluster is the rig's world with a pod of each role on each node, and a second outside client.
@@ -109,8 +111,10 @@ func (c *cluster) addPods(r role, pods ...*rig.Host) {
 
 func (c *cluster) addService(way forwarding, pod *rig.Host) {
 	svc := c.Service(fmt.Sprint(way, "-", podName(pod))).DualStack().AsLoadBalancer().WithEndpoints(rig.Ready(pod))
+	entry := c.Node1
 	switch way {
 	case policyLocal:
+		entry = pod.Node()
 		svc.With(func(object *corev1.Service) {
 			object.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 			object.Spec.HealthCheckNodePort = int32(32000 + len(c.services)) // one of the API server's choice could be a later NodePort
@@ -119,19 +123,18 @@ func (c *cluster) addService(way forwarding, pod *rig.Host) {
 		svc.Annotated("forwarding", "direct")
 	}
 	c.Apply(svc)
-	c.services = append(c.services, service{svc, way, pod})
+	c.services = append(c.services, service{svc, way, pod, entry})
 }
 
 func (c *cluster) outsiders() []*rig.Host { return []*rig.Host{c.Outside, c.stranger} }
 
-// routeLoadBalancers sends the outside clients' traffic for a Local address to the node of its
-// endpoint, as a load balancer's health checks would. All else goes on to come in by Node1.
+// routeLoadBalancers sends the outside clients' traffic for each load-balancer IP to its entry node.
 func (c *cluster) routeLoadBalancers() {
 	for _, svc := range c.services {
-		if svc.forwarding != policyLocal {
-			continue
+		if svc.entry == c.Node1 {
+			continue // the rig's routes lead there
 		}
-		address, node := svc.LoadBalancerIP().Addrs, svc.server.Node().Addrs
+		address, node := svc.LoadBalancerIP().Addrs, svc.entry.Addrs
 		for _, client := range c.outsiders() {
 			c.Run(client, "ip route add %s via %s; ip route add %s via %s", address.V4, node.V4, address.V6, node.V6)
 		}

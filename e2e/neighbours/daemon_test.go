@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,7 +23,10 @@ import (
 var folder = flag.String("neighbours", "", "the folder with the neighbours' programs and CRDs")
 
 // startLimit only bounds a failure. These programs are large, and the guest may be emulated.
-const startLimit = 75 * time.Second
+const startLimit = 3 * time.Minute
+
+// logPause keeps the reading of logs from taking the CPU from the programs that write them.
+const logPause = time.Second
 
 // A daemon is a neighbour's process on a node. A failure prints the end of its log.
 type daemon struct {
@@ -43,29 +46,35 @@ type launch struct {
 func (c *cluster) launch(node *rig.Node, l launch) daemon {
 	c.t.Helper()
 	script := cmp.Or(l.script, `exec "$@"`)
-	args := slices.Concat([]string{"KUBECONFIG=" + rig.AdminKubeconfig()}, l.env,
+	// Fewer garbage collections shorten the start.
+	args := slices.Concat([]string{"KUBECONFIG=" + rig.AdminKubeconfig(), "GOGC=400"}, l.env,
 		[]string{"sh", "-c", script, "sh", filepath.Join(*folder, l.program)}, l.args)
 	process := c.LaunchBeside(node, rig.Program("env"), rig.OnlyArguments(args...))
 	return daemon{process, fmt.Sprint(l.program, " on ", node)}
 }
 
-// waitForLog waits until the log of each daemon matches a regular expression.
-func (c *cluster) waitForLog(pattern string, daemons ...daemon) {
+// waitForLog waits until each daemon has logged a text so many times.
+func (c *cluster) waitForLog(text string, times int, daemons ...daemon) {
 	c.t.Helper()
-	wanted := regexp.MustCompile(pattern)
 	for _, d := range daemons {
 		c.EventuallyAfter(startLimit, func() error {
-			if d.Ended() {
-				c.t.Fatalf("%s has ended", d.name)
-			}
-			if !wanted.MatchString(d.Output()) {
-				time.Sleep(pause)
-				return fmt.Errorf("%s has logged nothing that matches %q", d.name, pattern)
+			if count := strings.Count(c.logOf(d), text); count < times {
+				time.Sleep(logPause)
+				return fmt.Errorf("%s has logged %q %d times, want %d", d.name, text, count, times)
 			}
 			return nil
 		})
-		c.t.Logf("after %v, %s has logged %q", c.elapsed(), d.name, pattern)
+		c.t.Logf("after %v, %s has logged %q", c.elapsed(), d.name, text)
 	}
+}
+
+// logOf returns the log of a daemon, which must be running.
+func (c *cluster) logOf(d daemon) string {
+	c.t.Helper()
+	if d.Ended() {
+		c.t.Fatalf("%s has ended", d.name)
+	}
+	return d.Output()
 }
 
 // object parses an object of any kind.

@@ -44,8 +44,11 @@ func TestFelixNFTables(t *testing.T) {
 	// Felix looks for kube-proxy's table every 15 s, and at each start.
 	c.probeDuring("a restart of Felix", func() {
 		felix.Kill()
-		c.waitForLog(felixInSync, c.launchFelix(c.Node2, setup))
+		c.waitForLog(felixInSync, 1, c.launchFelix(c.Node2, setup))
 	})
+	if rules := c.Run(c.Node2.Host, "%s", setup.listRules); !strings.Contains(rules, "cali-forward-check") {
+		t.Errorf("Felix has left its nftables dataplane:\n%s", rules)
+	}
 	c.runMatrix()
 }
 
@@ -69,7 +72,7 @@ func takeOverBesideFelix(t *testing.T, setup felixSetup) (*cluster, daemon) {
 	c.WaitReady(c.Node1)
 	c.WaitReady(c.Node2)
 	felix := c.launchFelix(c.Node2, setup)
-	c.waitForLog(felixInSync, c.launchFelix(c.Node1, setup), felix)
+	c.waitForLog(felixInSync, 1, c.launchFelix(c.Node1, setup), felix)
 	if rules := c.Run(c.Node2.Host, "%s", setup.listRules); !strings.Contains(rules, "cali-INPUT") || strings.Contains(rules, "cali-forward-check") {
 		t.Fatalf("want Felix's rules, without IPVS support, in %q:\n%s", setup.listRules, rules)
 	}
@@ -79,7 +82,7 @@ func takeOverBesideFelix(t *testing.T, setup felixSetup) (*cluster, daemon) {
 		rig.From(c.FarClient, c.services[3].ClusterIP()).Reaches(c.FarA))
 	c.probeDuring("the take-over", func() {
 		c.Launch(c.Node2, append(setup.options, rig.Mode(setup.mode))...)
-		c.waitForLog("(?s)"+felixInSync+".*"+felixInSync, felix)
+		c.waitForLog(felixInSync, 2, felix)
 		c.WaitReady(c.Node2)
 		c.Logs(c.Node2, "In step with the cluster")
 	})
@@ -136,7 +139,8 @@ func (c *cluster) launchFelix(node *rig.Node, setup felixSetup) daemon {
 			"FELIX_FELIXHOSTNAME=" + node.Name,
 			"FELIX_USAGEREPORTINGENABLED=false",
 			"FELIX_IPTABLESBACKEND=" + setup.backend,
-			"FELIX_DEFAULTENDPOINTTOHOSTACTION=ACCEPT", // as in Calico's manifests
+			"FELIX_DEFAULTENDPOINTTOHOSTACTION=ACCEPT",     // as in Calico's manifests
+			"FELIX_IPTABLESPOSTWRITECHECKINTERVALSECS=300", // sooner, these checks would fill an emulated CPU
 			"FELIX_XDPENABLED=false",
 			"FELIX_DebugSkipCTLBCleanup=true", // a Felix that was built without cgo panics in this eBPF clean-up
 			"FELIX_LOGFILEPATH=none",
@@ -147,8 +151,8 @@ func (c *cluster) launchFelix(node *rig.Node, setup felixSetup) daemon {
 }
 
 // probeDuring goes round the cells that Node2 forwards in the same way under every proxy, while
-// change runs and for one whole round after it. It opens ten connections a second that must be
-// answered, and ten that must not.
+// change runs and for one whole round after it. It opens five connections a second that must be
+// answered, and five that must not.
 func (c *cluster) probeDuring(what string, change func()) {
 	c.t.Helper()
 	answered, unanswered := c.cells(func(p path) bool {
@@ -174,7 +178,7 @@ func (c *cluster) probeDuring(what string, change func()) {
 			})
 		}
 		turns++
-		time.Sleep(pause)
+		time.Sleep(200 * time.Millisecond)
 	}
 
 	changing, changed := context.WithCancel(c.t.Context()) // the waits in change bound it

@@ -42,7 +42,7 @@ func TestKubeRouterWithFlannel(t *testing.T) {
 			},
 		}))
 	}
-	c.waitForLog("Received Subnet Event", flannels...)
+	c.waitForLog("Received Subnet Event", 1, flannels...)
 	for _, node := range c.nodes {
 		routers = append(routers, c.launch(node, launch{
 			program: kubeRouterProgram,
@@ -57,7 +57,7 @@ func TestKubeRouterWithFlannel(t *testing.T) {
 			},
 		}))
 	}
-	c.waitForLog("sync iptables took", routers...)
+	c.waitForLog("sync iptables took", 1, routers...)
 
 	// The proxies start last, so kube-router has not yet moved its jumps back ahead of any rule of theirs.
 	c.startProxies()

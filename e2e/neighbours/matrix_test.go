@@ -24,9 +24,7 @@ const (
 	// patience is how long an answer may take.
 	patience = 5 * time.Second
 	// silence is how long a denied client listens.
-	silence = 1500 * time.Millisecond
-	// pause keeps a loop from taking the CPU from the programs that it waits for.
-	pause = 100 * time.Millisecond
+	silence = time.Second
 )
 
 // An address is the kind of address that a client calls.
@@ -72,10 +70,7 @@ func (c *cluster) paths() []path {
 		}
 		for _, svc := range c.services {
 			first := cmp.Or(client.Node(), c.Node1)
-			balancer := first
-			if client.Node() == nil && svc.forwarding == policyLocal {
-				balancer = svc.server.Node()
-			}
+			balancer := cmp.Or(client.Node(), svc.entry)
 			paths = append(paths,
 				path{client, svc, clusterIP, svc.ClusterIP(), first},
 				path{client, svc, loadBalancerIP, svc.LoadBalancerIP(), balancer},

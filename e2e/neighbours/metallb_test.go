@@ -4,6 +4,7 @@ package neighbours
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,18 +46,18 @@ func TestMetalLB(t *testing.T) {
 			loadBalancerCIDR4, loadBalancerCIDR6)),
 		object(t, "{apiVersion: metallb.io/v1beta1, kind: L2Advertisement, metadata: {namespace: default, name: all}, spec: {interfaces: [eth0]}}"))
 	speakers := map[*rig.Node]daemon{c.Node1: c.launchSpeaker(c.Node1, c.PodA), c.Node2: c.launchSpeaker(c.Node2, c.FarA)}
-	for _, svc := range c.services {
-		c.announcer(speakers, svc.Service)
+	c.waitForLog("serviceAnnounced", 1, speakers[c.Node1], speakers[c.Node2])
+	for i, svc := range c.services {
+		c.services[i].entry = c.announcer(speakers, svc.Service)
 	}
-	first := c.announcer(speakers, spread)
 	c.runMatrix()
 
+	first := c.announcer(speakers, spread)
 	held := c.HoldSpread(spread.LoadBalancerIP(), 3, c.PodA, c.FarA)
 	excluded := first.Object()
 	excluded.Labels[corev1.LabelNodeExcludeBalancers] = ""
 	c.ApplyObjects(excluded)
-	delete(speakers, first)
-	second := c.announcer(speakers, spread)
+	second := c.nodes[1-slices.Index(c.nodes, first)]
 	c.waitForNeighbour(spread.LoadBalancerIP().Addrs, second)
 	c.Keeps(held)
 	t.Logf("%d direct connections have outlived the move of their address from %s to %s", len(held), first, second)
@@ -72,24 +73,26 @@ func (c *cluster) launchSpeaker(node *rig.Node, pod *rig.Host) daemon {
 	})
 }
 
-// announcer waits until one of the speakers announces a Service, and returns its node.
-func (c *cluster) announcer(speakers map[*rig.Node]daemon, svc *rig.Service) (found *rig.Node) {
+// announcer waits until just one speaker announces a Service, and returns its node.
+func (c *cluster) announcer(speakers map[*rig.Node]daemon, svc *rig.Service) *rig.Node {
 	c.t.Helper()
-	announced := fmt.Sprintf(`"event":"serviceAnnounced","ips":["%s"`, svc.LoadBalancerIP().Addrs.V4)
-	c.EventuallyAfter(startLimit, func() error {
+	address := fmt.Sprintf("%q", svc.LoadBalancerIP().Addrs.V4)
+	var found []*rig.Node
+	c.Eventually(func() error {
+		found = nil
 		for node, speaker := range speakers {
-			if speaker.Ended() {
-				c.t.Fatalf("%s has ended", speaker.name)
-			}
-			if strings.Contains(speaker.Output(), announced) {
-				found = node
-				return nil
+			log := c.logOf(speaker)
+			if strings.LastIndex(log, `"serviceAnnounced","ips":[`+address) > strings.LastIndex(log, `"serviceWithdrawn","ip":[`+address) {
+				found = append(found, node)
 			}
 		}
-		time.Sleep(pause)
-		return fmt.Errorf("no speaker has logged %s", announced)
+		if len(found) != 1 {
+			time.Sleep(logPause)
+			return fmt.Errorf("%s is announced by %v", address, found)
+		}
+		return nil
 	})
-	return found
+	return found[0]
 }
 
 // waitForNeighbour waits until Outside sends both addresses to a node.
