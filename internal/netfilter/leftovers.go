@@ -26,11 +26,11 @@ func (c *Client) Leftovers() (kubeproxy.Mode, error) {
 	var found kubeproxy.Mode
 	for _, f := range families(true) {
 		chains, chainsErr := c.namedChains(f, kubeProxyChains())
-		table, tableErr := c.tableAttrs(f, kubeproxy.Table)
+		table, tableErr := c.kubeProxyTable(f)
 		if err := cmp.Or(chainsErr, tableErr); err != nil {
 			return 0, fmt.Errorf("read nftables family %s: %w", f, err)
 		}
-		if table != nil {
+		if table == withKubeProxysRules {
 			found |= kubeproxy.NFTablesMode
 		}
 		for _, chain := range chains {
@@ -77,7 +77,7 @@ func (c *Client) removeLeftoversFromNFTables(keep kubeproxy.Mode) error {
 			err = c.removeIfUnused(f, chainID{"nat", kubeproxy.MarkMasq})
 		}
 		if err == nil && keep&kubeproxy.NFTablesMode == 0 {
-			err = c.removeTable(f, kubeproxy.Table)
+			err = c.removeKubeProxyTable(f)
 		}
 		if err != nil {
 			return fmt.Errorf("remove kube-proxy's rules from nftables family %s: %w", f, err)

@@ -18,7 +18,7 @@ func (c *Client) Uninstall() error {
 		c.owned[f].close()
 		err := c.removeNamedChains(f, filterChainIDs)
 		if err == nil {
-			err = cmp.Or(c.removeTable(f, suspectsTable), c.removeTable(f, tableName))
+			err = cmp.Or(c.removeTable(f, suspectsTable), c.removeTable(f, tableName), c.removeKeptForFelix(f))
 		}
 		if err != nil {
 			return fmt.Errorf("remove our rules from nftables family %s: %w", f, err)
