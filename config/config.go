@@ -33,7 +33,7 @@ type Config struct {
 	BindAddress netip.Addr
 	// HealthzAddress and MetricsAddress are zero when that server is off.
 	HealthzAddress, MetricsAddress netip.AddrPort
-	// ScrapeAddress serves /metrics alone. It is zero when that server is off, or MetricsAddress covers it.
+	// ScrapeAddress serves /metrics alone, to the cluster's nodes and pods. It is zero when that server is off, or MetricsAddress covers it.
 	ScrapeAddress netip.AddrPort
 	// BindHardFail makes a failure to listen on any of these addresses fatal.
 	BindHardFail bool
@@ -45,6 +45,8 @@ type Config struct {
 	OutlierDetection bool
 	// DirectForwarding is for the Services that ask for direct server return.
 	DirectForwarding DirectForwarding
+	// DirectForwardingGiven is set if that is not just the flag's default.
+	DirectForwardingGiven bool
 
 	// SyncPeriod is the time between audits of the kernel.
 	SyncPeriod time.Duration

@@ -105,8 +105,8 @@ func (c *commandLine) given(p precedence) []string {
 func (v *flagValues) defineOwn(fs *pflag.FlagSet) {
 	fs.StringVar(&v.cfg.Manifests, "manifests", "", "Read Services, EndpointSlices and the Node from the files in `DIR`, not from an API server.")
 	fs.DurationVar(&v.cfg.DrainTimeout, "drain-timeout", defaultDrainTimeout, "How long connections may keep a real server whose pod has terminated.")
-	fs.BoolVar(&v.cfg.WatchNodes, "watch-nodes", true, "Watch all Nodes while external IPs or outlier detection need their addresses.")
-	fs.StringVar(&v.scrapeAddress, "metrics-scrape-address", "", "Also serve /metrics, and no other route, on `IP[:PORT]`, such as the node's; the port defaults to 10249.")
+	fs.BoolVar(&v.cfg.WatchNodes, "watch-nodes", true, "Watch all Nodes while external IPs, outlier detection or the scrape address need them.")
+	fs.StringVar(&v.scrapeAddress, "metrics-scrape-address", "", "Also serve /metrics, to the cluster's nodes and pods alone, on `IP[:PORT]`; the port defaults to 10249.")
 	fs.BoolVar(&v.cfg.ServiceMetrics, "service-metrics", false, "Export the connections, packets and bytes of each Service port.")
 	fs.BoolVar(&v.cfg.OutlierDetection, "outlier-detection", false, "Stop sending connections to endpoints that do not answer them.")
 	fs.StringVar((*string)(&v.cfg.DirectForwarding), "direct-forwarding", string(DirectIPIP), "The `TUNNEL` for Services that ask for direct server return: ipip or gue; off forbids it.")

@@ -48,6 +48,7 @@ func parseWith(args []string, readFile func(*Config) ([]byte, error)) (*Config, 
 		return nil, err
 	}
 	cfg := c.cfg
+	cfg.DirectForwardingGiven = c.all.Changed("direct-forwarding")
 	resolve(&cfg, in, &r)
 	resolveScrapeAddress(&cfg, c.scrapeAddress, &r)
 	if len(r.faults) > 0 {

@@ -30,3 +30,13 @@ func TestScrapeAddress(t *testing.T) {
 		}
 	}
 }
+
+func TestScrapeAddressNeedsTheNodes(t *testing.T) {
+	cfg, err := Parse([]string{"--metrics-scrape-address=192.0.2.2", "--watch-nodes=false"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if warnings := strings.Join(cfg.Warnings, "\n"); !strings.Contains(warnings, "refuses the other nodes") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+}

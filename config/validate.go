@@ -86,6 +86,9 @@ func resolveScrapeAddress(cfg *Config, text string, r *report) {
 	default:
 		cfg.ScrapeAddress = address
 	}
+	if cfg.ScrapeAddress.IsValid() && !cfg.WatchNodes && cfg.Manifests == "" {
+		r.warn("--metrics-scrape-address refuses the other nodes, and the pods that are masqueraded to them, because --watch-nodes is false")
+	}
 }
 
 func resolveIPVS(cfg *Config, in v1alpha1.KubeProxyIPVSConfiguration, r *report) {

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// canBeScraped asks from outside the node, at the address that Prometheus
-// derives from the pod. It must get the metrics, and nothing else.
+// canBeScraped asks at the address that Prometheus derives from the pod. The
+// node must get the metrics and nothing else, and a host outside the cluster nothing at all.
 func (l *lab) canBeScraped(t *testing.T) {
 	t.Helper()
 	pod := l.awaitPod(t, firstNode, ourPods, proxyImage)
@@ -21,15 +21,20 @@ func (l *lab) canBeScraped(t *testing.T) {
 	if metrics < 0 {
 		t.Fatalf("no port is named metrics: %+v", ports)
 	}
+	request := func(route string) string {
+		return fmt.Sprintf(`exec 3<>/dev/tcp/%s/%d; printf 'GET %s HTTP/1.0\r\n\r\n' >&3; cat <&3`, pod.Status.PodIP, ports[metrics].ContainerPort, route)
+	}
+	answer, err := l.try("bash", "-ec", request("/metrics"))
+	must(t, err)
+	if !strings.HasPrefix(answer, "HTTP/1.0 403") {
+		t.Errorf("a host outside the cluster got:\n%.500s", answer)
+	}
 	for route, want := range map[string]string{
 		"/metrics": "\nipvs_proxy_build_info{",
 		"/configz": "HTTP/1.0 404",
 		"/flagz":   "HTTP/1.0 404",
 	} {
-		answer, err := l.try("bash", "-ec", fmt.Sprintf(`exec 3<>/dev/tcp/%s/%d; printf 'GET %s HTTP/1.0\r\n\r\n' >&3; cat <&3`,
-			pod.Status.PodIP, ports[metrics].ContainerPort, route))
-		must(t, err)
-		if !strings.Contains(answer, want) {
+		if answer := l.onNode(t, "bash", "-ec", request(route)); !strings.Contains(answer, want) {
 			t.Errorf("%s lacks %q:\n%.500s", route, want, answer)
 		}
 	}

@@ -157,7 +157,10 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 		return out.servers.serve(ctx, cfg, cfg.HealthzAddress, out.counters.CountHealth(healthcheck.Handler(engine.Status)), log)
 	})
 	group.Go(func() error { return out.servers.serve(ctx, cfg, cfg.MetricsAddress, out.counters.Handler(cfg), log) })
-	group.Go(func() error { return out.servers.serve(ctx, cfg, cfg.ScrapeAddress, out.counters.ScrapeHandler(), log) })
+	scrapers := clusterClients{clusterCIDRs: cfg.DetectLocal.ClusterCIDRs, store: seen.store, isRoutedPod: host.IsRoutedPod}
+	group.Go(func() error {
+		return out.servers.serve(ctx, cfg, cfg.ScrapeAddress, scrapers.only(out.counters.ScrapeHandler()), log)
+	})
 	return group.Wait()
 }
 

@@ -25,7 +25,7 @@ func newSource(cfg *config.Config, log *zap.Logger, skipped bool) (source.Source
 		Burst:              cfg.Client.Burst,
 		NodeName:           cfg.NodeName,
 		WatchPeers:         cfg.WatchNodes,
-		OutlierDetection:   cfg.OutlierDetection,
+		AlwaysPeers:        cfg.OutlierDetection || cfg.ScrapeAddress.IsValid(),
 		Skipped:            skipped,
 		Ignore:             ignore,
 		LocalFault:         host.ConntrackFull,

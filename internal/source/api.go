@@ -36,8 +36,8 @@ type APIConfig struct {
 	Burst                           int
 	// WatchPeers follows all Nodes while some Service has an external or load-balancer IP, or outlier detection.
 	WatchPeers bool
-	// OutlierDetection is set if Services have it without an annotation.
-	OutlierDetection bool
+	// AlwaysPeers has WatchPeers follow them whatever the Services are.
+	AlwaysPeers bool
 	// Skipped also asks for the Services that are not ours to proxy, which otherwise the server filters out.
 	Skipped   bool
 	Ignore    Ignore

@@ -28,9 +28,9 @@ func (p *peer) equal(other *peer) bool {
 	return p.kubelet == other.kubelet && slices.Equal(p.addrs, other.addrs) && slices.Equal(p.sources, other.sources) && slices.Equal(p.podCIDRs, other.podCIDRs)
 }
 
-// needsPeers reports whether a Service could claim a node's address, or outlier detection may have to probe one.
+// needsPeers reports whether a Service could claim a node's address, outlier detection may have to probe one, or the caller needs them.
 func (r *apiRun) needsPeers() bool {
-	return r.allPeers || r.store.HasExternalAddr() || r.cfg.OutlierDetection || r.store.AsksForOutlierDetection()
+	return r.allPeers || r.store.HasExternalAddr() || r.cfg.AlwaysPeers || r.store.AsksForOutlierDetection()
 }
 
 // followPeers watches all Nodes only while their addresses are needed: in a large
@@ -48,7 +48,7 @@ func (r *apiRun) followPeers(ctx context.Context) {
 }
 
 func (r *apiRun) watchPeersWhileNeeded(ctx context.Context) {
-	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP, or outlier detection")
+	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP, or for outlier detection or --metrics-scrape-address")
 	watchCtx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {

@@ -1,0 +1,69 @@
+package app
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+)
+
+// clusterClients decides who may read the metrics on --metrics-scrape-address: this node, the other
+// nodes and the pods. A client that is not known to be one of them is refused.
+type clusterClients struct {
+	clusterCIDRs []netip.Prefix
+	store        *cluster.Store
+	isRoutedPod  func(netip.Addr) bool
+}
+
+// only answers all other clients with 403.
+func (c clusterClients) only(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		client, err := netip.ParseAddrPort(request.RemoteAddr)
+		if err == nil && (cameFromListenAddress(request, client.Addr()) || c.contains(client.Addr())) {
+			next.ServeHTTP(w, request)
+			return
+		}
+		http.Error(w, fmt.Sprintf("%s is no node or pod that this proxy knows; for a pod, give it a Service that is not headless, or set clusterCIDR",
+			client.Addr()), http.StatusForbidden)
+	})
+}
+
+// cameFromListenAddress finds the node's own requests, even while the API server is out of reach.
+func cameFromListenAddress(request *http.Request, client netip.Addr) bool {
+	local, ok := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return ok && local.AddrPort().Addr().Unmap() == client
+}
+
+func (c clusterClients) contains(addr netip.Addr) bool {
+	return addr.IsLoopback() || anyContains(c.clusterCIDRs, addr) || c.belongsToNode(addr) || c.isRoutedPod(addr) || c.isPodEndpoint(addr)
+}
+
+// belongsToNode matches a Node's pod ranges and its addresses, to which a CNI may masquerade its pods.
+// Peers.Addrs would not do: it has the API server's load balancer too, and any HTTP proxy on the way there.
+func (c clusterClients) belongsToNode(addr netip.Addr) bool {
+	peers := c.store.Peers()
+	if slices.Contains(peers.Sources, addr) || anyContains(peers.PodCIDRs, addr) {
+		return true
+	}
+	node := c.store.Node()
+	return node != nil && (slices.Contains(node.Addrs, addr) || slices.Contains(node.Annotated, addr) || anyContains(node.PodCIDRs, addr))
+}
+
+// isPodEndpoint leaves out the endpoints that name no pod, which are often hosts outside the cluster.
+func (c clusterClients) isPodEndpoint(addr netip.Addr) bool {
+	for _, slice := range c.store.Slices() {
+		for i := range slice.Endpoints {
+			if slice.Endpoints[i].Addr == addr && slice.Endpoints[i].Pod != "" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func anyContains(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+}
