@@ -198,24 +198,25 @@ func opError(op Op, err error) error {
 }
 
 // CheckScheduler fails with ErrNoScheduler if the kernel lacks a scheduler. It
-// may load the scheduler's module, but does not touch the table. A kernel built
-// without IPv6 support in IPVS cannot be asked: every name passes there, and
-// Apply reports the error.
+// may load the scheduler's module, but leaves the table as it was.
 func (c *Client) CheckScheduler(name string) error {
 	if err := validateName("scheduler", name); err != nil {
 		return fmt.Errorf("check scheduler %q: %w: %w", name, ErrNoScheduler, err)
 	}
 	// The kernel looks up the scheduler before it refuses an IPv6 netmask of
-	// no bits, so this always fails and the errno gives the answer. The address
-	// is from the discard prefix of RFC 6666.
+	// no bits, so this always fails and the errno gives the answer.
 	var b nlsock.Batch
 	putOp(&b, c.family, Op{
 		Verb:     CreateVirtual,
-		Key:      Key{Addr: netip.MustParseAddrPort("[100::1]:9"), Protocol: TCP},
+		Key:      trialKey6,
 		Settings: Settings{Scheduler: name, Netmask: netip.IPv6Unspecified()},
 	})
-	switch err := c.nl.Query(&b, nil); {
-	case err == nil, errors.Is(err, unix.EINVAL), errors.Is(err, unix.EAFNOSUPPORT):
+	err := c.nl.Query(&b, nil)
+	if errors.Is(err, unix.EAFNOSUPPORT) {
+		err = c.trySchedulerInIPv4(name)
+	}
+	switch {
+	case err == nil, errors.Is(err, unix.EINVAL):
 		return nil
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("check scheduler %q: %w", name, ErrNoScheduler)

@@ -69,6 +69,7 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 		if drops, err := node.Rules.InputDrops(); r.must(inputSubject, err, "") {
 			r.inputPolicy(cfg.InputAcceptOutside, podsKnown(cfg.DetectLocal, store), drops, states)
 		}
+		r.closedInputChains(node)
 		r.predecessor(ctx, cfg, node)
 		if store != nil {
 			r.servicesHere(node, store)

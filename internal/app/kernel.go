@@ -101,7 +101,10 @@ func (k *kernel) checkIPv6() error {
 	if !host.IPv6Enabled() {
 		return errors.New("IPv6 is switched off on this node")
 	}
-	// Any other failure may pass, and the first write of the rules is retried.
+	// Any other failure of these two may pass, and the first writes are retried.
+	if err := k.IPVS.CheckIPv6(); errors.Is(err, ipvs.ErrNoIPv6) {
+		return err
+	}
 	if err := k.Rules.CheckIPv6(); errors.Is(err, netfilter.ErrUnsupported) {
 		return err
 	}

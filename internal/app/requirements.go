@@ -8,6 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // requirement is one thing that the proxy needs of the kernel. It is found by
@@ -45,6 +46,13 @@ func (k *kernel) extras() []requirement {
 	}
 	return []requirement{
 		{"IPv6", "available", func() error { return without(k.checkIPv6(), "only IPv4 will be proxied") }},
+		{"SCTP", "available", func() error {
+			err := ipvs.CheckSCTP()
+			if errors.Is(err, ipvs.ErrNoSCTP) {
+				return without(err, "the SCTP ports of Services refuse every client on this node")
+			}
+			return err
+		}},
 		{"conntrack", "reachable", func() error { return without(k.Flows.Check(), "stale UDP flows will stay until they time out") }},
 		{"outlier rules", "available", func() error {
 			return without(k.Rules.CheckOutlierDetection(), "outlier detection will eject nothing")
