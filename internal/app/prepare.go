@@ -62,11 +62,26 @@ func prepare(cfg *config.Config, log *zap.Logger) error {
 			absent = append(absent, name)
 		}
 	}
+	loadTunnelModules(k, log)
 	k.Rules.LoadFilterMatches()
 	loadLegacyMatches()
 	group.Wait()
 	log.Info("The node is prepared", zap.Strings("changed", changed), zap.Strings("absentSchedulers", absent))
 	return nil
+}
+
+// loadTunnelModules does so only if the operator has named a tunnel: its driver adds a device to every network namespace.
+func loadTunnelModules(k *kernel, log *zap.Logger) {
+	if !k.config.DirectForwardingGiven || k.config.DirectForwarding == config.DirectOff {
+		return
+	}
+	err := tunnels{k}.Check(false)
+	if k.checkIPv6() == nil {
+		err = errors.Join(err, tunnels{k}.Check(true))
+	}
+	if err != nil {
+		log.Warn("The proxy will run without a feature", zap.String("feature", "direct return"), zap.Error(err))
+	}
 }
 
 // loadLegacyMatches loads what our rules in the legacy iptables backend use besides the matches that check has loaded.
