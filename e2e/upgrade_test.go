@@ -159,16 +159,16 @@ func TestUpgradeNodeByNodeKeepsDirectConnections(t *testing.T) {
 	address := web.LoadBalancerIP()
 	paths := []rig.Path{rig.From(s.Outside, address).Reaches(backends...).As(s.Outside)}
 
-	// Node1 is the first node of every connection.
+	// Node1 is the first node of every connection, and Node3 stays on the release.
 	var held []rig.HeldFlow
-	for _, node := range []*rig.Node{s.Node2, s.Node1, s.Node3} {
+	for _, node := range []*rig.Node{s.Node2, s.Node1} {
 		held = slices.Concat(held, s.HoldSpread(address, 0, backends...))
 		s.Throughout(held, paths, func() {
 			s.Start(node, detect)
 			s.Logs(node, "In step with the cluster")
 		})
 	}
-	for _, node := range []*rig.Node{s.Node2, s.Node1} {
+	for _, node := range []*rig.Node{s.Node2, s.Node3, s.Node1} {
 		s.ComeInBy(node, address)
 		s.Keeps(held)
 	}
