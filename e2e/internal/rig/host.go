@@ -63,7 +63,7 @@ func (h *Host) run(script string) (string, error) {
 func sysctlPath(name string) string { return "/proc/sys/" + strings.ReplaceAll(name, ".", "/") }
 
 func (h *Host) setSysctl(name, value string) error {
-	return h.Do(func() error { return os.WriteFile(sysctlPath(name), []byte(value), 0) })
+	return h.Do(func() error { return os.WriteFile(sysctlPath(name), []byte(value+"\n"), 0) })
 }
 
 // bringUp gives a device the addresses, with these prefix lengths, and sets it up.
