@@ -157,6 +157,9 @@ func queueTable(conn *nftables.Conn, f family, table *nftables.Table, sets []Set
 			return err
 		}
 	}
+	if err := f.queueEqualBits(conn, table); err != nil {
+		return err
+	}
 	err := queueDynamicSets(conn, table, dynamic)
 	queueChains(conn, table, chains)
 	return err

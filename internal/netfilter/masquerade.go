@@ -16,6 +16,7 @@ func (r *ruleset) masquerading() {
 	translated.add(r.in(kubeproxy.Hairpin), masquerade)
 	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
 	translated.add(ctStatus(ipsDstNAT), inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), masquerade)
+	translated.add(jump(r.hairpin().name))
 
 	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
 	r.noteUnanswered(c)
