@@ -68,6 +68,9 @@ func drawService(t *rapid.T, name string) *cluster.Service {
 }
 
 func drawSlice(t *rapid.T, name, service string) *cluster.Slice {
+	if pick(t, "host network", false, false, false, true) {
+		return drawHostNetworkSlice(t, name, service)
+	}
 	s := slice(service)
 	s.Name = named(name)
 	hinted := pick(t, "hinted", false, true)
@@ -128,7 +131,9 @@ func drawChanges(t *rapid.T) (what string, changes []change) {
 
 func drawStep(t *rapid.T) step {
 	n := rapid.IntRange(0, 999).Draw(t, "n")
-	switch pick(t, "step", "change", "change", "faults", "settle", "change", "restart", "wait", "local", "drift", "connections", "take-over", "silence") {
+	switch pick(t, "step", "change", "change", "faults", "settle", "change", "restart", "wait", "local", "drift", "connections", "take-over", "silence", "fact", "fact", "fact") {
+	case "fact":
+		return drawFactStep(t)
 	case "change":
 		what, changes := drawChanges(t)
 		return step{"change" + what, func(h *history) { h.expectChange(changes); h.apply(changes...) }}

@@ -16,9 +16,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// After any events, silent endpoints, failed calls, drift and restarts, the kernel holds what a
-// fresh start would have written. On the way there, no write opens a guarded
-// address, binds another node's, or leaves a Service without an endpoint; no
+// After any events, changes of the node, silent endpoints, failed calls, drift and restarts, the kernel holds what a
+// fresh start would have written. On the way there, no plan is stale; no write opens a guarded
+// address, binds another node's, takes a daemon's port, or leaves a Service without an endpoint; no
 // healthy UDP flow is swept and no stale one stays; and a predecessor's rules go
 // only once ours can take their place.
 func TestAnyHistoryEndsAsAFreshStart(t *testing.T) {
@@ -39,14 +39,17 @@ type history struct {
 	goals []dump
 	flows []conntrack.Flow // the UDP flows that were there when it last settled, or came since
 	old   *checkedPredecessor
+	// tooLarge has, for each version of a Service that is too large, one that is not.
+	tooLarge map[*cluster.Service]*cluster.Service
 }
 
 func play(r *rig, steps []step) {
 	defer r.stop()
 	r.config.DetectLocal.Mode = config.NodeCIDR // so that the rules follow the Node
-	h := &history{rig: r, goals: []dump{{}}}
+	h := &history{rig: r, goals: []dump{{}}, tooLarge: map[*cluster.Service]*cluster.Service{}}
 	for _, s := range steps {
 		s.do(h)
+		h.checkPlans()
 		h.openFlows()
 	}
 	h.settle()
@@ -56,6 +59,7 @@ func play(r *rig, steps []step) {
 func (h *history) settle() {
 	h.faults = nil
 	h.tap.setFault(nil)
+	h.shrink()
 	if listed := h.peers; !listed.Known {
 		listed.Known = true
 		h.expectChange([]change{putPeers(listed)})
@@ -122,6 +126,7 @@ func (h *history) expectChange(changes []change) { h.addGoal(changes, h.host.Add
 
 func (h *history) addGoal(changes []change, local []netip.Addr) {
 	future := newFakeRig(h.t)
+	future.copyFacts(h.rig)
 	future.config, future.node, future.peers, future.host.addrs = h.config, h.node, h.peers, local
 	future.services, future.slices = maps.Clone(h.services), maps.Clone(h.slices)
 	future.startWith(changes...)
@@ -153,12 +158,17 @@ func (h *history) restart(changes []change) {
 }
 
 func (h *history) drift(d damage, n int) {
+	h.ignoreGoals()
+	d.do(h.rig, h.dump(), n)
+}
+
+// ignoreGoals lets the kernel hold anything until it settles.
+func (h *history) ignoreGoals() {
 	h.drifted = true
 	if h.old != nil {
 		h.old.drifted.Store(true)
 	}
 	h.watchWrites()
-	d.do(h.rig, h.dump(), n)
 }
 
 // watchWrites checks, after every write, what all the goals agree on.
@@ -172,7 +182,9 @@ func (h *history) watchWrites() {
 	for _, goal := range h.goals {
 		maps.Copy(keys, goal.reals)
 	}
+	var known []string
 	for key := range keys {
+		known = append(known, key.String())
 		if !slices.ContainsFunc(h.goals, func(d dump) bool { return !usable(d.reals[key]) }) {
 			alwaysUsable = append(alwaysUsable, key)
 		}
@@ -185,6 +197,9 @@ func (h *history) watchWrites() {
 	h.tap.setAfterWrite(func(write string) {
 		if text, binds := strings.CutPrefix(write, "bind "); binds && !slices.ContainsFunc(goals, func(d dump) bool { return slices.Contains(d.addrs, ip(text)) }) {
 			h.t.Errorf("%q takes an address that is a node's, or may be", write)
+		}
+		if text, creates := strings.CutPrefix(write, "create virtual server "); creates && !slices.Contains(known, strings.Split(text, " (")[0]) {
+			h.t.Errorf("%q takes a port that no goal gives to a Service", write)
 		}
 		for _, key := range alwaysUsable {
 			if concerns(write, key) && !usable(must(k.IPVS.RealServers(key))) {
