@@ -223,7 +223,7 @@ func onReal(op ipvs.Op) func(*rig, dump, int) {
 
 var damages = []damage{
 	{"virtual server deleted", onVirtual(ipvs.Op{Verb: ipvs.DeleteVirtual})},
-	{"scheduler changed", onVirtual(ipvs.Op{Verb: ipvs.UpdateVirtual, Settings: ipvs.Settings{Scheduler: "wrr"}})},
+	{"scheduler changed", onVirtual(ipvs.Op{Verb: ipvs.UpdateVirtual, Settings: ipvs.Settings{Scheduler: "lc"}})},
 	{"real server deleted", onReal(ipvs.Op{Verb: ipvs.DeleteReal})},
 	{"weight changed", onReal(ipvs.Op{Verb: ipvs.UpdateReal, Weight: 7})},
 	{"address unbound", func(r *rig, d dump, n int) { r.tap.inner.Device.Unbind(nth(d.addrs, n)) }},
