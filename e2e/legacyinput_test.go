@@ -25,12 +25,12 @@ func TestLegacyInputPolicyDrop(t *testing.T) {
 	s.Run(s.Node2.Host, "iptables-legacy -A INPUT -s 192.0.2.1 -j ACCEPT; ip6tables-legacy -A INPUT -p ipv6-icmp -j ACCEPT")
 	inBoth("$p -P INPUT DROP; rm " + lock)
 	s.Launch(s.Node2, rig.LegacyIPTables(), auditingEvery(time.Second))
-	s.Logs(s.Node2, "Cannot check or restore.*xtables.lock is not mounted.*with: for set in")
-	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check")), 0, `warn +iptables backend .*with: for set in`, `warn +INPUT policy .*cannot add`)
+	s.Logs(s.Node2, "Cannot check or restore.*xtables.lock is not mounted.*with: iptables-legacy -N")
+	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check")), 0, `warn +iptables backend .*with: iptables-legacy -N`, `warn +INPUT policy .*cannot add`)
 
 	s.Run(s.Node2.Host, "touch %s", lock)
 	endsInOurJump := func() error {
-		if last := inBoth("$p -S INPUT | tail -n 1"); strings.Count(last, "-j IPVS-PROXY-CLIENTS") != 2 {
+		if last := inBoth("$p -S INPUT | tail -n 1"); strings.Count(last, "-j IPVS-PROXY-ACCEPT") != 2 {
 			return fmt.Errorf("the last rules of INPUT are:\n%s", last)
 		}
 		return nil

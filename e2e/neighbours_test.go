@@ -71,7 +71,7 @@ func TestNeighbourForwardPolicyDrop(t *testing.T) {
 	s.Apply(web, local)
 	waitBalancerBound(s, s.Node1, local)
 	s.Eventually(func() error {
-		if rules := s.Run(s.Node1.Host, "iptables-nft -S; ip6tables-nft -S"); strings.Count(rules, "-A FORWARD -j IPVS-PROXY-FORWARD") != 2 {
+		if rules := s.Run(s.Node1.Host, "iptables-nft -S; ip6tables-nft -S"); strings.Count(rules, "-A FORWARD -j IPVS-PROXY-ACCEPT") != 2 {
 			return fmt.Errorf("want a jump from FORWARD in each family:\n%s", rules)
 		}
 		return nil
@@ -245,7 +245,7 @@ func TestNeighbourInputPolicyDrop(t *testing.T) {
 
 	endsInOurJump := func() error {
 		for _, program := range []string{"iptables-nft", "ip6tables-nft"} {
-			if rules := s.Run(s.Node2.Host, "%s -S INPUT", program); !strings.HasSuffix(rules, "-j IPVS-PROXY-CLIENTS\n") {
+			if rules := s.Run(s.Node2.Host, "%s -S INPUT", program); !strings.HasSuffix(rules, "-j IPVS-PROXY-ACCEPT\n") {
 				return fmt.Errorf("%s has no jump of ours at the end:\n%s", program, rules)
 			}
 		}

@@ -226,8 +226,8 @@ func TestLegacyForwardPolicyDrop(t *testing.T) {
 	// As when the firewall is loaded anew, or only after we have started.
 	inBoth("$p -F FORWARD")
 	s.Eventually(func() error {
-		if rules := inBoth("$p -S FORWARD"); strings.Count(rules, "ipvs-proxy") != 4 {
-			return fmt.Errorf("want two accepts in each family:\n%s", rules)
+		if rules := inBoth("$p -S FORWARD"); strings.Count(rules, "-j IPVS-PROXY-ACCEPT") != 2 {
+			return fmt.Errorf("want our jump in each family:\n%s", rules)
 		}
 		return nil
 	})

@@ -66,8 +66,8 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 		r.directReturn(node, store)
 		states, _ := xtables.Inspect() // the advice in r.iptables tells of an error
 		r.iptables(states)
-		if drops, err := node.Rules.InputDrops(); r.must(inputSubject, err, "") {
-			r.inputPolicy(cfg.InputAcceptOutside, podsKnown(cfg.DetectLocal, store), drops, states)
+		if inputs, err := node.Rules.InputChains(); r.must(inputSubject, err, "") {
+			r.inputPolicy(cfg.InputAcceptOutside, podsKnown(cfg.DetectLocal, store), inputs, states)
 		}
 		r.closedInputChains(node)
 		r.predecessor(ctx, cfg, node)

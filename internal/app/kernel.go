@@ -58,8 +58,6 @@ func newKernel(cfg *config.Config, client *ipvs.Client) *kernel {
 			Sysctls:  host.NewSysctls(host.SysctlOptions{ARP: arp, Conntrack: cfg.Conntrack}),
 			ipvs:     client,
 			timeouts: ipvs.Timeouts{TCP: cfg.TCPTimeout, TCPFin: cfg.TCPFinTimeout, UDP: cfg.UDPTimeout},
-
-			masqueradeBit: cfg.MasqueradeBit,
 		},
 		config: cfg,
 	}

@@ -48,7 +48,7 @@ func TestHandBackLeavesOnlyWhatKubeProxyShares(t *testing.T) {
 	}
 	defer h.Close()
 	vip := netip.MustParseAddr("10.96.0.1")
-	_, err = xtables.EnsureAccepts(false, 14)
+	err = xtables.WriteAccepts(false)
 	err = errors.Join(err, h.Device.Ensure(), h.Device.Bind([]netip.Addr{vip})[0],
 		h.Device.AddSourceRoutes([]ipvs.SourceRoute{{Addr: vip, Source: netip.MustParseAddr("192.0.2.1")}})[0])
 	if err = errors.Join(err, h.removeOwn()); err != nil {

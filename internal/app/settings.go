@@ -18,17 +18,16 @@ const (
 	raisedTCPTimeout = 7500 * time.Second
 )
 
-// settings keeps the sysctls, the IPVS timeouts and our accepts in the legacy iptables backend right.
+// settings keeps the sysctls and the IPVS timeouts right.
 type settings struct {
 	Sysctls *host.Sysctls
 
 	ipvs     *ipvs.Client
 	timeouts ipvs.Timeouts // as configured
-
-	masqueradeBit uint8
 }
 
-// Ensure writes the settings that are wrong, and names them.
+// Ensure writes the settings that are wrong, and names them. It also fails if a legacy FORWARD
+// chain would drop every reply and cannot be written, so that the proxy does not take such a node over.
 func (s *settings) Ensure() (changed []string, err error) {
 	changed, sysctlErr := s.Sysctls.Ensure()
 	have, err := s.ipvs.Timeouts()
@@ -37,8 +36,7 @@ func (s *settings) Ensure() (changed []string, err error) {
 			changed = append(changed, fmt.Sprintf("IPVS timeouts tcp=%v tcpfin=%v udp=%v", want.TCP, want.TCPFin, want.UDP))
 		}
 	}
-	accepts, legacyErr := xtables.EnsureAccepts(host.IPv6Enabled(), s.masqueradeBit)
-	return append(changed, accepts...), errors.Join(sysctlErr, err, legacyErr)
+	return changed, errors.Join(sysctlErr, err, xtables.CheckAccepts())
 }
 
 // wantedTimeouts leaves the kernel's value where none is configured.

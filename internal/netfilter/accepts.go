@@ -1,81 +1,202 @@
 package netfilter
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"time"
 
-	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
-	"github.com/google/nftables/xt"
-
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 )
 
-// An accept in our table does not overrule a drop in another. So where iptables
-// keeps its filter table in nftables, we put the accepts that kube-proxy had
-// there, in chains of our own and in a form that iptables can still print.
-const (
-	iptablesFilter = "filter"
-	builtinForward = "FORWARD"
-	builtinInput   = "INPUT"
-)
+// This file keeps our accepts in iptables' filter tables, in both backends. acceptmark.go decides which packets they accept.
 
-func acceptChainName(builtin string) string { return "IPVS-PROXY-" + builtin }
-
-var (
-	policyChainIDs = []chainID{{iptablesFilter, clientsChain}, {iptablesFilter, portsChain}}
-	// filterChainIDs are all our chains in that table.
-	filterChainIDs = append([]chainID{{iptablesFilter, acceptChainName(builtinForward)}, {iptablesFilter, acceptChainName(builtinInput)}}, policyChainIDs...)
-)
-
-// The states of a flow, as the conntrack match counts them.
-const (
-	xtEstablishedOrRelated = 1<<1 | 1<<2 // ESTABLISHED and RELATED
-	xtStateSNAT            = 1 << 6
-	xtStateDNAT            = 1 << 7
-)
-
-// xtConntrack matches a flow in one of the states, and by what edit adds.
-func xtConntrack(states uint16, edit func(*xt.ConntrackMtinfo3)) clause {
-	info := &xt.ConntrackMtinfo3{}
-	info.MatchFlags, info.StateMask = uint16(xt.ConntrackState), states
-	if edit != nil {
-		edit(info)
-	}
-	return clause{&expr.Match{Name: "conntrack", Rev: 3, Info: info}}
+// filterTable is one family's filter table in one backend.
+type filterTable struct {
+	xtables.Filter
+	name  string // for messages
+	write func() error
 }
 
-// acceptChains returns our chain for each built-in one.
-func (r *ruleset) acceptChains() map[string]*chain {
-	// Replies from real servers cross FORWARD, although requests do not.
-	forward := &chain{name: acceptChainName(builtinForward)}
-	forward.add(xtConntrack(xtEstablishedOrRelated, nil), accept)
-	// struct xt_mark_mtinfo1: the mark, its mask, and a byte to invert.
-	forward.add(xtMatch("mark", 1, slices.Concat(native32(r.bit()), native32(r.bit()), make([]byte, 8))), accept)
-
-	input := &chain{name: acceptChainName(builtinInput)}
-	input.add(protocolIs(ipvs.TCP), r.in(kubeproxy.HealthCheck), accept)
-	if r.tunnel().On {
-		input.add(r.destinationIs(r.device().Addr()), accept) // only our rules give a packet that address
-	}
-
-	return map[string]*chain{builtinForward: forward, builtinInput: input}
+func (c *Client) readFilters(f family) ([]filterTable, error) {
+	inNFTables, nftablesErr := c.readFilter(f)
+	legacy, legacyErr := xtables.ReadFilter(f == ipv6)
+	return []filterTable{
+		{inNFTables.Filter, fmt.Sprint(f, " ", iptablesFilter), func() error { return c.writeFilter(f) }},
+		{legacy, fmt.Sprint("legacy ", f, " ", iptablesFilter), func() error { return xtables.WriteAccepts(f == ipv6) }},
+	}, cmp.Or(nftablesErr, legacyErr)
 }
 
-func (r *ruleset) installAccepts(filter filterTable) error {
-	table, ours := r.table(iptablesFilter), r.acceptChains()
-	if r.tunnel().On && filter.forward.drops {
-		ours[builtinForward].add(cameIn(r.device().Name(), false), accept)
+func firewallOf(tables []filterTable, moved moves) firewall {
+	var found firewall
+	for _, table := range tables {
+		found.inputDrops = found.inputDrops || table.Input.Drops()
+		found.forwardDrops = found.forwardDrops || table.Forward.Drops()
+		found.forwardContested = found.forwardContested || slices.ContainsFunc(table.Forward.Rules, moved.insists)
 	}
-	return transact(func(conn *nftables.Conn) error {
-		for _, builtin := range filter.builtins() {
-			target := ours[builtin.name]
-			replaceChains(conn, table, target)
-			// A jump that is there stays where it is: others may insist on being first.
-			if !builtin.hasJump(target.name) {
-				conn.InsertRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: builtin.name}, Exprs: jump(target.name)})
+	return found
+}
+
+// followFirewall keeps our accepts in their place, and the rules in step with the policies. It reports a
+// repair only if something of ours was missing: a neighbour's new rule or policy is no damage. The caller holds c.mu.
+func (c *Client) followFirewall() (repaired bool, err error) {
+	var lasting []error
+	for f := range c.installed {
+		tables, err := c.readFilters(f)
+		if err != nil {
+			return false, err
+		}
+		r := c.rulesets[f]
+		c.moves[f].forgetGone(tables)
+		if firewallOf(tables, c.moves[f]) != r.firewall {
+			return repaired, c.install(r.config)
+		}
+		if r.firewall.forwardContested {
+			lasting = append(lasting, fmt.Errorf("family %s: %w", f, errContested))
+		}
+		for _, table := range tables {
+			switch err := c.moves[f].settle(table); {
+			case xtables.IsNoLock(err):
+				lasting = append(lasting, err)
+			case err != nil:
+				return false, err
+			default:
+				repaired = repaired || table.damaged()
+			}
+		}
+	}
+	if repaired {
+		return true, nil // an error would hide the repair
+	}
+	return false, c.reportOnce(lasting)
+}
+
+// installWithAccepts writes our table and our accepts, in an order that lets no packet pass too early and cuts no connection.
+func (c *Client) installWithAccepts(f family, tables []filterTable, writeTable func() error) error {
+	settle := func(hasFormerRules bool) error {
+		for _, table := range tables {
+			if table.HasFormerRules != hasFormerRules {
+				continue
+			}
+			// The lack of the legacy backend's lock must not hold up all Services. followFirewall reports it.
+			if err := c.moves[f].settle(table); err != nil && !xtables.IsNoLock(err) {
+				return err
 			}
 		}
 		return nil
-	})
+	}
+	// A jump from a saved firewall may stand ahead of a deny, so it moves before any packet has the accept mark.
+	moveErr := settle(false)
+	if err := writeTable(); err != nil {
+		return err
+	}
+	// An earlier release's accepts carry the connections until our table marks them.
+	return cmp.Or(moveErr, settle(true))
+}
+
+// reportOnce returns the errors that the last call did not have. No retry mends them, and the caller would ask again every second.
+func (c *Client) reportOnce(lasting []error) error {
+	var fresh []error
+	now := map[string]bool{}
+	for _, err := range lasting {
+		now[err.Error()] = true
+		if !c.reported[err.Error()] {
+			fresh = append(fresh, err)
+		}
+	}
+	c.reported = now
+	return errors.Join(fresh...)
+}
+
+func (t filterTable) damaged() bool {
+	var d Differences
+	d.compareFilter(t)
+	return len(d.Missing)+len(d.Wrong) > 0
+}
+
+// compareFilter lets a jump stand anywhere: the running proxy may be about to move it, or may have given way to a neighbour.
+func (d *Differences) compareFilter(table filterTable) {
+	chain := fmt.Sprint("chain ", table.name, " ", xtables.AcceptChain)
+	for _, builtin := range table.Builtins() {
+		switch jump := fmt.Sprint("jump from ", builtin.Name, " to ", chain); {
+		case builtin.Drops() && !builtin.HasJump():
+			d.Missing = append(d.Missing, jump)
+		case !builtin.Drops() && builtin.HasJump():
+			d.Surplus = append(d.Surplus, jump)
+		}
+	}
+	switch {
+	case table.Drops() && table.Accepts == xtables.ChainDamaged:
+		d.Wrong = append(d.Wrong, chain+" has the wrong number of rules")
+	case !table.Drops() && table.Accepts != xtables.ChainAbsent:
+		d.Surplus = append(d.Surplus, chain)
+	}
+	if table.HasFormerRules {
+		d.Surplus = append(d.Surplus, "an earlier release's rules in table "+table.name)
+	}
+}
+
+// moves counts, by a rule's content, how often our jump in FORWARD had to move behind that rule.
+//
+// A neighbour may insist on being last, as Calico does in Append mode. Each time that it moves back, our accept overrules
+// it until we move again. So in FORWARD we give way, and then accept no request's first packet.
+// INPUT cannot give way, because every request to a Service needs our accept there.
+type moves map[string]moved
+
+type moved struct {
+	times int
+	last  time.Time
+}
+
+// A rule insists once it has caused maxMoves moves, each within moveMemory of the last. Calico moves back every three minutes.
+const (
+	maxMoves   = 3
+	moveMemory = 10 * time.Minute
+)
+
+var errContested = errors.New("another program keeps its rule last in iptables' FORWARD chain, which drops by default; " +
+	"to overrule no deny, the proxy now leaves new connections of direct server return to that program's rules")
+
+func (m moves) insists(rule xtables.Rule) bool { return m[rule.Content].times >= maxMoves }
+
+// forgetGone forgets the rules that are no longer in a chain that has our jump.
+func (m moves) forgetGone(tables []filterTable) {
+	present := map[string]bool{}
+	for _, table := range tables {
+		if table.Forward.HasJump() {
+			for _, rule := range table.Forward.Rules {
+				present[rule.Content] = true
+			}
+		}
+	}
+	maps.DeleteFunc(m, func(content string, _ moved) bool { return !present[content] })
+}
+
+// settle writes a table, unless it has nothing wrong but rules that insist on standing behind our jump.
+func (m moves) settle(table filterTable) error {
+	table.Forward.Rules = slices.Clone(table.Forward.Rules)
+	for i, rule := range table.Forward.Rules {
+		if m.insists(rule) && rule.Kind == xtables.MayDeny {
+			table.Forward.Rules[i].Kind = xtables.NeverDenies
+		}
+	}
+	if table.Settled() {
+		return nil
+	}
+	if err := table.write(); err != nil {
+		return err
+	}
+	now := time.Now()
+	for _, rule := range table.Forward.Overruled() {
+		switch before := m[rule.Content]; {
+		case before.last.Equal(now): // the chain has this rule twice
+		case now.Sub(before.last) > moveMemory:
+			m[rule.Content] = moved{times: 1, last: now}
+		default:
+			m[rule.Content] = moved{times: before.times + 1, last: now}
+		}
+	}
+	return nil
 }

@@ -58,6 +58,7 @@ type ruleset struct {
 	lacksDup bool
 	lacking  lacking
 	otherNAT otherNAT
+	firewall firewall
 	chains   []*chain
 }
 
@@ -66,12 +67,12 @@ func (r *ruleset) build() []*chain {
 	network, node := r.guardHooks()
 	r.copyResets(network, node)
 	r.dropInvalid(network, node)
-	r.markUnreplied(network)
 	r.guardLaterPackets(network, node, guards)
 	r.classify(guards)
 	r.verdicts()
 	r.masquerading()
 	r.direct()
+	r.markAccepted()
 	return r.chains
 }
 
@@ -166,16 +167,4 @@ func (r *ruleset) fromInside() []clause {
 		return pods
 	}
 	return r.sourcesIn(r.config.Pods.NodeCIDRs)
-}
-
-// markUnreplied gets steered and bypassed flows through a FORWARD policy of DROP.
-// IPVS sees their first packet at most; conntrack sends the rest straight to the
-// endpoint. Until a reply makes the flow established, those carry the mark as far
-// as the filter table, where acceptChains lets it pass.
-func (r *ruleset) markUnreplied(prerouting *chain) {
-	mark := r.chain("mark-unreplied")
-	r.forFrontends(mark, r.setMark())
-	unreplied := slices.Concat(ctStatus(ipsDstNAT), ctStatus(ipsConfirmed), ctState(expr.CtStateBitNEW))
-	prerouting.add(unreplied, jump(mark.name))
-	r.base("unmark-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, afterFilter).add(marked(r.bit()), unreplied, r.clearMark())
 }

@@ -3,7 +3,6 @@ package netfilter
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -48,31 +47,27 @@ func (c *Client) check(f family) error {
 	if c.trusted[f] {
 		return nil
 	}
-	filter, err := c.readFilter(f)
-	if err != nil {
+	if _, err := c.readFilter(f); err != nil {
 		return lacks("nftables (module nf_tables)", err)
 	}
 	r := &ruleset{family: f, config: everyRule, lacksDup: c.lacksDup[f](), lacking: c.lacking[f]()}
+	filters, _ := c.readFilters(f) // xtables.CheckAccepts tells of a legacy table that cannot be read
+	r.firewall = firewallOf(filters, nil)
 	chains := r.build()
 	if err := c.findMatches(f, chains); err != nil {
 		return err
 	}
-	if len(filter.builtins()) > 0 {
-		if err := c.findMatches(f, r.filterChains()); err != nil {
+	if r.firewall != (firewall{}) {
+		if err := c.findMatches(f, []*chain{acceptChain()}); err != nil {
 			return err
 		}
 	}
 	return dryRun(f, chains)
 }
 
-// filterChains are written only beside iptables' own chains.
-func (r *ruleset) filterChains() []*chain {
-	return slices.AppendSeq(r.policyChains(), maps.Values(r.acceptChains()))
-}
-
-// LoadFilterMatches loads the modules that the rules will need if iptables' own chains come later.
+// LoadFilterMatches loads the modules that our accepts will need if one of iptables' chains drops later.
 func (c *Client) LoadFilterMatches() {
-	_ = c.findMatches(ipv4, (&ruleset{family: ipv4, config: everyRule}).filterChains()) // a write that needs one says so
+	_ = c.findMatches(ipv4, []*chain{acceptChain()}) // a write that needs one says so
 }
 
 // CheckOutlierDetection is Check for the IPv4 rules of NoteUnanswered and Listen. Those for IPv6 take no other module.

@@ -21,16 +21,15 @@ func (c *Client) Compare(config Config) (d Differences, err error) {
 	for _, f := range families(config.IPv6) {
 		r := &ruleset{family: f, config: config, lacksDup: c.lacksDup[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
 		table, tableErr := c.readTable(f)
-		filter, filterErr := c.readFilter(f)
-		err := cmp.Or(tableErr, filterErr, r.findUplinks())
-		if err == nil {
-			d.compareTable(r, table)
-			err = c.compareFilter(&d, r, filter)
+		filters, filtersErr := c.readFilters(f)
+		if err := cmp.Or(tableErr, filtersErr, r.findUplinks()); err != nil {
+			return Differences{}, fmt.Errorf("read the rules of family %s: %w", f, err)
 		}
-		if err != nil {
-			return Differences{}, fmt.Errorf("read nftables family %s: %w", f, err)
+		r.firewall = firewallOf(filters, nil)
+		d.compareTable(r, table)
+		for _, filter := range filters {
+			d.compareFilter(filter)
 		}
-		d.compareLegacyInput(f)
 	}
 	return d, nil
 }
@@ -64,44 +63,6 @@ func (d *Differences) compareTable(r *ruleset, found foundTable) {
 	}
 	for _, surplus := range chains {
 		d.Surplus = append(d.Surplus, fmt.Sprint("chain ", table, " ", surplus.name))
-	}
-}
-
-// compareFilter lets a jump stand anywhere: the running proxy may be waiting to move it behind a rule that keeps coming back.
-func (c *Client) compareFilter(d *Differences, r *ruleset, filter filterTable) error {
-	name := func(chain string) string { return fmt.Sprint("chain ", r.family, " ", iptablesFilter, " ", chain) }
-	var reached []*chain
-	for _, builtin := range filter.builtins() {
-		if ours := r.acceptChains()[builtin.name]; builtin.hasJump(ours.name) {
-			reached = append(reached, ours)
-		} else {
-			d.Missing = append(d.Missing, "jump to "+name(ours.name))
-		}
-	}
-	drops, hasJump := filter.input.drops, filter.input.hasJump(clientsChain)
-	d.comparePolicyJump("jump to "+name(clientsChain), drops, hasJump)
-	if drops && hasJump {
-		if err := r.findUplinks(); err != nil {
-			return err
-		}
-		reached = append(reached, r.policyChains()...)
-	}
-	for _, want := range reached {
-		rules, err := c.rules(r.family, iptablesFilter, want.name)
-		if err != nil {
-			return err
-		}
-		d.count(name(want.name), len(rules), want)
-	}
-	return nil
-}
-
-func (d *Differences) comparePolicyJump(name string, drops, hasJump bool) {
-	switch {
-	case drops && !hasJump:
-		d.Missing = append(d.Missing, name)
-	case !drops && hasJump:
-		d.Surplus = append(d.Surplus, name)
 	}
 }
 

@@ -8,12 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 )
 
 // ClosedInputChains names, as "FAMILY TABLE CHAIN", the neighbours' chains at the input hook that drop or
 // reject all that they do not accept. Requests to a Service cross them, and no accept of ours can open them.
 //
-// iptables' own INPUT counts only if a rule closes it: our policy chains overrule its policy.
+// iptables' own INPUT counts only if a rule closes it: our accepts overrule its policy.
 func (c *Client) ClosedInputChains() ([]string, error) {
 	var closed []string
 	for name, f := range map[string]family{"ip": ipv4, "ip6": ipv6, "inet": {nft: nftables.TableFamilyINet}} {
@@ -48,7 +49,7 @@ func (c *Client) isClosedInput(f family, chain foundChain) (bool, error) {
 		return false, err
 	}
 	verdict := defaultVerdict(rules, chain.name)
-	isIPTables := f.nft != nftables.TableFamilyINet && chain.id() == chainID{iptablesFilter, builtinInput}
+	isIPTables := f.nft != nftables.TableFamilyINet && chain.id() == chainID{iptablesFilter, xtables.Input}
 	return verdict == verdictDrop || verdict == unix.NFT_RETURN && chain.drops && !isIPTables, nil
 }
 

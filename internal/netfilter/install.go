@@ -1,7 +1,6 @@
 package netfilter
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -58,17 +57,21 @@ func (c *Client) install(config Config) error {
 		if err := r.findUplinks(); err != nil {
 			return err
 		}
-		c.rulesets[f], c.legacy[f].ruleset = r, *r
-		chains := r.build()
-		if err := c.installTable(r, chains); err != nil {
-			return fmt.Errorf("write nftables table %s %s: %w", f, tableName, err)
-		}
-		filter, err := c.readFilter(f)
-		if err == nil {
-			err = cmp.Or(r.installAccepts(filter), c.installPolicyChains(r, filter.input))
-		}
+		filters, err := c.readFilters(f)
 		if err != nil {
-			return fmt.Errorf("write to nftables table %s %s: %w", f, iptablesFilter, err)
+			return err
+		}
+		r.firewall = firewallOf(filters, c.moves[f])
+		c.rulesets[f] = r
+		chains := r.build()
+		writeTable := func() error {
+			if err := c.installTable(r, chains); err != nil {
+				return fmt.Errorf("write nftables table %s %s: %w", f, tableName, err)
+			}
+			return nil
+		}
+		if err := c.installWithAccepts(f, filters, writeTable); err != nil {
+			return err
 		}
 		guarded, err := c.elementsOf(f, Guarded)
 		if err == nil {
@@ -82,7 +85,6 @@ func (c *Client) install(config Config) error {
 		}
 	}
 	c.installed = installed
-	c.installLegacyInput()
 	return nil
 }
 
@@ -93,8 +95,8 @@ func (c *Client) readBack(f family, written []*chain) (fingerprint, error) {
 	for _, chain := range written {
 		rules += len(chain.rules)
 	}
-	found, _, err := c.fingerprint(f)
-	if err == nil && (found.rules != rules || found.wrongJump) {
+	found, err := c.fingerprint(f)
+	if err == nil && found.rules != rules {
 		err = fmt.Errorf("nftables family %s changed while our rules were being written", f)
 	}
 	return found, err
@@ -187,61 +189,47 @@ func queueChains(conn *nftables.Conn, table *nftables.Table, chains []*chain) {
 }
 
 // Intact reports whether the kernel still holds the rules as Install left them. If so, it has them follow the node.
-// It does not look at the elements of sets. Rules in the legacy iptables backend it
-// also puts right, so that a lock that cannot be had is an error and costs no Install.
+// It does not look at the elements of sets. Our accepts in iptables it also puts right, so that a move costs no Install.
 func (c *Client) Intact() (bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for f, want := range c.installed {
-		got, input, err := c.fingerprint(f)
-		if err != nil || got != want || c.owned[f].missing() || c.moves[f].due(input) {
+		got, err := c.fingerprint(f)
+		if err != nil || got != want || c.owned[f].missing() {
 			return false, err
 		}
 	}
-	if err := c.followNode(); err != nil {
-		return false, err
+	// This comes first: until our jump has moved, it overrules a rule that a neighbour has appended.
+	repaired, firewallErr := c.followFirewall()
+	if repaired {
+		return false, nil
 	}
-	repaired, err := c.repairLegacyInput()
-	return c.installed != nil && !repaired, err
+	err := errors.Join(firewallErr, c.followNode())
+	return c.installed != nil && err == nil, err
 }
 
 // fingerprint stands for the kernel's own description of our rules. Comparing
 // two of them needs no decoder that could overlook a difference.
 type fingerprint struct {
 	digest [sha256.Size]byte
-	rules  int // in our table
-	// wrongJump is set if iptables has a chain that should jump to ours and does not, or the reverse.
-	wrongJump bool
+	rules  int
 }
 
-// fingerprint also returns the INPUT chain that it read.
-func (c *Client) fingerprint(f family) (fingerprint, builtinChain, error) {
-	table, tableErr := c.readTable(f)
-	filter, filterErr := c.readFilter(f)
-	err, rules := cmp.Or(tableErr, filterErr), table.rules
-	result := fingerprint{rules: len(rules), wrongJump: filter.input.drops != filter.input.hasJump(clientsChain)}
-	ids := slices.Clone(policyChainIDs)
-	for _, builtin := range filter.builtins() {
-		ours := acceptChainName(builtin.name)
-		ids, result.wrongJump = append(ids, chainID{iptablesFilter, ours}), result.wrongJump || !builtin.hasJump(ours)
-	}
-	for _, id := range ids {
-		accepts, acceptsErr := c.rules(f, id.table, id.name)
-		rules, err = append(rules, accepts...), cmp.Or(err, acceptsErr)
-	}
+func (c *Client) fingerprint(f family) (fingerprint, error) {
+	table, err := c.readTable(f)
 	if err != nil {
-		return fingerprint{}, builtinChain{}, fmt.Errorf("read nftables family %s: %w", f, err)
+		return fingerprint{}, fmt.Errorf("read nftables family %s: %w", f, err)
 	}
-
+	result := fingerprint{rules: len(table.rules)}
 	hash := sha256.New()
 	hash.Write(table.flags)
 	for _, chain := range table.chains {
 		hash.Write(chain.raw)
 	}
-	for _, rule := range rules {
+	for _, rule := range table.rules {
 		hash.Write([]byte(rule.chain))
 		hash.Write(rule.exprs)
 	}
 	hash.Sum(result.digest[:0])
-	return result, filter.input, nil
+	return result, nil
 }

@@ -34,7 +34,7 @@ type Config struct {
 	// LocalhostNodePorts has the rules that frontends on 127.0.0.1 need.
 	LocalhostNodePorts bool
 	// Addrs are the node's own addresses, and NodePortAddrs those of them that serve
-	// NodePorts. They stand in the rules for that policy, which can match no set of ours, and in one that must never lag behind.
+	// NodePorts. They stand in a rule that must never lag behind, as the elements of a set may.
 	Addrs, NodePortAddrs []netip.Addr
 	Yield                Yield
 	// NoteUnanswered keeps the set that Unanswered reads.
@@ -89,14 +89,13 @@ type Client struct {
 	rulesets  map[family]*ruleset // of the last Install
 	pinTimer  *time.Timer
 	moves     map[family]moves
-	legacy    map[family]*legacyInput
+	reported  map[string]bool // see reportOnce
 }
 
 // New returns a client. setIndex gives the kernel's index of an ipset, by which rules refer to it.
 func New(setIndex func(name string) (uint16, error)) *Client {
 	c := &Client{setIndex: setIndex, reader: nlsock.New(unix.NETLINK_NETFILTER), owned: map[family]*ownedTable{}, moves: map[family]moves{}}
 	c.rulesets, c.trusted = map[family]*ruleset{}, map[family]bool{}
-	c.legacy = map[family]*legacyInput{ipv4: {moves: moves{}}, ipv6: {moves: moves{}}}
 	c.lacksDup = map[family]func() bool{ipv4: sync.OnceValue(ipv4.probeDup), ipv6: sync.OnceValue(ipv6.probeDup)}
 	c.lacking = map[family]func() lacking{}
 	for _, f := range families(true) {

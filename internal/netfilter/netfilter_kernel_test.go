@@ -97,18 +97,12 @@ func TestDamageIsNoticedAndInstallMendsIt(t *testing.T) {
 	c := installed(t)
 	wantIntact(t, c, true, "after Install")
 	for _, damage := range []string{
-		"nft flush chain ip6 ipvs-proxy pin",
+		"nft flush chain ip6 ipvs-proxy steer",
 		"nft insert rule ip ipvs-proxy guard-output accept",
 		"nft add chain ip ipvs-proxy verdict-input '{ policy drop; }'",
 		"nft add chain ip ipvs-proxy extra '{ type filter hook input priority 5; }'",
 		"nft add table ip ipvs-proxy '{ flags dormant; }'",
 		"nft 'delete table ip ipvs-proxy; add table ip ipvs-proxy; add set ip ipvs-proxy refused { type mark; }'",
-		"iptables -D FORWARD -j IPVS-PROXY-FORWARD",
-		"iptables -F IPVS-PROXY-FORWARD",
-		"ip6tables -P INPUT DROP",
-		"ip6tables -D INPUT -j IPVS-PROXY-CLIENTS",
-		"ip6tables -F IPVS-PROXY-PORTS",
-		"ip6tables -P INPUT ACCEPT",
 		"nft flush ruleset",
 	} {
 		testutil.Run(t, damage)
@@ -159,28 +153,6 @@ func TestNeighboursAreNoDamage(t *testing.T) {
 	testutil.Run(t, "iptables -N DOCKER-USER && iptables -I FORWARD -j DOCKER-USER && nft add table ip other")
 	must(t, c.Add([]Element{{Set: Refused, Key: tcp("10.96.0.1:80")}})...)
 	wantIntact(t, c, true, "beside a neighbour's rules")
-}
-
-func TestIptablesCanStillPrintItsTable(t *testing.T) {
-	if !testutil.Isolate(t) {
-		return
-	}
-	testutil.Run(t, "iptables -P FORWARD DROP && iptables -P INPUT ACCEPT && iptables -A INPUT -p icmp")
-	must(t, installed(t).Install(testConfig))
-	want := `-P INPUT ACCEPT
--P FORWARD DROP
--P OUTPUT ACCEPT
--N IPVS-PROXY-FORWARD
--N IPVS-PROXY-INPUT
--A INPUT -j IPVS-PROXY-INPUT
--A INPUT -p icmp
--A FORWARD -j IPVS-PROXY-FORWARD
--A IPVS-PROXY-FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
--A IPVS-PROXY-FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT
--A IPVS-PROXY-INPUT -p tcp -m set --match-set KUBE-HEALTH-CHECK-NODE-PORT dst -j ACCEPT`
-	if got := testutil.Run(t, "iptables -S"); got != want {
-		t.Errorf("iptables -S prints\n%s\nwant\n%s", got, want)
-	}
 }
 
 func TestElements(t *testing.T) {
@@ -257,7 +229,7 @@ func TestTheWatcherTellsOfDamageOnly(t *testing.T) {
 		{"iptables -A cali-pod -j ACCEPT", false},
 		{"nft add table ip other", false},
 		{"iptables -P FORWARD DROP", true},
-		{"nft flush chain ip6 ipvs-proxy pin", true},
+		{"nft flush chain ip6 ipvs-proxy steer", true},
 		{"nft flush ruleset", true},
 	} {
 		if testutil.Run(t, change.line); concerned() != change.want {

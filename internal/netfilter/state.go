@@ -1,17 +1,16 @@
 package netfilter
 
-import "fmt"
+import "github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 
-// InputDrops reports whether iptables has an INPUT chain in nftables, in either family, whose policy is DROP.
-func (c *Client) InputDrops() (bool, error) {
+// InputChains returns iptables' INPUT chain in nftables, for each family.
+func (c *Client) InputChains() ([]xtables.Builtin, error) {
+	var chains []xtables.Builtin
 	for _, f := range families(true) {
-		input, err := c.readBuiltin(f, builtinInput)
+		found, err := c.readFilter(f)
 		if err != nil {
-			return false, fmt.Errorf("read nftables family %s: %w", f, err)
+			return nil, err
 		}
-		if input.drops {
-			return true, nil
-		}
+		chains = append(chains, found.Input)
 	}
-	return false, nil
+	return chains, nil
 }

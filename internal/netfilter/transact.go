@@ -1,6 +1,8 @@
 package netfilter
 
 import (
+	"errors"
+
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -15,14 +17,45 @@ func transact(build func(*nftables.Conn) error) error {
 	return transactOn(nl, build)
 }
 
-// transactOn lets the library only encode, so build cannot read through it. The
+// maxRestarts bounds how often transactUnchanged starts again.
+const maxRestarts = 8
+
+// transactUnchanged is transact for a build that reads the ruleset. It starts again if anyone has committed since build began.
+// The kernel counts the commits to all tables, so beside a very busy neighbour the last attempt goes without that check.
+func (c *Client) transactUnchanged(build func(*nftables.Conn) error) error {
+	nl := nlsock.New(unix.NETLINK_NETFILTER)
+	defer nl.Close()
+	for range maxRestarts {
+		generation, err := query(c, family{}, unix.NFT_MSG_GETGEN, 0, func(*nlsock.Batch) {},
+			func(attrs []byte) []byte { return nlsock.Find(attrs, unix.NFTA_GEN_ID) })
+		if err == nil {
+			err = transactIn(uint32(bigUint(generation)), nl, build)
+		}
+		if !errors.Is(err, unix.ERESTART) {
+			return err
+		}
+	}
+	return transactOn(nl, build)
+}
+
+// anyGeneration is the generation of the ruleset that the kernel does not check.
+const anyGeneration = 0
+
+func transactOn(nl *nlsock.Client, build func(*nftables.Conn) error) error {
+	return transactIn(anyGeneration, nl, build)
+}
+
+// transactIn lets the library only encode, so build cannot read through it. The
 // library's own socket waits for answers that a refused transaction never gets,
 // and a deadline on it would also run while the kernel loads a module.
-func transactOn(nl *nlsock.Client, build func(*nftables.Conn) error) error {
+func transactIn(generation uint32, nl *nlsock.Client, build func(*nftables.Conn) error) error {
 	var batch nlsock.Batch
 	conn, err := nftables.New(nftables.WithTestDial(func(requests []netlink.Message) ([]netlink.Message, error) {
 		for _, request := range requests {
 			batch.Begin(uint16(request.Header.Type), uint16(request.Header.Flags&^netlink.Echo), request.Data)
+			if request.Header.Type == unix.NFNL_MSG_BATCH_BEGIN {
+				batch.BigUint32(unix.NFNL_BATCH_GENID, generation)
+			}
 		}
 		return nil, nil
 	}))

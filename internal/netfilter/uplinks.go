@@ -14,8 +14,7 @@ import (
 // uplinks are the devices on which a pod's address does not prove that a packet comes from one of this node's pods.
 type uplinks struct {
 	// names face the outside.
-	names      []string
-	hasDefault bool // one of them has a default route
+	names []string
 	// toOtherPods lead through a gateway to other nodes' pods, as an overlay's device does.
 	toOtherPods []string
 	// toAllPods lead to other nodes' pods, and have this node's pods attached too.
@@ -23,7 +22,7 @@ type uplinks struct {
 }
 
 func (u uplinks) equal(other uplinks) bool {
-	return u.hasDefault == other.hasDefault && slices.Equal(u.names, other.names) &&
+	return slices.Equal(u.names, other.names) &&
 		slices.Equal(u.toOtherPods, other.toOtherPods) && slices.Equal(u.toAllPods, other.toAllPods)
 }
 
@@ -45,7 +44,6 @@ func (r *ruleset) findUplinks() error {
 		return err
 	}
 	delete(outside, loopbackIndex)
-	found := uplinks{hasDefault: len(outside) > 0}
 	if err := r.addDevicesOf(outside, r.config.Addrs); err != nil {
 		return err
 	}
@@ -57,6 +55,7 @@ func (r *ruleset) findUplinks() error {
 		outside[index] = outside[index] || !routed.toOwnPods[index]
 	}
 
+	var found uplinks
 	for _, index := range slices.Collect(maps.Keys(union(outside, routed.viaOutside, routed.viaPods))) {
 		link, err := netlink.LinkByIndex(index)
 		if errors.As(err, new(netlink.LinkNotFoundError)) {
@@ -96,6 +95,9 @@ func (r *ruleset) uplinksChanged() (bool, error) {
 	}
 	return !now.uplinks.equal(r.uplinks), nil
 }
+
+// knowsPods reports whether anything tells pods from other clients, in this family.
+func (r *ruleset) knowsPods() bool { return len(r.fromInside()) > 0 }
 
 // withinPods reports whether all of a prefix lies in one of the pods' ranges.
 func (r *ruleset) withinPods(prefix netip.Prefix) bool {

@@ -11,22 +11,19 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 )
 
-var clientsNoise = regexp.MustCompile(`(?m)^.*(-N |conntrack).*\n?|-A IPVS-PROXY-CLIENTS `)
+var shutOut = regexp.MustCompile(`iifname "(.*)" return`)
 
-// wantClients wants the rules that tell pods from others, in both backends.
-func wantClients(t *testing.T, program, when string, want ...string) {
+// wantUplinks wants the devices whose clients do not pass an INPUT policy of DROP.
+func wantUplinks(t *testing.T, f family, when, want string) {
 	t.Helper()
-	for _, backend := range []string{"-nft", "-legacy"} {
-		got := clientsNoise.ReplaceAllString(testutil.Run(t, program+backend+" -S "+clientsChain), "")
-		if want := strings.Join(want, "\n"); strings.TrimSpace(got) != want {
-			t.Errorf("%s, %s holds\n%s\nwant\n%s", when, program+backend, got, want)
-		}
+	var names []string
+	for _, match := range shutOut.FindAllStringSubmatch(testutil.Run(t, "nft list chain "+f.String()+" ipvs-proxy accept-pod"), -1) {
+		names = append(names, match[1])
+	}
+	if got := strings.Join(names, " "); got != want {
+		t.Errorf("%s, the uplinks of %s are %q, want %q", when, f, got, want)
 	}
 }
-
-func shutOut(device string) string { return "-i " + device + " -j RETURN" }
-
-const allOthers = "-g " + portsChain
 
 // unnumbered makes a node that has its address on lo, links without one, and INPUT policies of DROP.
 func unnumbered(t *testing.T) (*Client, Config) {
@@ -34,7 +31,7 @@ func unnumbered(t *testing.T) (*Client, Config) {
 	c := installed(t)
 	testutil.Run(t, `for name in bgp0 bgp1 bgp2 bgp3 pod tunnel; do ip link add $name up type dummy; done
 		ip address add 192.0.2.1/32 dev lo; ip route add 10.244.1.2 dev pod
-		for p in iptables ip6tables; do $p-nft -P INPUT DROP; $p-legacy -P INPUT DROP; done`)
+		iptables -P INPUT DROP; ip6tables -P INPUT DROP`)
 	config := testConfig
 	config.Addrs = []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("192.0.2.1")}
 	return c, config
@@ -47,24 +44,16 @@ func TestUplinksFollowTheRoutes(t *testing.T) {
 	c, config := unnumbered(t)
 	config.Pods = Pods{}
 	must(t, c.Install(config))
-	wantClients(t, "iptables", "without a default route", shutOut("lo"))
-	all := []string{shutOut("bgp0"), shutOut("bgp1"), shutOut("bgp2"), shutOut("bgp3"), shutOut("lo")}
-	for _, step := range []struct {
-		line string
-		want []string
-	}{
-		{"ip -4 route add 0.0.0.0/0 via inet6 fe80::1 dev bgp0", []string{all[0], all[4], allOthers}},
-		{"ip route add 198.51.100.0/24 nexthop via inet6 fe80::1 dev bgp1 nexthop via 192.0.2.9 dev bgp2 onlink", []string{all[0], all[1], all[2], all[4], allOthers}},
-		{"ip route add 2001:db8:5::/48 via fe80::1 dev bgp3 table 1000", append(all, allOthers)},
-		{"ip route replace default dev lo", all[1:]},
+	wantUplinks(t, ipv4, "without a default route", "lo")
+	for _, step := range []struct{ line, want string }{
+		{"ip -4 route add 0.0.0.0/0 via inet6 fe80::1 dev bgp0", "bgp0 lo"},
+		{"ip route add 198.51.100.0/24 nexthop via inet6 fe80::1 dev bgp1 nexthop via 192.0.2.9 dev bgp2 onlink", "bgp0 bgp1 bgp2 lo"},
+		{"ip route add 2001:db8:5::/48 via fe80::1 dev bgp3 table 1000", "bgp0 bgp1 bgp2 bgp3 lo"},
+		{"ip route replace default dev lo", "bgp1 bgp2 bgp3 lo"},
 	} {
 		testutil.Run(t, step.line)
-		// With no legacy rule to repair, only the other backend can make the audit fail.
-		c.installLegacyInput()
-		wantIntact(t, c, false, "after "+step.line)
-		must(t, c.Install(config))
-		wantIntact(t, c, true, "once installed after "+step.line)
-		wantClients(t, "iptables", "after "+step.line, step.want...)
+		wantIntact(t, c, true, "after "+step.line)
+		wantUplinks(t, ipv4, "after "+step.line, step.want)
 	}
 }
 
@@ -77,8 +66,8 @@ func TestUplinksOfAFamilyWithoutAPodRange(t *testing.T) {
 		ip route add 10.244.2.0/24 via 192.0.2.9 dev tunnel onlink`)
 	config.Pods.CIDRs = config.Pods.CIDRs[:1]
 	must(t, c.Install(config))
-	wantClients(t, "iptables", "with a range", shutOut("bgp0"), shutOut("bgp1"), shutOut("lo"), "-s 10.244.0.0/16 "+allOthers)
-	wantClients(t, "ip6tables", "without one", shutOut("bgp0"), shutOut("bgp1"), shutOut("lo"), shutOut("tunnel"), allOthers)
+	wantUplinks(t, ipv4, "with a range", "bgp0 bgp1 lo")
+	wantUplinks(t, ipv6, "without one", "bgp0 bgp1 lo tunnel")
 }
 
 func TestAGatewayAmongPodsMakesNoUplink(t *testing.T) {

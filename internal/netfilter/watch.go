@@ -36,7 +36,7 @@ func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 func (w *Watcher) Run(ctx context.Context) error {
 	defer w.events.Close()
 	defer context.AfterFunc(ctx, w.events.Close)()
-	go w.pollLegacyNAT(ctx)
+	go w.pollLegacy(ctx)
 	for {
 		concerned := false
 		err := w.events.Receive(func(msgType uint16, payload []byte) { concerned = concerned || concernsUs(msgType, payload) })
@@ -51,12 +51,13 @@ func (w *Watcher) Run(ctx context.Context) error {
 	}
 }
 
-// pollLegacyNAT notices a node's first hostPort rule in the legacy backend, which sends no notifications.
-func (w *Watcher) pollLegacyNAT(ctx context.Context) {
+// pollLegacy notices a node's first hostPort rule, and a rule behind our accepts, in the legacy backend, which sends no notifications.
+func (w *Watcher) pollLegacy(ctx context.Context) {
 	var last xtables.NATSize
+	var filters xtables.FilterPoller
 	for wait.Sleep(ctx, time.Second) {
 		size := xtables.ReadNATSize()
-		if size != last {
+		if filters.Changed() || size != last {
 			w.changed.Raise()
 		}
 		last = size
@@ -84,6 +85,6 @@ func concernsUs(msgType uint16, payload []byte) bool {
 	default:
 		return false
 	}
-	builtin := table == iptablesFilter && (chain == builtinForward || chain == builtinInput)
+	builtin := table == iptablesFilter && (chain == xtables.Forward || chain == xtables.Input)
 	return table == tableName || builtin || slices.Contains(filterChainIDs, chainID{table, chain})
 }

@@ -1,24 +1,22 @@
 package xtables
 
 import (
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
+// The built-in chains that may get our jump.
 const (
-	builtinInput   = "INPUT"
-	builtinForward = "FORWARD"
+	Input   = "INPUT"
+	Forward = "FORWARD"
 )
 
 // builtins are the names of the built-in chains, by their hooks. A table has some of them.
 var builtins = map[int]string{
 	unix.NF_INET_PRE_ROUTING:  "PREROUTING",
-	unix.NF_INET_LOCAL_IN:     builtinInput,
-	unix.NF_INET_FORWARD:      builtinForward,
+	unix.NF_INET_LOCAL_IN:     Input,
+	unix.NF_INET_FORWARD:      Forward,
 	unix.NF_INET_LOCAL_OUT:    "OUTPUT",
 	unix.NF_INET_POST_ROUTING: "POSTROUTING",
 }
@@ -88,15 +86,22 @@ func (t filter) without(unwanted func(entry) bool) []entry {
 	return slices.DeleteFunc(slices.Clone(t.entries), unwanted)
 }
 
-// startOf returns the index of a built-in chain's first entry. It always has one: its policy.
-func startOf(entries []entry, builtin string) int {
-	return slices.IndexFunc(entries, func(e entry) bool { return e.chain == builtin })
+// startOf returns the index of a chain's first entry, or -1 if there is no such chain.
+func startOf(entries []entry, chain string) int {
+	return slices.IndexFunc(entries, func(e entry) bool { return e.chain == chain })
 }
 
-// rulesOf returns a built-in chain's entries but for its policy, which comes next.
-func rulesOf(entries []entry, builtin string) []entry {
-	rest := entries[startOf(entries, builtin):]
-	return rest[:slices.IndexFunc(rest, func(e entry) bool { return e.chain != builtin })-1]
+// rulesOf returns a chain's entries but for the last, which is its policy or its return.
+func rulesOf(entries []entry, chain string) []entry {
+	start := startOf(entries, chain)
+	if start < 0 {
+		return nil
+	}
+	end := start
+	for end+1 < len(entries) && entries[end+1].chain == chain {
+		end++
+	}
+	return entries[start:end]
 }
 
 func (f family) editFilter(edit func(filter) ([]entry, error)) error {
@@ -116,26 +121,4 @@ func (f family) editTable(name string, edit func(filter) ([]entry, error)) error
 		}
 		return t.rewrite(entries)
 	})
-}
-
-// RemoveAccepts removes all that EnsureAccepts and EnsureInput added.
-func RemoveAccepts() error {
-	added := func(e entry) bool { return ours(e) || forInput(e) }
-	var errs []error
-	for _, f := range families {
-		t, err := f.readFilter()
-		if err == nil && slices.ContainsFunc(t.entries, added) {
-			err = f.editFilter(func(t filter) ([]entry, error) { return t.without(added), nil })
-		}
-		if err != nil {
-			errs = append(errs, f.notRemoved(err, append([]string{ourComment}, inputChains...)))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-// notRemoved is the error for rules of ours that stay, and that have one of the words.
-func (f family) notRemoved(cause error, words []string) error {
-	return fmt.Errorf("remove our accepts from %[1]s: %[2]w; mend that, or remove them with: "+
-		"%[1]s-save -c -t filter | grep -vE '%[3]s' | %[1]s-restore -c", f.program, cause, strings.Join(words, "|"))
 }

@@ -2,7 +2,6 @@ package xtables
 
 import (
 	"bytes"
-	"slices"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
@@ -11,10 +10,13 @@ import (
 func FuzzEntriesCoverTheirTable(f *testing.F) {
 	var seeds [][]byte
 	for _, family := range families {
-		raw := slices.Concat(family.forwardAccept(replies()).raw, family.newEntry(builtinForward, nil, standard(verdictAccept)).raw)
-		entries, err := family.decodeEntries(raw)
-		if err != nil || len(entries) != 2 || !ours(entries[0]) || !matchesReplies(entries[0].matches[0]) || !entries[1].hasVerdict(verdictAccept) {
-			f.Errorf("%s: two accepts are decoded as %+v, %v", family.program, entries, err)
+		entries := append(family.acceptChain(), family.newEntry(Forward, nil, standard(verdictDrop)))
+		var raw []byte
+		for _, e := range entries {
+			raw = append(raw, e.raw...)
+		}
+		if decoded, err := family.decodeEntries(raw); err != nil || len(decoded) != len(entries) || !decoded[1].hasVerdict(verdictAccept) {
+			f.Errorf("%s: our chain is decoded as %+v, %v", family.program, decoded, err)
 		}
 		seeds = append(seeds, raw)
 	}
@@ -33,7 +35,7 @@ func FuzzEntriesCoverTheirTable(f *testing.F) {
 			if found.nameChains() != nil {
 				continue
 			}
-			drops := found.policyDrops(0) || !found.forwardsServices(14)
+			drops := found.describe().Drops() || !found.forwardsReplies()
 			if drops && !bytes.Contains(raw, []byte{0xff, 0xff, 0xff, 0xff}) && !bytes.Contains(raw, []byte("REJECT")) {
 				t.Errorf("%s: a drop, where there is no such verdict", family.program)
 			}

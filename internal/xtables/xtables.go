@@ -1,8 +1,10 @@
 // Package xtables reads and edits the tables of the legacy iptables backend, which
-// netlink does not reach. It keeps Services working under a FORWARD or an INPUT chain that drops.
+// netlink does not reach. It keeps Services working under a FORWARD or an INPUT chain that drops,
+// and says for both backends where our rules belong in such a chain.
 package xtables
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -16,12 +18,9 @@ type State struct {
 	// Program is the command that edits them.
 	Program string
 	IPv6    bool
-	// InputDrops is set if INPUT's policy is DROP.
-	InputDrops bool
-	// InputErr tells why our chains, which that policy needs and the table lacks, cannot be written.
+	Input   Builtin
+	// InputErr tells why our jump, which an INPUT policy of DROP needs and the table lacks, cannot be written.
 	InputErr error
-
-	podsAccepted bool // by the command that Advice names
 
 	tables []table
 }
@@ -33,7 +32,7 @@ func (s State) Mentions(text string) bool {
 
 // Advice returns a line, with the command to run, if pods cannot reach Services.
 func (s State) Advice() []string {
-	if s.InputErr == nil || s.podsAccepted && isNoLock(s.InputErr) {
+	if s.InputErr == nil {
 		return nil
 	}
 	return []string{familyFor(s.IPv6).inputError(s.InputErr).Error()}
@@ -41,15 +40,15 @@ func (s State) Advice() []string {
 
 // family holds what differs between ip_tables.h and ip6_tables.h.
 type family struct {
-	program, tableList, setPrefix string
-	domain, level                 int
+	program, tableList string
+	domain, level      int
 	// The sizes of struct ipt_ip, with which an entry starts, and of struct ipt_entry.
 	sizeofIP, sizeofEntry int
 }
 
 var (
-	ipv4     = family{"iptables-legacy", "/proc/net/ip_tables_names", "KUBE-", unix.AF_INET, unix.SOL_IP, 84, 112}
-	ipv6     = family{"ip6tables-legacy", "/proc/net/ip6_tables_names", "KUBE-6-", unix.AF_INET6, unix.SOL_IPV6, 136, 168}
+	ipv4     = family{"iptables-legacy", "/proc/net/ip_tables_names", unix.AF_INET, unix.SOL_IP, 84, 112}
+	ipv6     = family{"ip6tables-legacy", "/proc/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 136, 168}
 	families = []family{ipv4, ipv6}
 )
 
@@ -84,11 +83,24 @@ func Inspect() ([]State, error) {
 				continue
 			}
 			state.tables = append(state.tables, t)
-			if name == "filter" && t.policyDrops(unix.NF_INET_LOCAL_IN) {
-				state.InputDrops, state.InputErr, state.podsAccepted = true, t.checkInput(), t.names(podsComment)
+			if name == "filter" {
+				state.Input, state.InputErr = t.checkInput()
 			}
 		}
 		states = append(states, state)
 	}
 	return states, errors.Join(errs...)
+}
+
+// checkInput returns INPUT, and tells why our jump could not be written there, if the chain lacks it.
+func (t table) checkInput() (Builtin, error) {
+	input := Builtin{Name: Input, PolicyDrops: t.policyDrops(unix.NF_INET_LOCAL_IN)}
+	found, err := t.decodeFilter()
+	if err == nil {
+		input = found.builtin(unix.NF_INET_LOCAL_IN)
+	}
+	if !input.Drops() || input.HasJump() {
+		return input, nil
+	}
+	return input, cmp.Or(err, checkLock())
 }

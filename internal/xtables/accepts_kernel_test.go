@@ -5,9 +5,12 @@ package xtables
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 )
@@ -22,74 +25,6 @@ func ownLock(t *testing.T) {
 func inBoth(t *testing.T, line string) string {
 	t.Helper()
 	return testutil.Run(t, strings.ReplaceAll(line, "%", ipv4.program)+"\n"+strings.ReplaceAll(line, "%", ipv6.program))
-}
-
-func wantChanged(t *testing.T, bit uint8, want int, when string) {
-	t.Helper()
-	testutil.Run(t, "echo 1 >/proc/sys/net/ipv6/conf/all/forwarding") // or IPv6's errors would be excused
-	if changed, err := EnsureAccepts(true, bit); err != nil || len(changed) != want {
-		t.Errorf("%s: EnsureAccepts() = %q, %v; want %d changes", when, changed, err, want)
-	}
-}
-
-func TestAcceptsComeAndGoAndAllElseStays(t *testing.T) {
-	if !testutil.Isolate(t) {
-		return
-	}
-	ownLock(t)
-	const save = "%-save -c | grep -v '^#'"
-	wantChanged(t, 14, 0, "without tables")
-	if ipv4.has("filter") || ipv6.has("filter") {
-		t.Fatal("looking has made a table")
-	}
-	inBoth(t, `%-restore -c <<END
-*filter
-:INPUT ACCEPT [1:2]
-:FORWARD DROP [3:4]
-:OUTPUT ACCEPT [5:6]
-:DOCKER-USER - [0:0]
-:EMPTY - [0:0]
-:KUBE-FORWARD - [0:0]
-[7:8] -A INPUT -i eth9 -j DOCKER-USER
-[9:10] -A FORWARD -j KUBE-FORWARD
-[11:12] -A FORWARD -j DOCKER-USER
-[13:14] -A FORWARD -p tcp
-[15:16] -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
-[17:18] -A OUTPUT -o eth9 -g EMPTY
-[19:20] -A DOCKER-USER -p udp -m limit --limit 3/min -j EMPTY
-[21:22] -A DOCKER-USER -j RETURN
-[23:24] -A KUBE-FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT
-[25:26] -A KUBE-FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
-COMMIT
-END`)
-	before := inBoth(t, save)
-	with := func(mark string) string {
-		return strings.ReplaceAll(before, "[9:10]",
-			`[0:0] -A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -m comment --comment "added by ipvs-proxy" -j ACCEPT
-[0:0] -A FORWARD -m mark --mark `+mark+`/`+mark+` -m comment --comment "added by ipvs-proxy" -j ACCEPT
-[9:10]`)
-	}
-	wantSaved := func(want string) {
-		t.Helper()
-		if got := inBoth(t, save); got != want {
-			t.Errorf("the tables hold\n%s\nwant\n%s", got, want)
-		}
-	}
-
-	wantChanged(t, 14, 2, "under the policy")
-	wantSaved(with("0x4000"))
-	wantChanged(t, 15, 2, "with another bit")
-	wantSaved(with("0x8000"))
-	for range 2 {
-		if err := RemoveAccepts(); err != nil {
-			t.Fatal(err)
-		}
-		wantSaved(before)
-	}
-
-	wantChanged(t, 14, 2, "once removed")
-	inBoth(t, "%-save | %-restore; % -I FORWARD -j DROP")
-	wantChanged(t, 14, 0, "saved, restored, and behind a neighbour's rule")
 }
 
 func TestWithoutTheLockOnlyDroppedRepliesAreAnError(t *testing.T) {
@@ -112,14 +47,15 @@ func TestWithoutTheLockOnlyDroppedRepliesAreAnError(t *testing.T) {
 		":FORWARD DROP;:KUBE-FORWARD -;-A FORWARD -j KUBE-FORWARD;-A KUBE-FORWARD " + replies: true,
 	} {
 		testutil.Run(t, "echo '*filter;:FORWARD ACCEPT;"+rules+";COMMIT' | tr ';' '\\n' | iptables-legacy-restore")
-		foreseen := CheckAccepts()
-		changed, err := EnsureAccepts(true, 14)
-		if len(changed) > 0 || (err != nil) != blocked || (foreseen != nil) != blocked {
-			t.Errorf("%q: EnsureAccepts() = %q, %v; CheckAccepts() = %v", rules, changed, err, foreseen)
+		err := CheckAccepts()
+		if (err != nil) != blocked {
+			t.Errorf("%q: CheckAccepts() = %v", rules, err)
 		} else if blocked {
 			_, command, _ := strings.Cut(err.Error(), " with: ")
 			testutil.Run(t, command)
-			wantChanged(t, 14, 0, rules+", and then the command")
+			if err := CheckAccepts(); err != nil {
+				t.Errorf("%q, and then the command: CheckAccepts() = %v", rules, err)
+			}
 		}
 	}
 	if _, err := os.Stat(lockPath); err == nil {
@@ -135,7 +71,12 @@ func TestAWriteWaitsForTheLock(t *testing.T) {
 	testutil.Run(t, "iptables-legacy -P FORWARD DROP")
 	done := make(chan struct{})
 	err := withLock(func() error {
-		go func() { defer close(done); wantChanged(t, 14, 1, "once the lock is free") }()
+		go func() {
+			defer close(done)
+			if err := WriteAccepts(false); err != nil {
+				t.Errorf("once the lock is free: %v", err)
+			}
+		}()
 		select {
 		case <-done:
 			t.Error("the table was written while a neighbour had the lock")
@@ -156,5 +97,52 @@ func TestAWriteWaitsForTheLock(t *testing.T) {
 	_, command, _ := strings.Cut(err.Error(), " with: ")
 	if got := testutil.Run(t, command+"; iptables-legacy -S | grep -v '^-P'"); got != "-N NEIGHBOUR" {
 		t.Errorf("after %s the table holds\n%s", command, got)
+	}
+}
+
+func TestThePollerSeesARuleMoveBehindOurJump(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	ownLock(t)
+	const deny = " FORWARD -s 192.0.2.1 -j DROP"
+	testutil.Run(t, "iptables-legacy -P FORWARD DROP; iptables-legacy -A"+deny)
+	if err := WriteAccepts(false); err != nil {
+		t.Fatal(err)
+	}
+	var poller FilterPoller
+	for _, step := range []struct {
+		line    string
+		changed bool
+	}{
+		{"true", true},
+		{"iptables-legacy -N NEIGHBOUR", false},
+		{"iptables-legacy -D" + deny + "; iptables-legacy -A" + deny, true},
+		{"true", false},
+	} {
+		testutil.Run(t, step.line)
+		if got := poller.Changed(); got != step.changed {
+			t.Errorf("after %s: Changed() = %v", step.line, got)
+		}
+	}
+}
+
+func TestInspectReturnsWhatItCanRead(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	ownLock(t)
+	inBoth(t, "% -t nat -N NEIGHBOUR; % -P INPUT ACCEPT")
+	for broken := range families {
+		level := families[broken].level
+		families[broken].level = unix.SOL_UDP // which has no such option
+		states, err := Inspect()
+		families[broken].level = level
+		if err == nil || !strings.Contains(err.Error(), "table nat of "+families[broken].program) {
+			t.Errorf("Inspect() fails with %v, want the table's name", err)
+		}
+		if !slices.ContainsFunc(states, func(s State) bool { return s.Program == families[1-broken].program && s.Mentions("NEIGHBOUR") }) {
+			t.Errorf("the tables of %s hide those of the other family", families[broken].program)
+		}
 	}
 }
