@@ -93,7 +93,7 @@ type ChainCost struct {
 // ChainCosts has the chains that a pod's packets can cross, in the order in which the benchmark deletes them.
 var ChainCosts = func() (all []ChainCost) {
 	for _, chain := range []string{
-		"guard-prerouting", "verdict-input", "guard-output", "verdict-output", "unmark-forward", "classify-output", "classify-prerouting", "masquerade-postrouting",
+		"guard-prerouting", "verdict-input", "guard-output", "verdict-output", "classify-output", "classify-prerouting", "masquerade-postrouting",
 	} {
 		all = append(all, ChainCost{
 			chain, figure(chain+", in a connection through a Service", "instructions"), figure(chain+", in one straight to a pod", "instructions"),
