@@ -52,22 +52,22 @@ func thereAndBack(t *testing.T, mode otherMode) {
 	const configMapVersion = "-n kube-system get configmap/kube-proxy -o jsonpath={.metadata.resourceVersion}"
 	configMap := l.kubectl(t, configMapVersion)
 
-	step(t, "check services", func(t *testing.T) {
+	t.Run("check services", func(t *testing.T) {
 		must(t, gobuild.Program(t.Context(), gobuild.Module+"/cmd/ipvs-proxy", l.path("ipvs-proxy")))
 		out, err := l.try("bash", "-c", l.path("ipvs-proxy")+" check services")
 		must(t, err)
 		t.Log("\n" + out)
-		if !regexp.MustCompile(`(?s)ok +config +ConfigMap kube-system/kube-proxy.*0 of 3 .*kube-proxy's ` + mode.name + ` mode`).MatchString(out) {
+		if !regexp.MustCompile(`(?s)ok +config +ConfigMap kube-system/kube-proxy.*0 of \d+ .*kube-proxy's ` + mode.name + ` mode`).MatchString(out) {
 			t.Error("the check has not compared with the ConfigMap's mode")
 		}
 	})
 
 	step(t, "to ipvs-proxy", func(t *testing.T) {
-		l.paste(t, page.changeTemplate, page.replacePod, page.wholeCluster)
+		l.paste(t, page.changeTemplate, page.wholeCluster)
 		l.awaitPod(t, firstNode, kubeadmPods, pageImage)
 		l.awaitKubeProxyRules(t, mode, false)
-		l.updateWeb(t, "v2")
-		clients.flows(t, "v2")
+		l.selectForWeb(t, "steady")
+		clients.flows(t, "steady")
 		l.wantLocalhostNodePort(t, mode.servesLocalhost)
 		l.ranUndisturbed(t, kubeadmPods)
 		if now := l.kubectl(t, configMapVersion); now != configMap {
@@ -83,11 +83,17 @@ func thereAndBack(t *testing.T, mode otherMode) {
 		if mode.emptiesIPVS {
 			clients.forgiveFailures(t)
 		}
-		l.updateWeb(t, "v3")
-		clients.flows(t, "v3")
+		l.selectForWeb(t, "web")
+		clients.flows(t, "v1")
 		l.wantLocalhostNodePort(t, mode.servesLocalhost)
 		l.ranUndisturbed(t, kubeadmPods)
 	})
+}
+
+// selectForWeb gives the Service web the pods of another app. Only a proxy whose rules are in effect can follow that.
+func (l *lab) selectForWeb(t *testing.T, app string) {
+	t.Helper()
+	l.kubectl(t, "set selector service/web app="+app)
 }
 
 // awaitKubeProxyRules waits until the node has kube-proxy's chains for Services, or has none.

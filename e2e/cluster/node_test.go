@@ -23,6 +23,8 @@ func (l *lab) joinNode(t *testing.T, proxyArchive string) {
 	for _, line := range []string{
 		"ip address add " + nodeAddress + "/24 dev eth0",
 		"ip link set eth0 up",
+		// Outside the IPVS mode, the node reaches a ClusterIP only if it has a route there. The gateway leads nowhere.
+		"ip route add default via " + controlplane.APIServer.Addr().String(),
 		"mount -t cgroup2 cgroup2 /sys/fs/cgroup",
 		"mount --make-rshared /",
 		"mkdir -p /var/lib/containerd /var/lib/kubelet /run/cni-config",
