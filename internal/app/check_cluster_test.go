@@ -39,7 +39,8 @@ func TestCheckSaysWhyAManifestDoesNotCount(t *testing.T) {
 		`ok +manifests +default/headless is skipped. It is headless`,
 		`warn +Service +default/un\\u001ballocated: there is no clusterIP`,
 		`warn +Service +default/web: its annotations begin to count: scheduler lc`,
-		`warn +Services +2 of 2 `,
+		`warn +under IPVS +a client that uses one source port`,
+		`warn +Services +2 of 2 .*kube-proxy's iptables mode`,
 	} {
 		if !regexp.MustCompile("(?m)^" + pattern).MatchString(out.String()) {
 			t.Errorf("nothing matches %q in:\n%s", pattern, &out)

@@ -72,7 +72,11 @@ func (r *report) clusterConfig(ctx context.Context, flags *kubectlFlags, default
 // services lists the differences from kube-proxy that the objects alone can tell.
 func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	inputs := planInputs(store)
-	differences := plan.Differences(cfg.Mode, inputs, plan.NewOptions(cfg, true), store.Node(), store.Peers())
+	options := plan.NewOptions(cfg, true)
+	for _, text := range plan.CommonDifferences(cfg.Mode, inputs, options) {
+		r.warn("under IPVS", text)
+	}
+	differences := plan.Differences(cfg.Mode, inputs, options, store.Node(), store.Peers())
 	r.differences(differences)
 	differing := map[cluster.Name]bool{}
 	for _, difference := range differences {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // This file has the differences from kube-proxy's iptables and nftables modes that its IPVS mode does not share.
@@ -37,4 +38,25 @@ func (s *survey) kubeProxyKnowsPods(service *cluster.Service) bool {
 		return true
 	}
 	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return len(ofFamily(local.ClusterCIDRs, addr.Is6())) == 0 })
+}
+
+// CommonDifferences lists what works in a mode of kube-proxy and not under IPVS, where that concerns
+// all Services of a kind. Whether a client depends on it, no object tells.
+func CommonDifferences(mode config.Mode, services []Input, options Options) []string {
+	if mode == config.ModeIPVS {
+		return nil
+	}
+	texts := []string{"a client that uses one source port to reach one endpoint by two routes (two Services, or a Service and the pod's address) " +
+		"is answered on only one; this concerns clients with a fixed source port, as for NFS, SIP or syslog"}
+	if slices.ContainsFunc(services, func(in Input) bool { return in.Service.HasExternalAddr() }) {
+		texts = append(texts, "from pods and nodes, pings and undeclared ports of an external or load-balancer IP are refused, and no longer routed on, unless the address is a node's")
+	}
+	if mode == config.ModeIPTables && options.LocalhostNodePorts && slices.ContainsFunc(services, hasNodePortBesidesTCP) {
+		texts = append(texts, "on 127.0.0.1, UDP and SCTP NodePorts are no longer served")
+	}
+	return texts
+}
+
+func hasNodePortBesidesTCP(in Input) bool {
+	return slices.ContainsFunc(in.Service.Ports, func(port cluster.ServicePort) bool { return port.NodePort != 0 && port.Protocol != ipvs.TCP })
 }

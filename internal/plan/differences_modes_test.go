@@ -1,9 +1,13 @@
 package plan
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 func TestDifferencesFromTheOtherModes(t *testing.T) {
@@ -38,6 +42,33 @@ func TestDifferencesFromTheOtherModes(t *testing.T) {
 				s := newScene(append(edits{twoNodes, clusterCIDR("10.0.0.0/16"), func(s *scene) { s.slice("10.0.2.1") }}, c.edits...)...)
 				wantDifferences(t, Differences(mode, []Input{{Service: s.service, Slices: s.slices}}, s.options, &s.object, s.peers), c.want...)
 			})
+		}
+	}
+}
+
+func TestCommonDifferences(t *testing.T) {
+	const (
+		twoRoutes  = "by two routes"
+		undeclared = "undeclared ports"
+		localhost  = "on 127.0.0.1"
+	)
+	plain := claimant("plain", 1, []cluster.ServicePort{{Port: 80, NodePort: 30080, Protocol: ipvs.TCP}})
+	exposed := claimant("exposed", 2, []cluster.ServicePort{{Port: 53, NodePort: 30053, Protocol: ipvs.UDP}}, "203.0.113.1")
+	for name, c := range map[string]struct {
+		mode      config.Mode
+		service   Input
+		localhost bool
+		want      []string
+	}{
+		"IPVS has them already":       {config.ModeIPVS, exposed, true, nil},
+		"a plain Service":             {config.ModeIPTables, plain, true, []string{twoRoutes}},
+		"an exposed Service":          {config.ModeIPTables, exposed, true, []string{twoRoutes, undeclared, localhost}},
+		"localhost is closed already": {config.ModeIPTables, exposed, false, []string{twoRoutes, undeclared}},
+		"nftables":                    {config.ModeNFTables, exposed, true, []string{twoRoutes, undeclared}},
+	} {
+		got := CommonDifferences(c.mode, []Input{c.service}, Options{LocalhostNodePorts: c.localhost})
+		if !slices.EqualFunc(got, c.want, strings.Contains) {
+			t.Errorf("%s: got %q, want a line for each of %q", name, got, c.want)
 		}
 	}
 }
