@@ -6,7 +6,6 @@
 package ipvs
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -138,26 +137,10 @@ func (c *Client) RealServers(key Key) ([]RealServer, error) {
 // not stop the ops after it. An op whose outcome is unknown counts as failed.
 func (c *Client) Apply(ops []Op) []error {
 	errs := c.apply(ops)
-	if slices.ContainsFunc(ops, func(op Op) bool { return op.Verb == DeleteReal || op.Verb == DeleteVirtual }) {
+	if slices.ContainsFunc(ops, Op.Deletes) {
 		c.deletedAt.Store(new(time.Now()))
 	}
 	return errs
-}
-
-// expiryDelay covers the work, due a tick after a deletion, that ends the connections of every real server that is then missing.
-const expiryDelay = 20 * time.Millisecond
-
-// Recreate deletes each real server ahead of its CreateReal, which makes it the newest.
-// Its connections find it again, provided that net.ipv4.vs.expire_nodest_conn is off meanwhile.
-func (c *Client) Recreate(creations []Op) error {
-	if last := c.deletedAt.Load(); last != nil {
-		time.Sleep(expiryDelay - time.Since(*last))
-	}
-	var ops []Op
-	for _, op := range creations {
-		ops = append(ops, Op{Verb: DeleteReal, Key: op.Key, Real: op.Real}, op)
-	}
-	return cmp.Or(c.apply(ops)...)
 }
 
 func (c *Client) apply(ops []Op) []error {

@@ -64,6 +64,8 @@ func (f fakeTunnels) Recreate(ops []ipvs.Op) (err error) {
 	return err
 }
 
+func (f fakeTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error { return fakeIPVS(f).Apply(ops) }
+
 type tapTunnels struct{ *tap }
 
 func (t tapTunnels) Check(ipv6 bool) error          { return t.inner.Tunnels.Check(ipv6) }
@@ -84,4 +86,10 @@ func (t tapTunnels) Delete(ipv6 bool) error {
 
 func (t tapTunnels) Recreate(ops []ipvs.Op) error {
 	return cmp.Or(tapWrites(t.tap, "again ", ops, func(one []ipvs.Op) []error { return []error{t.inner.Tunnels.Recreate(one)} })...)
+}
+
+const withoutWalk = "without a walk, "
+
+func (t tapTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error {
+	return tapWrites(t.tap, withoutWalk, ops, t.inner.Tunnels.ApplyWithoutWalk)
 }

@@ -84,6 +84,8 @@ type Tunnels interface {
 	Delete(ipv6 bool) error
 	// Recreate makes real servers the newest of their virtual servers, and keeps their connections.
 	Recreate([]ipvs.Op) error
+	// ApplyWithoutWalk is IPVS.Apply, but its deletions start no walk of the connection table that could overlap a later Recreate.
+	ApplyWithoutWalk([]ipvs.Op) []error
 }
 
 type flowTable interface {

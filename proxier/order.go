@@ -19,7 +19,27 @@ func (s *virtualServer) needsOrder() bool {
 	return s.want != nil && s.want.Direct && ipvs.SchedulerHashes(s.want.Settings.Scheduler)
 }
 
-// orderReals does some of that, and leaves the rest to the next sync.
+// noteOrdered comes before each write of these virtual servers.
+func (t *serverTable) noteOrdered(servers []*virtualServer) {
+	for _, server := range servers {
+		if server.needsOrder() {
+			t.ordered[server] = true
+		} else {
+			delete(t.ordered, server)
+		}
+	}
+}
+
+// apply writes to IPVS. An ordinary deletion, in any Service, starts a walk of the connection table
+// that would also end the connections of a real server that is being created anew.
+func (t *serverTable) apply(ops []ipvs.Op) []error {
+	if len(t.ordered) > 0 && slices.ContainsFunc(ops, ipvs.Op.Deletes) {
+		return t.kernel.Tunnels.ApplyWithoutWalk(ops)
+	}
+	return t.kernel.IPVS.Apply(ops)
+}
+
+// orderReals puts some real servers in order, and leaves the rest to the next sync.
 func (t *serverTable) orderReals(r *round) {
 	for _, server := range r.wanted {
 		if server.needsOrder() {

@@ -24,6 +24,7 @@ type serverTable struct {
 	backlogs       []*backlog       // those that are pending, in the order of their turns
 	backlogPerSync int
 	rescheduling   []*virtualServer        // those that may still have another scheduler
+	ordered        map[*virtualServer]bool // those whose real servers must stand in order
 	unordered      map[*virtualServer]bool // those whose real servers may still be out of order
 	// tunnel is how packets are wrapped.
 	tunnel  ipvs.Encapsulation
@@ -41,7 +42,7 @@ func newServerTable(options Options, report reporter) *serverTable {
 		tunnel = ipvs.GUE
 	}
 	return &serverTable{
-		tunnel: tunnel, unordered: map[*virtualServer]bool{},
+		tunnel: tunnel, ordered: map[*virtualServer]bool{}, unordered: map[*virtualServer]bool{},
 		config: options.Config, kernel: options.Kernel, report: report,
 		schedulers:     ipvs.NewSchedulerModules(options.Kernel.IPVS.CheckScheduler),
 		byKey:          map[ipvs.Key]*virtualServer{},

@@ -56,6 +56,7 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 		cut bool // it has more, for its next turn
 	}
 	var spans []span
+	t.noteOrdered(servers)
 	for len(servers) > 0 {
 		ops, spans = ops[:0], spans[:0]
 		for len(spans) < len(servers) && len(ops) < opsPerBatch {
@@ -68,7 +69,7 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 			spans = append(spans, span{len(ops), cut})
 		}
 		if len(ops) > 0 {
-			errs, start := t.kernel.IPVS.Apply(ops), 0
+			errs, start := t.apply(ops), 0
 			for i, s := range spans {
 				t.record(r, servers[i], ops[start:s.end], errs[start:s.end])
 				if s.cut && slices.Contains(errs[start:s.end], nil) { // with no progress, it is left to the retries

@@ -76,6 +76,28 @@ func TestTheHashTableDependsOnlyOnTheChosenEndpoints(t *testing.T) {
 	})
 }
 
+func TestNoDeletionStartsAWalkWhileRealServersMayBeCreatedAnew(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.startWith(ordinaryWeb(), remote(podA))
+		// This deletes a real server of the ClusterIP too, which is never direct.
+		deletionsStartWalks := func(when string, want bool) {
+			r.apply(remote(podA, podB))
+			r.apply(remote(podA))
+			writes := r.calls(writeCall)
+			r.wait(time.Minute)
+			deletions := slices.DeleteFunc(append(writes, r.calls(writeCall)...), func(write string) bool { return !strings.Contains(write, "delete real server") })
+			if len(deletions) < 2 || slices.ContainsFunc(deletions, func(write string) bool { return strings.HasPrefix(write, withoutWalk) == want }) {
+				t.Errorf("%s: want walks = %t, and the deletions are %q", when, want, deletions)
+			}
+		}
+		deletionsStartWalks("with no direct Service", true)
+		r.apply(directWeb())
+		deletionsStartWalks("with a direct Service", false)
+		r.apply(ordinaryWeb())
+		deletionsStartWalks("once it is ordinary again", true)
+	})
+}
+
 func TestMasqueradingOutlastsTranslationToOtherNodes(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		r.startWith(ordinaryWeb(), remote(podA))

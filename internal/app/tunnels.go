@@ -29,6 +29,17 @@ func (t tunnels) Recreate(ops []ipvs.Op) error {
 	return t.Settings.Sysctls.KeepingConnections(func() error { return t.IPVS.Recreate(ops) })
 }
 
+func (t tunnels) ApplyWithoutWalk(ops []ipvs.Op) (errs []error) {
+	err := t.Settings.Sysctls.KeepingConnections(func() error {
+		errs = t.IPVS.ApplyWithoutWalk(ops)
+		return nil
+	})
+	if err != nil {
+		return slices.Repeat([]error{err}, len(ops))
+	}
+	return errs
+}
+
 func (t tunnels) Check(ipv6 bool) error {
 	if err := t.checkWithoutDriver(ipv6); err != nil {
 		return err

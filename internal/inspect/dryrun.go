@@ -133,6 +133,8 @@ func (t dryTunnels) Ensure(ipv6 bool) error {
 func (dryTunnels) Delete(bool) error        { return nil }
 func (dryTunnels) Recreate([]ipvs.Op) error { return nil }
 
+func (t dryTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error { return note(&t.w.IPVS, ops) }
+
 // inert takes the place of the sysctls and of the health-check servers.
 type inert struct{}
 
