@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/netip"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,9 @@ func TestNodePortOnLocalhost(t *testing.T) {
 	}
 	flow := s.Hold(node, onLocalhost(s, remote), s.PodA)
 	s.Uploads(flow)
+	if _, err := node.AskFrom(netip.AddrPortFrom(netip.MustParseAddr("10.244.2.1"), 0), onLocalhost(s, remote)); err != nil {
+		t.Errorf("from the address that stands in for 127.0.0.1: %v", err)
+	}
 	s.Refused(node, onLocalhost(s, empty))
 	s.Refused(node, onLocalhost(s, remote).UDP())
 	s.Refused(node, onLocalhost(s, remote).In(corev1.IPv6Protocol))
@@ -55,9 +59,11 @@ func TestTakeOverKeepsConnectionsToLocalhost(t *testing.T) {
 	s.Start(s.Node2, rig.KubeProxy("iptables"))
 	flow := s.Hold(s.Node2.Host, onLocalhost(s, web), s.PodA)
 
-	s.AlwaysAnswered([]*rig.Host{s.Node2.Host}, onLocalhost(s, web), func() {
-		s.Start(s.Node2, rig.Mode("iptables"))
-		waitKubeProxyRulesGone(s)
-	})
+	load := s.NewLoad()
+	load.Repeat(s.Node2.Host, onLocalhost(s, web))
+	s.Start(s.Node2, rig.Mode("iptables"))
+	waitKubeProxyRulesGone(s)
+	load.Turns(3)
+	load.Stop()
 	s.StaysOn(s.PodA, flow)
 }

@@ -1,11 +1,13 @@
 package netfilter
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/google/nftables/xt"
 	"golang.org/x/sys/unix"
 )
 
@@ -60,7 +62,17 @@ func (r *ruleset) restoreLocalhost(input *chain) {
 	}
 	prerouting := r.base("localhost-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterDNAT)
 	prerouting.add(r.destinationIs(localhost), notFromLoopback, isReply, ofNodePort, r.translateAddr(r.destOffset, standIn))
-	input.add(r.sourceIs(localhost), r.destinationIs(standIn), notFromLoopback, isReply, r.translateAddr(r.destOffset, localhost))
+	input.add(r.sourceIs(localhost), r.destinationIs(standIn), openedFromLocalhost(), r.translateAddr(r.destOffset, localhost))
+}
+
+// openedFromLocalhost matches by the flow's original source. It uses the xtables match,
+// since nft 1.0 aborts on listing the native key in the form that our library writes.
+func openedFromLocalhost() clause {
+	info := &xt.ConntrackMtinfo3{}
+	info.MatchFlags = uint16(xt.ConntrackOrigSrc)
+	info.OrigSrcAddr = localhost.AsSlice()
+	info.OrigSrcMask = net.CIDRMask(localhost.BitLen(), localhost.BitLen())
+	return clause{&expr.Match{Name: "conntrack", Rev: 3, Info: info}}
 }
 
 var notFromLoopback = clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpNeq, native32(loopbackIndex))}
