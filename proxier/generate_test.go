@@ -177,7 +177,7 @@ var histories = rapid.Custom(func(t *rapid.T) []step {
 	}
 	perSync := pick(t, "backlog per sync", backlogPerSync, 3)
 	first := step{fmt.Sprint(what, "\n\tbacklog per sync: ", perSync), func(h *history) { h.backlogPerSync = perSync; h.restart(changes); h.settle() }}
-	return append([]step{first}, rapid.SliceOfN(rapid.Custom(drawStep), 8, 25).Draw(t, "steps")...)
+	return append([]step{first, drawListeners(t)}, rapid.SliceOfN(rapid.Custom(drawStep), 8, 25).Draw(t, "steps")...)
 })
 
 // randomFaults fails a quarter of all calls. It goes by their text, so the order of calls does not matter.

@@ -3,6 +3,7 @@ package proxier
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -26,6 +27,9 @@ var listenerPool = []host.Listener{
 	{Addr: netip.MustParseAddrPort("0.0.0.0:80"), Protocol: ipvs.UDP, UID: 1000},
 }
 
+// lateNodeIP is the address of a Node that joins and leaves. No Service names it.
+const lateNodeIP = "192.168.0.3"
+
 // drawHostNetworkSlice gives a Service endpoints on its own port of nodes' addresses.
 func drawHostNetworkSlice(t *rapid.T, name, service string) *cluster.Slice {
 	s := slice(service)
@@ -33,7 +37,7 @@ func drawHostNetworkSlice(t *rapid.T, name, service string) *cluster.Slice {
 	for i := range s.Ports {
 		s.Ports[i].Port = 80
 	}
-	for _, addr := range someOf(t, "host-network endpoint", []string{nodeIP, peerIP}) {
+	for _, addr := range pick(t, "host-network endpoints", []string{lateNodeIP}, []string{nodeIP}, []string{nodeIP, peerIP}) {
 		e := pick(t, "conditions", ready, ready, terminating, notServing)(addr)
 		e.Node = pick(t, "node", thisNode, otherNode)
 		s.Endpoints = append(s.Endpoints, e)
@@ -42,12 +46,11 @@ func drawHostNetworkSlice(t *rapid.T, name, service string) *cluster.Slice {
 }
 
 func drawFactStep(t *rapid.T) step {
-	switch pick(t, "fact", "listeners", "listeners", "unreadable listeners", "kernel", "kernel", "modules", "too large") {
+	switch pick(t, "fact", "late Node", "listeners", "late Node", "unreadable listeners", "kernel", "modules", "too large") {
+	case "late Node":
+		return step{"a Node joins or leaves", (*history).toggleLateNode}
 	case "listeners":
-		sockets := someOf(t, "listener", listenerPool)
-		firstSourcePort := pick[uint16](t, "first source port", 1, 1024, 32768)
-		what := fmt.Sprint("listeners ", sockets, " with source ports from ", firstSourcePort)
-		return step{what, func(h *history) { h.listen(sockets, firstSourcePort) }}
+		return drawListeners(t)
 	case "unreadable listeners":
 		return step{"the listeners cannot be read", (*history).failToListListeners}
 	case "kernel":
@@ -61,6 +64,25 @@ func drawFactStep(t *rapid.T) step {
 		s := drawService(t, pick(t, "Service", serviceNames...))
 		return step{fmt.Sprintf("too large a version of %+v", *s), func(h *history) { h.outgrow(s) }}
 	}
+}
+
+func drawListeners(t *rapid.T) step {
+	sockets := someOf(t, "listener", listenerPool)
+	firstSourcePort := pick[uint16](t, "first source port", 1, 1024, 32768)
+	what := fmt.Sprint("listeners ", sockets, " with source ports from ", firstSourcePort)
+	return step{what, func(h *history) { h.listen(sockets, firstSourcePort) }}
+}
+
+func (h *history) toggleLateNode() {
+	next := h.peers
+	next.Addrs = maps.Clone(next.Addrs)
+	if _, joined := next.Addrs[ip(lateNodeIP)]; joined {
+		delete(next.Addrs, ip(lateNodeIP))
+	} else {
+		next.Addrs[ip(lateNodeIP)] = struct{}{}
+	}
+	h.expectChange([]change{putPeers(next)})
+	h.apply(putPeers(next))
 }
 
 func (h *history) listen(sockets []host.Listener, firstSourcePort uint16) {
