@@ -16,7 +16,7 @@ TEST_TAGS := kernel,e2e,cluster,soak,release,neighbours
 export RUN PROXY KERNEL NEIGHBOURS
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
-.PHONY: build install image dist demo test test-unit test-kernel update-ruleset test-e2e test-kernels test-cluster test-neighbours test-release soak bench lint vet clean help
+.PHONY: build install image dist demo test test-unit test-histories test-kernel update-ruleset test-e2e test-kernels test-cluster test-neighbours test-release soak bench lint vet clean help
 .PHONY: bin/lab bin/bench bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
@@ -47,6 +47,10 @@ test: test-unit bin/lab ## Run the unit tests, then the kernel tests and all but
 # if two threads use it at once. On one CPU none can, and races are still found: it goes by order, not by overlap.
 test-unit: ## Run the unit tests with the race detector [PKG=./config RUN=TestName]
 	CGO_ENABLED=1 go test -race -cpu=1 -run="$$RUN" $(or $(PKG),./...)
+
+# rapid takes the seed 0 for "draw one".
+test-histories: ## Run the proxier's property test with new seeds [HISTORIES=1000 SEED=N]
+	go test -count=1 -timeout=0 -run=TestAnyHistoryEndsAsAFreshStart ./proxier -rapid.checks=$(or $(HISTORIES),1000) -rapid.seed=$(or $(SEED),0)
 
 test-kernel: bin/lab ## Test the kernel packages in a guest [PKG=./ipvs RUN=TestName KERNEL=6.1]
 	$(LAB_TEST) --kernel-tests $(PKG)
