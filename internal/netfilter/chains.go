@@ -51,11 +51,10 @@ const (
 // ruleset builds the chains of one family's table.
 type ruleset struct {
 	family
-	config  Config
-	indexes map[kubeproxy.SetKind]uint16 // of this family's ipsets
-	uplinks uplinks
-	// lacksDup is set if the kernel cannot copy a packet.
-	lacksDup bool
+	config   Config
+	indexes  map[kubeproxy.SetKind]uint16 // of this family's ipsets
+	uplinks  uplinks
+	copier   copier
 	lacking  lacking
 	otherNAT otherNAT
 	firewall firewall

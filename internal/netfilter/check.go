@@ -37,8 +37,9 @@ func (c *Client) CheckIPv6() error { return c.check(ipv6) }
 func (c *Client) TrustInstalled() {
 	for _, f := range families(true) {
 		// Of all chains, this one needs the most.
-		if found, _ := c.namedChains(f, []chainID{{tableName, copyResetChain}}); len(found) > 0 {
-			c.trusted[f], c.lacksDup[f] = true, func() bool { return false }
+		if found := c.installedCopier(f); found != cannotCopy {
+			c.trusted[f] = true
+			c.copier[f] = func() copier { return found }
 		}
 	}
 }
@@ -50,7 +51,7 @@ func (c *Client) check(f family) error {
 	if _, err := c.readFilter(f); err != nil {
 		return lacks("nftables (module nf_tables)", err)
 	}
-	r := &ruleset{family: f, config: everyRule, lacksDup: c.lacksDup[f](), lacking: c.lacking[f]()}
+	r := &ruleset{family: f, config: everyRule, copier: c.copier[f](), lacking: c.lacking[f]()}
 	filters, _ := c.readFilters(f) // xtables.CheckAccepts tells of a legacy table that cannot be read
 	r.firewall = firewallOf(filters, nil)
 	chains := r.build()
@@ -86,7 +87,8 @@ func (c *Client) CheckOutlierDetection() error {
 // CheckTunnel is Check for the rules of a Tunnel.
 func (c *Client) CheckTunnel(withIPv6 bool) error {
 	on := Tunnel{On: true}
-	r := &ruleset{family: familyFor(withIPv6), config: Config{Tunnel4: on, Tunnel6: on}}
+	f := familyFor(withIPv6)
+	r := &ruleset{family: f, config: Config{Tunnel4: on, Tunnel6: on}, copier: c.copier[f]()}
 	r.direct()
 	r.resume(r.chain("unscheduled"))
 	return dryRun(r.family, r.chains, r.dynamicSets()...)

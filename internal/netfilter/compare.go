@@ -19,7 +19,7 @@ func (c *Client) Compare(config Config) (d Differences, err error) {
 		return Differences{}, err
 	}
 	for _, f := range families(config.IPv6) {
-		r := &ruleset{family: f, config: config, lacksDup: c.lacksDup[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
+		r := &ruleset{family: f, config: config, copier: c.copier[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
 		table, tableErr := c.readTable(f)
 		filters, filtersErr := c.readFilters(f)
 		if err := cmp.Or(tableErr, filtersErr, r.findUplinks()); err != nil {

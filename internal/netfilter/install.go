@@ -41,7 +41,7 @@ func (c *Client) install(config Config) error {
 	}
 	installed := map[family]fingerprint{}
 	for _, f := range families(config.IPv6) {
-		r := &ruleset{family: f, config: config, lacksDup: c.lacksDup[f](), indexes: map[kubeproxy.SetKind]uint16{}}
+		r := &ruleset{family: f, config: config, copier: c.copier[f](), indexes: map[kubeproxy.SetKind]uint16{}}
 		r.lacking = c.lacking[f]()
 		r.otherNAT = otherNAT
 		for _, id := range kubeproxy.Sets(config.IPv6) {

@@ -33,7 +33,7 @@ func (c *Client) LoadModules(withIPv6 bool) {
 	})
 	group.Go(func() {
 		for _, f := range families(withIPv6) {
-			c.lacksDup[f]()
+			c.copier[f]()
 		}
 	})
 	group.Go(func() {

@@ -80,7 +80,7 @@ type Client struct {
 	setIndex func(name string) (uint16, error)
 	reader   *nlsock.Client
 	owned    map[family]*ownedTable
-	lacksDup map[family]func() bool // asks the kernel once
+	copier   map[family]func() copier // asks the kernel once
 	lacking  map[family]func() lacking
 	trusted  map[family]bool
 
@@ -96,7 +96,7 @@ type Client struct {
 func New(setIndex func(name string) (uint16, error)) *Client {
 	c := &Client{setIndex: setIndex, reader: nlsock.New(unix.NETLINK_NETFILTER), owned: map[family]*ownedTable{}, moves: map[family]moves{}}
 	c.rulesets, c.trusted = map[family]*ruleset{}, map[family]bool{}
-	c.lacksDup = map[family]func() bool{ipv4: sync.OnceValue(ipv4.probeDup), ipv6: sync.OnceValue(ipv6.probeDup)}
+	c.copier = map[family]func() copier{ipv4: sync.OnceValue(ipv4.findCopier), ipv6: sync.OnceValue(ipv6.findCopier)}
 	c.lacking = map[family]func() lacking{}
 	for _, f := range families(true) {
 		c.lacking[f] = sync.OnceValue(func() lacking { return c.probeLacking(f) })

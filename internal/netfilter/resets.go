@@ -1,12 +1,9 @@
 package netfilter
 
 import (
-	"errors"
-	"net/netip"
 	"slices"
 
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -27,7 +24,7 @@ const copyResetChain = "copy-reset"
 // copyResets puts a rule in the guard's chains, which run before DNAT: behind their
 // accept of flows without a DNAT, and ahead of that of other established flows.
 func (r *ruleset) copyResets(chains ...*chain) {
-	if r.lacksDup {
+	if r.copier == cannotCopy {
 		return
 	}
 	copies := r.chain(copyResetChain)
@@ -45,7 +42,7 @@ func (r *ruleset) copyResets(chains ...*chain) {
 // A copy is untracked and has our mark, but so may a neighbour's packets, such as
 // WireGuard's. Those of a kind that we do not copy return.
 func (r *ruleset) steerResetCopies(c *chain) {
-	if r.lacksDup {
+	if r.copier == cannotCopy {
 		return
 	}
 	steer := r.chain("steer-reset-copy")
@@ -69,15 +66,6 @@ var abortOrShutdown = append(protocolIs(ipvs.SCTP),
 	&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: sctpChunkTypeOffset, Len: 1},
 	compare(expr.CmpOpGte, []byte{sctpAbort}), compare(expr.CmpOpLte, []byte{sctpShutdown}))
 
-// dupToLoopback sends an untracked copy of the packet through the output hook, routed to lo.
-func (f family) dupToLoopback() clause {
-	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	if f == ipv6 {
-		loopback = netip.IPv6Loopback()
-	}
-	return clause{&expr.Immediate{Register: register, Data: loopback.AsSlice()}, &expr.Dup{RegAddr: register}}
-}
-
 // setDestinationBy rewrites a destination that is in a map, without NAT. It
 // leaves the transport checksum wrong, so the packet must never be delivered.
 func (f family) setDestinationBy(set Set) clause {
@@ -96,9 +84,4 @@ func (f family) setDestinationBy(set Set) clause {
 	}
 	// The second lookup fills both registers. Without the first, nft could not list a rule that reads the port's.
 	return append(f.loadDestination(), into(port), into(addr), setAddr, setPort)
-}
-
-// probeDup reports whether the kernel lacks the expression "dup", which the other rules can do without.
-func (f family) probeDup() (lacks bool) {
-	return errors.Is(tryTable(f, []*chain{{name: "dup", rules: []clause{f.dupToLoopback()}}}), unix.ENOENT)
 }

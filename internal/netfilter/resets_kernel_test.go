@@ -5,7 +5,6 @@ package netfilter
 import (
 	"errors"
 	"net"
-	"strings"
 	"testing"
 	"time"
 
@@ -13,18 +12,23 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-func TestResetsAreCopiedOnlyIfTheKernelCan(t *testing.T) {
+func TestResetsAreCopiedByWhatTheKernelHas(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}
 	c := installed(t)
-	for _, lacks := range []bool{false, true} {
-		must(t, c.Check(), c.Install(testConfig))
-		wantDifferences(t, c, false, "once installed")
-		if rules := testutil.Run(t, "nft list table ip ipvs-proxy"); strings.Contains(rules, "dup to") == lacks {
-			t.Errorf("the kernel lacks dup = %v, and the table is\n%s", lacks, rules)
+	for _, has := range []copier{copyByDup, copyByTEE, cannotCopy} {
+		for _, f := range families(true) {
+			c.copier[f] = func() copier { return has }
 		}
-		c.lacksDup[ipv4] = func() bool { return true }
+		must(t, c.Check(), c.CheckIPv6(), c.Install(testConfig))
+		wantDifferences(t, c, false, "once installed")
+		testutil.Run(t, "nft list ruleset")
+		for _, f := range families(true) {
+			if found := c.installedCopier(f); found != has {
+				t.Errorf("the kernel has copier %d, and a restart finds %d in table %s", has, found, f)
+			}
+		}
 	}
 }
 
