@@ -47,6 +47,9 @@ func beginDirect(t *testing.T, options ...rig.Option) (*rig.Scenario, []*rig.Nod
 			s.Kill(node)
 			wantExit(t, s.Exec(node, rig.Flags("--cleanup")), 0)
 			wantNoTunnel(t, s, node)
+			if value := s.Sysctl(node.Host, "net.ipv4.vs.schedule_icmp"); value != "0" {
+				t.Errorf("%s is left with schedule_icmp = %s", node, value)
+			}
 		}
 	})
 	return s, nodes

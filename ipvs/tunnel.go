@@ -95,9 +95,9 @@ func (d TunnelDevice) Intact() (bool, error) {
 	return next == nil, nil
 }
 
-// Ensure creates the device, or mends it.
+// Ensure creates the device, or mends it, and sets the sysctls that it needs.
 func (d TunnelDevice) Ensure() error {
-	const steps = 7
+	const steps = 8
 	for range steps {
 		next, err := d.nextStep()
 		if err == nil && next != nil {
@@ -133,6 +133,10 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 	}
 	if have, err := os.ReadFile(path); err != nil || string(have) != want {
 		return func() error { return os.WriteFile(path, []byte(want), 0) }, nil
+	}
+
+	if !schedulesICMP() {
+		return startSchedulingICMP, nil
 	}
 
 	nl, index := nlsock.New(unix.NETLINK_ROUTE), uint32(link.Attrs().Index)
@@ -188,6 +192,9 @@ func (d TunnelDevice) Delete() error {
 	// Asking for a module that is not loaded would start modprobe.
 	if _, notLoaded := os.Stat("/sys/module/" + fouModule); err == nil && (link != nil || d.GUE && notLoaded == nil) {
 		err = unless(d.fou(fouCmdDel), unix.EINVAL, unix.ENOENT) // no such socket, and no such module
+	}
+	if err == nil && link != nil {
+		err = d.stopSchedulingICMP()
 	}
 	if err == nil && link != nil {
 		err = netlink.LinkDel(link)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -13,14 +12,21 @@ import (
 // This file has the rules for the plain packets of direct server return, and tunnel.go those for the wrapped ones.
 
 const (
-	afterConntrack = -199
-	beforeClassify = -120
+	afterConntrack  = -199
+	beforeClassify  = -120
+	beforeInputIPVS = 97
 )
 
 func (r *ruleset) direct() {
+	if !r.config.Tunnel4.On && !r.config.Tunnel6.On {
+		return
+	}
+	input := r.base("direct-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeInputIPVS)
+	r.dropStrayErrors(input)
 	if !r.tunnel().On {
 		return
 	}
+	r.limitOpenConnections(input)
 	r.sendWrapped()
 	r.receiveWrapped()
 	fromTunnel := cameIn(r.device().Name(), false)
@@ -49,7 +55,7 @@ func (r *ruleset) direct() {
 	forward.add(r.isWrapped(), goTo(wrapped.name))
 
 	postrouting := r.base("direct-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterSNAT)
-	postrouting.add(priorityIs(synCopy), drop)
+	postrouting.add(priorityIs(onlyForIPVS), drop)
 	postrouting.add(tcpFlags(tcpSYN, tcpSYN), r.loadSource(), clause{lookup(Direct)}, r.clampMSS())
 }
 
@@ -61,17 +67,14 @@ func (r *ruleset) toDirect() []clause {
 // untrackOneWay keeps rules from dropping a connection that conntrack calls invalid for want of its replies.
 // It cannot be done before conntrack: connections that were masqueraded, or that end on this node, need their entries.
 func (r *ruleset) untrackOneWay() *chain {
-	c, icmp := r.chain("direct-invalid"), ipvs.Protocol(unix.IPPROTO_ICMP)
-	if r.family == ipv6 {
-		icmp = unix.IPPROTO_ICMPV6
-	}
+	c := r.chain("direct-invalid")
 	for _, pod := range r.fromInside() {
 		c.add(pod, returnVerdict)
 	}
 	for _, match := range r.toDirect() {
 		c.add(match, notrack)
 	}
-	c.add(protocolIs(icmp), clause{r.loadAddr(r.destOffset), lookup(DirectAddrs)}, notrack)
+	c.add(protocolIs(r.icmp()), clause{r.loadAddr(r.destOffset), lookup(DirectAddrs)}, notrack)
 	return c
 }
 
@@ -86,7 +89,7 @@ func (r *ruleset) acceptOpenDirect(input *chain) {
 
 // Values of a packet's priority, by which one rule tells another. They are in the block of classes that the kernel keeps for itself.
 const (
-	synCopy = 0xffff4950 + iota
+	onlyForIPVS = 0xffff4950 + iota // a copy that is dropped on its way out
 	newDirectFlow
 )
 
@@ -103,7 +106,7 @@ func (r *ruleset) masqueradeFormerFlows(prerouting *chain) {
 	r.base("direct-masquerade", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT-1).add(priorityIs(newDirectFlow), goTo(c.name))
 }
 
-// Any segment can have IPVS keep a connection for hours, so there is a limit. The burst is for another node's failure.
+// Any segment can have IPVS keep a connection for minutes or hours, so there is a limit. The burst is for another node's failure.
 const resumedPerSecond, resumedInBurst = 2000, 200_000
 
 // resume has IPVS take up a connection that began on another node, in the chain for what it has left unscheduled.
@@ -114,13 +117,11 @@ func (r *ruleset) resume(unscheduled *chain) {
 	if !r.tunnel().On {
 		return
 	}
-	flipSYN := func(to byte) clause {
-		return clause{loadTCPFlags(), maskAndFlip([]byte{^byte(tcpSYN)}, []byte{to}), overwrite(loadTCPFlags())}
-	}
 	c := r.chain("direct-resume")
 	c.add(clause{&expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: resumedPerSecond, Unit: expr.LimitTimeSecond, Burst: resumedInBurst}}, drop)
-	c.add(flipSYN(tcpSYN), changePriority(synCopy), r.dupToLoopback())
-	c.add(flipSYN(0), changePriority(0), r.dupToLoopback())
+	c.add(setTCPFlag(tcpSYN), changePriority(onlyForIPVS), r.dupToLoopback(), clearTCPFlag(tcpSYN), changePriority(0))
+	r.limitResumed(c)
+	c.add(r.dupToLoopback())
 	c.add(drop)
 	notAgain := clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpNeq, native32(loopbackIndex))}
 	unscheduled.add(tcpFlags(tcpSYN|tcpRST, 0), notAgain, r.destinationIn(Direct), goTo(c.name))

@@ -29,7 +29,7 @@ func (r *ruleset) dynamicSets() (sets []dynamicSet) {
 		sets = r.unansweredSets()
 	}
 	if r.tunnel().On {
-		sets = append(sets, r.sent(), r.received())
+		sets = append(sets, r.sent(), r.received(), r.openConnections(), r.closingConnections())
 	}
 	if r.pins() {
 		sets = append(sets, pinned)

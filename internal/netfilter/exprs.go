@@ -170,11 +170,7 @@ func overwrite(field *expr.Payload) *expr.Payload {
 
 // setAddr rewrites an address without NAT. It mends only IPv4's own checksum.
 func (f family) setAddr(offset uint32, addr netip.Addr) clause {
-	field := overwrite(f.loadAddr(offset))
-	if f == ipv4 {
-		field.CsumType, field.CsumOffset = expr.CsumTypeInet, ipChecksumOffset
-	}
-	return clause{&expr.Immediate{Register: register, Data: addr.AsSlice()}, field}
+	return clause{&expr.Immediate{Register: register, Data: addr.AsSlice()}, f.writeAddr(offset, register)}
 }
 
 var setPriority = &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: register, SourceRegister: true}

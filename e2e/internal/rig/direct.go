@@ -91,16 +91,7 @@ func (s *Scenario) DiscoversPath(flow *Flow, size int) {
 // ReportTooBig has a UDP flow's client say, as a router on the way would, that a reply was larger than an MTU.
 func (s *Scenario) ReportTooBig(flow *Flow, mtu uint16) {
 	s.t.Helper()
-	server := flow.target.AddrPort()
-	network, header := "ip4:icmp", []byte{3, 4, 0, 0, 0, 0}
-	if server.Addr().Is6() {
-		network, header = "ip6:ipv6-icmp", []byte{2, 0, 0, 0, 0, 0}
-	}
-	message := append(binary.BigEndian.AppendUint16(header, mtu), datagram(server, netip.MustParseAddrPort(flow.conn.LocalAddr().String()))...)
-	if server.Addr().Is4() { // the kernel sums ICMPv6
-		binary.BigEndian.PutUint16(message[2:], checksum(message))
-	}
-	s.check(flow.from.sendRaw(network, server.Addr(), message))
+	s.ReportTooBigTo(flow.target.AddrPort().Addr(), flow, mtu)
 }
 
 // AnswersWrapped reports whether Outside gets an answer to its datagram, if sender wraps that in IP and sends it to endpoint.

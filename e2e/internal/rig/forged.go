@@ -1,0 +1,60 @@
+package rig
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"syscall"
+)
+
+// The flags of a forged TCP segment.
+const (
+	SYN = 0x02
+	ACK = 0x10
+)
+
+// ForgeSegments has a host send a TCP segment with each of these flags, from a port on which it has no socket.
+func (s *Scenario) ForgeSegments(from *Host, port uint16, target Target, flags ...byte) {
+	s.t.Helper()
+	to := target.AddrPort()
+	network := "ip4:tcp"
+	if to.Addr().Is6() {
+		network = "ip6:tcp"
+	}
+	for _, set := range flags {
+		const headerWords = 5
+		segment := make([]byte, 4*headerWords)
+		binary.BigEndian.PutUint16(segment, port)
+		binary.BigEndian.PutUint16(segment[2:], to.Port())
+		segment[12] = headerWords << 4
+		segment[13] = set
+		pseudoHeader := slices.Concat(from.Addrs.In(target.Family).AsSlice(), to.Addr().AsSlice(), []byte{0, syscall.IPPROTO_TCP, 0, byte(len(segment))})
+		binary.BigEndian.PutUint16(segment[16:], checksum(append(pseudoHeader, segment...)))
+		s.check(from.sendRaw(network, to.Addr(), segment))
+	}
+}
+
+// ReportTooBigTo is ReportTooBig with an error that is addressed to any host.
+func (s *Scenario) ReportTooBigTo(to netip.Addr, flow *Flow, mtu uint16) {
+	s.t.Helper()
+	server := flow.target.AddrPort()
+	network, header := "ip4:icmp", []byte{3, 4, 0, 0, 0, 0}
+	if server.Addr().Is6() {
+		network, header = "ip6:ipv6-icmp", []byte{2, 0, 0, 0, 0, 0}
+	}
+	message := append(binary.BigEndian.AppendUint16(header, mtu), datagram(server, flow.Source())...)
+	if server.Addr().Is4() { // the kernel sums ICMPv6
+		binary.BigEndian.PutUint16(message[2:], checksum(message))
+	}
+	s.check(flow.from.sendRaw(network, to, message))
+}
+
+// AskOn asks once on an open flow, which must be answered.
+func (s *Scenario) AskOn(flow *Flow) Answer {
+	s.t.Helper()
+	answer, err := flow.ask(patience)
+	if err != nil {
+		s.t.Fatalf("%s: %v", flow, err)
+	}
+	return answer
+}
