@@ -34,4 +34,5 @@ func TestSteeredResetEndsTheConnectionWithoutNFTDup(t *testing.T) {
 			countsActive(s, web.ClusterIP().In(family), 0, "after the reset of "+flow.String())
 		}
 	}
+	s.AnswersDatagram(s.Open(s.Node1.Host, web.ClusterIP().UDP().IPv6()), 2000)
 }

@@ -63,7 +63,7 @@ func (c *Client) check(f family) error {
 			return err
 		}
 	}
-	return dryRun(f, chains)
+	return dryRun(f, chains, r.dynamicSets()...)
 }
 
 // LoadFilterMatches loads the modules that our accepts will need if one of iptables' chains drops later.

@@ -53,6 +53,7 @@ func (r *ruleset) classify(guards guardChains) {
 	// The node's source address is the Service address, to which no endpoint could reply.
 	node := r.chain("from-node")
 	node.add(r.setMark())
+	r.redirectFirstDatagram(node)
 	node.add(r.destinationIn(Steered), jump(steer.name))
 	node.add(goTo(last.name))
 

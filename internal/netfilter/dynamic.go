@@ -15,18 +15,25 @@ import (
 type dynamicSet struct {
 	name    string
 	key     nftables.SetDatatype
+	data    nftables.SetDatatype // only a map has it
 	size    uint32
 	timeout time.Duration
 }
 
 func (s dynamicSet) in(table *nftables.Table) *nftables.Set {
-	return &nftables.Set{Table: table, Name: s.name, KeyType: s.key, Dynamic: true, Size: s.size, HasTimeout: s.timeout > 0, Timeout: s.timeout}
+	return &nftables.Set{
+		Table: table, Name: s.name, KeyType: s.key, IsMap: s.data.Bytes > 0, DataType: s.data,
+		Dynamic: true, Size: s.size, HasTimeout: s.timeout > 0, Timeout: s.timeout,
+	}
 }
 
 // dynamicSets returns those that the rules write to.
 func (r *ruleset) dynamicSets() (sets []dynamicSet) {
 	if r.config.NoteUnanswered {
 		sets = r.unansweredSets()
+	}
+	if r.redirectsLargeDatagrams() {
+		sets = append(sets, r.pickedServers())
 	}
 	if r.tunnel().On {
 		sets = append(sets, r.sent(), r.received(), r.openConnections(), r.closingConnections())
@@ -69,6 +76,11 @@ func (s dynamicSet) count(key clause) clause {
 // update adds an element, or starts its timeout anew.
 func (s dynamicSet) update(key clause) clause { return s.write(key, unix.NFT_DYNSET_OP_UPDATE) }
 func (s dynamicSet) delete(key clause) clause { return s.write(key, dynsetDelete) }
+
+// put adds an element to a map, and leaves one that is there. Its key and its value must be loaded.
+func (s dynamicSet) put(valueRegister uint32) clause {
+	return clause{&expr.Dynset{SrcRegKey: register, SrcRegData: valueRegister, SetName: s.name, Operation: unix.NFT_DYNSET_OP_ADD}}
+}
 
 func (s dynamicSet) write(key clause, operation uint32, perElement ...expr.Any) clause {
 	return slices.Concat(key, clause{&expr.Dynset{SrcRegKey: register, SetName: s.name, Operation: operation, Exprs: perElement}})

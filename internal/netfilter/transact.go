@@ -52,6 +52,9 @@ func transactIn(generation uint32, nl *nlsock.Client, build func(*nftables.Conn)
 	var batch nlsock.Batch
 	conn, err := nftables.New(nftables.WithTestDial(func(requests []netlink.Message) ([]netlink.Message, error) {
 		for _, request := range requests {
+			if request.Header.Type == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWRULE {
+				request.Data = replaceChecksumPlaceholder(request.Data)
+			}
 			batch.Begin(uint16(request.Header.Type), uint16(request.Header.Flags&^netlink.Echo), request.Data)
 			if request.Header.Type == unix.NFNL_MSG_BATCH_BEGIN {
 				batch.BigUint32(unix.NFNL_BATCH_GENID, generation)

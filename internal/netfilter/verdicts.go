@@ -41,6 +41,7 @@ func (r *ruleset) verdicts() {
 	input.add(ctState(establishedOrRelated), accept)
 	r.acceptOpenDirect(input)
 	r.dropStraySegments(input)
+	r.dropDatagramCopies(input)
 	input.add(ctState(newOrUntracked), jump(noEndpoints.name))
 	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
 	input.add(ctState(expr.CtStateBitNEW), r.in(kubeproxy.Bound), goTo(declared.name))
@@ -49,6 +50,7 @@ func (r *ruleset) verdicts() {
 	if r.family == ipv4 {
 		r.largeDatagrams(output)
 	}
+	r.redirectLaterDatagrams(output, noEndpoints)
 	output.add(ctState(newOrUntracked), goTo(noEndpoints.name))
 
 	r.unscheduled(refuse)
@@ -81,7 +83,7 @@ const smallDatagram = 576
 // largeDatagrams lets the node's own datagrams to a Service be fragmented. Their
 // socket saw lo's MTU and set "don't fragment", for which IPVS would refuse them.
 // The newest kernels skip such a write; there only ipvs.Device.AllowFragments helps.
-// IPv6 has no such flag: there IPVS refuses all that is not in fragments already.
+// IPv6 has no such flag, and datagrams6.go has its rules.
 func (r *ruleset) largeDatagrams(output *chain) {
 	toFrontend := r.chain("large-datagram")
 	r.forFrontends(toFrontend, allowFragments)
