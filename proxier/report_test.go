@@ -163,3 +163,14 @@ func TestEveryLastingFailureRaisesAnEvent(t *testing.T) {
 		})
 	}
 }
+
+func TestAFamilyWithoutSourceRangesRaisesOneEvent(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		var reasons []metrics.Reason
+		r.options.Events = func(p metrics.Problem) { reasons = append(reasons, p.Reason) }
+		r.startWith(put(svc("web", webIP, loadBalancer(publicIP, "2001:db8::/32"))))
+		r.apply(endpoints("web", ready(podA)))
+		r.stop()
+		expect(t, "Events", reasons, []metrics.Reason{metrics.FamilyUnguarded})
+	})
+}

@@ -179,6 +179,7 @@ func (t *serviceTable) reportProblems(object *cluster.Service, old, next *plan.P
 		}
 	}
 	reportNew(metrics.InvalidValue, old.Problems, next.Problems)
+	reportNew(metrics.FamilyUnguarded, old.Unguarded, next.Unguarded)
 	reportNew(metrics.NoDirectForwarding, old.NotDirect, next.NotDirect)
 	reportNew(metrics.PortReserved, old.Reserved, next.Reserved)
 	if next.TooLarge != "" && next.TooLarge != old.TooLarge {

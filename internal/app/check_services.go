@@ -78,6 +78,8 @@ func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	}
 	differences := plan.Differences(cfg.Mode, inputs, options, store.Node(), store.Peers())
 	r.differences(differences)
+	// This is no difference, but nothing else tells the operator of all such Services at once.
+	r.differences(plan.UnguardedFamilies(inputs))
 	differing := map[cluster.Name]bool{}
 	for _, difference := range differences {
 		differing[difference.Service] = true

@@ -55,7 +55,7 @@ func (e *explainer) explain() {
 	for _, sentence := range plan.Omissions(e.Service, e.node) {
 		e.say(1, sentence)
 	}
-	for _, problem := range slices.Concat(e.plan.Problems, e.plan.Reserved, e.plan.NotDirect) {
+	for _, problem := range slices.Concat(e.plan.Problems, e.plan.Unguarded, e.plan.Reserved, e.plan.NotDirect) {
 		e.say(1, "Problem: "+problem+".")
 	}
 	if failed := e.view.FailedWrite; failed != nil {

@@ -20,7 +20,7 @@ const (
 	maxMessage = 1024
 )
 
-var sameOnEveryNode = []Reason{InvalidValue, AddressConflict, TooLarge}
+var sameOnEveryNode = []Reason{InvalidValue, AddressConflict, TooLarge, FamilyUnguarded}
 
 // eventFor names the Event after its content, so that nodes which report the
 // same thing ask for the same object, and only the first is stored.

@@ -92,6 +92,7 @@ const (
 	InvalidValue    Reason = "InvalidValue"
 	AddressConflict Reason = "AddressConflict"
 	TooLarge        Reason = "ServiceTooLarge"
+	FamilyUnguarded Reason = "SourceRangesMissFamily"
 )
 
 // The reasons of Events on a Service that concern one node.

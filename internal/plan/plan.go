@@ -43,6 +43,8 @@ type Plan struct {
 
 	// Problems describes the values that were left out because they are not valid, or have no effect.
 	Problems []string
+	// Unguarded describes the load-balancer IP, if any, that the source ranges leave open for lack of a range of its family.
+	Unguarded []string
 	// IdleRules describes the rules of its weights that match nothing on this node, which is no mistake.
 	IdleRules []string
 	// Reserved describes the first few frontends that were left out because their port is another program's.
@@ -152,6 +154,9 @@ func (p *planner) expand() Plan {
 	p.plan.Problems = slices.Clone(p.service.Problems)
 	for _, slice := range p.slices {
 		p.plan.Problems = append(p.plan.Problems, slice.Problems...)
+	}
+	if text := unguardedFamily(p.service); text != "" {
+		p.plan.Unguarded = []string{text}
 	}
 	p.chooseSettings(p.node.Scheduler)
 	p.checkRules()
