@@ -45,7 +45,8 @@ func (r reader) auditVirtualServers(ctx context.Context) error {
 		}
 		delete(listed, server.key)
 	}
-	r.send(ctx, slices.AppendSeq(differ, maps.Keys(listed)))
+	r.send(ctx, differ)
+	r.send(ctx, unknownServers(listed))
 	return nil
 }
 
@@ -97,7 +98,7 @@ type suspects []ipvs.Key
 
 func (keys suspects) apply(p *Proxier) {
 	for _, key := range keys {
-		if p.servers.byKey[key] != nil || !p.servers.foreign(key) {
+		if p.servers.byKey[key] != nil || !p.servers.leaveIfForeign(key, p.ownership()) {
 			server := p.servers.ensure(key)
 			server.state.suspect()
 			p.servers.enqueue(server)

@@ -66,6 +66,7 @@ type Kernel struct {
 	// Local has the addresses on the node's own devices.
 	Local interface {
 		Addrs() []netip.Addr
+		Networks() []netip.Prefix
 		Changed() <-chan struct{}
 	}
 	// Listeners lists the sockets of the node's own programs. It may give some along with an error.

@@ -149,6 +149,9 @@ func (h *history) restart(changes []change) {
 	h.stop()
 	h.expectChange(changes)
 	h.tap.setFault(nil)
+	if h.drifted {
+		h.deleteUndeclared()
+	}
 	h.apply(changes...)
 	if h.faults != nil {
 		h.tap.setFault(onlyWrites(h.faults))

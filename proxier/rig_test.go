@@ -299,6 +299,17 @@ func (h *fakeHost) Addrs() []netip.Addr {
 	return h.addrs
 }
 
+// Networks has the node's primary address in a /24, and each other address alone.
+func (h *fakeHost) Networks() (networks []netip.Prefix) {
+	for _, addr := range h.Addrs() {
+		networks = append(networks, hostPrefix(addr))
+		if addr == ip(nodeIP) {
+			networks = append(networks, netip.PrefixFrom(addr, 24))
+		}
+	}
+	return networks
+}
+
 func (h *fakeHost) Set(check healthcheck.Check) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

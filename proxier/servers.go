@@ -19,6 +19,8 @@ type serverTable struct {
 
 	byKey map[ipvs.Key]*virtualServer
 	ipv4  int // how many of those
+	// foreign holds the virtual servers that were found in the kernel, and are someone else's.
+	foreign map[ipvs.Key]bool
 
 	queue          []*virtualServer // those that the next sync must look at
 	backlogs       []*backlog       // those that are pending, in the order of their turns
@@ -46,13 +48,12 @@ func newServerTable(options Options, report reporter) *serverTable {
 		config: options.Config, kernel: options.Kernel, report: report,
 		schedulers:     ipvs.NewSchedulerModules(options.Kernel.IPVS.CheckScheduler),
 		byKey:          map[ipvs.Key]*virtualServer{},
+		foreign:        map[ipvs.Key]bool{},
 		backlogPerSync: backlogPerSync,
 		warming:        map[*virtualServer]bool{},
 		draining:       map[*virtualServer]int{},
 	}
 }
-
-func (t *serverTable) foreign(key ipvs.Key) bool { return plan.Foreign(key, t.config.ExcludeCIDRs) }
 
 // ensure returns the record of a virtual server, making one if needed.
 func (t *serverTable) ensure(key ipvs.Key) *virtualServer {
@@ -62,9 +63,10 @@ func (t *serverTable) ensure(key ipvs.Key) *virtualServer {
 		if t.byKey[key] = server; key.Addr.Addr().Is4() {
 			t.ipv4++
 		}
-		if t.foreign(key) { // nothing is remembered of those, so it may exist
+		if t.foreign[key] || plan.Foreign(key, t.config.ExcludeCIDRs) { // nothing is remembered of those, so it may exist
 			server.state.distrust()
 		}
+		delete(t.foreign, key)
 	}
 	return server
 }
@@ -78,7 +80,7 @@ func (t *serverTable) remove(server *virtualServer) {
 }
 
 // adopt replaces the table with the kernel's.
-func (t *serverTable) adopt(ctx context.Context) error {
+func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 	found, err := t.kernel.IPVS.VirtualServers()
 	if err != nil {
 		return err
@@ -88,7 +90,7 @@ func (t *serverTable) adopt(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if t.foreign(virtual.Key) {
+		if t.leaveIfForeign(virtual.Key, ownership) {
 			continue
 		}
 		server := t.ensure(virtual.Key)

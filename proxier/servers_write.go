@@ -11,10 +11,10 @@ import (
 // opsPerBatch bounds the memory that a large sync takes.
 const opsPerBatch = 1024
 
-// addChosen writes the virtual servers and their chosen real servers, except behind a guard that is missing.
-func (t *serverTable) addChosen(r *round, servers []*virtualServer, unguarded func(*virtualServer) bool) {
+// addChosen writes the virtual servers and their chosen real servers, except those that wait for an ipset entry.
+func (t *serverTable) addChosen(r *round, servers []*virtualServer, awaitsEntry func(*virtualServer) bool) {
 	t.write(r, servers, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
-		if unguarded(s) {
+		if awaitsEntry(s) {
 			t.retry(s, errHeldBack)
 			return ops
 		}

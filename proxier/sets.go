@@ -3,6 +3,7 @@ package proxier
 import (
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
@@ -92,10 +93,21 @@ func (o *sharedObjects) addSetEntries(r *round, servers []*virtualServer) (heldB
 
 // removeSetEntries removes the unwanted entries of some kinds of set.
 func (o *sharedObjects) removeSetEntries(r *round, ofKind func(kubeproxy.SetKind) bool) {
+	lastDeclarations := sync.OnceValue(func() map[kubeproxy.SetEntry]bool { return o.lastDeclarations(r) })
 	for _, table := range slices.Backward(o.sets.ordered) {
-		if ofKind(table.id.Kind) {
-			o.writeSetEntries(r, table, table.removals(func(e ipset.Entry) bool { return o.stillProtects(table.id.Kind, e) }), absent)
+		if !ofKind(table.id.Kind) {
+			continue
 		}
+		var declaring []ipset.Entry
+		entries := table.removals(func(e ipset.Entry) bool {
+			if table.id.Kind.Declares() && lastDeclarations()[kubeproxy.SetEntry{Set: table.id, Entry: e}] {
+				declaring = append(declaring, e)
+				return true
+			}
+			return o.stillProtects(table.id.Kind, e)
+		})
+		o.writeSetEntries(r, table, entries, absent)
+		table.toRemove = append(table.toRemove, declaring...) // this sync may yet delete their virtual servers
 	}
 }
 

@@ -24,7 +24,7 @@ func (p *Proxier) adopt(ctx context.Context) error {
 	if err := cmp.Or(p.shared.adopt(), p.shared.adoptTunnels(p.config)); err != nil {
 		return err
 	}
-	return p.servers.adopt(ctx)
+	return p.servers.adopt(ctx, p.ownership())
 }
 
 // adopted describes what adopt found.

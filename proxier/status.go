@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -37,7 +37,11 @@ func (p *Proxier) inheritedServices() bool {
 		return *known
 	}
 	found, err := p.kernel.IPVS.VirtualServers()
-	inherited := slices.ContainsFunc(found, func(v ipvs.VirtualServer) bool { return !plan.Foreign(v.Key, p.config.ExcludeCIDRs) })
+	ownership := Ownership{Excluded: p.config.ExcludeCIDRs, Networks: p.kernel.Local.Networks(), HasEntry: func(e kubeproxy.SetEntry) bool {
+		has, _ := p.kernel.Sets.Contains(e.Set.Set(), e.Entry) // a set that is missing has none
+		return has
+	}}
+	inherited := slices.ContainsFunc(found, func(v ipvs.VirtualServer) bool { return !ownership.IsForeign(v.Key) })
 	if err == nil && !inherited {
 		inherited, err = p.predecessor.Serving()
 	}

@@ -144,7 +144,7 @@ func (p *Proxier) build(r *round, servers []*virtualServer, early func(kubeproxy
 	// So that starts before such endpoints come, and stops after they have gone.
 	heldBack := p.shared.addSetEntries(r, servers)
 	p.shared.removeSetEntries(r, early)
-	p.servers.addChosen(r, servers, p.shared.unguarded)
+	p.servers.addChosen(r, servers, p.shared.awaitsEntry)
 	p.shared.addElements(r)
 	p.shared.bind(r)
 	p.servers.drainOthers(r, servers)

@@ -11,10 +11,10 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // removeAll removes all that the proxy or kube-proxy's IPVS mode made. What the
@@ -100,11 +100,11 @@ func (k *kernel) removeVirtualServers() error {
 // ourVirtualServers returns the evidence, and the virtual servers that it covers.
 func (k *kernel) ourVirtualServers() (ours evidence, keys []ipvs.Key, err error) {
 	if ours, err = k.readEvidence(); err != nil {
-		return nil, nil, err
+		return ours, nil, err
 	}
 	servers, err := k.IPVS.VirtualServers()
 	for _, server := range servers {
-		if ours.covers(server.Key, k.config.ExcludeCIDRs) {
+		if ours.covers(server.Key) {
 			keys = append(keys, server.Key)
 		}
 	}
@@ -121,37 +121,46 @@ func (k *kernel) entries(id kubeproxy.SetID) ([]ipset.Entry, error) {
 }
 
 // evidence is what shows that a virtual server is a Service's, and not keepalived's or kube-vip's.
-type evidence map[kubeproxy.SetEntry]bool
+type evidence struct {
+	proxier.Ownership
+	bound map[netip.Addr]bool
+}
 
 func (k *kernel) readEvidence() (evidence, error) {
-	e := evidence{}
+	entries := map[kubeproxy.SetEntry]bool{}
 	for _, id := range kubeproxy.Sets(true) {
-		entries, err := k.entries(id)
+		found, err := k.entries(id)
 		if err != nil {
-			return nil, err
+			return evidence{}, err
 		}
-		for _, entry := range entries {
-			e[kubeproxy.SetEntry{Set: id, Entry: entry}] = true
+		for _, entry := range found {
+			entries[kubeproxy.SetEntry{Set: id, Entry: entry}] = true
 		}
 	}
+	e := evidence{bound: map[netip.Addr]bool{}}
+	e.Excluded = k.config.ExcludeCIDRs
+	e.HasEntry = func(entry kubeproxy.SetEntry) bool { return entries[entry] }
 	bound, err := k.Device.Addresses()
-	for _, addr := range bound {
-		e[kubeproxy.BoundEntry(addr)] = true
+	if err != nil {
+		return evidence{}, err
 	}
+	for _, addr := range bound {
+		e.bound[addr] = true
+	}
+	e.Networks, err = localNetworks()
 	return e, err
 }
 
-func (e evidence) covers(key ipvs.Key, excluded []netip.Prefix) bool {
+func (e evidence) covers(key ipvs.Key) bool {
 	if key.Fwmark != 0 {
 		return false
 	}
-	for _, kind := range []kubeproxy.SetKind{kubeproxy.ClusterIP, kubeproxy.ExternalIP, kubeproxy.ExternalIPLocal, kubeproxy.LoadBalancer, kubeproxy.NodePortSCTP} {
-		if e[kubeproxy.EntryFor(kind, key)] {
-			return true
-		}
+	entries := kubeproxy.EntriesDeclaring(key)
+	if slices.ContainsFunc(entries, func(entry kubeproxy.SetEntry) bool { return entry.Entry.Addr.IsValid() && e.HasEntry(entry) }) {
+		return true
 	}
-	// The rest is only half of a key, so the operator's word counts for more.
+	// A NodePort's number or a bound address is only half of a key, so it counts only where the proxy would remove an orphan.
 	addr := key.Addr.Addr()
-	nodePorts, _ := kubeproxy.NodePorts(key.Protocol)
-	return (e[kubeproxy.BoundEntry(addr)] || e[kubeproxy.EntryFor(nodePorts, key)]) && !plan.Foreign(key, excluded)
+	half := slices.ContainsFunc(entries, e.HasEntry) || e.bound[addr] || e.HasEntry(kubeproxy.BoundEntry(addr))
+	return half && !e.IsForeign(key)
 }

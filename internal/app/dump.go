@@ -56,6 +56,7 @@ func openForDump(cfg *config.Config) (inspect.Kernel, func(), error) {
 		RealServers:       k.IPVS.RealServers,
 		Bound:             k.Device.Addresses,
 		Local:             localAddresses,
+		Networks:          localNetworks,
 		Daemons:           k.daemons,
 		Entries:           k.Sets.Entries,
 		Elements:          k.Rules.Elements,
@@ -76,6 +77,15 @@ func localAddresses() ([]netip.Addr, error) {
 	}
 	defer local.Close()
 	return local.Addrs(), nil
+}
+
+func localNetworks() ([]netip.Prefix, error) {
+	local, err := host.WatchAddresses(zap.NewNop())
+	if err != nil {
+		return nil, err
+	}
+	defer local.Close()
+	return local.Networks(), nil
 }
 
 // dryRun returns what the proxy's first sync would write.

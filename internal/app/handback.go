@@ -130,7 +130,7 @@ func (k *kernel) handBackToOtherMode(ctx context.Context) error {
 	}
 	// A UDP flow that began while our rules kept kube-proxy's off it, and IPVS was gone, would never be translated.
 	untranslated := func(flow conntrack.Flow) bool {
-		return flow.Backend == flow.Destination && ours.covers(ipvs.Key{Protocol: ipvs.UDP, Addr: flow.Destination}, k.config.ExcludeCIDRs)
+		return flow.Backend == flow.Destination && ours.covers(ipvs.Key{Protocol: ipvs.UDP, Addr: flow.Destination})
 	}
 	for _, ipv6 := range []bool{false, true} {
 		if _, err := k.Flows.Delete(ctx, conntrack.Filter{Protocol: uint8(ipvs.UDP), IPv6: ipv6}, untranslated); err != nil {

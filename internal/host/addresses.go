@@ -71,6 +71,17 @@ func (w *AddressWatcher) Addrs() []netip.Addr {
 	return addrs
 }
 
+// Networks returns the same addresses, each with its prefix length.
+func (w *AddressWatcher) Networks() []netip.Prefix {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	networks := make([]netip.Prefix, 0, len(w.addrs))
+	for a := range w.addrs {
+		networks = append(networks, a.prefix)
+	}
+	return networks
+}
+
 // Changed receives a value after the addresses have changed.
 func (w *AddressWatcher) Changed() <-chan struct{} { return w.changed }
 

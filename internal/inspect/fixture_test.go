@@ -57,7 +57,7 @@ func fixedKernel() Kernel {
 	return Kernel{
 		VirtualServers: func() ([]ipvs.VirtualServer, error) {
 			return []ipvs.VirtualServer{
-				{Key: dns, Settings: rr}, {Key: orphan, Settings: rr}, {Key: orphan, Settings: rr}, {Key: nodePort, Settings: maglev},
+				{Key: dns, Settings: rr}, {Key: orphan, Settings: rr}, {Key: nodePort, Settings: maglev},
 				{Key: web, Settings: ipvs.Settings{Scheduler: "wrr"}, Stats: busy}, {Key: ingress, Settings: rr}, {Key: marked, Settings: rr},
 				{Key: excluded, Settings: ipvs.Settings{Scheduler: "wlc", Flags: ipvs.Persistent, Timeout: 60, Netmask: ip("255.255.255.0")}},
 			}, nil
@@ -81,6 +81,7 @@ func fixedKernel() Kernel {
 		RealServers: func(key ipvs.Key) ([]ipvs.RealServer, error) { return slices.Clone(reals[key]), nil },
 		Bound:       given([]netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}),
 		Local:       given([]netip.Addr{nodePort.Addr.Addr()}),
+		Networks:    given([]netip.Prefix{netip.PrefixFrom(nodePort.Addr.Addr(), 24)}),
 		Daemons:     func() map[ipvs.Key]bool { return nil },
 		Entries: func(set ipset.Set) (entries []ipset.Entry, _ error) {
 			for _, m := range all {

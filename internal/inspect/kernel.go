@@ -18,6 +18,7 @@ type Kernel struct {
 	VirtualServer  func(ipvs.Key) (ipvs.VirtualServer, bool, error)
 	RealServers    func(ipvs.Key) ([]ipvs.RealServer, error)
 	Bound, Local   func() ([]netip.Addr, error)
+	Networks       func() ([]netip.Prefix, error)
 	Daemons        func() map[ipvs.Key]bool
 	Entries        func(ipset.Set) ([]ipset.Entry, error)
 	Elements       func(withIPv6 bool) ([]netfilter.Element, error)

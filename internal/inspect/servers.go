@@ -4,8 +4,11 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // virtualServer is one that the kernel holds, with what the cluster knows of it.
@@ -66,8 +69,10 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 		return nil, err
 	}
 	slices.SortFunc(found, func(a, b ipvs.VirtualServer) int { return a.Key.Compare(b.Key) })
-	// Beside a write, the kernel's list can repeat one.
-	found = slices.CompactFunc(found, func(a, b ipvs.VirtualServer) bool { return a.Key == b.Key })
+	ownership, err := c.ownership(n)
+	if err != nil {
+		return nil, err
+	}
 
 	var servers []virtualServer
 	for _, virtual := range found {
@@ -80,7 +85,7 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 			return nil, err
 		}
 		if c.filter.admitsAddr(virtual.Key.Addr) || slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return c.filter.admitsAddr(r.Addr) }) {
-			if server := n.name(virtual, reals); c.filter.pod == "" || server.hasPod(c.filter.pod) {
+			if server := n.name(virtual, reals, ownership); c.filter.pod == "" || server.hasPod(c.filter.pod) {
 				servers = append(servers, server)
 			}
 		}
@@ -88,17 +93,33 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 	return servers, nil
 }
 
+// ownership reads an ipset only once a virtual server that no Service wants calls for it.
+func (c *command) ownership(n *names) (proxier.Ownership, error) {
+	networks, err := c.kernel.Networks()
+	sets := map[kubeproxy.SetID]map[ipset.Entry]bool{}
+	return proxier.Ownership{Excluded: n.excludeCIDRs, Networks: networks, HasEntry: func(e kubeproxy.SetEntry) bool {
+		if sets[e.Set] == nil {
+			sets[e.Set] = map[ipset.Entry]bool{}
+			entries, _ := c.kernel.Entries(e.Set.Set()) // the proxy too takes a set of the wrong type for an empty one
+			for _, entry := range entries {
+				sets[e.Set][entry] = true
+			}
+		}
+		return sets[e.Set][e.Entry]
+	}}, err
+}
+
 func (s *virtualServer) hasPod(pod string) bool {
 	return slices.ContainsFunc(s.reals, func(r realServer) bool { return r.endpoint.Pod == pod }) ||
 		slices.ContainsFunc(s.ejected(), func(e plan.Endpoint) bool { return e.Origin.Pod == pod })
 }
 
-func (n *names) name(virtual ipvs.VirtualServer, reals []ipvs.RealServer) virtualServer {
+func (n *names) name(virtual ipvs.VirtualServer, reals []ipvs.RealServer, ownership proxier.Ownership) virtualServer {
 	server := virtualServer{VirtualServer: virtual, claim: n.winners[virtual.Key]}
 	switch {
 	case server.claim.Frontend != nil:
 		server.kind = server.claim.Frontend.Kind.String()
-	case plan.Foreign(virtual.Key, n.excludeCIDRs):
+	case ownership.IsForeign(virtual.Key):
 		server.kind = kindForeign
 	case n.node != nil:
 		server.kind = kindOrphan

@@ -80,6 +80,16 @@ func (k SetKind) KeepsSource() bool {
 	}
 }
 
+// Declares reports whether an entry of this kind shows that a virtual server is a Service's.
+func (k SetKind) Declares() bool {
+	switch k {
+	case ClusterIP, ExternalIP, ExternalIPLocal, LoadBalancer, NodePortTCP, NodePortUDP, NodePortSCTP:
+		return true
+	default:
+		return false
+	}
+}
+
 // SetID identifies one set.
 type SetID struct {
 	Kind SetKind
@@ -125,6 +135,12 @@ func EntryFor(kind SetKind, key ipvs.Key) SetEntry {
 		m.Entry.Addr, m.Entry.Protocol = addr, uint8(key.Protocol)
 	}
 	return m
+}
+
+// EntriesDeclaring returns the entries of which a Service's virtual server has at least one.
+func EntriesDeclaring(key ipvs.Key) []SetEntry {
+	nodePorts, _ := NodePorts(key.Protocol)
+	return []SetEntry{EntryFor(ClusterIP, key), EntryFor(nodePorts, key), EntryFor(LoadBalancer, key), EntryFor(ExternalIP, key), EntryFor(ExternalIPLocal, key)}
 }
 
 // BoundEntry returns the entry that hides the node's own ports on a bound address.
