@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -46,9 +47,23 @@ func acceptChain() *chain {
 type foundFilter struct {
 	xtables.Filter
 	handles map[string][]uint64
+	// incomplete is set if the kernel counts other rules than it has listed.
+	incomplete bool
 }
 
+// readFilter reads again while the lists are incomplete. In the middle of an iptables-restore, the kernel may
+// list the rules of the table that is being deleted, which are none, and it does not call that dump interrupted.
 func (c *Client) readFilter(f family) (foundFilter, error) {
+	for attempt := 1; ; attempt++ {
+		found, err := c.readFilterOnce(f)
+		if err != nil || !found.incomplete || attempt == maxDumps {
+			return found, err
+		}
+		time.Sleep(time.Duration(attempt*attempt) * 10 * time.Millisecond)
+	}
+}
+
+func (c *Client) readFilterOnce(f family) (foundFilter, error) {
 	found := foundFilter{handles: map[string][]uint64{}}
 	found.Input.Name = xtables.Input
 	found.Forward.Name = xtables.Forward
@@ -65,10 +80,12 @@ func (c *Client) readFilter(f family) (foundFilter, error) {
 		switch builtin := builtins[chain.name]; {
 		case chain.name == xtables.AcceptChain:
 			found.Accepts = xtables.StateOf(rules, foundRule.isAcceptOf)
+			found.incomplete = found.incomplete || len(rules) == 0
 		case builtin == nil:
 			found.HasFormerRules = true
 		case chain.hook != (hook{}):
 			builtin.PolicyDrops = chain.drops
+			found.incomplete = found.incomplete || chain.use != uint64(len(rules))
 			for _, rule := range rules {
 				builtin.Rules = append(builtin.Rules, rule.describe())
 				found.handles[chain.name] = append(found.handles[chain.name], rule.handle)

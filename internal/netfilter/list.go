@@ -27,6 +27,7 @@ type foundChain struct {
 	table, name string
 	hook        hook
 	drops       bool   // by its policy
+	use         uint64 // how many rules it holds, and how many lead to it
 	raw         []byte // all attributes; kept for our own table only
 }
 
@@ -151,6 +152,7 @@ func decodeChain(attrs []byte) foundChain {
 	found := foundChain{
 		table: nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_TABLE)),
 		name:  nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_NAME)),
+		use:   bigUint(nlsock.Find(attrs, unix.NFTA_CHAIN_USE)),
 	}
 	if at := nlsock.Find(attrs, unix.NFTA_CHAIN_HOOK); at != nil {
 		found.hook = hook{
