@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 )
 
 // DeviceName is kube-proxy's name for the device. CNIs look for it to learn
@@ -79,7 +80,7 @@ func (d *Device) Ensure() error {
 func enableIPv6() {
 	const path = "/proc/sys/net/ipv6/conf/" + DeviceName + "/disable_ipv6"
 	if disabled, err := os.ReadFile(path); err == nil && string(disabled) != "0\n" && NodeHasIPv6(os.DirFS("/")) {
-		_ = os.WriteFile(path, []byte("0"), 0)
+		_ = os.WriteFile(sysctl.WritePath("/", path), []byte("0"), 0)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 )
 
 // A TunnelDevice unwraps what other nodes' IPVS has tunnelled, in one IP family.
@@ -132,7 +133,7 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 		path, want = "/proc/sys/net/ipv6/conf/"+d.Name()+"/disable_ipv6", "0\n"
 	}
 	if have, err := os.ReadFile(path); err != nil || string(have) != want {
-		return func() error { return os.WriteFile(path, []byte(want), 0) }, nil
+		return func() error { return os.WriteFile(sysctl.WritePath("/", path), []byte(want), 0) }, nil
 	}
 
 	if !schedulesICMP() {

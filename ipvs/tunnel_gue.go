@@ -33,6 +33,7 @@ const (
 )
 
 // loadFOU asks for a device of the module's name. Asking for its family would not load it.
+// That takes CAP_SYS_MODULE, unlike the requests for all our other modules.
 func loadFOU() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -43,7 +44,7 @@ func loadFOU() error {
 		_ = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request) // there is no such device
 	}
 	if _, err = netlink.GenlFamilyGet(fouModule); errors.Is(err, unix.ENOENT) {
-		return fmt.Errorf("the kernel lacks the module %s", fouModule)
+		return fmt.Errorf(`the kernel lacks the module %s, or this process may not load it: run "modprobe %[1]s" on this node`, fouModule)
 	}
 	return err
 }

@@ -4,6 +4,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 )
 
 // scheduleICMPPath has IPVS pick a real server for an ICMP error about a connection that it does not know.
@@ -16,7 +18,7 @@ func schedulesICMP() bool {
 	return err == nil && string(value) == "1\n"
 }
 
-func startSchedulingICMP() error { return os.WriteFile(scheduleICMPPath, []byte("1\n"), 0) }
+func startSchedulingICMP() error { return os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("1\n"), 0) }
 
 // stopSchedulingICMP does nothing while the other family has a device.
 func (d TunnelDevice) stopSchedulingICMP() error {
@@ -25,5 +27,5 @@ func (d TunnelDevice) stopSchedulingICMP() error {
 		return err
 	}
 	// An unprivileged container can delete the device all the same.
-	return unless(os.WriteFile(scheduleICMPPath, []byte("0\n"), 0), unix.EROFS, unix.EACCES)
+	return unless(os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("0\n"), 0), unix.EROFS, unix.EACCES)
 }

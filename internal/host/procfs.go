@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -73,7 +74,7 @@ func (h procfs) readInt(path string) (int, error) {
 func (h procfs) writeInt(path string, value int) error { return h.write(path, strconv.Itoa(value)) }
 
 func (h procfs) write(path, value string) error {
-	f, err := h.openFile(filepath.Join(h.root, path), os.O_WRONLY|os.O_TRUNC, 0)
+	f, err := h.openFile(sysctl.WritePath(h.root, path), os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func (h procfs) write(path, value string) error {
 // checkWritable opens the file, which is where the kernel checks both the
 // mount and the caller's privileges.
 func (h procfs) checkWritable(path string) error {
-	f, err := h.openFile(filepath.Join(h.root, path), os.O_WRONLY, 0)
+	f, err := h.openFile(sysctl.WritePath(h.root, path), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}

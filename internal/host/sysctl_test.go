@@ -184,7 +184,7 @@ func TestFailuresNameTheFixAndStopNothingElse(t *testing.T) {
 	tuner := newSysctls(SysctlOptions{}, refusing(h, "expire_", syscall.EROFS), "6.1")
 	const want = `set sysctl net.ipv4.vs.conntrack=1: no such file or directory; this kernel lacks it although ip_vs is loaded, so use one built with CONFIG_IP_VS_NFCT; ` +
 		`set sysctl net.ipv4.vs.expire_nodest_conn=1, net.ipv4.vs.expire_quiescent_template=1: read-only file system; ` +
-		`run as root in a privileged container, or run "ipvs-proxy --init-only" in one first`
+		`run as root in a privileged container, or run "ipvs-proxy --init-only" in one first, or mount the node's /proc/sys/net at /host/proc/sys/net`
 
 	if err := tuner.Check(); err == nil || err.Error() != want {
 		t.Errorf("Check() = %v, want %s", err, want)

@@ -27,6 +27,7 @@ type proxySpec struct {
 	subcommand string
 	legacy     bool
 	confined   bool
+	mounts     string   // a script that runs before it is confined
 	only       []string // if set, the whole command line
 }
 
@@ -80,6 +81,14 @@ func OnlyArguments(args ...string) Option { return func(s *proxySpec) { s.only =
 // Confined leaves the proxy only CAP_NET_ADMIN and a read-only /proc/sys, as in an unprivileged container.
 func Confined() Option { return func(s *proxySpec) { s.confined = true } }
 
+// ConfinedAsInTheChart is Confined with the node's /proc/sys/net at /host/proc/sys/net.
+func ConfinedAsInTheChart() Option {
+	return func(s *proxySpec) {
+		s.confined = true
+		s.mounts = "mkdir -p /host/proc/sys/net; mount --bind /proc/sys/net /host/proc/sys/net\n"
+	}
+}
+
 const confineScript = `mount --bind -o ro /proc/sys /proc/sys
 	exec setpriv --bounding-set=-all,+net_admin --inh-caps=-all "$@"`
 
@@ -103,7 +112,7 @@ func (s proxySpec) command(node *Node, configPath string) (*exec.Cmd, error) {
 	}
 	args := []string{s.program}
 	if s.confined {
-		args = []string{"unshare", "--mount", "sh", "-ec", confineScript, "sh", s.program}
+		args = []string{"unshare", "--mount", "sh", "-ec", s.mounts + confineScript, "sh", s.program}
 	}
 	if s.subcommand != "" {
 		args = append(args, s.subcommand)
