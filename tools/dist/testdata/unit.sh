@@ -56,7 +56,7 @@ cp "$1/deploy/systemd/ipvs-proxy.service" $units
 cp "$1/bin/ipvs-proxy" /usr/local/bin
 
 configure rr
-echo 'IPVS_PROXY_ARGS="--config=/etc/ipvs-proxy/config.yaml --manifests=/etc/ipvs-proxy/manifests --outlier-detection"' >/etc/default/ipvs-proxy
+echo 'IPVS_PROXY_ARGS="--config=/etc/ipvs-proxy/config.yaml --manifests=/etc/ipvs-proxy/manifests --outlier-detection --direct-forwarding=gue"' >/etc/default/ipvs-proxy
 cat >/etc/ipvs-proxy/manifests/web.yaml <<END
 apiVersion: v1
 kind: Service
@@ -78,6 +78,7 @@ node systemctl start ipvs-proxy
 expect "ipvs-proxy stops kube-proxy" unit_has kube-proxy ActiveState inactive
 expect "it gets IPVS loaded, and serves" serves_with rr
 expect "it gets the tunnel's driver loaded" test -e /sys/module/ipip
+expect "it gets fou loaded, and takes its port" sh -c 'ip fou show | grep "port 6080"'
 expect "it writes a sysctl" is /proc/sys/net/ipv4/vs/conntrack 1
 expect "it grows the conntrack table" is /proc/sys/net/netfilter/nf_conntrack_max 2000000
 expect "it opens the legacy FORWARD chain" sh -c 'iptables-legacy -S FORWARD | grep -e "^-A"'
