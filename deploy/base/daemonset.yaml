@@ -26,12 +26,13 @@ spec:
       tolerations:
       - operator: Exists
       initContainers:
-      # Loads the modules, and sets the sysctls, which only a privileged container may write.
+      # Loads the modules, for which the proxy's own container may lack the right.
       - name: init
         image: localhost/ipvs-proxy:dev
         args:
         - --config=/etc/ipvs-proxy/config.yaml
         - --init-only
+        - --direct-forwarding=off
         securityContext:
           privileged: true
           readOnlyRootFilesystem: true
@@ -48,6 +49,7 @@ spec:
         args:
         - --config=/etc/ipvs-proxy/config.yaml
         - --hostname-override=$(NODE_NAME)
+        - --direct-forwarding=off
         - --metrics-scrape-address=$(NODE_IP)
         - --outlier-detection
         env:
@@ -94,12 +96,16 @@ spec:
         - {name: config, mountPath: /etc/ipvs-proxy, readOnly: true}
         - {name: xtables-lock, mountPath: /run/xtables.lock, readOnly: true}
         - {name: run, mountPath: /run/ipvs-proxy}
+        - {name: net-sysctls, mountPath: /host/proc/sys/net}
       volumes:
       - name: config
         configMap: {name: ipvs-proxy}
       # Held while our rules in the legacy iptables backend are changed.
       - name: xtables-lock
         hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+      # The container's own /proc/sys is read-only. Through this, the proxy puts back a sysctl that something resets.
+      - name: net-sysctls
+        hostPath: {path: /proc/sys/net, type: Directory}
       # For the socket on which ipvsctl-dump asks the proxy.
       - name: run
         emptyDir: {}

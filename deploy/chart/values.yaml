@@ -18,7 +18,11 @@ imagePullSecrets: []
 config:
   apiVersion: kubeproxy.config.k8s.io/v1alpha1
   kind: KubeProxyConfiguration
+  # The proxy always runs IPVS. When it replaces a kube-proxy, name that one's mode to keep its defaults.
   mode: ipvs
+  ipvs:
+    # The node answers no ARP for Service addresses, which MetalLB and kube-vip need.
+    strictARP: true
   # What the kubelet gives a system-node-critical pod. A lower score needs CAP_SYS_RESOURCE.
   oomScoreAdj: -997
   # The pods' range. With it, traffic to a ClusterIP from elsewhere is masqueraded.
@@ -27,12 +31,15 @@ config:
 # Eject endpoints that are Ready and do not answer.
 outlierDetection: true
 
+# Allow direct server return for the Services that ask for it, by the tunnel ipip or gue. Empty forbids it.
+directForwarding: ""
+
 # More flags, such as --service-metrics or --v=2. Those that have a field in
 # the configuration are ignored: set the field.
 extraArgs: []
 
 # Serve /metrics, and no other route, on port 10249 of the node's own address.
-# Whoever can reach that address can read it.
+# Only the cluster's nodes and pods are answered.
 metricsOnNodeAddress: true
 
 nodeSelector:

@@ -58,6 +58,17 @@ func (l *lab) upgradeChart(t *testing.T) {
 		t.Errorf("web does not have the new scheduler:\n%s", servers)
 	}
 	l.kubectl(t, "-n kube-system get configmap/ipvs-proxy-dashboard")
+	l.putsBackASysctl(t)
+}
+
+// putsBackASysctl wants that of the unprivileged container, long after the init container has ended.
+func (l *lab) putsBackASysctl(t *testing.T) {
+	const sysctl = "/proc/sys/net/ipv4/vs/expire_quiescent_template"
+	l.onNode(t, "sh", "-c", "echo 0 >"+sysctl)
+	eventually(t, func() error {
+		_, err := l.tryOnNode("grep", "-x", "1", sysctl)
+		return err
+	})
 }
 
 // uninstallChart wants nothing of the release to be left in the API.

@@ -34,12 +34,13 @@ spec:
       {{- end }}
       {{- end }}
       initContainers:
-      # Loads the modules, and sets the sysctls, which only a privileged container may write.
+      # Loads the modules, for which the proxy's own container may lack the right.
       - name: init
         {{- include "ipvs-proxy.image" . | nindent 8 }}
         args:
         - --config=/etc/ipvs-proxy/config.yaml
         - --init-only
+        - --direct-forwarding={{ .Values.directForwarding | default "off" }}
         {{- with .Values.extraArgs }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -56,6 +57,7 @@ spec:
         args:
         - --config=/etc/ipvs-proxy/config.yaml
         - --hostname-override=$(NODE_NAME)
+        - --direct-forwarding={{ .Values.directForwarding | default "off" }}
         {{- if .Values.metricsOnNodeAddress }}
         - --metrics-scrape-address=$(NODE_IP)
         {{- end }}
@@ -105,12 +107,16 @@ spec:
         volumeMounts:
         {{- include "ipvs-proxy.volumeMounts" . | nindent 8 }}
         - {name: run, mountPath: /run/ipvs-proxy}
+        - {name: net-sysctls, mountPath: /host/proc/sys/net}
       volumes:
       - name: config
         {{- include "ipvs-proxy.configVolume" . | nindent 8 }}
       # Held while our rules in the legacy iptables backend are changed.
       - name: xtables-lock
         hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+      # The container's own /proc/sys is read-only. Through this, the proxy puts back a sysctl that something resets.
+      - name: net-sysctls
+        hostPath: {path: /proc/sys/net, type: Directory}
       # For the socket on which ipvsctl-dump asks the proxy.
       - name: run
         emptyDir: {}

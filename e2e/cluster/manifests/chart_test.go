@@ -76,6 +76,45 @@ func TestDefaultsOfChartAndBase(t *testing.T) {
 		// This address serves /configz, and is where the proxy looks for kube-proxy.
 		equal(t, "metrics address", cfg.MetricsAddress.String(), "127.0.0.1:10249")
 		equal(t, "scrape address", cfg.ScrapeAddress.String(), "192.0.2.2:10249")
+		equal(t, "mode", cfg.Mode, "ipvs")
+		equal(t, "strictARP, for MetalLB", cfg.StrictARP, true)
+		equal(t, "direct forwarding", cfg.DirectForwarding, config.DirectOff)
+		equal(t, "the writable host paths", writableHostPaths(ds), map[string]string{"/proc/sys/net": "/host/proc/sys/net"})
+	}
+}
+
+// writableHostPaths says where the proxy's container has each.
+func writableHostPaths(ds appsv1.DaemonSet) map[string]string {
+	paths := map[string]string{}
+	pod := ds.Spec.Template.Spec
+	for _, volume := range pod.Volumes {
+		for _, mount := range pod.Containers[0].VolumeMounts {
+			if volume.HostPath != nil && mount.Name == volume.Name && !mount.ReadOnly {
+				paths[volume.HostPath.Path] = mount.MountPath
+			}
+		}
+	}
+	return paths
+}
+
+func TestEveryModeIsAccepted(t *testing.T) {
+	c := copyChart(t)
+	for _, mode := range []config.Mode{"iptables", "nftables"} {
+		equal(t, "mode", proxyConfig(t, c.render(t, "config: {mode: "+string(mode)+"}").daemonSet(t)).Mode, mode)
+	}
+}
+
+// The init container loads the tunnel's modules only if it is given the flag.
+func TestDirectForwardingReachesBothContainers(t *testing.T) {
+	c := copyChart(t)
+	// "helm upgrade --reuse-values" gives a value that the old chart lacked no default.
+	for value, want := range map[string]config.DirectForwarding{"ipip": config.DirectIPIP, "gue": config.DirectGUE, "null": config.DirectOff} {
+		ds := c.render(t, "directForwarding: "+value).daemonSet(t)
+		for _, container := range slices.Concat(ds.Spec.Template.Spec.InitContainers, ds.Spec.Template.Spec.Containers) {
+			cfg := parsed(t, container, configFile(ds))
+			equal(t, container.Name+"'s tunnel", cfg.DirectForwarding, want)
+			equal(t, container.Name+" is given the flag", cfg.DirectForwardingGiven, true)
+		}
 	}
 }
 
@@ -98,7 +137,6 @@ func TestConfigurationChangesOnlyThePodTemplate(t *testing.T) {
 
 func TestKubeadmsConfigurationCanBePasted(t *testing.T) {
 	file := strings.Replace(read(t, root+"/config/testdata/kubeadm-1.34.yaml"), "/var/lib/kube-proxy/kubeconfig.conf", `""`, 1)
-	file = strings.Replace(file, `mode: ""`, "mode: ipvs", 1)
 	ds := copyChart(t).render(t, "config:\n  "+strings.ReplaceAll(file, "\n", "\n  ")).daemonSet(t)
 	proxyConfig(t, ds)
 	if !strings.Contains(configFile(ds), "\nclusterCIDR: 10.244.0.0/16\n") {
@@ -229,7 +267,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`config: {clusterCidr: 10.244.0.0/16}`:                       "clusterCidr",
 		`config: {ipvs: {strictArp: true}}`:                          "strictArp",
 		`config: {ipvs: {syncPeriod: 30}}`:                           "syncPeriod",
-		`config: {mode: iptables}`:                                   "mode",
+		`config: {mode: userspace}`:                                  "mode",
+		`directForwarding: true`:                                     "directForwarding",
 		`config: {clientConnection: {kubeconfig: /etc/conf}}`:        "the pod has no such file",
 		`config: {healthzBindAddress: "0.0.0.0:0"}`:                  "the server that the probes ask",
 		`extraArgs: --service-metrics`:                               "extraArgs",

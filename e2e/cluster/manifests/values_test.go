@@ -23,6 +23,7 @@ type values struct {
 
 	Config               kubeProxyConfiguration `json:"config" required:"true"`
 	OutlierDetection     bool                   `json:"outlierDetection"`
+	DirectForwarding     string                 `json:"directForwarding" enum:",ipip,gue,off"`
 	ExtraArgs            []string               `json:"extraArgs"`
 	MetricsOnNodeAddress bool                   `json:"metricsOnNodeAddress"`
 
@@ -64,7 +65,7 @@ type kubeProxyConfiguration struct {
 	v1alpha1.KubeProxyConfiguration
 	APIVersion string `json:"apiVersion" required:"true" enum:"kubeproxy.config.k8s.io/v1alpha1"`
 	Kind       string `json:"kind" required:"true" enum:"KubeProxyConfiguration"`
-	Mode       string `json:"mode" enum:"ipvs,"`
+	Mode       string `json:"mode" enum:"ipvs,iptables,nftables,"`
 }
 
 // affinity leaves out that to other pods, since a node needs its proxy whatever else runs there.
