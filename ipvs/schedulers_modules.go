@@ -47,5 +47,8 @@ func (m *SchedulerModules) NoteMissing(name string) {
 	m.asked, m.missing = m.asked.With(name), m.missing.With(name)
 }
 
-// NoteFound notes schedulers that the kernel has after all.
-func (m *SchedulerModules) NoteFound(found SchedulerSet) { m.missing &^= found }
+// Forget has the next call of Missing that wants one of these schedulers ask the kernel again.
+func (m *SchedulerModules) Forget(schedulers SchedulerSet) {
+	m.asked &^= schedulers
+	m.missing &^= schedulers
+}

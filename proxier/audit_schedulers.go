@@ -7,36 +7,37 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// auditSchedulers asks again for the missing schedulers that a Service wants, since their modules may have been installed.
+// auditSchedulers follows modules that are installed while the proxy runs. Asking for a missing
+// scheduler starts modprobe, so it asks only for those that a Service wants, and forgets the others.
 func (r reader) auditSchedulers(ctx context.Context) {
-	missing := ask(ctx, r, func(p *Proxier) ipvs.SchedulerSet { return p.services.wantedMissingSchedulers() })
-	var found ipvs.SchedulerSet
+	missing := ask(ctx, r, func(p *Proxier) ipvs.SchedulerSet { return p.servers.schedulers.Missing(0) })
+	if missing == 0 {
+		return
+	}
+	wanted := ask(ctx, r, func(p *Proxier) ipvs.SchedulerSet { return p.services.wantedSchedulers() })
+	var stale ipvs.SchedulerSet
 	for _, name := range ipvs.Schedulers {
-		if missing.Has(name) && r.kernel.IPVS.CheckScheduler(name) == nil {
-			found = found.With(name)
+		if missing.Has(name) && (!wanted.Has(name) || r.kernel.IPVS.CheckScheduler(name) == nil) {
+			stale = stale.With(name)
 		}
 	}
-	if found != 0 {
-		r.send(ctx, schedulersFound{found})
+	if stale != 0 {
+		r.send(ctx, staleSchedulers{stale})
 	}
 }
 
-func (t *serviceTable) wantedMissingSchedulers() ipvs.SchedulerSet {
-	missing := t.servers.schedulers.Missing(0)
-	if missing == 0 {
-		return 0
-	}
-	var wanted ipvs.SchedulerSet
+func (t *serviceTable) wantedSchedulers() (wanted ipvs.SchedulerSet) {
 	for _, s := range t.byName {
 		wanted |= s.plan.Schedulers
 	}
-	return wanted & missing
+	return wanted
 }
 
-type schedulersFound struct{ schedulers ipvs.SchedulerSet }
+// staleSchedulers are remembered as missing, and may no longer be.
+type staleSchedulers struct{ schedulers ipvs.SchedulerSet }
 
-func (f schedulersFound) apply(p *Proxier) {
-	p.servers.schedulers.NoteFound(f.schedulers)
+func (f staleSchedulers) apply(p *Proxier) {
+	p.servers.schedulers.Forget(f.schedulers)
 	p.sync(func(r *round) {
 		for name, s := range p.services.byName {
 			if s.plan.Schedulers&f.schedulers != 0 {

@@ -136,6 +136,18 @@ func TestASchedulerThatIsInstalledLaterIsUsed(t *testing.T) {
 	})
 }
 
+func TestASchedulerThatNoServiceWantedMeanwhileIsAskedForAgain(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.fake.lacks = "mh"
+		r.startWith(put(svc("web", webIP, scheduledBy("mh"))))
+		r.apply(remove("web"))
+		r.fake.change(func() { r.fake.lacks = "" })
+		r.wait(syncPeriod)
+		r.apply(put(svc("web", webIP, scheduledBy("mh"))))
+		expect(t, "scheduler", r.dump().virtuals[0].Settings.Scheduler, "mh")
+	})
+}
+
 func TestANodeThatArrivesAfterItsHostNetworkEndpointIsPlannedFor(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		const newNode = "192.168.0.3"
