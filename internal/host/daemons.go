@@ -28,7 +28,7 @@ const (
 	firstProbePause = 100 * time.Millisecond
 )
 
-// Probe returns the addresses of the listeners that a Service could take a port from.
+// Probe returns the addresses of the listeners.
 // The value is true for those that even a NodePort must give way to. The result
 // is the best that is known, and is to be used even beside an error.
 func (p *DaemonProber) Probe() (map[ipvs.Key]bool, error) {
@@ -69,9 +69,6 @@ func (p *DaemonProber) probe() (map[ipvs.Key]bool, error) {
 }
 
 func (p *DaemonProber) add(daemons map[ipvs.Key]bool, l Listener) {
-	if l.Addr.Addr().IsLoopback() {
-		return
-	}
 	// The kernel does not say whether a UDP socket chose its port or drew it. So on a source
 	// port it may be a client, to which a NodePort must not give way, or a daemon, from which
 	// an external IP must not take the port.

@@ -45,15 +45,19 @@ func expectDaemons(t *testing.T, p *DaemonProber, want map[ipvs.Key]bool) {
 
 func TestWhichListenersANodePortGivesWayTo(t *testing.T) {
 	dns := listenerOn(ipvs.UDP, "0.0.0.0:53")
+	local := listenerOn(ipvs.TCP, "127.0.0.1:25")
 	stream := listenerOn(ipvs.TCP, "0.0.0.0:40000")
 	client := listenerOn(ipvs.UDP, "0.0.0.0:40000")
 	wireGuard := listenerOn(ipvs.UDP, "0.0.0.0:51820")
 	wireGuard.Tunnel = true
 	users := listenerOn(ipvs.TCP, "0.0.0.0:8080")
 	users.UID = 1000
-	sockets := fakeSockets{found: []Listener{dns, stream, client, wireGuard, users, listenerOn(ipvs.TCP, "127.0.0.1:25")}}
+	sockets := fakeSockets{found: []Listener{dns, stream, client, wireGuard, users, local}}
 
-	expectDaemons(t, sockets.prober(), map[ipvs.Key]bool{dns.key(): true, stream.key(): true, wireGuard.key(): true, client.key(): false, users.key(): false})
+	expectDaemons(t, sockets.prober(), map[ipvs.Key]bool{
+		dns.key(): true, local.key(): true, stream.key(): true, wireGuard.key(): true,
+		client.key(): false, users.key(): false,
+	})
 }
 
 func TestAProbeKeepsWhatItCannotReadAgain(t *testing.T) {
