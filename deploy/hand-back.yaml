@@ -36,6 +36,7 @@ spec:
             add: [NET_ADMIN]
         volumeMounts:
         - {name: xtables-lock, mountPath: /run/xtables.lock, readOnly: true}
+        - {name: net-sysctls, mountPath: /host/proc/sys/net}
       # A DaemonSet restarts a container that ends, so this one only waits.
       containers:
       - name: done
@@ -52,3 +53,6 @@ spec:
       # Held while our rules in the legacy iptables backend are changed.
       - name: xtables-lock
         hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+      # For the sysctl that goes with the tunnel of direct server return.
+      - name: net-sysctls
+        hostPath: {path: /proc/sys/net, type: Directory}

@@ -18,7 +18,9 @@ func schedulesICMP() bool {
 	return err == nil && string(value) == "1\n"
 }
 
-func startSchedulingICMP() error { return os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("1\n"), 0) }
+func startSchedulingICMP() error {
+	return os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("1\n"), 0)
+}
 
 // stopSchedulingICMP does nothing while the other family has a device.
 func (d TunnelDevice) stopSchedulingICMP() error {

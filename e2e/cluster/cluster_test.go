@@ -128,7 +128,7 @@ func TestCluster(t *testing.T) {
 	})
 
 	step(t, "the kustomize base", func(t *testing.T) {
-		// The privileged proxy has set this. Now only the init container can.
+		// The earlier proxies have set this.
 		const sysctl = "/proc/sys/net/ipv4/vs/expire_quiescent_template"
 		l.onNode(t, "sh", "-c", "echo 0 >"+sysctl)
 		l.kubectl(t, fmt.Sprintf("-n kube-system create configmap ipvs-proxy-api-server --from-literal=host=%s --from-literal=port=%d",
