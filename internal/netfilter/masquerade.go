@@ -15,7 +15,8 @@ func (r *ruleset) masquerading() {
 	translated.add(marked(r.bit()), r.clearMark(), masquerade)
 	translated.add(r.in(kubeproxy.Hairpin), masquerade)
 	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
-	translated.add(ctStatus(ipsDstNAT), inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), masquerade)
+	// A reply comes here too if it refuses the first packet, and its source is rightly that address.
+	translated.add(ctStatus(ipsDstNAT), isRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), masquerade)
 	translated.add(jump(r.hairpin().name))
 
 	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
@@ -32,6 +33,8 @@ func (r *ruleset) masquerading() {
 	c.add(sentByThisNode, markIsNot(r.bit()), accept)
 	c.add(r.clearMark(), masquerade)
 }
+
+var isRequest = clause{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: register}, compare(expr.CmpOpEq, []byte{0})}
 
 // firstFromSource is IPSET_DIM_ONE_SRC: the first part of an entry is matched against the packet's source.
 const firstFromSource = 1 << 1
