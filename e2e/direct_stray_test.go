@@ -10,7 +10,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
 )
 
-// Both halves are about packets of which a node has never seen the connection. They share the start of three proxies.
+// The three parts share the start of three proxies.
 func TestDirectNodeTakesStrayErrorsAndLimitsForgedSegments(t *testing.T) {
 	rig.Slow(t)
 	s, nodes := beginDirect(t)
@@ -23,6 +23,7 @@ func TestDirectNodeTakesStrayErrorsAndLimitsForgedSegments(t *testing.T) {
 
 	limitsForgedSegments(t, s, web.LoadBalancerIP())
 	takesStrayErrors(t, s, web.LoadBalancerIP(), ordinary)
+	startsNoExpiryWalk(t, s, ordinary)
 }
 
 // openLimit stands in for the real limit, which would take minutes to reach.
@@ -110,4 +111,18 @@ func takesStrayErrors(t *testing.T, s *rig.Scenario, address rig.Target, ordinar
 			t.Errorf("IPVS has picked a real server of %s, which is not direct, for %d errors", other, scheduled)
 		}
 	}
+}
+
+// A walk would delete the entry of a removed real server, and could overlap the re-creation of a direct Service's.
+func startsNoExpiryWalk(t *testing.T, s *rig.Scenario, ordinary *rig.Service) {
+	target := ordinary.ClusterIP().UDP()
+	flow := s.Hold(s.Client, target, s.FarA)
+	s.SetEndpoints(ordinary, rig.Ready(s.FarB))
+	s.HasWeights(s.Node1, target, rig.Weights{s.FarB: 1})
+
+	entry := fmt.Sprintf("UDP %X %04X ", flow.Source().Addr().AsSlice(), flow.Source().Port())
+	if !strings.Contains(s.Run(s.Node1.Host, "cat /proc/net/ip_vs_conn"), entry) {
+		t.Errorf("the kernel has walked the connection table, and deleted the entry of %s", flow)
+	}
+	s.MovesTo(s.FarB, flow)
 }
