@@ -13,11 +13,11 @@ import (
 // holdOut leaves farA answering, and held out for 40 s.
 func (w *world) holdOut(protocol ipvs.Protocol, silent ...string) {
 	w.t.Helper()
-	for _, hold := range []time.Duration{5, 10, 20, 0} {
+	for _, hold := range []time.Duration{5 * time.Second, 10 * time.Second, 20 * time.Second, 0} {
 		w.setSilent(true, silent...)
 		w.keepConnecting(enough, protocol, farA)
 		w.setSilent(false, silent...)
-		w.wait(hold*time.Second + 6*time.Second)
+		w.wait(hold + 6*time.Second)
 	}
 	if w.ejectionOf("web", farA) == in {
 		w.t.Fatal("it is not held out")

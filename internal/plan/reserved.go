@@ -26,7 +26,7 @@ type SharedPort struct {
 // share notes a shared port. The frontends of one port are planned in a row, so few are noted twice.
 func (p *planner) share(port SharedPort) {
 	if ports := p.plan.SharedPorts; len(ports) == 0 || ports[len(ports)-1] != port {
-		p.plan.SharedPorts = append(ports, port)
+		p.plan.SharedPorts = append(p.plan.SharedPorts, port)
 	}
 }
 
