@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -43,8 +44,16 @@ func TestNeighbourHostPort(t *testing.T) {
 		chain pre { type nat hook prerouting priority -100; fib daddr type local jump hostports; }
 		chain out { type nat hook output priority -100; fib daddr type local jump hostports; }`,
 		web.NodePort(s.Node1).Port, s.PodB.Addrs.V4, s.PodB.Addrs.V6)
-	expectAllClientsReach(s, s.PodB, s.Node1.Addrs.At(rig.ServicePort))
-	expectAllClientsReach(s, s.PodA, web.ClusterIP(), web.LoadBalancerIP(), web.NodePort(s.Node1))
+	s.Eventually(func() error {
+		if chains := s.Run(s.Node1.Host, "nft list chains"); strings.Count(chains, "chain tag-prerouting") != len(rig.Families) {
+			return errors.New("the proxy has not noticed the node's first hostPort")
+		}
+		return nil
+	})
+	s.Frozen(s.Node1, func() {
+		expectAllClientsReach(s, s.PodB, s.Node1.Addrs.At(rig.ServicePort))
+		expectAllClientsReach(s, s.PodA, web.ClusterIP(), web.LoadBalancerIP(), web.NodePort(s.Node1))
+	})
 }
 
 // Under a Local internal policy the pod is not steered, so its packets cross FORWARD.
