@@ -93,11 +93,11 @@ func TestAnExternalIPTakesNoDaemonsPortAmongTheSourcePorts(t *testing.T) {
 	const port = 51820
 	s := rig.Begin(t)
 	target := s.Node1.Addrs.At(port).UDP()
-	daemon := s.Serve(s.Node1.Host, target)
+	s.Serve(s.Node1.Host, target)
 	squatter := s.Service("squatter").With(onAddressesOf(s.Node1)).WithPort("wireguard", corev1.ProtocolUDP, port, rig.BackendPort)
 
 	s.Apply(squatter.WithEndpoints(rig.Ready(s.FarA)))
 
 	s.Reaches(s.Outside, s.Node1.Addrs.At(rig.ServicePort), s.FarA)
-	s.Reaches(s.Outside, target, daemon)
+	s.Reaches(s.Outside, target, s.Node1.Host)
 }
