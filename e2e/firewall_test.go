@@ -40,10 +40,8 @@ func (f hostFirewall) waitForOurJumpToEnd(chain string) {
 
 // The engine's jump is the last rule of FORWARD, as under Calico's Append mode. The first is kube-proxy's, as during a take-over.
 func TestPolicyEngineDeniesADirectClient(t *testing.T) {
-	s := rig.BeginBare(t)
-	s.Launch(s.Node1)
+	s := rig.Begin(t)
 	s.Start(s.Node2, auditingEvery(time.Hour), rig.Flags("--input-accept-outside"))
-	s.WaitReady(s.Node1)
 	t.Cleanup(func() {
 		s.Kill(s.Node1)
 		wantExit(t, s.Exec(s.Node1, rig.Flags("--cleanup")), 0)
