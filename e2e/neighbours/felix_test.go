@@ -129,6 +129,11 @@ func (c *cluster) installCalico() {
 }
 
 func (c *cluster) launchFelix(node *rig.Node, setup felixSetup) daemon {
+	// In the mode Append, any rule of ours that is already in a built-in chain stays ahead of Felix's.
+	insertMode := "Insert"
+	if node == c.Node1 {
+		insertMode = "Append"
+	}
 	return c.launch(node, launch{
 		program: felixProgram,
 		// With this status, Felix asks its supervisor to start it again.
@@ -139,6 +144,7 @@ func (c *cluster) launchFelix(node *rig.Node, setup felixSetup) daemon {
 			"FELIX_FELIXHOSTNAME=" + node.Name,
 			"FELIX_USAGEREPORTINGENABLED=false",
 			"FELIX_IPTABLESBACKEND=" + setup.backend,
+			"FELIX_CHAININSERTMODE=" + insertMode,
 			"FELIX_DEFAULTENDPOINTTOHOSTACTION=ACCEPT",     // as in Calico's manifests
 			"FELIX_IPTABLESPOSTWRITECHECKINTERVALSECS=300", // sooner, these checks would fill an emulated CPU
 			"FELIX_XDPENABLED=false",
