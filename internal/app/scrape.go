@@ -13,6 +13,7 @@ import (
 // clusterClients decides who may read the metrics on --metrics-scrape-address: this node, the other
 // nodes and the pods. A client that is not known to be one of them is refused.
 type clusterClients struct {
+	nodeName     string
 	clusterCIDRs []netip.Prefix
 	store        *cluster.Store
 	isRoutedPod  func(netip.Addr) bool
@@ -52,11 +53,17 @@ func (c clusterClients) belongsToNode(addr netip.Addr) bool {
 	return node != nil && (slices.Contains(node.Addrs, addr) || slices.Contains(node.Annotated, addr) || anyContains(node.PodCIDRs, addr))
 }
 
-// isPodEndpoint leaves out the endpoints that name no pod, which are often hosts outside the cluster.
+// isPodEndpoint counts only the endpoints that name a pod and one of the cluster's nodes.
+// The others are often outside hosts, or pods of another cluster.
 func (c clusterClients) isPodEndpoint(addr netip.Addr) bool {
+	otherNodes := c.store.Peers().Kubelets
 	for _, slice := range c.store.Slices() {
 		for i := range slice.Endpoints {
-			if slice.Endpoints[i].Addr == addr && slice.Endpoints[i].Pod != "" {
+			endpoint := &slice.Endpoints[i]
+			if endpoint.Addr != addr || endpoint.Pod == "" {
+				continue
+			}
+			if endpoint.Node == c.nodeName || otherNodes[endpoint.Node].IsValid() {
 				return true
 			}
 		}

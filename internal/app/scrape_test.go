@@ -16,6 +16,7 @@ func TestOnlyTheClusterMayScrape(t *testing.T) {
 	addr, prefix := netip.MustParseAddr, netip.MustParsePrefix
 	store := cluster.NewStore()
 	handler := clusterClients{
+		nodeName:     "node1",
 		clusterCIDRs: []netip.Prefix{prefix("fd00:244::/48")},
 		store:        store,
 		isRoutedPod:  func(client netip.Addr) bool { return client == addr("172.16.0.1") },
@@ -38,12 +39,16 @@ func TestOnlyTheClusterMayScrape(t *testing.T) {
 	store.SetPeers(cluster.Peers{
 		Known:    true,
 		Addrs:    map[netip.Addr]struct{}{addr("192.0.2.12"): {}, addr("192.0.2.1"): {}},
+		Kubelets: map[string]netip.AddrPort{"node2": netip.MustParseAddrPort("192.0.2.12:10250")},
 		Sources:  []netip.Addr{addr("192.0.2.12")},
 		PodCIDRs: []netip.Prefix{prefix("10.244.2.0/24")},
 	})
 	store.SetSlice(&cluster.Slice{Name: cluster.Name{Name: "slice"}, Service: "service", Endpoints: []cluster.Endpoint{
-		{Addr: addr("172.16.9.9"), Pod: "prometheus-0"},
-		{Addr: addr("203.0.113.5")},
+		{Addr: addr("172.16.9.9"), Pod: "prometheus-0", Node: "node2"},
+		{Addr: addr("172.16.9.10"), Pod: "prometheus-1", Node: "node1"},
+		{Addr: addr("203.0.113.6"), Pod: "imported", Node: "elsewhere"},
+		{Addr: addr("203.0.113.7"), Pod: "by-hand"},
+		{Addr: addr("203.0.113.5"), Node: "node2"},
 	}})
 	for what, c := range map[string]struct {
 		client string
@@ -57,6 +62,9 @@ func TestOnlyTheClusterMayScrape(t *testing.T) {
 		"a pod in the cluster's range":        {"fd00:244:0:7::5", true},
 		"a routed pod of this node":           {"172.16.0.1", true},
 		"a pod that is an endpoint":           {"172.16.9.9", true},
+		"one on this node":                    {"172.16.9.10", true},
+		"a pod of another cluster":            {"203.0.113.6", false},
+		"a pod on no node":                    {"203.0.113.7", false},
 		"an endpoint that is no pod":          {"203.0.113.5", false},
 		"the API server's load balancer":      {"192.0.2.1", false},
 		"a host on the nodes' network":        {"192.0.2.100", false},
