@@ -20,6 +20,7 @@ func TestOnlyInstalledRulesAreTrusted(t *testing.T) {
 	testutil.Run(t, "nft add table ip "+tableName)
 	testutil.Run(t, "nft add table ip6 "+tableName)
 	testutil.Run(t, "nft add chain ip6 "+tableName+" "+copyResetChain)
+	testutil.Run(t, "nft add rule ip6 "+tableName+" "+copyResetChain+" dup to ::1")
 	c := New(nil)
 	defer c.Close()
 	c.TrustInstalled()

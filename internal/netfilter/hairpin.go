@@ -67,9 +67,9 @@ func (r *ruleset) hairpin() *chain {
 	}
 	c.add(goesOut(loopbackIndex), returnVerdict)
 	if r.lacking.ipvsMatch {
-		c.add(masquerade)
+		c.add(r.clearMark(), masquerade)
 	} else {
-		c.add(forwardedByIPVS, masquerade)
+		c.add(forwardedByIPVS, r.clearMark(), masquerade)
 	}
 	return c
 }

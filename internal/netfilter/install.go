@@ -159,10 +159,10 @@ func queueTable(conn *nftables.Conn, f family, table *nftables.Table, sets []Set
 			return err
 		}
 	}
-	if err := f.queueEqualBits(conn, table); err != nil {
+	if err := queueDynamicSets(conn, table, dynamic); err != nil {
 		return err
 	}
-	err := queueDynamicSets(conn, table, dynamic)
+	err := f.queueEqualBits(conn, table)
 	queueChains(conn, table, chains)
 	return err
 }

@@ -13,10 +13,10 @@ func (r *ruleset) masquerading() {
 	// The destination of these flows has been rewritten, by IPVS or by a DNAT rule.
 	translated := r.chain("masquerade-translated")
 	translated.add(marked(r.bit()), r.clearMark(), masquerade)
-	translated.add(r.in(kubeproxy.Hairpin), masquerade)
+	translated.add(r.in(kubeproxy.Hairpin), r.clearMark(), masquerade)
 	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
 	// A reply comes here too if it refuses the first packet, and its source is rightly that address.
-	translated.add(ctStatus(ipsDstNAT), isRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), masquerade)
+	translated.add(ctStatus(ipsDstNAT), isRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), r.clearMark(), masquerade)
 	translated.add(jump(r.hairpin().name))
 
 	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)

@@ -60,8 +60,8 @@ func TestAFirewallsRejectionIsNoAnswer(t *testing.T) {
 	listener, err := net.Listen("tcp4", ":8080")
 	must(t, err)
 	defer listener.Close()
-	testutil.Run(t, `nft 'add table ip policy; add chain ip policy in { type filter hook input priority 0; }
-		add rule ip policy in ip daddr 127.0.0.3 reject; add rule ip policy in ip daddr 127.0.0.4 meta l4proto tcp reject with tcp reset'`)
+	testutil.Run(t, `nft 'add table ip engine; add chain ip engine in { type filter hook input priority 0; }
+		add rule ip engine in ip daddr 127.0.0.3 reject; add rule ip engine in ip daddr 127.0.0.4 meta l4proto tcp reject with tcp reset'`)
 	open := netip.MustParseAddr("127.0.0.2")
 	suspects := []netip.Addr{open, netip.MustParseAddr("127.0.0.3"), netip.MustParseAddr("127.0.0.4")}
 	must(t, c.Listen(suspects))

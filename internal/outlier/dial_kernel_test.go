@@ -16,11 +16,11 @@ func TestAProbeTellsEachICMPErrorFromAReset(t *testing.T) {
 		return
 	}
 	want := map[netip.AddrPort]outcome{}
-	rules := []string{"add table inet policy", "add chain inet policy in { type filter hook input priority 0; }"}
+	rules := []string{"add table inet engine", "add chain inet engine in { type filter hook input priority 0; }"}
 	add := func(addr, reject string, o outcome) {
 		port := uint16(1000 + len(want))
 		want[netip.AddrPortFrom(ip(addr), port)] = o
-		rules = append(rules, fmt.Sprintf("add rule inet policy in tcp dport %d reject with %s", port, reject))
+		rules = append(rules, fmt.Sprintf("add rule inet engine in tcp dport %d reject with %s", port, reject))
 	}
 	for _, code := range strings.Fields("net-unreachable host-unreachable prot-unreachable port-unreachable net-prohibited host-prohibited admin-prohibited") {
 		add("192.0.2.1", "icmp type "+code, rejected)
