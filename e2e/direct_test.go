@@ -136,7 +136,8 @@ func TestDirectConnectionsOutliveTheirFirstNode(t *testing.T) {
 	addNeighbourTable(s, s.Node1, "chain replies { type filter hook postrouting priority 500; ip saddr %s ip daddr %s drop; ip6 saddr %s ip6 daddr %s drop; }",
 		address.Addrs.V4, s.Outside.Addrs.V4, address.Addrs.V6, s.Outside.Addrs.V6)
 	held := s.HoldSpread(address, 25, backends...)
-	if probes := s.Metric(s.Node1, probesSent); probes > 0 {
+	// Each other node is probed once at the start.
+	if probes := s.Metric(s.Node1, probesSent) - float64(len(nodes)-1); probes > 0 {
 		t.Errorf("the missing replies have led to %v probes", probes)
 	}
 	for _, node := range []*rig.Node{s.Node2, s.Node3, s.Node1} {
