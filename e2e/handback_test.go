@@ -61,3 +61,17 @@ func TestHandBackToAnotherMode(t *testing.T) {
 		})
 	}
 }
+
+func TestHandBackLeavesTheIPTablesModesLegacyChains(t *testing.T) {
+	rig.Slow(t)
+	s := rig.BeginBare(t)
+	s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
+	web := balancerOf(s, "web", s.PodA)
+	s.Apply(web)
+	s.Start(s.Node2)
+	s.Start(s.Node2, rig.KubeProxy("iptables"), rig.LegacyIPTables())
+
+	wantExit(t, s.Exec(s.Node2, rig.Subcommand("hand-back"), rig.Flags("--drain-timeout=1s")), 0, "kube-proxy has the node")
+	s.Stop(s.Node2) // so that it puts nothing back
+	s.Expect(rig.From(s.FarClient, web.ClusterIP()).Reaches(s.PodA), rig.From(s.Outside, web.NodePort(s.Node2)).Reaches(s.PodA))
+}

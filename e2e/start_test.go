@@ -38,7 +38,7 @@ func TestStartFailsWithOneLineAndChangesNothing(t *testing.T) {
 		says   string
 	}{
 		"unknown scheduler": {rig.Config(func(c *rig.Configuration) { c.IPVS.Scheduler = "nosuch" }), 1, "nosuch"},
-		"another mode":      {rig.Config(func(c *rig.Configuration) { c.Mode = "nftables" }), 1, "nftables"},
+		"an unknown mode":   {rig.Mode("userspace"), 1, "userspace"},
 		"bad value":         {rig.Config(func(c *rig.Configuration) { c.ClusterCIDR = "10.244.0.0/99" }), 1, "clusterCIDR"},
 		"missing config":    {rig.ConfigFile("/etc/absent.yaml"), 1, "/etc/absent.yaml"},
 		"no privilege":      {rig.Unprivileged(), 1, "NET_ADMIN"},

@@ -60,6 +60,8 @@ func (k *kernel) removeRules() error {
 	if err != nil {
 		return unlessAbsent(err)
 	}
+	states, _ := xtables.Inspect() // RemoveLeftovers reports a legacy table that cannot be read
+	modes |= kubeproxy.LegacyModes(states...)
 	// A kube-proxy in another mode may have taken over, and shares some chains' names.
 	return errors.Join(k.Rules.Uninstall(), k.Rules.RemoveLeftovers(modes&kubeproxy.IPTablesMode|kubeproxy.NFTablesMode))
 }

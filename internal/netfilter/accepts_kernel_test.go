@@ -135,7 +135,7 @@ func TestOurJumpMovesBehindEveryDenyAndThatIsNoRepair(t *testing.T) {
 			{"true", "FORWARD", []string{"ours", reject}},
 			{"% -I FORWARD 2 -j ENGINE", "FORWARD", []string{"-j ENGINE", "ours", reject}},
 			{"%-save -t filter | %-restore", "FORWARD", []string{"-j ENGINE", "ours", reject}},
-			{"% -A FORWARD " + deny, "FORWARD", []string{"-j ENGINE", reject, deny}},
+			{"% -A FORWARD " + deny, "FORWARD", []string{"-j ENGINE", "ours", reject, deny}},
 		} {
 			run.ipv4(step.line)
 			wantIntact(t, c, true, "after "+step.line)

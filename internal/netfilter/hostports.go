@@ -18,10 +18,11 @@ import (
 
 // A hostPort rule, like a port that Docker publishes, matches every local address. A Service address is
 // local, so such a rule would take the Service's traffic on the same port. We put one rule ahead of it,
-// the exemption, which returns for a Service's flow. All other DNAT rules of that table still see the flow.
+// the exemption, which returns for a Service's flow. If such rules have a chain of their own, as is usual,
+// all other DNAT rules of that table still see the flow.
 //
 // The exemption names no ipset, so that a saved firewall can be loaded at boot. Our table tells it by a tag
-// in the connection's mark, which is there from just before the nat chains until just after them.
+// in the connection's mark, which is there from just before the nat chains, and only for the first packet.
 // A flow in whose mark a neighbour has set any of those bits is left as it is.
 const (
 	exemptionTag  = 0x49500000
@@ -45,7 +46,15 @@ func (r *ruleset) tagForHostPorts(hookName string, number *nftables.ChainHook, c
 		c.add(r.toLocalhostNodePort(), tag)
 	}
 	c.add(r.in(kubeproxy.Bound), tag)
-	classify.add(flowTagIs(exemptionTag), setFlowTag(0))
+	r.untagForHostPorts(classify)
+}
+
+// untagForHostPorts removes the tag. A flow that another's DNAT rule has taken skips
+// classify, so the chains that every first packet passes afterwards remove the tag too.
+func (r *ruleset) untagForHostPorts(c *chain) {
+	if r.otherNAT.hostPorts {
+		c.add(flowTagIs(exemptionTag), setFlowTag(0))
+	}
 }
 
 func flowTagIs(tag uint32) clause {

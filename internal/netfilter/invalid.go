@@ -31,6 +31,7 @@ const strayChain = "stray-segment"
 // No rule can ask which connection an invalid segment belongs to. But conntrack takes up an unknown
 // connection at any segment without SYN, FIN or RST. So if such a segment is invalid, conntrack has an
 // entry for it. If this node has no socket for it either, that entry translates the connection.
+// The chain must run after IPVS, which forwards such segments for keepalived's direct routing.
 func (r *ruleset) dropStraySegments(input *chain) {
 	if r.lacking.socket {
 		return

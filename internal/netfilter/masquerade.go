@@ -20,6 +20,7 @@ func (r *ruleset) masquerading() {
 	translated.add(jump(r.hairpin().name))
 
 	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
+	r.untagForHostPorts(c)
 	r.noteUnanswered(c)
 	if r.lacking.ipvsMatch {
 		c.add(goTo(translated.name))

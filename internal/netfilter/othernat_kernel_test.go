@@ -72,6 +72,9 @@ func TestARuleForAServiceAddressTakesEffectBehindAHostPortRule(t *testing.T) {
 	wantIntact(t, c, true, "with the two rules")
 	wantFate(t, clusterIP, "the cache", "with the operator's rule")
 	wantFate(t, balancer, refusal, "with no rule of the operator's")
+	if flows := testutil.Run(t, "conntrack -L 2>&1"); strings.Contains(flows, fmt.Sprint("mark=", exemptionTag)) {
+		t.Errorf("a flow has kept the tag:\n%s", flows)
+	}
 }
 
 func TestThePinEndsWithoutTheProxy(t *testing.T) {

@@ -39,8 +39,8 @@ func (r *ruleset) verdicts() {
 
 	input := r.base("verdict-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeFilter)
 	input.add(ctState(establishedOrRelated), accept)
+	r.untagForHostPorts(input)
 	r.acceptOpenDirect(input)
-	r.dropStraySegments(input)
 	r.dropDatagramCopies(input)
 	input.add(ctState(newOrUntracked), jump(noEndpoints.name))
 	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
@@ -74,6 +74,7 @@ func (r *ruleset) unscheduled(refuse *chain) {
 	r.forFrontends(toFrontend, goTo(left.name))
 	input := r.base("unscheduled-input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterInputIPVS)
 	input.add(ctState(newOrUntracked), goTo(toFrontend.name))
+	r.dropStraySegments(input)
 	r.restoreLocalhost(input)
 }
 

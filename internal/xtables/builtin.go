@@ -41,21 +41,16 @@ type Builtin struct {
 	Rules       []Rule
 }
 
-// finalDeny returns the index of the rule that denies all at the chain's end, or the number of rules if there is none.
+// finalDeny returns the index of the first rule that denies all, or the number of rules if there is none.
+// No packet reaches a rule behind it, such as a jump that a CNI has appended.
 func (b Builtin) finalDeny() int {
-	found := len(b.Rules)
-	for i, rule := range slices.Backward(b.Rules) {
-		if rule.Kind == MayDeny {
-			break
-		}
-		if rule.Kind == DeniesAll {
-			found = i
-		}
+	if i := slices.IndexFunc(b.Rules, func(rule Rule) bool { return rule.Kind == DeniesAll }); i >= 0 {
+		return i
 	}
-	return found
+	return len(b.Rules)
 }
 
-// EndsInDeny reports whether the chain's last deny has no condition, as in RHEL's stock firewall.
+// EndsInDeny reports whether the chain has a deny with no condition, as in RHEL's stock firewall.
 func (b Builtin) EndsInDeny() bool { return b.finalDeny() < len(b.Rules) }
 
 // Place returns the index of the rule that our jump must precede, or the number of rules if the jump must be last.

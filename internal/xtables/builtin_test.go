@@ -20,7 +20,7 @@ func TestWhereOurJumpBelongs(t *testing.T) {
 		"ahead of FORWARD's final deny":         {Forward, false, []RuleKind{deny, ours, all}, true, true},
 		"ahead of two final denies":             {Forward, false, []RuleKind{ours, all, allow, all}, true, true},
 		"behind FORWARD's final deny":           {Forward, true, []RuleKind{all, ours}, true, false},
-		"a deny of all that is not final":       {Forward, false, []RuleKind{all, deny}, false, true},
+		"a rule that no packet reaches":         {Forward, false, []RuleKind{ours, all, deny}, true, true},
 		"INPUT's final deny is no policy":       {Input, false, []RuleKind{all}, false, true},
 		"ahead of INPUT's final deny, and DROP": {Input, true, []RuleKind{ours, all}, true, false},
 	} {
