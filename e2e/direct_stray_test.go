@@ -107,7 +107,7 @@ func takesStrayErrors(t *testing.T, s *rig.Scenario, address rig.Target, ordinar
 			}
 			return nil
 		})
-		if scheduled := s.VirtualServer(s.Node3, other).Stats.Connections; scheduled > 0 {
+		if scheduled := s.VirtualServer(s.Node3, other).RealServers[0].InactiveConnections; scheduled > 0 {
 			t.Errorf("IPVS has picked a real server of %s, which is not direct, for %d errors", other, scheduled)
 		}
 	}
