@@ -33,6 +33,7 @@ func (d *Device) Addresses() ([]netip.Addr, error) {
 	if slices.ContainsFunc(v6, canBeSource) {
 		d.deprecated.Store(0)
 	}
+	d.sawHostScope.Store(slices.ContainsFunc(v4, hasHostScope))
 	addrs := make([]netip.Addr, 0, len(v4)+len(v6))
 	for _, a := range append(v4, v6...) {
 		if addr := a.Prefix.Addr(); addr.Is4() || !addr.IsLinkLocalUnicast() {

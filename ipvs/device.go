@@ -28,6 +28,8 @@ type Device struct {
 	deprecated atomic.Uint32
 	// scope4 is the scope in which IPv4 addresses are bound.
 	scope4 uint8
+	// sawHostScope is set if Addresses has seen an IPv4 address of host scope, which answers no ARP under arp_ignore=3.
+	sawHostScope atomic.Bool
 }
 
 // NewDevice returns a handle on the device, which need not exist.

@@ -39,10 +39,15 @@ func (c *Client) CheckIPv6() error {
 // trySchedulerInIPv4 creates a virtual server, and deletes it in the same batch. An IPv4 request
 // cannot be made to fail after the kernel has looked for the scheduler.
 func (c *Client) trySchedulerInIPv4(name string) error {
-	return errors.Join(c.apply([]Op{
+	trial := []Op{
 		{Verb: CreateVirtual, Key: trialKey4, Settings: Settings{Scheduler: name}},
 		{Verb: DeleteVirtual, Key: trialKey4},
-	})...)
+	}
+	err := errors.Join(c.apply(trial)...)
+	if errors.Is(err, unix.EEXIST) {
+		err = errors.Join(c.apply(trial)...) // another trial had left the virtual server, and this one has deleted it
+	}
+	return err
 }
 
 // CheckSCTP fails with ErrNoSCTP if the IPVS that is loaded lacks that protocol. No request

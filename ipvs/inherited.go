@@ -3,7 +3,6 @@ package ipvs
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -45,15 +44,20 @@ func (d *Device) deprecate6(index uint32) error {
 // place, so this is done only where it matters, and each address is bound anew
 // while a route keeps it local.
 func (d *Device) rescope4(index uint32) error {
-	if d.scope4 != unix.RT_SCOPE_HOST && !d.suppliesSource4(index) {
+	widerMatters := d.scope4 == unix.RT_SCOPE_HOST || d.suppliesSource4(index)
+	if !widerMatters && !d.sawHostScope.Load() {
 		return nil
 	}
 	found, err := d.nl.Addresses(index, unix.AF_INET)
-	for _, a := range slices.DeleteFunc(found, func(a nlsock.Address) bool { return a.Scope >= d.scope4 || !a.Prefix.IsSingleIP() }) {
-		err = cmp.Or(err, d.rebind4(index, a.Prefix))
+	for _, a := range found {
+		if a.Scope != d.scope4 && a.Prefix.IsSingleIP() && (widerMatters || hasHostScope(a)) {
+			err = cmp.Or(err, d.rebind4(index, a.Prefix))
+		}
 	}
 	return err
 }
+
+func hasHostScope(a nlsock.Address) bool { return a.Scope == unix.RT_SCOPE_HOST }
 
 func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 	hold := SourceRoute{Addr: prefix.Addr(), Source: prefix.Addr()}

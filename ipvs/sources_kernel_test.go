@@ -235,3 +235,22 @@ func TestTheDeviceGetsIPv6WhereOnlyNewDevicesLackIt(t *testing.T) {
 	wantClient(t, vips[1], vips[1])
 	wantLines(t, "cd /proc/sys/net/ipv6/conf; cat default/disable_ipv6 pod0/disable_ipv6", "1", "1")
 }
+
+// The mode has changed from one that answers no ARP for Service addresses.
+func TestAnAddressOfHostScopeGetsLinkScopeAgain(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	testutil.Run(t, "ip link add "+DeviceName+" type dummy; ip address add 10.96.0.1/32 dev "+DeviceName+" scope host")
+	d := NewDevice()
+	defer d.Close()
+	if _, err := d.Addresses(); err != nil {
+		t.Fatal(err)
+	}
+	if err := d.Ensure(); err != nil {
+		t.Fatal(err)
+	}
+	if got := testutil.Run(t, "ip -4 -o address show dev "+DeviceName); !strings.Contains(got, "10.96.0.1/32 scope link") {
+		t.Errorf("the device has %s", got)
+	}
+}

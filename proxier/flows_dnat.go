@@ -30,7 +30,7 @@ func makesDNAT(frontend *plan.Frontend) bool {
 
 // mayHaveDNAT reports whether a TCP or SCTP virtual server can have flows with a DNAT that are not steered.
 func (f *staleFlows) mayHaveDNAT(server *virtualServer) bool {
-	if server.flows.hasDNAT || !f.predecessorGone || f.stream.looksForDNAT(server.key) {
+	if server.flows.hasDNAT || f.predecessorServed && !f.predecessorGone || f.stream.looksForDNAT(server.key) {
 		return true
 	}
 	return server.want != nil && server.want.Receives && !server.want.SteerTo.IsValid()

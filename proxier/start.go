@@ -160,6 +160,7 @@ func (p *Proxier) firstSync() {
 	}
 	for _, server := range p.servers.byKey {
 		server.flows.stale = true
+		server.flows.hasDNAT = server.key.Protocol != ipvs.UDP // until the first scan has shown otherwise
 		if len(server.claims) == 0 {
 			p.servers.enqueue(server)
 		} else {

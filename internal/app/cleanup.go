@@ -31,12 +31,20 @@ func removeAll(cfg *config.Config) error {
 	if err != nil && !errors.Is(err, ipvs.ErrUnavailable) {
 		return withFix(err, "try again")
 	}
-	return withFix(errors.Join(k.Device.Delete(), deleteTunnels(), k.removeRules(), xtables.RemoveAccepts(), k.removeSets(), k.Ports.Release()), "try again once that is mended")
+	return withFix(errors.Join(k.Device.Delete(), deleteTunnels(), k.removeRules(), xtables.RemoveAccepts(), k.removeSets(), k.releasePorts()), "try again once that is mended")
 }
 
 // removeOwn removes what only we made, and leaves what kube-proxy's IPVS mode shares with us.
 func (k *kernel) removeOwn() error {
-	return errors.Join(k.endTunnelling(), deleteTunnels(), k.Rules.Uninstall(), xtables.RemoveAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.Ports.Release())
+	return errors.Join(k.endTunnelling(), deleteTunnels(), k.Rules.Uninstall(), xtables.RemoveAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.releasePorts())
+}
+
+// releasePorts leaves the ports reserved if this container cannot write sysctls. That harms no traffic, and ends with the next boot.
+func (k *kernel) releasePorts() error {
+	if err := k.Ports.Release(); !errors.Is(err, unix.EROFS) {
+		return err
+	}
+	return nil
 }
 
 // unlessAbsent drops the errors by which netlink says that the kernel lacks a whole subsystem.

@@ -157,7 +157,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 		return out.servers.serve(ctx, cfg, cfg.HealthzAddress, out.counters.CountHealth(healthcheck.Handler(engine.Status)), log)
 	})
 	group.Go(func() error { return out.servers.serve(ctx, cfg, cfg.MetricsAddress, out.counters.Handler(cfg), log) })
-	scrapers := clusterClients{nodeName: cfg.NodeName, clusterCIDRs: cfg.DetectLocal.ClusterCIDRs, store: seen.store, isRoutedPod: host.IsRoutedPod}
+	scrapers := clusterClients{nodeName: cfg.NodeName, clusterCIDRs: cfg.DetectLocal.ClusterCIDRs, store: seen.store, isRoutedPod: host.IsRoutedPod, pods: newPodEndpoints()}
 	group.Go(func() error {
 		return out.servers.serve(ctx, cfg, cfg.ScrapeAddress, scrapers.only(out.counters.ScrapeHandler()), log)
 	})

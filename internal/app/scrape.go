@@ -6,6 +6,10 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
 )
@@ -17,6 +21,18 @@ type clusterClients struct {
 	clusterCIDRs []netip.Prefix
 	store        *cluster.Store
 	isRoutedPod  func(netip.Addr) bool
+	pods         *podEndpoints
+}
+
+// podEndpoints remembers the pods' addresses. Finding them walks all slices, which an outside host must not cause at will.
+type podEndpoints struct {
+	mu    sync.Mutex
+	walks *rate.Limiter
+	addrs map[netip.Addr]bool
+}
+
+func newPodEndpoints() *podEndpoints {
+	return &podEndpoints{walks: rate.NewLimiter(rate.Every(5*time.Second), 3)}
 }
 
 // only answers all other clients with 403.
@@ -53,22 +69,29 @@ func (c clusterClients) belongsToNode(addr netip.Addr) bool {
 	return node != nil && (slices.Contains(node.Addrs, addr) || slices.Contains(node.Annotated, addr) || anyContains(node.PodCIDRs, addr))
 }
 
-// isPodEndpoint counts only the endpoints that name a pod and one of the cluster's nodes.
-// The others are often outside hosts, or pods of another cluster.
 func (c clusterClients) isPodEndpoint(addr netip.Addr) bool {
+	c.pods.mu.Lock()
+	defer c.pods.mu.Unlock()
+	if c.pods.walks.Allow() {
+		c.pods.addrs = c.findPodEndpoints()
+	}
+	return c.pods.addrs[addr]
+}
+
+// findPodEndpoints counts only the endpoints that name a pod and one of the cluster's nodes.
+// The others are often outside hosts, or pods of another cluster.
+func (c clusterClients) findPodEndpoints() map[netip.Addr]bool {
+	found := map[netip.Addr]bool{}
 	otherNodes := c.store.Peers().Kubelets
 	for _, slice := range c.store.Slices() {
 		for i := range slice.Endpoints {
 			endpoint := &slice.Endpoints[i]
-			if endpoint.Addr != addr || endpoint.Pod == "" {
-				continue
-			}
-			if endpoint.Node == c.nodeName || otherNodes[endpoint.Node].IsValid() {
-				return true
+			if endpoint.Pod != "" && (endpoint.Node == c.nodeName || otherNodes[endpoint.Node].IsValid()) {
+				found[endpoint.Addr] = true
 			}
 		}
 	}
-	return false
+	return found
 }
 
 func anyContains(prefixes []netip.Prefix, addr netip.Addr) bool {

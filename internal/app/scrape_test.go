@@ -19,6 +19,7 @@ func TestOnlyTheClusterMayScrape(t *testing.T) {
 		nodeName:     "node1",
 		clusterCIDRs: []netip.Prefix{prefix("fd00:244::/48")},
 		store:        store,
+		pods:         newPodEndpoints(),
 		isRoutedPod:  func(client netip.Addr) bool { return client == addr("172.16.0.1") },
 	}.only(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("the metrics")) }))
 	mayRead := func(client string) bool {

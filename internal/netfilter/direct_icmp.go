@@ -49,11 +49,12 @@ func loadQuoted(into, offset, length uint32) *expr.Payload {
 func (r *ruleset) dropStrayErrors(beforeIPVS *chain) {
 	quotedSource := loadQuoted(register, r.sourceOffset, r.addrLen)
 	stray := r.chain("stray-icmp-error")
+	quotedFrontend := clause{quotedSource, loadQuoted(r.wordsAfterAddr(0), r.protocolOffset, 1), loadQuoted(r.wordsAfterAddr(1), r.headerLen, 2)}
 	if r.tunnel().On {
-		quotedFrontend := clause{quotedSource, loadQuoted(r.wordsAfterAddr(0), r.protocolOffset, 1), loadQuoted(r.wordsAfterAddr(1), r.headerLen, 2)}
 		stray.add(clause{quotedSource, lookup(DirectAddrs)}, accept)
 		stray.add(r.sent().has(quotedFrontend), accept)
 	}
+	stray.add(quotedFrontend, clause{lookup(Guarded)}, drop) // its address may be one of the node's own
 	// IPVS goes by the quoted source, but an ipset matches only the outer header.
 	// A true error is addressed to the quoted source, so this rule changes only a forged one.
 	stray.add(clause{quotedSource, r.writeAddr(r.destOffset, register)})
