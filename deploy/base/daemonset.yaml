@@ -73,7 +73,7 @@ spec:
           seccompProfile: {type: RuntimeDefault}
           capabilities:
             drop: [ALL]
-            add: [NET_ADMIN]
+            add: [NET_ADMIN, NET_RAW]
         resources:
           requests:
             cpu: 50m

@@ -70,6 +70,7 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 			r.inputPolicy(cfg.InputAcceptOutside, podsKnown(cfg.DetectLocal, store), inputs, states)
 		}
 		r.closedInputChains(node)
+		r.conntrackHelpers("/sys/module")
 		r.predecessor(ctx, cfg, node)
 		if store != nil {
 			r.servicesHere(node, store)

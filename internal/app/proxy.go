@@ -12,6 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/halfclose"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
@@ -151,6 +152,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 	})
 
 	group.Go(func() error { local.Run(ctx); return nil })
+	group.Go(func() error { halfclose.Run(ctx, node.Flows, log); return nil })
 	group.Go(func() error { engine.Run(ctx, seen.synced); return nil })
 	group.Go(func() error { serveDump(ctx, cfg, seen.store, engine, log); return nil })
 	group.Go(func() error {

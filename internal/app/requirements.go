@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/halfclose"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -54,6 +55,9 @@ func (k *kernel) extras() []requirement {
 			return err
 		}},
 		{"conntrack", "reachable", func() error { return without(k.Flows.Check(), "stale UDP flows will stay until they time out") }},
+		{"raw socket", "available", func() error {
+			return without(halfclose.Check(), "a half-closed connection will be lost after 60 s of silence")
+		}},
 		{"outlier rules", "available", func() error {
 			return without(k.Rules.CheckOutlierDetection(), "outlier detection will eject nothing")
 		}},

@@ -65,6 +65,7 @@ func (r *ruleset) build() []*chain {
 	guards := r.guards()
 	network, node := r.guardHooks()
 	r.copyResets(network, node)
+	r.passRefreshes(node)
 	r.dropInvalid(network, node)
 	r.guardLaterPackets(network, node, guards)
 	r.classify(guards)

@@ -41,7 +41,7 @@ func (r *ruleset) dynamicSets() (sets []dynamicSet) {
 	if r.pins() {
 		sets = append(sets, pinned)
 	}
-	return sets
+	return append(sets, r.tftpRequests())
 }
 
 func queueDynamicSets(conn *nftables.Conn, table *nftables.Table, sets []dynamicSet) error {
@@ -84,6 +84,18 @@ func (s dynamicSet) put(valueRegister uint32) clause {
 
 func (s dynamicSet) write(key clause, operation uint32, perElement ...expr.Any) clause {
 	return slices.Concat(key, clause{&expr.Dynset{SrcRegKey: register, SetName: s.name, Operation: operation, Exprs: perElement}})
+}
+
+// deleteFromMap needs the key loaded, and gives that as the value too. The kernel
+// asks for one, and nft 1.0 aborts on listing a lookup's result there.
+func (s dynamicSet) deleteFromMap() clause {
+	return clause{&expr.Dynset{SrcRegKey: register, SrcRegData: register, SetName: s.name, Operation: dynsetDelete}}
+}
+
+// popFromMap moves an element's value to the registers that start at into. It ends the rule if there is no element.
+func (s dynamicSet) popFromMap(into uint32) clause {
+	load := &expr.Lookup{SourceRegister: register, SetName: s.name, DestRegister: into, IsDestRegSet: true}
+	return append(clause{load}, s.deleteFromMap()...)
 }
 
 // dynamicElement is an element as the kernel lists it.

@@ -10,18 +10,25 @@ import (
 // masquerading rewrites the source of the flows that classify has marked, and of those for which a neighbour asks by the same mark.
 // It clears the mark first. A tunnel's outer packet would inherit the mark, and be masqueraded too.
 func (r *ruleset) masquerading() {
+	// The node's own flow to a host-network endpoint gets that endpoint's address as its source. A masquerade would pick
+	// any of the node's. A UDP server that listens on all addresses would answer from that one (kubernetes#95565).
+	rewrite := r.chain("masquerade-flow")
+	rewrite.add(goesOut(loopbackIndex), r.clearMark(), r.snatToDestination())
+	rewrite.add(r.clearMark(), masquerade)
+
 	// The destination of these flows has been rewritten, by IPVS or by a DNAT rule.
 	translated := r.chain("masquerade-translated")
-	translated.add(marked(r.bit()), r.clearMark(), masquerade)
-	translated.add(r.in(kubeproxy.Hairpin), r.clearMark(), masquerade)
+	translated.add(marked(r.bit()), goTo(rewrite.name))
+	translated.add(r.in(kubeproxy.Hairpin), goTo(rewrite.name))
 	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
 	// A reply comes here too if it refuses the first packet, and its source is rightly that address.
-	translated.add(ctStatus(ipsDstNAT), isRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), r.clearMark(), masquerade)
+	translated.add(ctStatus(ipsDstNAT), isRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), goTo(rewrite.name))
 	translated.add(jump(r.hairpin().name))
 
 	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
 	r.untagForHostPorts(c)
 	r.noteUnanswered(c)
+	r.translateTFTPAnswers(c)
 	if r.lacking.ipvsMatch {
 		c.add(goTo(translated.name))
 		return
@@ -36,6 +43,10 @@ func (r *ruleset) masquerading() {
 }
 
 var isRequest = clause{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: register}, compare(expr.CmpOpEq, []byte{0})}
+
+func (f family) snatToDestination() clause {
+	return clause{f.loadAddr(f.destOffset), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.nft), RegAddrMin: register, FullyRandom: true}}
+}
 
 // firstFromSource is IPSET_DIM_ONE_SRC: the first part of an entry is matched against the packet's source.
 const firstFromSource = 1 << 1

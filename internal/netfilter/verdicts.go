@@ -43,6 +43,7 @@ func (r *ruleset) verdicts() {
 	r.acceptOpenDirect(input)
 	r.dropDatagramCopies(input)
 	input.add(ctState(newOrUntracked), jump(noEndpoints.name))
+	r.noteTFTPRequests(input)
 	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
 	input.add(ctState(expr.CtStateBitNEW), r.in(kubeproxy.Bound), goTo(declared.name))
 

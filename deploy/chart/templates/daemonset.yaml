@@ -83,7 +83,7 @@ spec:
           seccompProfile: {type: RuntimeDefault}
           capabilities:
             drop: [ALL]
-            add: [NET_ADMIN]
+            add: [NET_ADMIN, NET_RAW]
         resources:
           {{- toYaml .Values.resources | nindent 10 }}
         ports:
