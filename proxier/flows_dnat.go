@@ -11,6 +11,7 @@ import (
 // A scan of the conntrack table is too slow to follow every change of endpoints. So this file
 // keeps track of the virtual servers that can have such flows. Those are the steered ones, and
 // those for which a scan has found others: flows that kube-proxy's rules made, or that were once steered.
+// On a node where a routing rule keeps some clients from IPVS, it is all of them.
 
 // noteDNAT records that a change from the frontend old, which may be nil, leaves flows with a DNAT behind.
 func (s *virtualServer) noteDNAT(old *plan.Frontend) {
@@ -31,6 +32,9 @@ func makesDNAT(frontend *plan.Frontend) bool {
 // mayHaveDNAT reports whether a TCP or SCTP virtual server can have flows with a DNAT that are not steered.
 func (f *staleFlows) mayHaveDNAT(server *virtualServer) bool {
 	if server.flows.hasDNAT || f.predecessorServed && !f.predecessorGone || f.stream.looksForDNAT(server.key) {
+		return true
+	}
+	if routesPast := f.servers.kernel.RoutesPastIPVS; routesPast != nil && routesPast() {
 		return true
 	}
 	return server.want != nil && server.want.Receives && !server.want.SteerTo.IsValid()

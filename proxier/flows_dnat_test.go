@@ -126,3 +126,17 @@ func TestFlowsAreSweptOnceKubeProxysRulesHaveGone(t *testing.T) {
 		})
 	}
 }
+
+// Where a routing rule keeps a pod from IPVS, any Service's flows can have a DNAT.
+func TestFlowsOfClientsThatAreRoutedPastIPVSAreSwept(t *testing.T) {
+	onFakeWithStreams(t, func(t *testing.T, r *rig, protocol ipvs.Protocol) {
+		r.startWith(put(svc("web", webIP, over(protocol), drainFor(time.Minute))), endpoints("web", ready(podA), ready(podB)))
+		r.betweenSyncs(func() { r.proxier.servers.kernel.RoutesPastIPVS = func() bool { return true } })
+		r.fake.addFlowsOf(protocol, dnatTo(podA), unanswered(dnatTo(podA)))
+		r.apply(endpoints("web", ready(podB)))
+		r.wait(59 * time.Second)
+		expect(t, "flows before the deadline", r.fake.flowsOf(protocol), []conntrack.Flow{dnatTo(podA)})
+		r.wait(2 * time.Second)
+		expect(t, "flows after it", r.fake.flowsOf(protocol), nil)
+	})
+}

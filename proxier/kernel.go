@@ -59,6 +59,8 @@ type Kernel struct {
 	}
 	Dial    outlier.Dial
 	Tunnels Tunnels
+	// RoutesPastIPVS, if given, reports whether the rules serve some clients of every Service by DNAT.
+	RoutesPastIPVS func() bool
 	// Settings are the sysctls and timeouts. Ensure names those that it had to change.
 	Settings interface {
 		Ensure() (changed []string, err error)

@@ -71,6 +71,7 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 		}
 		r.closedInputChains(node)
 		r.conntrackHelpers("/sys/module")
+		r.routingRules(node)
 		r.predecessor(ctx, cfg, node)
 		if store != nil {
 			r.servicesHere(node, store)

@@ -91,6 +91,8 @@ func (k *kernel) forProxier(local *host.AddressWatcher, ruleChanges <-chan struc
 		Local:     local,
 		Listeners: host.Listeners,
 		Alarms:    proxier.Alarms{Rules: ruleChanges, Unbound: local.Unbound()},
+
+		RoutesPastIPVS: k.Rules.RoutesPastIPVS,
 	}
 }
 

@@ -57,8 +57,10 @@ type ruleset struct {
 	copier   copier
 	lacking  lacking
 	otherNAT otherNAT
-	firewall firewall
-	chains   []*chain
+	// routedDevices are those whose packets a routing rule keeps from IPVS.
+	routedDevices []string
+	firewall      firewall
+	chains        []*chain
 }
 
 func (r *ruleset) build() []*chain {

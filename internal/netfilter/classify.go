@@ -19,10 +19,12 @@ func (r *ruleset) classify(guards guardChains) {
 	// Every flow of a Service that is not steered ends here.
 	last := r.chain("unsteered")
 	last.add(r.dnatBy(bypassTo))
+	r.pickForRouted(last, pickCopy)
 	r.pinLast(last)
 
 	steer := r.chain("steer")
 	steer.add(r.dnatBy(steerBypassTo))
+	r.pickForRouted(steer, steeredPickCopy)
 	steer.add(r.dnatBy(SteerTo))
 
 	clusterIP := r.chain("to-cluster-ip")

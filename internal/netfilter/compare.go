@@ -22,7 +22,7 @@ func (c *Client) Compare(config Config) (d Differences, err error) {
 		r := &ruleset{family: f, config: config, copier: c.copier[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
 		table, tableErr := c.readTable(f)
 		filters, filtersErr := c.readFilters(f)
-		if err := cmp.Or(tableErr, filtersErr, r.findUplinks()); err != nil {
+		if err := cmp.Or(tableErr, filtersErr, r.findUplinks(), r.findRoutedDevices()); err != nil {
 			return Differences{}, fmt.Errorf("read the rules of family %s: %w", f, err)
 		}
 		r.firewall = firewallOf(filters, nil)

@@ -41,6 +41,9 @@ func (r *ruleset) dynamicSets() (sets []dynamicSet) {
 	if r.pins() {
 		sets = append(sets, pinned)
 	}
+	if len(r.routedDevices) > 0 {
+		sets = append(sets, r.picked())
+	}
 	return append(sets, r.tftpRequests())
 }
 

@@ -40,6 +40,7 @@ func (c *Client) install(config Config) error {
 		return err
 	}
 	installed := map[family]fingerprint{}
+	routesPastIPVS := false
 	for _, f := range families(config.IPv6) {
 		r := &ruleset{family: f, config: config, copier: c.copier[f](), indexes: map[kubeproxy.SetKind]uint16{}}
 		r.lacking = c.lacking[f]()
@@ -57,6 +58,10 @@ func (c *Client) install(config Config) error {
 		if err := r.findUplinks(); err != nil {
 			return err
 		}
+		if err := r.findRoutedDevices(); err != nil {
+			return err
+		}
+		routesPastIPVS = routesPastIPVS || len(r.routedDevices) > 0
 		filters, err := c.readFilters(f)
 		if err != nil {
 			return err
@@ -85,6 +90,7 @@ func (c *Client) install(config Config) error {
 		}
 	}
 	c.installed = installed
+	c.routesPastIPVS.Store(routesPastIPVS)
 	return nil
 }
 

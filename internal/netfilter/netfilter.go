@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/nftables"
@@ -83,6 +84,8 @@ type Client struct {
 	copier   map[family]func() copier // asks the kernel once
 	lacking  map[family]func() lacking
 	trusted  map[family]bool
+
+	routesPastIPVS atomic.Bool
 
 	mu        sync.Mutex // guards the rest, and keeps Intact from reading a half-done Install
 	installed map[family]fingerprint

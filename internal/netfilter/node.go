@@ -7,8 +7,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/xtables"
 )
 
-// Besides their Config, the rules depend on two things that the client finds out by
-// itself: the node's uplinks, and the other DNAT rules. A change of those is no damage.
+// Besides their Config, the rules depend on three things that the client finds out by itself:
+// the node's uplinks, its routing rules, and the other DNAT rules. A change of those is no damage.
 
 // otherNAT describes the DNAT rules of others that would take a Service's traffic.
 type otherNAT struct {
@@ -40,7 +40,7 @@ func (c *Client) KubeProxyTranslates() (bool, error) {
 	return modes&(kubeproxy.IPTablesMode|kubeproxy.NFTablesMode) != 0, err
 }
 
-// followNode installs the rules again if the uplinks or the other DNAT rules have changed. The caller holds c.mu.
+// followNode installs the rules again if any of the three has changed. The caller holds c.mu.
 func (c *Client) followNode() error {
 	if c.installed == nil {
 		return nil
@@ -55,7 +55,11 @@ func (c *Client) followNode() error {
 		if err != nil {
 			return err
 		}
-		if changed || r.otherNAT != now {
+		rerouted, err := r.routedDevicesChanged()
+		if err != nil {
+			return err
+		}
+		if changed || rerouted || r.otherNAT != now {
 			return c.install(r.config)
 		}
 	}

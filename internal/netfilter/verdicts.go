@@ -55,6 +55,7 @@ func (r *ruleset) verdicts() {
 	output.add(ctState(newOrUntracked), goTo(noEndpoints.name))
 
 	r.unscheduled(refuse)
+	r.routed(noEndpoints, refuse)
 }
 
 // ftpDataPort is a source port for which IPVS never picks a real server.

@@ -16,8 +16,9 @@ import (
 
 // Watcher tells when someone may have changed our rules, or made a chain that needs our accepts.
 type Watcher struct {
-	events  *nlsock.Subscription
-	changed wait.Signal
+	events       *nlsock.Subscription
+	routingRules *nlsock.Subscription
+	changed      wait.Signal
 }
 
 // Watch subscribes to the kernel's notifications. Run reads them.
@@ -26,7 +27,12 @@ func Watch() (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to nftables changes: %w", err)
 	}
-	return &Watcher{events: events, changed: wait.NewSignal()}, nil
+	routingRules, err := subscribeToRoutingRules()
+	if err != nil {
+		events.Close()
+		return nil, err
+	}
+	return &Watcher{events: events, routingRules: routingRules, changed: wait.NewSignal()}, nil
 }
 
 // Changed receives a value after such a change, our own included. Intact tells whether it matters.
@@ -36,6 +42,7 @@ func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 func (w *Watcher) Run(ctx context.Context) error {
 	defer w.events.Close()
 	defer context.AfterFunc(ctx, w.events.Close)()
+	go followRoutingRules(ctx, w.routingRules, w.changed)
 	go w.pollLegacy(ctx)
 	for {
 		concerned := false

@@ -1,0 +1,119 @@
+package netfilter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+)
+
+// earlyRules sorts the routing rules that come before the table of local addresses.
+type earlyRules struct {
+	// devices are those whose packets a rule routes by another table, whatever their destination. routed.go serves their clients.
+	devices []string
+	// others are the priorities of the remaining rules that could route a Service's packets away from IPVS.
+	others []int
+}
+
+func (f family) readEarlyRules() (earlyRules, error) {
+	rules, err := netlink.RuleList(int(f.nft)) // NFPROTO_IPV4 and NFPROTO_IPV6 equal AF_INET and AF_INET6
+	switch {
+	case errors.Is(err, unix.EAFNOSUPPORT), errors.Is(err, unix.EOPNOTSUPP):
+		return earlyRules{}, nil // the kernel has no policy routing
+	case err != nil:
+		return earlyRules{}, fmt.Errorf("list the routing rules of family %s: %w", f, err)
+	}
+	return sortEarlyRules(rules), nil
+}
+
+// sortEarlyRules takes the rules in the kernel's order.
+func sortEarlyRules(rules []netlink.Rule) earlyRules {
+	var early earlyRules
+	for _, rule := range rules {
+		anyDestination := !rule.Invert && rule.Dst == nil && rule.Dport == nil && rule.Sport == nil && rule.IPProto == 0 && rule.Mark == 0
+		switch {
+		case rule.Table == unix.RT_TABLE_LOCAL && anyDestination && rule.Src == nil && rule.IifName == "":
+			return early
+		case rule.Table == unix.RT_TABLE_LOCAL, rule.Table == unix.RT_TABLE_UNSPEC:
+			// It leads to IPVS, or looks up no table of its own.
+		case !rule.Invert && (rule.Mark != 0 || rule.IifName == "lo" || rule.OifName != ""):
+			// It is for a neighbour's marked packets, or for this node's, which IPVS takes whatever their route.
+		case anyDestination && rule.IifName != "":
+			if !slices.Contains(early.devices, rule.IifName) {
+				early.devices = append(early.devices, rule.IifName)
+			}
+		default:
+			early.others = append(early.others, rule.Priority)
+		}
+	}
+	return early
+}
+
+// RoutingRules describes the routing rules that come before the table of local addresses.
+type RoutingRules struct {
+	// Served are the devices whose clients reach Services by DNAT.
+	Served []string
+	// Unserved are the priorities of the rules that keep their clients from Services.
+	Unserved []int
+	// NeedDup are the devices that would be Served if the kernel could copy a packet.
+	NeedDup []string
+}
+
+// RoutingRules reads one family's. It changes nothing.
+func (c *Client) RoutingRules(isIPv6 bool) (RoutingRules, error) {
+	f := familyFor(isIPv6)
+	early, err := f.readEarlyRules()
+	if err != nil {
+		return RoutingRules{}, err
+	}
+	if len(early.devices) > 0 && c.copier[f]() == cannotCopy {
+		return RoutingRules{Unserved: early.others, NeedDup: early.devices}, nil
+	}
+	return RoutingRules{Served: early.devices, Unserved: early.others}, nil
+}
+
+// RoutesPastIPVS reports whether the installed rules serve some device's clients by DNAT.
+func (c *Client) RoutesPastIPVS() bool { return c.routesPastIPVS.Load() }
+
+// findRoutedDevices finds the devices for which the table is to have the rules of routed.go.
+func (r *ruleset) findRoutedDevices() error {
+	if r.copier == cannotCopy {
+		return nil
+	}
+	early, err := r.readEarlyRules()
+	r.routedDevices = early.devices
+	return err
+}
+
+func (r *ruleset) routedDevicesChanged() (bool, error) {
+	now := ruleset{family: r.family, copier: r.copier}
+	err := now.findRoutedDevices()
+	return !slices.Equal(now.routedDevices, r.routedDevices), err
+}
+
+func subscribeToRoutingRules() (*nlsock.Subscription, error) {
+	events, err := nlsock.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE)
+	if err != nil {
+		return nil, fmt.Errorf("subscribe to changes of routing rules: %w", err)
+	}
+	return events, nil
+}
+
+// followRoutingRules raises changed after each change, until ctx ends. If it fails before that, the audit still finds them.
+func followRoutingRules(ctx context.Context, events *nlsock.Subscription, changed wait.Signal) {
+	defer events.Close()
+	defer context.AfterFunc(ctx, events.Close)()
+	for {
+		err := events.Receive(func(uint16, []byte) {})
+		if err != nil && !errors.Is(err, nlsock.ErrOverflow) {
+			return
+		}
+		changed.Raise()
+	}
+}
