@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -212,9 +213,13 @@ func TestTheWatcherTellsOfDamageOnly(t *testing.T) {
 	// concerned reads the notifications of one transaction, which end with the new generation.
 	concerned := func() (concerned bool) {
 		for done := false; !done; {
-			must(t, w.events.Receive(func(msgType uint16, payload []byte) {
+			err := w.events.Receive(func(msgType uint16, payload []byte) {
 				concerned, done = concerned || concernsUs(msgType, payload), msgType&0xff == unix.NFT_MSG_NEWGEN
-			}))
+			})
+			if errors.Is(err, nlsock.ErrOverflow) {
+				return true // as in Run: a flush of all our rules can fill the socket
+			}
+			must(t, err)
 		}
 		return concerned
 	}
