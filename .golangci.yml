@@ -35,7 +35,7 @@ linters:
         # Imports point down the table in docs/architecture.md. From the bottom up, each
         # of these rules lists what its packages may take from the project.
         plumbing:
-          files: ["**/internal/nlsock/*.go", "**/internal/httpserver/*.go", "**/internal/logging/*.go", "**/internal/wait/*.go", "**/internal/yamlfile/*.go", "!$test"]
+          files: ["**/internal/nlsock/*.go", "**/internal/httpserver/*.go", "**/internal/logging/*.go", "**/internal/sysctl/*.go", "**/internal/wait/*.go", "**/internal/yamlfile/*.go", "!$test"]
           list-mode: lax
           deny: &project
             - pkg: github.com/ipvs-proxy/ipvs-proxy/
@@ -46,6 +46,7 @@ linters:
           allow:
             - github.com/ipvs-proxy/ipvs-proxy/internal/nlsock
             - github.com/ipvs-proxy/ipvs-proxy/internal/httpserver
+            - github.com/ipvs-proxy/ipvs-proxy/internal/sysctl
             - github.com/ipvs-proxy/ipvs-proxy/internal/wait
             - github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile
           deny: *project
@@ -56,6 +57,7 @@ linters:
             - github.com/ipvs-proxy/ipvs-proxy/config
             - github.com/ipvs-proxy/ipvs-proxy/ipvs
             - github.com/ipvs-proxy/ipvs-proxy/internal/nlsock
+            - github.com/ipvs-proxy/ipvs-proxy/internal/sysctl
             - github.com/ipvs-proxy/ipvs-proxy/internal/wait
           deny: *project
         plan:
