@@ -152,7 +152,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 	})
 
 	group.Go(func() error { local.Run(ctx); return nil })
-	group.Go(func() error { halfclose.Run(ctx, node.Flows, log); return nil })
+	group.Go(func() error { halfclose.Run(ctx, node.Flows, node.Rules.Installed, log); return nil })
 	group.Go(func() error { engine.Run(ctx, seen.synced); return nil })
 	group.Go(func() error { serveDump(ctx, cfg, seen.store, engine, log); return nil })
 	group.Go(func() error {

@@ -14,18 +14,32 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // period leaves 20 s of IPVS's 60 for a slow scan, or for a restart of the proxy.
 const period = 40 * time.Second
+
+const cannotRefresh = "Cannot refresh half-closed connections, so IPVS may drop them after 60 s of silence"
 
 // Flows lists the half-closed connections that IPVS translates.
 type Flows interface {
 	HalfClosed(ctx context.Context, visit func(client, destination netip.AddrPort)) error
 }
 
-// Run refreshes the half-closed connections now, and then in every period until ctx ends.
-func Run(ctx context.Context, flows Flows, log *zap.Logger) {
+// Run refreshes the half-closed connections in every period until ctx ends. It begins once
+// rulesAreInstalled reports true, because only our rules keep a refresh from leaving the node.
+func Run(ctx context.Context, flows Flows, rulesAreInstalled func() bool, log *zap.Logger) {
+	if err := Check(); err != nil {
+		log.Warn(cannotRefresh, zap.Error(err))
+		return
+	}
+	for !rulesAreInstalled() {
+		if !wait.Sleep(ctx, time.Second) {
+			return
+		}
+	}
 	var sockets rawSockets
 	defer sockets.close()
 	run(ctx, flows, sockets.send, log)
@@ -38,7 +52,7 @@ func run(ctx context.Context, flows Flows, send func(client, destination netip.A
 	for {
 		err := refreshAll(ctx, flows, send)
 		if err != nil && !warned && ctx.Err() == nil {
-			log.Warn("Cannot refresh half-closed connections, so IPVS may drop them after 60 s of silence", zap.Error(err))
+			log.Warn(cannotRefresh, zap.Error(err))
 			warned = true
 		}
 		select {

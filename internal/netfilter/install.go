@@ -23,6 +23,13 @@ func (c *Client) Install(config Config) error {
 	return c.install(config)
 }
 
+// Installed reports whether this client's last Install has succeeded.
+func (c *Client) Installed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.installed != nil
+}
+
 // forgetInstall keeps the client from writing the rules again by itself.
 func (c *Client) forgetInstall() {
 	c.mu.Lock()

@@ -53,11 +53,14 @@ func (r *ruleset) pickForRouted(classify *chain, kind uint32) {
 	classify.add(jump(r.fromRoutedDevices(pick).name))
 }
 
-// fromRoutedDevices returns a chain that leads the packets of those devices to another.
+// fromRoutedDevices returns a chain that leads the packets of those devices to another. It leaves
+// out a device that faces the outside, since a DNAT would take its clients around the INPUT chain.
 func (r *ruleset) fromRoutedDevices(to *chain) *chain {
 	c := r.chain(to.name + "-if-routed")
 	for _, device := range r.routedDevices {
-		c.add(cameIn(device, false), goTo(to.name))
+		if !slices.Contains(r.uplinks.names, device) {
+			c.add(cameIn(device, false), goTo(to.name))
+		}
 	}
 	return c
 }

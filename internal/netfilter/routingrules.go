@@ -15,7 +15,7 @@ import (
 
 // earlyRules sorts the routing rules that come before the table of local addresses.
 type earlyRules struct {
-	// devices are those whose packets a rule routes by another table, whatever their destination. routed.go serves their clients.
+	// devices are those whose packets a rule routes by another table, whatever their addresses. routed.go serves their clients.
 	devices []string
 	// others are the priorities of the remaining rules that could route a Service's packets away from IPVS.
 	others []int
@@ -44,7 +44,7 @@ func sortEarlyRules(rules []netlink.Rule) earlyRules {
 			// It leads to IPVS, or looks up no table of its own.
 		case !rule.Invert && (rule.Mark != 0 || rule.IifName == "lo" || rule.OifName != ""):
 			// It is for a neighbour's marked packets, or for this node's, which IPVS takes whatever their route.
-		case anyDestination && rule.IifName != "":
+		case anyDestination && rule.IifName != "" && rule.Src == nil && rule.Tos == 0:
 			if !slices.Contains(early.devices, rule.IifName) {
 				early.devices = append(early.devices, rule.IifName)
 			}
@@ -105,15 +105,33 @@ func subscribeToRoutingRules() (*nlsock.Subscription, error) {
 	return events, nil
 }
 
-// followRoutingRules raises changed after each change, until ctx ends. If it fails before that, the audit still finds them.
+// followRoutingRules raises changed whenever the routed devices change, until ctx ends. If it fails before that,
+// the audit still finds them. A CNI may add other rules for every pod, and those are no reason for an audit.
 func followRoutingRules(ctx context.Context, events *nlsock.Subscription, changed wait.Signal) {
 	defer events.Close()
 	defer context.AfterFunc(ctx, events.Close)()
+	last := allRoutedDevices()
 	for {
 		err := events.Receive(func(uint16, []byte) {})
 		if err != nil && !errors.Is(err, nlsock.ErrOverflow) {
 			return
 		}
-		changed.Raise()
+		now := allRoutedDevices()
+		if !slices.Equal(now, last) {
+			changed.Raise()
+		}
+		last = now
 	}
+}
+
+// allRoutedDevices names those of both families. A list that cannot be read names none.
+func allRoutedDevices() []string {
+	var devices []string
+	for _, f := range families(true) {
+		early, _ := f.readEarlyRules()
+		for _, device := range early.devices {
+			devices = append(devices, fmt.Sprint(f, " ", device))
+		}
+	}
+	return devices
 }

@@ -18,7 +18,7 @@ func TestRoutingRulesAheadOfTheLocalTable(t *testing.T) {
 		others  []int
 	}{
 		"a pod with a security group":    {rule: netlink.Rule{IifName: "vlan1", Table: 101}, devices: []string{"vlan1"}},
-		"some sources on a device":       {rule: netlink.Rule{IifName: "cni0", Src: pods, Table: 101}, devices: []string{"cni0"}},
+		"some sources on a device":       {rule: netlink.Rule{Priority: 10, IifName: "cni0", Src: pods, Table: 101}, others: []int{10}},
 		"some sources anywhere":          {rule: netlink.Rule{Priority: 10, Src: pods, Table: 101}, others: []int{10}},
 		"some destinations on a device":  {rule: netlink.Rule{Priority: 10, IifName: "eth0", Dst: pods, Table: 101}, others: []int{10}},
 		"all devices but one":            {rule: netlink.Rule{Priority: 10, IifName: "eth0", Invert: true, Table: 101}, others: []int{10}},
