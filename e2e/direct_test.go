@@ -318,6 +318,7 @@ func TestDirectKeepsTheRestOfTheServiceAPI(t *testing.T) {
 		}
 		return nil
 	})
+	s.Run(s.Node3.Host, "sysctl -qw net.ipv4.vs.schedule_icmp=0") // the confined proxy has removed the tunnel, and could not do this
 	s.Start(s.Node3, rig.Flags("--direct-forwarding=off"))
 	s.SeenAs(s.Outside, plain.LoadBalancerIP(), s.Node3.Host)
 	wantNoTunnel(t, s, s.Node3)
