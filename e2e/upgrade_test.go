@@ -136,16 +136,20 @@ func TestUpgradeBehindAFirewallAndBack(t *testing.T) {
 		rig.From(s.Outside, local.LoadBalancerIP()).Reaches(s.FarA).As(s.Outside),
 		rig.From(s.FarClient, local.LoadBalancerIP()).Reaches(s.FarA, s.PodA).As(s.FarClient),
 	}
-	var held []rig.HeldFlow
-	for _, options := range [][]rig.Option{{admitOutside}, {rig.Released(), admitOutside}} {
-		held = slices.Concat(held, s.HoldPaths(paths...))
-		s.NeverAnswered([]*rig.Host{s.Outside}, s.Node2.Addrs.At(rig.BackendPort), func() {
-			s.Throughout(held, paths, func() {
-				s.Start(s.Node2, options...)
-				s.Logs(s.Node2, "In step with the cluster")
-			})
-		})
+	change := func(options ...rig.Option) {
+		s.Start(s.Node2, options...)
+		s.Logs(s.Node2, "In step with the cluster")
 	}
+	s.NeverAnswered([]*rig.Host{s.Outside}, s.Node2.Addrs.At(rig.BackendPort), func() {
+		held := s.HoldPaths(paths...)
+		s.Throughout(held, paths, func() { change(admitOutside) })
+
+		// The release replaces our table before it writes its own accepts, so a datagram may be lost in between.
+		held = slices.Concat(held, s.HoldPaths(paths...))
+		change(rig.Released(), admitOutside)
+		s.Keeps(held)
+	})
+	s.Expect(paths...)
 }
 
 // During a roll-out, either end of a tunnel may be the newer one.
