@@ -178,7 +178,7 @@ var (
 	loadPriority  = &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: register}
 	loadConnMark  = &expr.Ct{Key: expr.CtKeyMARK, Register: register}
 	isFirstPacket = lacksStatus(ipsConfirmed)
-	isMasqueraded = ctStatus(1 << 4) // IPS_SRC_NAT
+	isMasqueraded = ctStatus(ipsSrcNAT)
 )
 
 // maskedIs matches a value of 32 bits that has, of the bits in mask, just those in set.

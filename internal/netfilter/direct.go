@@ -123,7 +123,7 @@ func (r *ruleset) resume(unscheduled *chain) {
 	r.limitResumed(c)
 	c.add(r.dupToLoopback())
 	c.add(drop)
-	notAgain := clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpNeq, native32(loopbackIndex))}
+	notAgain := notFromLoopback
 	unscheduled.add(tcpFlags(tcpSYN|tcpRST, 0), notAgain, r.destinationIn(Direct), goTo(c.name))
 }
 

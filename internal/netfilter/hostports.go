@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
 	"golang.org/x/sys/unix"
 
@@ -57,17 +56,8 @@ func (r *ruleset) untagForHostPorts(c *chain) {
 	}
 }
 
-func flowTagIs(tag uint32) clause {
-	return clause{&expr.Ct{Key: expr.CtKeyMARK, Register: register}, maskAndFlip(native32(exemptionMask), native32(0)), compare(expr.CmpOpEq, native32(tag))}
-}
-
-func setFlowTag(tag uint32) clause {
-	return clause{
-		&expr.Ct{Key: expr.CtKeyMARK, Register: register},
-		maskAndFlip(native32(^uint32(exemptionMask)), native32(tag)),
-		&expr.Ct{Key: expr.CtKeyMARK, Register: register, SourceRegister: true},
-	}
-}
+func flowTagIs(tag uint32) clause  { return maskedIs(loadConnMark, exemptionMask, tag) }
+func setFlowTag(tag uint32) clause { return changeConnMark(exemptionMask, tag) }
 
 // natFamilies are the families of the tables that can hold a hostPort rule.
 var natFamilies = []family{ipv4, ipv6, {nft: nftables.TableFamilyINet}}

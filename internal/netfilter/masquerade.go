@@ -55,5 +55,5 @@ const firstFromSource = 1 << 1
 var sentByThisNode = clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpEq, native32(0))}
 
 func markIsNot(value uint32) clause {
-	return clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: register}, compare(expr.CmpOpNeq, native32(value))}
+	return clause{loadMark, compare(expr.CmpOpNeq, native32(value))}
 }

@@ -17,7 +17,8 @@ const lockWait = 5 * time.Second
 // noLockError says that there is no lock to take, as opposed to one that cannot be had.
 type noLockError struct{ error }
 
-func isNoLock(err error) bool { return errors.As(err, new(noLockError)) }
+// IsNoLock reports whether an error says that the node's lock is not mounted, which no retry can mend.
+func IsNoLock(err error) bool { return errors.As(err, new(noLockError)) }
 
 // openLock never creates the file. Whoever made a legacy table has made it, so
 // where it is missing this is a container, and one of our own would hold off nobody.

@@ -35,7 +35,4 @@ func (t filter) withoutChains(unwanted func(chain string) bool, ifUnused string)
 }
 
 // HasLock reports whether the node's lock is there, without which no legacy table is written.
-func HasLock() bool { return !isNoLock(checkLock()) }
-
-// IsNoLock reports whether an error says that the node's lock is not mounted, which no retry can mend.
-func IsNoLock(err error) bool { return isNoLock(err) }
+func HasLock() bool { return !IsNoLock(checkLock()) }
