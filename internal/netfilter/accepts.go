@@ -74,10 +74,13 @@ func (c *Client) followFirewall() (repaired bool, err error) {
 }
 
 // installWithAccepts writes our table and our accepts, in an order that lets no packet pass too early and cuts no connection.
+//
+// The accepts usually come last. So a new jump shows that Services pass the firewall, and an earlier
+// release's accepts carry the connections until our table marks them.
 func (c *Client) installWithAccepts(f family, tables []filterTable, writeTable func() error) error {
-	settle := func(hasFormerRules bool) error {
+	settle := func(beforeTable bool) error {
 		for _, table := range tables {
-			if table.HasFormerRules != hasFormerRules {
+			if table.movesBeforeTable() != beforeTable {
 				continue
 			}
 			// The lack of the legacy backend's lock must not hold up all Services. followFirewall reports it.
@@ -87,13 +90,17 @@ func (c *Client) installWithAccepts(f family, tables []filterTable, writeTable f
 		}
 		return nil
 	}
-	// A jump from a saved firewall may stand ahead of a deny, so it moves before any packet has the accept mark.
-	moveErr := settle(false)
+	moveErr := settle(true)
 	if err := writeTable(); err != nil {
 		return err
 	}
-	// An earlier release's accepts carry the connections until our table marks them.
-	return cmp.Or(moveErr, settle(true))
+	return cmp.Or(moveErr, settle(false))
+}
+
+// movesBeforeTable reports whether our jump stands ahead of a deny, as a jump from a saved
+// firewall may. It must then move before any packet has the accept mark.
+func (t filterTable) movesBeforeTable() bool {
+	return !t.HasFormerRules && len(t.Input.Overruled())+len(t.Forward.Overruled()) > 0
 }
 
 // reportOnce returns the errors that the last call did not have. No retry mends them, and the caller would ask again every second.
