@@ -32,88 +32,121 @@ linters:
           deny:
             - pkg: k8s.io
               desc: this package must be usable without Kubernetes
-        # Imports point down the table in docs/architecture.md. From the bottom up, each
-        # of these rules lists what its packages may take from the project.
-        plumbing:
-          files: ["**/internal/nlsock/*.go", "**/internal/httpserver/*.go", "**/internal/logging/*.go", "**/internal/sysctl/*.go", "**/internal/wait/*.go", "**/internal/yamlfile/*.go", "!$test"]
-          list-mode: lax
+        # A folder imports only folders in later rows of the table in docs/architecture.md.
+        # From the bottom up, each of these rules lists what its packages may import from the project.
+        internal:
+          files: ["${base-path}/internal/**", "!$test"]
           deny: &project
             - pkg: github.com/ipvs-proxy/ipvs-proxy/
               desc: imports point one way; see docs/architecture.md
-        kernel-and-config:
-          files: ["**/ipvs/*.go", "**/ipset/*.go", "**/conntrack/*.go", "**/internal/xtables/*.go", "**/healthcheck/*.go", "**/config/*.go", "!$test"]
+        kernel:
+          files: ["${base-path}/ipvs/*.go", "${base-path}/ipset/*.go", "${base-path}/conntrack/*.go", "!$test"]
           list-mode: lax
           allow:
-            - github.com/ipvs-proxy/ipvs-proxy/internal/nlsock
-            - github.com/ipvs-proxy/ipvs-proxy/internal/httpserver
-            - github.com/ipvs-proxy/ipvs-proxy/internal/sysctl
-            - github.com/ipvs-proxy/ipvs-proxy/internal/wait
-            - github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
           deny: *project
-        cluster-and-host:
-          files: ["**/internal/cluster/*.go", "**/internal/host/*.go", "!$test"]
+        config-and-healthcheck:
+          files: ["${base-path}/config/*.go", "${base-path}/healthcheck/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
+          deny: *project
+        host:
+          files: ["${base-path}/host/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ipvs-proxy/ipvs-proxy/config
             - github.com/ipvs-proxy/ipvs-proxy/ipvs
-            - github.com/ipvs-proxy/ipvs-proxy/internal/nlsock
-            - github.com/ipvs-proxy/ipvs-proxy/internal/sysctl
-            - github.com/ipvs-proxy/ipvs-proxy/internal/wait
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
           deny: *project
-        plan:
-          files: ["**/internal/plan/*.go", "!$test"]
+        cluster:
+          files: ["${base-path}/cluster/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/ipvs-proxy/ipvs-proxy/config
-            - github.com/ipvs-proxy/ipvs-proxy/internal/cluster
+            - github.com/ipvs-proxy/ipvs-proxy/cluster
             - github.com/ipvs-proxy/ipvs-proxy/ipvs
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
           deny: *project
-        source-and-metrics:
-          files: ["**/internal/source/*.go", "**/internal/metrics/*.go", "!$test"]
+        netfilter:
+          files: ["${base-path}/netfilter/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/ipvs-proxy/ipvs-proxy/config
-            - github.com/ipvs-proxy/ipvs-proxy/internal/cluster
-            - github.com/ipvs-proxy/ipvs-proxy/internal/plan
-            - github.com/ipvs-proxy/ipvs-proxy/ipvs
-            - github.com/ipvs-proxy/ipvs-proxy/internal/logging
-            - github.com/ipvs-proxy/ipvs-proxy/internal/wait
-            - github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile
-          deny: *project
-        netfilter-and-kubeproxy:
-          files: ["**/internal/netfilter/*.go", "**/internal/kubeproxy/*.go", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy
-            - github.com/ipvs-proxy/ipvs-proxy/internal/host
+            - github.com/ipvs-proxy/ipvs-proxy/netfilter
+            - github.com/ipvs-proxy/ipvs-proxy/host
             - github.com/ipvs-proxy/ipvs-proxy/ipvs
             - github.com/ipvs-proxy/ipvs-proxy/ipset
-            - github.com/ipvs-proxy/ipvs-proxy/internal/xtables
-            - github.com/ipvs-proxy/ipvs-proxy/internal/nlsock
-            - github.com/ipvs-proxy/ipvs-proxy/internal/wait
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
           deny: *project
-        outlier:
-          files: ["**/internal/outlier/*.go", "!$test"]
+        plan:
+          files: ["${base-path}/proxier/plan/*.go", "!$test"]
           list-mode: lax
           allow:
-            - github.com/ipvs-proxy/ipvs-proxy/internal/cluster
-            - github.com/ipvs-proxy/ipvs-proxy/internal/netfilter
-            - github.com/ipvs-proxy/ipvs-proxy/internal/plan
+            - github.com/ipvs-proxy/ipvs-proxy/cluster$
+            - github.com/ipvs-proxy/ipvs-proxy/config
             - github.com/ipvs-proxy/ipvs-proxy/ipvs
-            - github.com/ipvs-proxy/ipvs-proxy/internal/wait
           deny: *project
-        # These may take all but what is above them.
+        metrics:
+          files: ["${base-path}/proxier/metrics/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
+            - github.com/ipvs-proxy/ipvs-proxy/cluster$
+            - github.com/ipvs-proxy/ipvs-proxy/config
+            - github.com/ipvs-proxy/ipvs-proxy/ipvs
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
+          deny: *project
+        beside-the-loop:
+          files: ["${base-path}/proxier/feature/*.go", "${base-path}/proxier/prober/*.go", "${base-path}/proxier/halfclose/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/metrics
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
+            - github.com/ipvs-proxy/ipvs-proxy/netfilter
+            - github.com/ipvs-proxy/ipvs-proxy/cluster$
+            - github.com/ipvs-proxy/ipvs-proxy/host
+            - github.com/ipvs-proxy/ipvs-proxy/config
+            - github.com/ipvs-proxy/ipvs-proxy/ipvs
+            - github.com/ipvs-proxy/ipvs-proxy/conntrack
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
+          deny: *project
+        features:
+          files: ["${base-path}/proxier/direct/*.go", "${base-path}/proxier/outlier/*.go", "${base-path}/proxier/takeover/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/feature
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/metrics
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
+            - github.com/ipvs-proxy/ipvs-proxy/netfilter
+            - github.com/ipvs-proxy/ipvs-proxy/cluster$
+            - github.com/ipvs-proxy/ipvs-proxy/host
+            - github.com/ipvs-proxy/ipvs-proxy/config
+            - github.com/ipvs-proxy/ipvs-proxy/ipvs
+            - github.com/ipvs-proxy/ipvs-proxy/ipset
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
+          deny: *project
         proxier:
-          files: ["**/proxier/*.go", "!$test"]
+          files: ["${base-path}/proxier/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/feature
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/prober
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/outlier
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/metrics
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
+            - github.com/ipvs-proxy/ipvs-proxy/netfilter
+            - github.com/ipvs-proxy/ipvs-proxy/cluster$
+            - github.com/ipvs-proxy/ipvs-proxy/host
+            - github.com/ipvs-proxy/ipvs-proxy/config
+            - github.com/ipvs-proxy/ipvs-proxy/healthcheck
+            - github.com/ipvs-proxy/ipvs-proxy/ipvs
+            - github.com/ipvs-proxy/ipvs-proxy/ipset
+            - github.com/ipvs-proxy/ipvs-proxy/conntrack
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
+          deny: *project
+        dump:
+          files: ["${base-path}/cmd/ipvs-proxy/dump/*.go", "!$test"]
           deny:
-            - {pkg: github.com/ipvs-proxy/ipvs-proxy/internal/app, desc: imports point one way}
-            - {pkg: github.com/ipvs-proxy/ipvs-proxy/internal/inspect, desc: imports point one way}
-            - {pkg: github.com/ipvs-proxy/ipvs-proxy/internal/source, desc: imports point one way}
-        inspect:
-          files: ["**/internal/inspect/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/ipvs-proxy/ipvs-proxy/internal/app, desc: imports point one way}
-            - {pkg: github.com/ipvs-proxy/ipvs-proxy/internal/source, desc: imports point one way}
+            - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/, desc: imports point one way; see docs/architecture.md}
         product:
           files: ["!**/e2e/**", "!**/tools/**", "!$test"]
           deny:

@@ -10,7 +10,7 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH
 ARG VERSION=unknown
-RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w -X github.com/ipvs-proxy/ipvs-proxy/internal/app.version=$VERSION" \
+RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w -X github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app.version=$VERSION" \
       -o /out/usr/local/bin/ipvs-proxy ./cmd/ipvs-proxy \
  && ln -s ipvs-proxy /out/usr/local/bin/kube-proxy \
  && ln -s usr/local/bin/ipvs-proxy /out/go-runner \

@@ -9,7 +9,7 @@ PREFIX ?= /usr/local
 
 # Every static build uses these settings, the lab's too, so all share one build cache.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath
-LDFLAGS := -s -w -X github.com/ipvs-proxy/ipvs-proxy/internal/app.version=$(VERSION)
+LDFLAGS := -s -w -X github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app.version=$(VERSION)
 TEST_TAGS := kernel,e2e,cluster,soak,release,neighbours
 
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
@@ -56,9 +56,9 @@ test-kernel: bin/lab ## Test the kernel packages in a guest [PKG=./ipvs RUN=Test
 	$(LAB_TEST) --kernel-tests $(PKG)
 
 # The guest cannot change the host's files, so the test prints the ruleset when it differs.
-update-ruleset: bin/lab ## Rewrite internal/netfilter/testdata/ruleset.nft from what nft prints in a guest
-	bin/lab test --kernel-tests --run=TestGoldenRuleset ./internal/netfilter >bin/ruleset.log || \
-		{ sed -n 's/^ *ruleset>//p' bin/ruleset.log >bin/ruleset.nft; test -s bin/ruleset.nft && mv bin/ruleset.nft internal/netfilter/testdata/; } || \
+update-ruleset: bin/lab ## Rewrite netfilter/testdata/ruleset.nft from what nft prints in a guest
+	bin/lab test --kernel-tests --run=TestGoldenRuleset ./netfilter >bin/ruleset.log || \
+		{ sed -n 's/^ *ruleset>//p' bin/ruleset.log >bin/ruleset.nft; test -s bin/ruleset.nft && mv bin/ruleset.nft netfilter/testdata/; } || \
 		{ cat bin/ruleset.log; exit 1; }
 
 test-e2e: bin/lab ## Run the scenarios against a real API server [RUN=TestName KERNEL=6.1 PROXY=kube-proxy]

@@ -43,7 +43,7 @@ func TestAdmissionPolicyRefusesWhatTheParserDoes(t *testing.T) {
 	}
 	inForce(true)
 
-	cases := testutil.AnnotationCases(t, "../internal/source/testdata/annotations.yaml")
+	cases := testutil.AnnotationCases(t, "../cluster/source/testdata/annotations.yaml")
 	for _, name := range ipvs.Schedulers {
 		cases = append(cases, testutil.AnnotationCase{Name: "scheduler", Value: name})
 	}

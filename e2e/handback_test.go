@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 )
 
 // otherModes lists the modes of kube-proxy, besides IPVS, that start on this kernel.

@@ -3,9 +3,9 @@ package proxier
 import (
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // bind adds the wanted addresses, and then their routes: a route would make its address local by itself.

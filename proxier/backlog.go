@@ -1,8 +1,8 @@
 package proxier
 
 import (
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // backlogPerSync is about how many kernel objects of large Services one sync

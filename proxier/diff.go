@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // The diff of a virtual server has two halves, so that new real servers are in

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // drain is the state of a real server whose endpoint is not chosen. It stays

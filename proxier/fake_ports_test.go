@@ -3,7 +3,7 @@ package proxier
 import (
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 )
 
 // fakePorts has the node's sockets and its range of source ports.

@@ -1,8 +1,8 @@
 package proxier
 
 import (
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // A flow with a DNAT follows its conntrack entry, whatever IPVS does with the real server.

@@ -6,11 +6,11 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/host"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/outlier"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 )
 
 // Kernel is all that the proxier reads and writes. Each part must be safe for

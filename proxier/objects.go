@@ -3,11 +3,11 @@ package proxier
 import (
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // This file translates a plan into the entries of ipsets and the elements of our nftables sets.

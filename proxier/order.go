@@ -3,8 +3,8 @@ package proxier
 import (
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 // Any node must take a direct connection's packet to the same endpoint, so all need the same

@@ -3,8 +3,8 @@ package proxier
 import (
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 // prerequisites are what must be in the kernel before any Service: the device, the

@@ -8,10 +8,10 @@ import (
 	"testing/synctest"
 
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 )
 
 // Each time that a history settles, the real kernel must hold what a fresh start writes to the fake.

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // realServer is what the kernel holds of a real server, and where it is in its life.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 // refCounts tracks kernel objects that are either there or not, and that several

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 // wantsMissingScheduler reports whether a write has shown that the kernel lacks a Service's own scheduler after all.

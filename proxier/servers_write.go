@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 // opsPerBatch bounds the memory that a large sync takes.

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 // setTable counts the entries of one ipset.

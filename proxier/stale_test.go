@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 )
 
 // These tests cover what the proxier remembers across a restart, an early write or a flush.

@@ -11,12 +11,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // adopt reads what an earlier proxy left in the kernel.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
 // Status is the proxy's health. It never waits for a sync.

@@ -3,12 +3,12 @@ package proxier
 import (
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // round is one sync.

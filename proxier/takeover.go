@@ -9,9 +9,9 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 )
 
 // predecessor is the rules that kube-proxy left.

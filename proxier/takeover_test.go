@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 )
 
 // fakePredecessor notes what the kernel held each time that it was to be removed.

@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
 func direct(s *cluster.Service) { s.Balancing.Direct = true }

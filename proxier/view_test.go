@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
 func (r *rig) view(t *testing.T, name string) ServiceView {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // warmUp is the state of a real server that is newly chosen under slow start:

@@ -17,9 +17,9 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/dump"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/app"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
 )
 
@@ -59,7 +59,7 @@ func exitStatus(err error) int {
 
 // dumpStatus is that of diff and grep: 1 for a finding, and 2 for any error.
 func dumpStatus(err error) int {
-	if status := exitStatus(err); err == nil || errors.Is(err, inspect.ErrDiffers) || errors.Is(err, inspect.ErrNoMatch) {
+	if status := exitStatus(err); err == nil || errors.Is(err, dump.ErrDiffers) || errors.Is(err, dump.ErrNoMatch) {
 		return status
 	}
 	return exitUsage

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
 // kernel reads back what the proxy wrote on the node.

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// AnnotationCase is one line of internal/source/testdata/annotations.yaml. It is valid unless Says is set.
+// AnnotationCase is one line of cluster/source/testdata/annotations.yaml. It is valid unless Says is set.
 type AnnotationCase struct{ Name, Value, Says string }
 
 // AnnotationCases reads that file.

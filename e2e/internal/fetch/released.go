@@ -32,7 +32,7 @@ func Released(ctx context.Context, release Release) (string, error) {
 		if err := exportCommit(ctx, release.Commit, source); err != nil {
 			return err
 		}
-		// The variable has moved after 0.1.0. The linker ignores the one that a release lacks.
+		// Each release has the variable in another package. The linker ignores the name that a release lacks.
 		ldflags := fmt.Sprintf("-ldflags=-s -w -X main.version=%[1]s -X github.com/ipvs-proxy/ipvs-proxy/internal/app.version=%[1]s", release.Commit)
 		return show(ctx, source, "env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-buildvcs=false",
 			ldflags, "-o", filepath.Join(dir, "ipvs-proxy"), "./cmd/ipvs-proxy")

@@ -1,0 +1,171 @@
+package source
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+const (
+	annotationPrefix = "ipvs-proxy/"
+
+	routerScheduler = "kube-router.io/service.scheduler"
+	routerFlags     = "kube-router.io/service.schedflags"
+
+	maxDuration = 24 * time.Hour
+)
+
+// annotations lists what we read. An alias counts only where the key itself is absent.
+// deploy/admission-policy.yaml must refuse the same values: testdata/annotations.yaml holds the two together.
+var annotations = []struct {
+	key, alias string
+	read       func(*cluster.Balancing, string) error // changes nothing if it fails
+}{
+	{annotationPrefix + "scheduler", routerScheduler, readScheduler},
+	{annotationPrefix + "scheduler-flags", "", readFlags},
+	{annotationPrefix + "weights", "", readWeights},
+	{annotationPrefix + "slow-start", "", readSlowStart},
+	{annotationPrefix + "drain-timeout", "", readDrainTimeout},
+	{annotationPrefix + "outlier-detection", "", readOutlierDetection},
+	{annotationPrefix + "forwarding", "", readForwarding},
+	{annotationPrefix + "endpoint-metrics", "", readEndpointMetrics},
+}
+
+func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
+	var unknown []string
+	for key := range given {
+		if strings.HasPrefix(key, annotationPrefix) {
+			unknown = append(unknown, key)
+		}
+	}
+	for _, annotation := range annotations {
+		key := annotation.key
+		unknown = slices.DeleteFunc(unknown, func(other string) bool { return other == key })
+		if _, set := given[key]; !set && annotation.alias != "" {
+			key = annotation.alias
+		}
+		if text, set := given[key]; set {
+			if err := annotation.read(&b, strings.TrimSpace(text)); err != nil {
+				bad.addf("annotation %s is ignored: %v", key, err)
+			}
+		}
+	}
+	readRouterFlags(&b, given, bad)
+	if len(unknown) > 0 {
+		bad.addf("annotation %.80q is ignored: the known ones are scheduler, scheduler-flags, weights, slow-start, drain-timeout, outlier-detection, forwarding and endpoint-metrics", slices.Min(unknown))
+	}
+	return b
+}
+
+// readScheduler takes only a name that we know, since the kernel would load any module ip_vs_NAME.
+func readScheduler(b *cluster.Balancing, text string) error {
+	if !ipvs.KnownScheduler(text) {
+		return fmt.Errorf("%.40q is not one of %s", text, strings.Join(ipvs.Schedulers, ", "))
+	}
+	b.Scheduler = text
+	return nil
+}
+
+func readFlags(b *cluster.Balancing, text string) error {
+	var flags ipvs.Flags
+	for _, name := range items(text) {
+		flag, known := ipvs.SchedulerFlag(name)
+		if !known {
+			return fmt.Errorf("%.40q is not mh-fallback, mh-port, sh-fallback, sh-port, flag-1, flag-2 or flag-3", name)
+		}
+		flags |= flag
+	}
+	b.Flags = &flags
+	return nil
+}
+
+// readRouterFlags follows kube-router, where ours are absent. It gives mh no
+// flag unasked, unlike kube-proxy, gives no other scheduler any, and passes
+// over a word that it does not know.
+func readRouterFlags(b *cluster.Balancing, given map[string]string, bad *problems) {
+	text, set := given[routerFlags]
+	_, ourScheduler := given[annotationPrefix+"scheduler"]
+	_, ourFlags := given[annotationPrefix+"scheduler-flags"]
+	switch {
+	case ourFlags:
+	case b.Scheduler != "mh":
+		if set {
+			bad.addf("annotation %s is ignored: it counts only for a Service that names the scheduler mh", routerFlags)
+		}
+	case set || !ourScheduler:
+		b.Flags = new(ipvs.Flags)
+		for _, name := range items(text) {
+			if flag, known := ipvs.SchedulerFlag(name); known && strings.HasPrefix(name, "flag-") {
+				*b.Flags |= flag
+			} else {
+				bad.addf("%.40q in annotation %s is ignored: it is not flag-1, flag-2 or flag-3", name, routerFlags)
+			}
+		}
+	}
+}
+
+func readSlowStart(b *cluster.Balancing, text string) (err error) {
+	b.SlowStart, err = duration(text)
+	return err
+}
+
+func readDrainTimeout(b *cluster.Balancing, text string) error {
+	timeout, err := duration(text)
+	if err == nil {
+		b.DrainTimeout = &timeout
+	}
+	return err
+}
+
+func readOutlierDetection(b *cluster.Balancing, text string) error {
+	on, err := boolean(text)
+	if err == nil {
+		b.OutlierDetection = &on
+	}
+	return err
+}
+
+func readEndpointMetrics(b *cluster.Balancing, text string) (err error) {
+	b.EndpointMetrics, err = boolean(text)
+	return err
+}
+
+func boolean(text string) (bool, error) {
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf(`%.40q is not "true" or "false"`, text)
+	}
+	return on, nil
+}
+
+func readForwarding(b *cluster.Balancing, text string) error {
+	if text != "direct" && text != "nat" {
+		return fmt.Errorf(`%.40q is not "direct" or "nat"`, text)
+	}
+	b.Direct = text == "direct"
+	return nil
+}
+
+func duration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 || d > maxDuration {
+		return 0, fmt.Errorf("%.40q is not a duration from 0s to 24h, such as 90s", text)
+	}
+	return d, nil
+}
+
+// items splits a list at commas and line ends, and leaves out what is blank.
+func items(text string) []string {
+	var list []string
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
+		if item = strings.TrimSpace(item); item != "" {
+			list = append(list, item)
+		}
+	}
+	return list
+}

@@ -1,0 +1,88 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// Check reports whether Run would get its first view. It only reads, at most
+// one object a request. The error is one line, and names the fix.
+func (a *API) Check(ctx context.Context) error {
+	probes := []probe{
+		{a.core, "services", ""},
+		{a.discovery, "endpointslices", ""},
+		{a.core, "nodes", a.thisNode()},
+	}
+	if a.cfg.WatchPeers {
+		probes = append(probes, probe{a.core, "nodes", ""})
+	}
+	var denied []string
+	for _, p := range probes {
+		switch err := p.listAndWatch(ctx); {
+		case apierrors.IsForbidden(err):
+			denied = append(denied, p.resource)
+		case err != nil:
+			return a.explain(err)
+		}
+	}
+	if len(denied) > 0 {
+		return fmt.Errorf("may not list and watch %s: bind the proxy's user to the ClusterRole system:node-proxier",
+			strings.Join(slices.Compact(denied), ", "))
+	}
+	return nil
+}
+
+// CheckNode tells why Run would wait for this node, as a store holds it, before it goes on without.
+func (a *API) CheckNode(node *cluster.Node) error {
+	switch {
+	case node == nil:
+		return fmt.Errorf("there is no Node %q: set --hostname-override to this node's name in the cluster", a.cfg.NodeName)
+	case len(node.Addrs) == 0:
+		return fmt.Errorf("there is no InternalIP or ExternalIP on Node %q: check the kubelet's --node-ip, or its cloud provider", a.cfg.NodeName)
+	}
+	return nil
+}
+
+func (a *API) explain(err error) error {
+	server := a.core.Get().URL().Host
+	if apierrors.IsUnauthorized(err) {
+		return fmt.Errorf("the API server at %s rejects the credentials: renew those in the kubeconfig or the service account", server)
+	}
+	if cause := a.outage.localCause(err); cause != nil {
+		return fmt.Errorf("cannot reach the API server at %s: %w", server, cause)
+	}
+	return fmt.Errorf("cannot read from the API server at %s (%w): check its address in the kubeconfig or --master, and the route to it", server, err)
+}
+
+// probe tries the access that one watcher needs.
+type probe struct {
+	client           *rest.RESTClient
+	resource, fields string
+}
+
+func (p probe) listAndWatch(ctx context.Context) error {
+	list, err := get(p.client, p.resource, metav1.ListOptions{FieldSelector: p.fields, Limit: 1}).Do(ctx).Get()
+	if err != nil {
+		return err
+	}
+	listMeta, err := meta.ListAccessor(list)
+	if err != nil {
+		return err
+	}
+	// From the list's version, so that the server does not send every object.
+	options := metav1.ListOptions{FieldSelector: p.fields, Watch: true, ResourceVersion: listMeta.GetResourceVersion()}
+	stream, err := get(p.client, p.resource, options).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	return stream.Close()
+}

@@ -1,0 +1,171 @@
+package source
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// peer is all that is kept of another node.
+type peer struct {
+	addrs    []netip.Addr
+	kubelet  netip.AddrPort
+	sources  []netip.Addr
+	podCIDRs []netip.Prefix
+}
+
+func convertPeer(node *corev1.Node) *peer {
+	object := convertNode(node)
+	return &peer{addrs: peerAddrs(node), kubelet: object.Kubelet(), sources: slices.Concat(object.Addrs, object.Annotated), podCIDRs: object.PodCIDRs}
+}
+
+func (p *peer) equal(other *peer) bool {
+	return p.kubelet == other.kubelet && slices.Equal(p.addrs, other.addrs) && slices.Equal(p.sources, other.sources) && slices.Equal(p.podCIDRs, other.podCIDRs)
+}
+
+// needsPeers reports whether a Service could claim a node's address, outlier detection may have to probe one, or the caller needs them.
+func (r *apiRun) needsPeers() bool {
+	return r.allPeers || r.store.HasExternalAddr() || r.cfg.AlwaysPeers || r.store.AsksForOutlierDetection()
+}
+
+// followPeers watches all Nodes only while their addresses are needed: in a large
+// cluster that watch costs more than all the others.
+func (r *apiRun) followPeers(ctx context.Context) {
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-r.servicesChanged:
+			if r.needsPeers() {
+				r.watchPeersWhileNeeded(ctx)
+			}
+		}
+	}
+}
+
+func (r *apiRun) watchPeersWhileNeeded(ctx context.Context) {
+	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP, or for outlier detection or --metrics-scrape-address")
+	watchCtx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		r.peerWatcher().run(watchCtx)
+	}()
+	r.awaitNoNeed(ctx)
+	cancel()
+	<-done
+	if ctx.Err() == nil {
+		r.log.Info("No longer watching all Nodes")
+		r.peers.forgetNodes()
+	}
+}
+
+// awaitNoNeed returns when the peers have not been needed for peerIdleTimeout, or ctx ends.
+func (r *apiRun) awaitNoNeed(ctx context.Context) {
+	var expired <-chan time.Time
+	for {
+		if r.needsPeers() {
+			expired = nil
+		} else if expired == nil {
+			expired = time.After(r.peerIdleTimeout)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.servicesChanged:
+		case <-expired:
+			if !r.needsPeers() {
+				return
+			}
+		}
+	}
+}
+
+// awaitPeers gives the peers a short time to join the first view, if it needs
+// them. It reports whether ctx is still live.
+func (r *apiRun) awaitPeers(ctx context.Context) bool {
+	deadline := time.After(r.peerWait)
+	for (r.allPeers || r.store.HasExternalAddr()) && !r.store.Peers().Known {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-r.progress:
+		case <-deadline:
+			r.log.Warn("Syncing before the other Nodes are listed; new external and load-balancer IPs wait for them")
+			return true
+		}
+	}
+	return true
+}
+
+func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
+	var nodes map[cluster.Name]*peer
+	publish := func() {
+		r.peers.setNodes(nodes)
+		r.progress.Raise()
+	}
+	// A Node that has lost all its addresses, as to a fault of its cloud controller, is still where it was.
+	latest := func(name cluster.Name, node *peer) *peer {
+		if last := nodes[name]; last != nil && len(node.addrs) == 0 {
+			return last
+		}
+		return node
+	}
+	return &watcher[*corev1.Node, peer]{
+		client:    r.core,
+		outage:    r.outage,
+		resource:  "nodes",
+		newObject: func() *corev1.Node { return &corev1.Node{} },
+		convert: func(node *corev1.Node) *peer {
+			if node.Name == r.cfg.NodeName {
+				return nil
+			}
+			return convertPeer(node)
+		},
+		set: func(name cluster.Name, node *peer) {
+			// Nearly every update is a heartbeat, and must not cost a pass over all nodes.
+			if last, node := nodes[name], latest(name, node); last == nil || !last.equal(node) {
+				nodes[name] = node
+				publish()
+			}
+		},
+		remove: func(name cluster.Name) {
+			if nodes[name] != nil {
+				delete(nodes, name)
+				publish()
+			}
+		},
+		replace: func(all map[cluster.Name]*peer) {
+			for name, node := range all {
+				all[name] = latest(name, node)
+			}
+			nodes = all
+			publish()
+		},
+	}
+}
+
+// apiService is the Service whose endpoints are the API servers.
+var apiService = cluster.Name{Namespace: corev1.NamespaceDefault, Name: "kubernetes"}
+
+// noteAPIEndpoints follows every change of a slice.
+func (r *apiRun) noteAPIEndpoints() {
+	_, owned := r.store.Service(apiService)
+	if slices.Equal(owned, r.apiSlices) {
+		return
+	}
+	r.apiSlices = owned
+	var servers []netip.AddrPort
+	for _, slice := range owned {
+		for _, port := range slice.Ports {
+			for _, endpoint := range slice.Endpoints[:min(len(slice.Endpoints), maxServerAddrs-len(servers))] {
+				servers = append(servers, netip.AddrPortFrom(endpoint.Addr, port.Port))
+			}
+		}
+	}
+	r.peers.setServers(fromEndpoints, servers...)
+}

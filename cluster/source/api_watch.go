@@ -1,0 +1,192 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+)
+
+// refusalBackoff spaces the attempts of a watcher that the server refuses, by 0.25 s
+// at first and, like client-go, by 30 to 60 s at most. It starts over after backoffReset.
+var refusalBackoff = utilwait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 20, Cap: 30 * time.Second}
+
+const backoffReset = 2 * time.Minute
+
+// object is a pointer to an API object.
+type object interface {
+	metav1.Object
+	runtime.Object
+	Unmarshal(protobuf []byte) error
+}
+
+// watcher follows one resource, and hands its objects on as compact values of
+// type V. It is the store of a cache.Reflector, but keeps nothing itself.
+type watcher[O object, V any] struct {
+	client    *rest.RESTClient
+	outage    *outage
+	resource  string
+	newObject func() O
+	labels    string
+	fields    string
+	// fieldsOptional marks a field selector that only saves work, and that
+	// older servers refuse.
+	fieldsOptional bool
+	fieldsRefused  atomic.Bool
+
+	convert func(O) *V // returns nil for an object that does not count
+	set     func(cluster.Name, *V)
+	remove  func(cluster.Name)
+	replace func(map[cluster.Name]*V)
+}
+
+var _ cache.TransformingStore = (*watcher[object, cluster.Service])(nil)
+
+// run lists and watches until ctx ends.
+func (w *watcher[O, V]) run(ctx context.Context) {
+	var backoff utilwait.Backoff
+	var paused time.Time
+	pause := func(time.Duration) {
+		if w.outage.ongoing() {
+			return // the next request is throttled
+		}
+		if time.Since(paused) > backoffReset {
+			backoff = refusalBackoff
+		}
+		paused = time.Now()
+		wait.Sleep(ctx, backoff.Step())
+	}
+	source := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
+	reflector := cache.NewReflectorWithOptions(source, w.newObject(), w, cache.ReflectorOptions{
+		Name:   w.resource,
+		Logger: new(klog.FromContext(ctx)),
+		Clock:  reflectorClock{after: pause},
+	})
+	for ; ctx.Err() == nil; pause(0) {
+		if err := reflector.ListAndWatchWithContext(ctx); err != nil {
+			cache.DefaultWatchErrorHandler(ctx, reflector, err)
+		}
+	}
+}
+
+func (w *watcher[O, V]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	w.outage.throttle(ctx)
+	list, err := w.decodeList(w.request(options).Do(ctx))
+	if w.dropFields(err) {
+		return w.list(ctx, options)
+	}
+	return list, err
+}
+
+func (w *watcher[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	w.outage.throttle(ctx)
+	events, err := w.request(options).Watch(ctx)
+	if w.dropFields(err) {
+		return w.watch(ctx, options)
+	}
+	return events, err
+}
+
+func (w *watcher[O, V]) request(options metav1.ListOptions) *rest.Request {
+	options.LabelSelector = w.labels
+	if !w.fieldsRefused.Load() {
+		options.FieldSelector = w.fields
+	}
+	return get(w.client, w.resource, options)
+}
+
+// dropFields reports whether a request is worth repeating without the field selector.
+func (w *watcher[O, V]) dropFields(err error) bool {
+	return w.fieldsOptional && apierrors.IsBadRequest(err) && !w.fieldsRefused.Swap(true)
+}
+
+func (w *watcher[O, V]) compactObject(obj O) *compact[V] {
+	return &compact[V]{name: nameOf(obj), value: w.convert(obj)}
+}
+
+// compact takes an item from the reflector, which may be compact already.
+func (w *watcher[O, V]) compact(item any) (*compact[V], error) {
+	switch item := item.(type) {
+	case *compact[V]:
+		return item, nil
+	case O:
+		return w.compactObject(item), nil
+	}
+	return nil, fmt.Errorf("unexpected %T among %s", item, w.resource)
+}
+
+func nameOf(obj metav1.Object) cluster.Name {
+	return cluster.Name{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+}
+
+// Transformer lets the reflector drop each object of a streamed list on arrival.
+func (w *watcher[O, V]) Transformer() cache.TransformFunc {
+	return func(item any) (any, error) { return w.compact(item) }
+}
+
+func (w *watcher[O, V]) Add(item any) error { return w.Update(item) }
+
+func (w *watcher[O, V]) Update(item any) error {
+	entry, err := w.compact(item)
+	switch {
+	case err != nil:
+		return err
+	case entry.value == nil:
+		w.remove(entry.name)
+	default:
+		w.set(entry.name, entry.value)
+	}
+	return nil
+}
+
+func (w *watcher[O, V]) Delete(item any) error {
+	obj, ok := item.(O)
+	if !ok {
+		return fmt.Errorf("unexpected %T among %s", item, w.resource)
+	}
+	w.remove(nameOf(obj))
+	return nil
+}
+
+func (w *watcher[O, V]) Replace(items []any, _ string) error {
+	all := make(map[cluster.Name]*V, len(items))
+	for _, item := range items {
+		entry, err := w.compact(item)
+		if err != nil {
+			return err
+		}
+		if entry.value != nil {
+			all[entry.name] = entry.value
+		}
+	}
+	w.replace(all)
+	return nil
+}
+
+func (w *watcher[O, V]) Resync() error { return nil }
+
+// reflectorClock replaces a reflector's sleeps between attempts. It takes them
+// without looking at its context, which would hold up an exit during an outage.
+type reflectorClock struct {
+	clock.RealClock
+	after func(time.Duration)
+}
+
+func (c reflectorClock) After(d time.Duration) <-chan time.Time {
+	c.after(d)
+	return time.After(0)
+}

@@ -1,0 +1,134 @@
+package source
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
+)
+
+const maxManifestBytes = 64 << 20
+
+type fileState uint8
+
+const (
+	fileUsed     fileState = iota + 1
+	fileOpen               // a program has it open for writing
+	fileDeferred           // it may be written in pieces, and is used at deferredUntil
+	fileBroken
+)
+
+// manifestFile is one file as a scan found it. A change makes a new one.
+type manifestFile struct {
+	state   fileState
+	changed time.Time
+	good    *manifest // the last content that was used; nil if there was none
+	version fileVersion
+
+	deferredUntil time.Time
+	fault         error
+	// mentions has the names of known objects that occur in a broken file.
+	mentions map[string]bool
+}
+
+// fileVersion describes the content last read while no writer had the file open.
+type fileVersion struct {
+	info fs.FileInfo
+	sum  [sha256.Size]byte
+}
+
+// refresh reads a file at its target, and returns old if nothing has changed.
+func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manifestFile {
+	file := &manifestFile{changed: now, good: old.good, version: old.version, deferredUntil: old.deferredUntil}
+	data, info, err := loadRegular(target)
+	if err != nil {
+		if old.fault != nil && old.fault.Error() == err.Error() {
+			return old
+		}
+		file.state, file.fault, file.version = fileBroken, err, fileVersion{}
+		return file
+	}
+	version := fileVersion{info: info, sum: sha256.Sum256(data)}
+	same := version.sum == old.version.sum && old.state != fileOpen
+	switch {
+	case same && (old.state != fileDeferred || now.Before(old.deferredUntil)):
+		old.version = version // it may be a new file of the same content
+		return old
+	case isBeingWritten(target, info):
+		if old.state == fileOpen {
+			return old
+		}
+		file.state = fileOpen
+		return file
+	case same:
+		file.changed = old.changed
+	default:
+		file.version, file.deferredUntil = version, old.usableAt(target, data, info, now)
+	}
+	if now.Before(file.deferredUntil) {
+		file.state = fileDeferred
+		return file
+	}
+
+	content, err := decodeManifest(data, &f.convert)
+	if len(data) == 0 && old.good != nil {
+		// A shell's ">" has emptied the file, and the program has failed.
+		err = errors.New("the file is empty; remove it to delete its objects")
+	}
+	if err != nil {
+		file.state, file.fault, file.mentions = fileBroken, err, f.objects.namesIn(data)
+		return file
+	}
+	file.state, file.good = fileUsed, content
+	return file
+}
+
+// usableAt returns when data, the file's next version, may be used. A script
+// that writes with ">" and then ">>" closes the file after each piece, so only
+// time tells that it has ended. A file that was renamed into place is whole.
+func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, now time.Time) time.Time {
+	var inPieces bool
+	switch last := m.version.info; {
+	case last == nil:
+		inPieces = now.Sub(info.ModTime()).Abs() < gracePeriod && wasRewritten(target)
+	case !os.SameFile(last, info):
+	case int64(len(data)) > last.Size() && sha256.Sum256(data[:last.Size()]) == m.version.sum && now.Sub(m.changed) < gracePeriod:
+		inPieces = true
+	case m.state == fileDeferred || now.Before(m.deferredUntil):
+		return m.deferredUntil // or a file that is often rewritten would never be used
+	default:
+		inPieces = m.good != nil && countLines(data) < m.good.lines
+	}
+	if inPieces {
+		return now.Add(gracePeriod)
+	}
+	return time.Time{}
+}
+
+func countLines(data []byte) int { return bytes.Count(data, []byte("\n")) }
+
+// mayDeclare reports whether a broken file may hold an object that is missing
+// from the others: it names the object, or has changed since, as in a rename.
+func (m *manifestFile) mayDeclare(name cluster.Name, missingSince time.Time) bool {
+	return m.state == fileBroken && (m.mentions[strings.ToLower(name.Name)] || !m.changed.Before(missingSince))
+}
+
+// loadRegular refuses pipes and devices, on which a read could block for ever.
+// The FileInfo is from before the read.
+func loadRegular(path string) ([]byte, fs.FileInfo, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, nil, &fs.PathError{Op: "read", Path: path, Err: errors.New("not a regular file")}
+	}
+	data, err := yamlfile.Load(path, maxManifestBytes)
+	return data, info, err
+}

@@ -1,0 +1,183 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
+)
+
+// gracePeriod is how long an object must be missing before it is deleted, and how
+// long a file that may be written in pieces must stay unchanged before it is used.
+const gracePeriod = 3 * time.Second
+
+var errSwapped = errors.New("the folder was swapped during the scan")
+
+// folder remembers the last good content of each file in a folder, and the last
+// good version of each object.
+type folder struct {
+	dir, nodeName string
+	log           *zap.Logger
+	convert       converter
+	files         map[string]*manifestFile // by path
+	changed       time.Time                // when a file last came, changed or went
+	objects       objectSet
+	merges        int64
+	started       bool // the first view is in the store
+
+	// These have been logged, and are not logged again while they last.
+	unreadable bool
+	waitingFor []string
+	writers    map[string]bool
+	duplicates map[duplicate]bool
+}
+
+func newFolder(cfg ManifestsConfig) *folder {
+	return &folder{dir: cfg.Dir, nodeName: cfg.NodeName, log: cfg.Log, convert: converter{ignore: cfg.Ignore}, objects: objectSet{}}
+}
+
+// sync scans the folder and updates the store. It reports whether it should run
+// again soon, for something that raises no file event.
+func (f *folder) sync(store *cluster.Store, now time.Time) (again bool) {
+	changed, err := f.scan(now)
+	if errors.Is(err, errSwapped) {
+		return true
+	}
+	if err != nil {
+		if !f.unreadable {
+			f.log.Error("Cannot read the manifests folder; its last content stays in force", zap.Error(err))
+		}
+		f.unreadable = true
+		return true
+	}
+	if f.unreadable {
+		// Whoever made the folder anew may still be filling it.
+		f.unreadable, f.changed = false, now
+		for _, o := range f.objects {
+			o.expires = time.Time{}
+		}
+	}
+	f.reportWriters(now)
+
+	writing := len(f.paths(isUnfinished)) > 0
+	if !f.started {
+		// A sync without one of the files would remove its Services from the kernel.
+		broken := f.paths(func(file *manifestFile) bool { return file.state == fileBroken && file.good == nil })
+		if len(broken) > 0 && !slices.Equal(broken, f.waitingFor) {
+			f.log.Warn("The first sync waits until these manifests are fixed or removed", zap.Strings("files", broken))
+		}
+		f.waitingFor = broken
+		if len(f.paths(func(file *manifestFile) bool { return file.good == nil })) > 0 {
+			return writing
+		}
+	}
+	if missing, _ := f.objects.pending(); changed || missing || !f.started {
+		f.merge(now, writing)
+		f.publish(store)
+		f.started = true
+	}
+	_, expiring := f.objects.pending()
+	return writing || expiring
+}
+
+func isUnfinished(file *manifestFile) bool {
+	return file.state == fileOpen || file.state == fileDeferred
+}
+
+// paths lists the files that match, in order.
+func (f *folder) paths(match func(*manifestFile) bool) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.files)), func(path string) bool { return !match(f.files[path]) })
+}
+
+// scan reads the folder, and reports whether a file came, changed or went. After
+// an error, nothing that it read is kept.
+func (f *folder) scan(now time.Time) (changed bool, err error) {
+	before, listErr := listManifests(f.dir)
+	files := make(map[string]*manifestFile, len(before.targets))
+	for path, target := range before.targets {
+		files[path] = f.refresh(cmp.Or(f.files[path], &manifestFile{}), target, now)
+	}
+	after, err := listManifests(f.dir)
+	switch {
+	case before.swapped(after):
+		return false, errSwapped
+	case listErr != nil || err != nil:
+		return false, cmp.Or(listErr, err)
+	}
+	maps.DeleteFunc(files, func(path string, _ *manifestFile) bool { return after.targets[path] == "" })
+
+	for path := range f.files {
+		if files[path] == nil {
+			changed, f.changed = true, now
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		if file := files[path]; file != f.files[path] {
+			changed = true
+			if file.changed.After(f.changed) {
+				f.changed = file.changed
+			}
+			file.report(f.log.With(zap.String("file", path)))
+		}
+	}
+	f.files = files
+	return changed, nil
+}
+
+func (m *manifestFile) report(log *zap.Logger) {
+	switch {
+	case m.state == fileBroken && m.good == nil:
+		log.Error("Cannot use a manifest; fix or remove it", zap.Error(m.fault))
+	case m.state == fileBroken:
+		log.Error("Cannot use a manifest; its last good content stays in force", zap.Error(m.fault))
+	case m.state == fileUsed:
+		m.good.warnings.log(log, func(warning *yamlfile.Error) { log.Warn("Part of a manifest is ignored", zap.Error(warning)) })
+		m.good.broken.log(log, func(b brokenObject) {
+			log.Error("Cannot use an object; its last good version, if any, stays in force",
+				zap.String("kind", b.kind), zap.Stringer("name", b.name), zap.Error(b.err))
+		})
+	}
+}
+
+// reportWriters names the files that have been open for more than a moment.
+func (f *folder) reportWriters(now time.Time) {
+	reported := f.writers
+	f.writers = map[string]bool{}
+	for _, path := range f.paths(func(file *manifestFile) bool { return file.state == fileOpen && now.Sub(file.changed) >= gracePeriod }) {
+		if f.writers[path] = true; !reported[path] {
+			f.log.Warn("A manifest is open for writing; until it is closed, it is not read and nothing is deleted", zap.String("file", path))
+		}
+	}
+}
+
+// maxLogged is how many faults of one sort are logged at a time.
+const maxLogged = 20
+
+// faults keeps the first few of what may be very many.
+type faults[T any] struct {
+	first []T
+	more  int
+}
+
+func (f *faults[T]) add(fault T) {
+	if len(f.first) < maxLogged {
+		f.first = append(f.first, fault)
+	} else {
+		f.more++
+	}
+}
+
+func (f *faults[T]) log(log *zap.Logger, one func(T)) {
+	for _, fault := range f.first {
+		one(fault)
+	}
+	if f.more > 0 {
+		log.Warn("There are more of the same, which are not logged", zap.Int("count", f.more))
+	}
+}

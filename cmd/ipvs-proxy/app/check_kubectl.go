@@ -1,0 +1,55 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
+)
+
+// kubectlFlags is the command line of a check that an operator runs away from the nodes.
+type kubectlFlags struct {
+	*pflag.FlagSet
+	cluster source.Kubectl
+}
+
+func newKubectlFlags(command string) *kubectlFlags {
+	f := &kubectlFlags{FlagSet: pflag.NewFlagSet(command, pflag.ContinueOnError)}
+	f.SetOutput(io.Discard)
+	f.SortFlags = false
+	f.StringVar(&f.cluster.Kubeconfig, "kubeconfig", "", "The kubeconfig `FILE`; without one, $KUBECONFIG or ~/.kube/config.")
+	f.StringVar(&f.cluster.Context, "context", "", "The `NAME` of its context, if not the current one.")
+	return f
+}
+
+// parse reports whether the command is to run. For --help it prints its purpose and flags instead.
+func (f *kubectlFlags) parse(out io.Writer, purpose string, args []string) (run bool, err error) {
+	switch err := f.Parse(args); {
+	case errors.Is(err, pflag.ErrHelp):
+		_, err = fmt.Fprintf(out, "%s\n\nUsage:\n  ipvs-proxy %s [flags]\n\nFlags:\n%s", purpose, f.Name(), f.FlagUsages())
+		return false, err
+	case err != nil:
+		return false, fmt.Errorf("%w: %w", config.ErrUsage, err)
+	case f.NArg() > 0:
+		return false, fmt.Errorf("%w: unexpected argument %q", config.ErrUsage, f.Arg(0))
+	}
+	return true, nil
+}
+
+// open reads the cluster as a proxy with this configuration would, but as the operator.
+func (f *kubectlFlags) open(cfg *config.Config) (*source.API, error) {
+	return source.NewAPI(source.APIConfig{
+		Kubectl:    &f.cluster,
+		QPS:        -1, // it sends few requests, most of them one after another
+		NodeName:   cfg.NodeName,
+		WatchPeers: true,
+		Ignore:     source.Ignore{ExternalIPs: cfg.IgnoreExternalIPs, NodeHints: cfg.IgnoreNodeHints},
+		UserAgent:  "ipvs-proxy/" + versionString(),
+		Log:        logging.New(io.Discard, 0, false),
+	})
+}

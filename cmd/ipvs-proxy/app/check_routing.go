@@ -1,0 +1,43 @@
+package app
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+)
+
+const routingSubject = "routing rules"
+
+// routingRules tells of the routing rules that come before the table of local addresses, if there are any.
+func (r *report) routingRules(node *kernel) {
+	for _, ipv6 := range []bool{false, true} {
+		if ipv6 && !host.IPv6Enabled() {
+			continue
+		}
+		found, err := node.Rules.RoutingRules(ipv6)
+		if r.must(routingSubject, err, "") {
+			r.routingRulesOf(ipv6, found)
+		}
+	}
+}
+
+func (r *report) routingRulesOf(ipv6 bool, found netfilter.RoutingRules) {
+	family, command, module := "IPv4", "ip rule", "nft_dup_ipv4"
+	if ipv6 {
+		family, command, module = "IPv6", "ip -6 rule", "nft_dup_ipv6"
+	}
+	if len(found.Served) > 0 {
+		r.ok(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and reaches Services by DNAT",
+			family, strings.Join(found.Served, ", ")))
+	}
+	if len(found.NeedDup) > 0 {
+		r.warn(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and reaches no Service without the module %s",
+			family, strings.Join(found.NeedDup, ", "), module))
+	}
+	for _, priority := range found.Unserved {
+		r.warn(routingSubject, fmt.Sprintf(`rule %d of %q comes before the local table, so a packet that it routes never reaches IPVS; `+
+			`move it behind "lookup local", or have it select by "iif" and not by destination`, priority, command))
+	}
+}

@@ -1,0 +1,81 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+)
+
+// apiCheckTimeout bounds the few small requests by which an edit is tried.
+const apiCheckTimeout = 10 * time.Second
+
+// awaitEdit returns an error once the configuration file holds something else that
+// the proxy can start with. An edit of a ConfigMap reaches every node at once.
+func awaitEdit(ctx context.Context, cfg *config.Config, seen clusterInput, out outputs, log *zap.Logger) error {
+	watch := fileWatch{
+		Path:    cfg.File,
+		Running: cfg.FileContent,
+		Read:    cfg.ReadFile,
+		Try:     func(ctx context.Context) error { return tryStart(ctx, cfg.Args, seen.from, out.servers) },
+		Refused: func(err error) {
+			out.counters.SetConfigRefused(err != nil)
+			if err == nil {
+				log.Info("The configuration file is again the one in force")
+				return
+			}
+			const message = "The edited configuration would not start, so the old one stays in force"
+			log.Error(message, zap.Error(err))
+			out.raise(metrics.Problem{Reason: metrics.ConfigRefused, Message: message + ": " + err.Error()})
+		},
+	}
+	if watch.Run(ctx) {
+		return fmt.Errorf("%s has changed; exiting, to be restarted with it", cfg.File)
+	}
+	return nil
+}
+
+// tryStart goes through what a start could fail at, and changes nothing.
+func tryStart(ctx context.Context, args []string, running source.Source, listening *servers) error {
+	next, err := config.Parse(args)
+	if err != nil {
+		return err
+	}
+	from, err := quietSource(next)
+	if err != nil {
+		return err
+	}
+	node, err := openKernel(next)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	if err := node.check(); err != nil {
+		return err
+	}
+	if err := listening.try(next); err != nil {
+		return err
+	}
+	// A proxy that cannot list the cluster starts, but never syncs. That is no
+	// loss if the running one cannot either.
+	if err := checkAPI(ctx, from); err != nil && checkAPI(ctx, running) == nil {
+		return err
+	}
+	return nil
+}
+
+func checkAPI(ctx context.Context, from source.Source) error {
+	api, ok := from.(*source.API)
+	if !ok {
+		return nil
+	}
+	defer api.Close()
+	ctx, cancel := context.WithTimeout(ctx, apiCheckTimeout)
+	defer cancel()
+	return api.Check(ctx)
+}

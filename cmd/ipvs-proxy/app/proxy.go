@@ -1,0 +1,188 @@
+package app
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/halfclose"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+)
+
+// gcPercent is below Go's 100, since memory is paid for on every node and a change leaves little garbage.
+const gcPercent = 70
+
+// proxy runs the proxy until ctx ends or its configuration changes.
+func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+	from, err := newSource(cfg, log, false)
+	if err != nil {
+		return err
+	}
+	answered := logIfSlow(log)
+	node, err := openKernel(cfg)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+
+	// Listing the cluster changes nothing, so it need not wait for the checks.
+	signalled := ctx.Done()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	seen := clusterInput{from: from, store: cluster.NewStore(), synced: make(chan struct{})}
+	out := outputs{counters: metrics.New(seen.store, versionString()), raise: func(metrics.Problem) {}, servers: &servers{}}
+	out.counters.ExportEndpoints(node.IPVS.RealServers)
+	if cfg.ServiceMetrics {
+		out.counters.ExportServices(node.IPVS.VirtualServers)
+	}
+	group.Go(func() error { return from.Run(ctx, seen.store, func() { close(seen.synced) }) })
+	node.Rules.TrustInstalled()
+	if err := node.check(); err != nil {
+		return err
+	}
+	answered()
+
+	log.Info("Starting", zap.String("version", versionString()), zap.String("node", cfg.NodeName))
+	if cfg.Mode != config.ModeIPVS {
+		log.Info("Running IPVS, with the defaults of kube-proxy's " + string(cfg.Mode) + " mode")
+	}
+	warnOf(log, cfg.Warnings, node.Settings.Sysctls.Warnings(), legacyAdvice())
+	if err := host.SetOOMScoreAdj(cfg.OOMScoreAdj); err != nil {
+		log.Warn("Cannot set the OOM score", zap.Error(err))
+	}
+
+	if api, ok := from.(*source.API); ok {
+		recorder := metrics.NewRecorder(api, cfg.NodeName, log)
+		out.raise = recorder.Report
+		group.Go(func() error { recorder.Run(ctx); return nil })
+	}
+	group.Go(func() error { return awaitEdit(ctx, cfg, seen, out, log) })
+	group.Go(func() error {
+		release, err := acquire(ctx, cfg.MetricsAddress, func(reason string) {
+			log.Warn("Waiting for the other proxy to stop", zap.String("reason", reason))
+		})
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // being told to stop is no failure
+		} else if err != nil {
+			return err
+		}
+		defer release()
+		return runAlone(ctx, cfg, seen, node, out, log)
+	})
+	return await(group, signalled)
+}
+
+// clusterInput is a source and the store that it fills.
+type clusterInput struct {
+	from   source.Source
+	store  *cluster.Store
+	synced chan struct{} // closed once the store is complete
+}
+
+// outputs are the ways by which the proxy tells of its work, besides its log.
+type outputs struct {
+	counters *metrics.Metrics
+	raise    func(metrics.Problem)
+	servers  *servers
+}
+
+// runAlone wires the parts together and runs them, once no other proxy does.
+func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *kernel, out outputs, log *zap.Logger) error {
+	// The API server may be out of reach until a full conntrack table has grown. The proxier reports what fails.
+	if changed, _ := node.Settings.Sysctls.Ensure(); len(changed) > 0 {
+		log.Info("Changed kernel settings", zap.Strings("settings", changed))
+	}
+	local, err := host.WatchAddresses(log)
+	if err != nil {
+		return err
+	}
+	defer local.Close()
+	noIPv6 := node.checkIPv6()
+	if noIPv6 != nil {
+		log.Warn("Proxying IPv4 only", zap.Error(noIPv6))
+	}
+
+	ruleChanges, err := netfilter.Watch()
+	if err != nil {
+		return err
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return ruleChanges.Run(ctx) })
+
+	var engine *proxier.Proxier
+	checks := healthcheck.NewServices(healthcheck.ServicesConfig{
+		Healthy: func() bool { return engine.Status().Healthy },
+		Report: func(check healthcheck.Check, err error) {
+			name := cluster.Name{Namespace: check.Namespace, Name: check.Name}
+			log.Error("Cannot serve a health check; will retry", zap.Stringer("service", name), zap.Error(err))
+			if service, _ := seen.store.Service(name); service != nil {
+				out.raise(metrics.Problem{Service: name, UID: service.UID, Reason: metrics.PortInUse, Message: err.Error()})
+			}
+		},
+	})
+	defer checks.Close()
+	engine = proxier.New(proxier.Options{
+		Config:      cfg,
+		IPv6:        noIPv6 == nil,
+		Ports:       node.Ports,
+		Store:       seen.store,
+		Checks:      checks,
+		Log:         log,
+		Predecessor: node.predecessor(),
+		FelixRules:  node.Rules.FelixRules,
+		Observer:    out.counters,
+		Events:      out.raise,
+		Kernel:      node.forProxier(local, ruleChanges.Changed()),
+	})
+
+	group.Go(func() error { local.Run(ctx); return nil })
+	group.Go(func() error { halfclose.Run(ctx, node.Flows, node.Rules.Installed, log); return nil })
+	group.Go(func() error { engine.Run(ctx, seen.synced); return nil })
+	group.Go(func() error { serveDump(ctx, cfg, seen.store, engine, log); return nil })
+	group.Go(func() error {
+		return out.servers.serve(ctx, cfg, cfg.HealthzAddress, out.counters.CountHealth(healthcheck.Handler(engine.Status)), log)
+	})
+	group.Go(func() error { return out.servers.serve(ctx, cfg, cfg.MetricsAddress, out.counters.Handler(cfg), log) })
+	scrapers := clusterClients{nodeName: cfg.NodeName, clusterCIDRs: cfg.DetectLocal.ClusterCIDRs, store: seen.store, isRoutedPod: host.IsRoutedPod, pods: newPodEndpoints()}
+	group.Go(func() error {
+		return out.servers.serve(ctx, cfg, cfg.ScrapeAddress, scrapers.only(out.counters.ScrapeHandler()), log)
+	})
+	return group.Wait()
+}
+
+// exitGrace is how long a sync may go on once the proxy is told to stop. It is
+// safe to leave at any point: the next start reads the kernel and carries on.
+const exitGrace = time.Second
+
+// await returns the group's first error. After a signal it does not wait long.
+func await(group *errgroup.Group, signalled <-chan struct{}) error {
+	done := make(chan error, 1)
+	go func() { done <- group.Wait() }()
+	select {
+	case err := <-done:
+		return err
+	case <-signalled:
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(exitGrace):
+		return nil
+	}
+}

@@ -1,0 +1,99 @@
+package app
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// clusterClients decides who may read the metrics on --metrics-scrape-address: this node, the other
+// nodes and the pods. A client that is not known to be one of them is refused.
+type clusterClients struct {
+	nodeName     string
+	clusterCIDRs []netip.Prefix
+	store        *cluster.Store
+	isRoutedPod  func(netip.Addr) bool
+	pods         *podEndpoints
+}
+
+// podEndpoints remembers the pods' addresses. Finding them walks all slices, which an outside host must not cause at will.
+type podEndpoints struct {
+	mu    sync.Mutex
+	walks *rate.Limiter
+	addrs map[netip.Addr]bool
+}
+
+func newPodEndpoints() *podEndpoints {
+	return &podEndpoints{walks: rate.NewLimiter(rate.Every(5*time.Second), 3)}
+}
+
+// only answers all other clients with 403.
+func (c clusterClients) only(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		client, err := netip.ParseAddrPort(request.RemoteAddr)
+		if err == nil && (cameFromListenAddress(request, client.Addr()) || c.contains(client.Addr())) {
+			next.ServeHTTP(w, request)
+			return
+		}
+		http.Error(w, fmt.Sprintf("%s is no node or pod that this proxy knows; for a pod, give it a Service that is not headless, or set clusterCIDR",
+			client.Addr()), http.StatusForbidden)
+	})
+}
+
+// cameFromListenAddress finds the node's own requests, even while the API server is out of reach.
+func cameFromListenAddress(request *http.Request, client netip.Addr) bool {
+	local, ok := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return ok && local.AddrPort().Addr().Unmap() == client
+}
+
+func (c clusterClients) contains(addr netip.Addr) bool {
+	return addr.IsLoopback() || anyContains(c.clusterCIDRs, addr) || c.belongsToNode(addr) || c.isRoutedPod(addr) || c.isPodEndpoint(addr)
+}
+
+// belongsToNode matches a Node's pod ranges and its addresses, to which a CNI may masquerade its pods.
+// Peers.Addrs would not do: it has the API server's load balancer too, and any HTTP proxy on the way there.
+func (c clusterClients) belongsToNode(addr netip.Addr) bool {
+	peers := c.store.Peers()
+	if slices.Contains(peers.Sources, addr) || anyContains(peers.PodCIDRs, addr) {
+		return true
+	}
+	node := c.store.Node()
+	return node != nil && (slices.Contains(node.Addrs, addr) || slices.Contains(node.Annotated, addr) || anyContains(node.PodCIDRs, addr))
+}
+
+func (c clusterClients) isPodEndpoint(addr netip.Addr) bool {
+	c.pods.mu.Lock()
+	defer c.pods.mu.Unlock()
+	if c.pods.walks.Allow() {
+		c.pods.addrs = c.findPodEndpoints()
+	}
+	return c.pods.addrs[addr]
+}
+
+// findPodEndpoints counts only the endpoints that name a pod and one of the cluster's nodes.
+// The others are often outside hosts, or pods of another cluster.
+func (c clusterClients) findPodEndpoints() map[netip.Addr]bool {
+	found := map[netip.Addr]bool{}
+	otherNodes := c.store.Peers().Kubelets
+	for _, slice := range c.store.Slices() {
+		for i := range slice.Endpoints {
+			endpoint := &slice.Endpoints[i]
+			if endpoint.Pod != "" && (endpoint.Node == c.nodeName || otherNodes[endpoint.Node].IsValid()) {
+				found[endpoint.Addr] = true
+			}
+		}
+	}
+	return found
+}
+
+func anyContains(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+}

@@ -1,0 +1,103 @@
+package dump
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// connection is also the form of --connections -o json, with the same promise as the types in json.go.
+type connection struct {
+	Protocol      string         `json:"protocol"`
+	Client        netip.AddrPort `json:"client"`
+	VirtualServer netip.AddrPort `json:"virtualServer"`
+	Service       *jsonService   `json:"service,omitempty"`
+	RealServer    netip.AddrPort `json:"realServer"`
+	Pod           string         `json:"pod,omitempty"`
+	State         string         `json:"state"`
+	Since         time.Time      `json:"since,omitzero"`
+	ExpiresIn     int            `json:"expiresInSeconds"`
+}
+
+// rowsPerPage is how many connections are aligned and printed together, which bounds the memory.
+const rowsPerPage = 1000
+
+func (c *command) showConnections(ctx context.Context, out io.Writer) error {
+	n, err := c.plan()
+	if err != nil {
+		return err
+	}
+	if len(n.selected) == 0 && c.filter.hasTarget() && c.filter.namespace != "" {
+		return fmt.Errorf("%w among the Services", ErrNoMatch)
+	}
+	var g grid
+	if c.format != formatJSON {
+		g.add(bold, "CLIENT", "VIRTUAL SERVER", "SERVICE", "REAL SERVER", "POD", "STATE", "AGE", "EXPIRES")
+	}
+	err = c.kernel.Connections(func(entry ipvs.Connection) error {
+		owner, pod := n.ofKey(entry.Key).owner, n.endpointAt(entry.Key, entry.Real).Pod
+		if !c.filter.admitsConnection(entry, owner, pod) {
+			return ctx.Err()
+		}
+		found, err := c.describeConnection(entry, n.winners[entry.Key], pod)
+		if err != nil {
+			return err
+		}
+		if c.format == formatJSON {
+			line, err := json.Marshal(found)
+			writeLine(out, string(line))
+			return cmp.Or(err, ctx.Err())
+		}
+		if g.add(plain, found.cells()...); len(g.rows) == rowsPerPage {
+			g.write(out, c.screen.colour)
+			g.rows = g.rows[:0]
+		}
+		return ctx.Err()
+	})
+	if g.write(out, c.screen.colour); c.format != formatJSON {
+		c.writeGaps(out)
+	}
+	return err
+}
+
+func (f filter) admitsConnection(entry ipvs.Connection, owner *service, pod string) bool {
+	return (f.namespace == "" || owner != nil && f.admitsName(owner.Name)) && (f.pod == "" || f.pod == pod) &&
+		(f.admitsAddr(entry.Key.Addr) || f.admitsAddr(entry.Real) || f.admitsAddr(entry.Client))
+}
+
+func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod string) (found connection, err error) {
+	found = connection{
+		Protocol: entry.Key.Protocol.String(), Client: entry.Client, VirtualServer: entry.Key.Addr, RealServer: entry.Real,
+		Pod: pod, State: entry.State, ExpiresIn: int(entry.Expires.Seconds()),
+	}
+	if s := winner.Service; s != nil {
+		found.Service = &jsonService{Namespace: s.Name.Namespace, Name: s.Name.Name, PortName: winner.Frontend.Port.Name}
+	}
+	found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Client, entry.Key.Addr)
+	if err == nil && found.Since.IsZero() && entry.Real.Addr().Is6() == entry.Client.Addr().Is6() {
+		// Conntrack knows a steered flow by the address that the client first asked for.
+		found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Real, entry.Client)
+	}
+	found.Since = found.Since.UTC()
+	return found, err
+}
+
+func (c connection) cells() []string {
+	service, since := "-", "-"
+	if c.Service != nil {
+		service = c.Service.Namespace + "/" + c.Service.Name
+	}
+	if !c.Since.IsZero() {
+		since = age(c.Since).String()
+	}
+	return []string{
+		c.Client.String(), c.Protocol + " " + c.VirtualServer.String(), service, c.RealServer.String(), orDash(c.Pod),
+		c.State, since, (time.Duration(c.ExpiresIn) * time.Second).String(),
+	}
+}

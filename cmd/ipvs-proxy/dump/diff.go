@@ -1,0 +1,204 @@
+package dump
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+)
+
+// difference is something that the proxy's first sync would write.
+type difference struct {
+	fault   fault
+	service string // empty if it is no Service's
+	what    string
+}
+
+type fault string
+
+const (
+	missing fault = "missing"
+	surplus fault = "surplus"
+	wrong   fault = "wrong"
+)
+
+var faultStyles = map[fault]style{missing: red, surplus: red, wrong: yellow}
+
+// differences collects those that a filter admits.
+type differences struct {
+	filter filter
+	list   []difference
+}
+
+func (d *differences) add(f fault, o object, what string) {
+	if !d.filter.admits(o) {
+		return
+	}
+	found := difference{fault: f, what: what}
+	if o.owner != nil {
+		found.service = o.owner.Name.String()
+	}
+	d.list = append(d.list, found)
+}
+
+// addForNode adds what concerns every Service, whatever the filter.
+func (d *differences) addForNode(f fault, what string) {
+	d.list = append(d.list, difference{fault: f, what: what})
+}
+
+func (c *command) showDiff(ctx context.Context, out io.Writer) error {
+	n, err := c.plan()
+	if err != nil {
+		return err
+	}
+	writes, err := c.kernel.DryRun(ctx, c.store)
+	if err != nil {
+		return err
+	}
+	d := &differences{filter: c.filter}
+	d.addShared(n, writes)
+	for _, name := range writes.Tunnels {
+		d.addForNode(wrong, "tunnel device "+name)
+	}
+	if err := errors.Join(d.addServers(c.kernel, n, writes.IPVS), d.addRulesAndSysctls(c.kernel, writes.Rules)); err != nil {
+		return err
+	}
+	switch {
+	case len(d.list) == 0 && len(n.selected) == 0 && c.filter.hasTarget():
+		return fmt.Errorf("%w among the Services", ErrNoMatch)
+	case len(d.list) == 0:
+		writeLine(out, "The kernel is in step with the cluster.")
+		return nil
+	}
+
+	slices.SortFunc(d.list, func(a, b difference) int {
+		return cmp.Or(cmp.Compare(a.service, b.service), cmp.Compare(a.what, b.what))
+	})
+	var g grid
+	g.add(bold, "KERNEL", "SERVICE", "OBJECT")
+	for _, found := range d.list {
+		g.add(faultStyles[found.fault], string(found.fault), orDash(found.service), found.what)
+	}
+	g.write(out, c.screen.colour)
+	return ErrDiffers
+}
+
+// addServers reads what the kernel has in the place of each write, to show both sides.
+func (d *differences) addServers(k Kernel, n *names, ops []ipvs.Op) error {
+	settings := map[ipvs.Key]ipvs.Settings{}
+	if slices.ContainsFunc(ops, func(op ipvs.Op) bool { return op.Verb == ipvs.UpdateVirtual }) {
+		found, err := k.VirtualServers()
+		if err != nil {
+			return err
+		}
+		for _, virtual := range found {
+			settings[virtual.Key] = virtual.Settings
+		}
+	}
+	var reals []ipvs.RealServer
+	var realsOf ipvs.Key
+	for _, op := range ops {
+		o, virtual := n.ofKey(op.Key), "virtual server "+op.Key.String()
+		switch op.Verb {
+		case ipvs.CreateVirtual:
+			d.add(missing, o, virtual)
+		case ipvs.UpdateVirtual:
+			d.add(wrong, o, fmt.Sprintf("%s has %s in place of %s", virtual, describe(settings[op.Key]), describe(op.Settings)))
+		case ipvs.DeleteVirtual:
+			d.add(surplus, o, virtual)
+		case ipvs.CreateReal:
+			d.add(missing, o, n.realServer(op))
+		case ipvs.UpdateReal, ipvs.DeleteReal:
+			if op.Key != realsOf {
+				var err error
+				if reals, err = k.RealServers(op.Key); err != nil {
+					return err
+				}
+				realsOf = op.Key
+			}
+			if i := slices.IndexFunc(reals, func(r ipvs.RealServer) bool { return r.Addr == op.Real }); i >= 0 {
+				d.addReal(n, op, reals[i])
+			}
+		}
+	}
+	return nil
+}
+
+func (d *differences) addReal(n *names, op ipvs.Op, have ipvs.RealServer) {
+	switch o, name := n.ofKey(op.Key), n.realServer(op); {
+	case op.Verb == ipvs.DeleteReal && have.Weight == 0: // the end of a drain
+	case op.Verb == ipvs.DeleteReal:
+		d.add(surplus, o, name)
+	case have.Weight != op.Weight:
+		d.add(wrong, o, fmt.Sprintf("%s has weight %d in place of %d", name, have.Weight, op.Weight))
+	case have.Limited() || have.Forwarding != op.Forwarding || have.Encapsulation != op.Encapsulation:
+		d.add(wrong, o, name+" has a threshold or another forwarding method")
+	}
+}
+
+func (n *names) realServer(op ipvs.Op) string {
+	name := op.Real.String()
+	if pod := n.endpointAt(op.Key, op.Real).Pod; pod != "" {
+		name += " (" + pod + ")"
+	}
+	return fmt.Sprintf("real server %s of %s", name, op.Key)
+}
+
+func describe(settings ipvs.Settings) string {
+	if more := extras(settings); len(more) > 0 {
+		return fmt.Sprintf("%s (%s)", settings.Scheduler, strings.Join(more, ", "))
+	}
+	return settings.Scheduler
+}
+
+// addShared adds the addresses, set entries and nftables elements.
+func (d *differences) addShared(n *names, writes *Writes) {
+	for _, addr := range writes.Bind {
+		d.add(missing, n.ofAddr(addr), fmt.Sprintf("address %s on %s", addr, ipvs.DeviceName))
+	}
+	for _, addr := range writes.Unbind {
+		d.add(surplus, n.ofAddr(addr), fmt.Sprintf("address %s on %s", addr, ipvs.DeviceName))
+	}
+	for _, op := range writes.Sets {
+		f := missing
+		if op.Delete {
+			f = surplus
+		}
+		d.add(f, n.ofEntry(op.Set, op.Entry), fmt.Sprintf("ipset entry %s %s", op.Set.Name, op.Entry))
+	}
+	for f, routes := range map[fault][]ipvs.SourceRoute{missing: writes.AddRoutes, surplus: writes.RemoveRoutes} {
+		for _, route := range routes {
+			d.add(f, n.ofAddr(route.Addr), "route "+route.String())
+		}
+	}
+	for f, elements := range map[fault][]netfilter.Element{missing: writes.AddElements, surplus: writes.RemoveElements} {
+		for _, element := range elements {
+			d.add(f, n.ofKey(element.Key), "nftables element "+element.String())
+		}
+	}
+}
+
+// addRulesAndSysctls adds the rules and sysctls.
+func (d *differences) addRulesAndSysctls(k Kernel, want netfilter.Config) error {
+	chains, chainsErr := k.CompareRules(want)
+	for f, texts := range map[fault][]string{missing: chains.Missing, surplus: chains.Surplus, wrong: chains.Wrong} {
+		for _, text := range texts {
+			d.addForNode(f, "nftables "+text)
+		}
+	}
+	modes, modesErr := k.Leftovers()
+	if modes != 0 {
+		d.addForNode(surplus, fmt.Sprintf("the rules of kube-proxy's %s mode", modes))
+	}
+	sysctls, sysctlsErr := k.WrongSysctls()
+	for _, assignment := range sysctls {
+		d.addForNode(missing, "sysctl "+assignment)
+	}
+	return errors.Join(chainsErr, modesErr, sysctlsErr)
+}

@@ -1,0 +1,168 @@
+// Package dump shows what the kernel holds and what the proxy would write: the command
+// ipvsctl-dump, the socket on which a running proxy shows it its view, and the dry run. It writes nothing.
+package dump
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+)
+
+// These two are findings rather than failures.
+var (
+	ErrDiffers = errors.New("the kernel is not in step with the cluster")
+	ErrNoMatch = errors.New("nothing matches")
+)
+
+// Inputs is how the dump reaches the node and the cluster.
+type Inputs struct {
+	// SocketDir is where a running proxy of this Version has its socket.
+	SocketDir, Version string
+	// ProxyArgs returns the arguments that the proxy has on this node.
+	ProxyArgs  func() []string
+	OpenKernel func(*config.Config) (kernel Kernel, release func(), err error)
+	// Follow returns a store that is kept up to date until ctx ends.
+	Follow func(context.Context, *config.Config) (*cluster.Store, error)
+}
+
+// Run runs ipvsctl-dump with the arguments that follow its name.
+func Run(ctx context.Context, args []string, out *os.File, in Inputs) error {
+	o, proxyFlags, err := parse(args)
+	if errors.Is(err, pflag.ErrHelp) {
+		_, err = fmt.Fprintf(out, usage, o.flags().FlagUsages())
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", config.ErrUsage, err)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	c := &command{options: o, screen: screenOf(term.IsTerminal(int(out.Fd())))}
+	if err := c.findCluster(ctx, proxyFlags, in); err != nil {
+		return err
+	}
+	var release func()
+	if c.kernel, release, err = in.OpenKernel(c.config); err != nil {
+		return err
+	}
+	defer release()
+
+	buffered := bufio.NewWriter(out)
+	err = c.run(ctx, buffered)
+	if flushErr := buffered.Flush(); flushErr != nil {
+		return flushErr
+	}
+	return err
+}
+
+// command is one run of the dump.
+type command struct {
+	options
+	config *config.Config
+	kernel Kernel
+	screen screen
+
+	// The names come from one of these, or from neither.
+	proxyView *snapshot
+	store     *cluster.Store
+	// These say why one is missing, unless it was not needed.
+	noProxyView, noCluster error
+
+	proxy proxyClient
+}
+
+// screen is what the output may use besides text.
+type screen struct{ redraw, colour bool }
+
+func screenOf(terminal bool) screen {
+	terminal = terminal && os.Getenv("TERM") != "dumb"
+	return screen{redraw: terminal, colour: terminal && os.Getenv("NO_COLOR") == ""}
+}
+
+// run leaves errors in writing to the Flush of out.
+func (c *command) run(ctx context.Context, out *bufio.Writer) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case c.store == nil && c.proxyView == nil && (c.diff || c.explain || c.filter.namespace != ""):
+		return fmt.Errorf("--diff, --explain and the names of Services need the cluster: %w", c.noCluster)
+	case c.watch:
+		return c.refresh(ctx, out)
+	case c.connections:
+		return c.showConnections(ctx, out)
+	case c.diff:
+		return c.showDiff(ctx, out)
+	case c.explain:
+		return c.showExplanations(out)
+	default:
+		return c.show(out)
+	}
+}
+
+// show prints what the kernel holds.
+func (c *command) show(out io.Writer) error {
+	names, err := c.plan()
+	if err != nil {
+		return err
+	}
+	servers, err := c.readServers(names)
+	if err != nil {
+		return err
+	}
+	switch c.format {
+	case formatIPVSAdm:
+		writeIPVSAdm(out, servers)
+	case formatJSON:
+		err = c.writeJSON(out, names, servers)
+	default:
+		c.writeTable(out, servers)
+	}
+	if err == nil && len(servers) == 0 && c.filter.hasTarget() {
+		return fmt.Errorf("%w among the virtual servers; for a Service, --explain tells why", ErrNoMatch)
+	}
+	return err
+}
+
+// refreshPeriod is that of the kernel's own estimates of rates.
+const refreshPeriod = 2 * time.Second
+
+func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
+	for {
+		var frame bytes.Buffer // so that the screen is not blank while the kernel is read
+		switch {
+		case c.format == formatJSON: // stays a stream of documents
+		case c.screen.redraw:
+			fmt.Fprintln(&frame, "\x1b[H\x1b[2J"+time.Now().Format(time.TimeOnly))
+		default:
+			fmt.Fprintln(&frame, "\n"+time.Now().Format(time.TimeOnly))
+		}
+		if err := c.show(&frame); err != nil && !errors.Is(err, ErrNoMatch) {
+			return err
+		}
+		_, _ = frame.WriteTo(out)
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		if !wait.Sleep(ctx, refreshPeriod) {
+			return nil
+		}
+		if c.store != nil {
+			c.store.Take() // or the changes would pile up
+		} else if c.format != formatIPVSAdm || c.proxyView != nil {
+			if c.askProxy(ctx); c.proxyView != nil {
+				c.noCluster = nil
+			}
+		}
+	}
+}

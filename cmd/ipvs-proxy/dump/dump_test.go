@@ -1,0 +1,259 @@
+package dump
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func newCommand(t *testing.T, args string) *command {
+	t.Helper()
+	o, flags, err := parse(strings.Fields(args +
+		" --manifests=testdata/cluster --hostname-override node1 --cluster-cidr=10.244.0.0/16 --ipvs-exclude-cidrs=172.16.0.0/12"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg, err := configure(flags, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	from, err := source.NewManifests(source.ManifestsConfig{Dir: cfg.Manifests, NodeName: cfg.NodeName})
+	if err != nil {
+		t.Fatal(err)
+	}
+	store, err := source.Snapshot(t.Context(), from)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &command{options: o, config: cfg, kernel: fixedKernel(), store: store}
+}
+
+func output(ctx context.Context, c *command) (string, error) {
+	var text strings.Builder
+	out := bufio.NewWriter(&text)
+	err := c.run(ctx, out)
+	err = errors.Join(err, out.Flush())
+	return text.String(), err
+}
+
+func checkGolden(t *testing.T, name, got string) {
+	t.Helper()
+	path := filepath.Join("testdata", name+".golden")
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(string(want), got); diff != "" {
+		t.Errorf("%s, which -update rewrites (-want +got):\n%s", path, diff)
+	}
+}
+
+var errNoAPI = errors.New("the API server is down")
+
+func withoutCluster(c *command) { c.store, c.noCluster = nil, errNoAPI }
+
+func TestOutputs(t *testing.T) {
+	for name, tc := range map[string]struct {
+		args string
+		edit func(*command)
+		err  error
+	}{
+		"table":               {},
+		"table-colour":        {edit: func(c *command) { c.screen.colour = true }},
+		"table-without-names": {edit: withoutCluster},
+		"table-of-namespace":  {args: "-n edge"},
+		"table-of-endpoint":   {args: "[fd00:244::1]:53"},
+		"wide":                {args: "-o wide default/web"},
+		"json":                {args: "-o json ingress -n edge"},
+		"json-without-names":  {args: "-o json 10.96.0.10", edit: withoutCluster},
+		"json-of-nothing":     {args: "-o json 10.96.0.10:81", err: ErrNoMatch},
+		"ipvsadm":             {args: "-o ipvsadm"},
+		"diff":                {args: "--diff", edit: outOfStep, err: ErrDiffers},
+		"diff-of-service":     {args: "--diff default/web", edit: outOfStep, err: ErrDiffers},
+		"diff-in-step":        {args: "--diff"},
+		"table-of-pod":        {args: "--pod default/web-canary"},
+		"explain-weights":     {args: "--explain default/web"},
+		"explain-namespace":   {args: "--explain -n edge"},
+		"explain-by-address":  {args: "--explain fd00:96::a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCommand(t, tc.args)
+			if tc.edit != nil {
+				tc.edit(c)
+			}
+			got, err := output(t.Context(), c)
+			if !errors.Is(err, tc.err) {
+				t.Errorf("got the error %v, want %v", err, tc.err)
+			}
+			checkGolden(t, name, got)
+		})
+	}
+}
+
+func TestAnEjectionShowsWithItsEvidence(t *testing.T) {
+	for args, want := range map[string]string{
+		"default/web":           "In default/web, web-2 (10.244.2.2:8080 on node2) is ejected: it left connections unanswered, and its node did not",
+		"--explain default/web": "web-2 (10.244.2.2:8080 on node2) gets none: it is ejected",
+		"-o json default/web":   `"ejected"`,
+	} {
+		for _, detects := range []bool{true, false} {
+			c := newCommand(t, args)
+			c.config.OutlierDetection = detects
+			c.kernel.Elements = func(bool) ([]netfilter.Element, error) {
+				return []netfilter.Element{{Set: netfilter.NodeSilent, Key: tcp("10.96.0.10:0"), Target: at("10.244.2.2:0")}}, nil
+			}
+			if got, err := output(t.Context(), c); err != nil || strings.Contains(got, want) != detects {
+				t.Errorf("%s, with detection %t: got %v and\n%s", args, detects, err, got)
+			}
+		}
+	}
+}
+
+func TestWatchRefreshesUntilItIsStopped(t *testing.T) {
+	c := newCommand(t, "--watch 10.96.0.10:80")
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		first, second := time.Now().Format(time.TimeOnly), time.Now().Add(refreshPeriod).Format(time.TimeOnly)
+		time.AfterFunc(time.Second, func() { c.store.DeleteService(cluster.Name{Namespace: "default", Name: "web"}) })
+		got, err := output(ctx, c)
+		if err != nil {
+			t.Fatal(err)
+		}
+		checkGolden(t, "watch", strings.NewReplacer(first, "FIRST", second, "SECOND").Replace(got))
+	})
+}
+
+func TestJSONKeepsTextAndIsDocumented(t *testing.T) {
+	text, _ := output(t.Context(), newCommand(t, "-o json kube-system/dns"))
+	var doc document
+	if err := json.Unmarshal([]byte(text), &doc); err != nil {
+		t.Fatal(err)
+	}
+	if pod := doc.VirtualServers[0].RealServers[0].Pod; pod != "dns-\x1b[31m\t\u202e\u009b\nforged" || strings.ContainsAny(text, "\x1b\u202e\u009b") {
+		t.Errorf("the pod's name reads back as %q from %q", pod, text)
+	}
+
+	manual, err := os.ReadFile("../../../docs/debugging.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, typ := range []reflect.Type{
+		reflect.TypeFor[document](), reflect.TypeFor[jsonVirtual](), reflect.TypeFor[jsonService](),
+		reflect.TypeFor[jsonReal](), reflect.TypeFor[jsonFigures](), reflect.TypeFor[jsonSet](),
+		reflect.TypeFor[jsonFailure](), reflect.TypeFor[connection](),
+	} {
+		for _, field := range reflect.VisibleFields(typ) {
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && !strings.Contains(string(manual), "`"+name+"`") {
+				t.Errorf("docs/debugging.md lacks the field `%s`", name)
+			}
+		}
+	}
+}
+
+func TestWhatCannotBeShown(t *testing.T) {
+	for args, want := range map[string]error{
+		"--diff": errNoAPI, "--explain 10.96.0.10": errNoAPI, "default/web": errNoAPI, "-n default": errNoAPI,
+		"--diff default/none": ErrNoMatch, "--explain default/none": ErrNoMatch, "default/none": ErrNoMatch,
+		"--pod default/none": ErrNoMatch, "--connections --pod default/none": ErrNoMatch, "--pod default/web-1": errNoAPI,
+	} {
+		c := newCommand(t, args)
+		if errors.Is(want, errNoAPI) {
+			withoutCluster(c)
+		}
+		if _, err := output(t.Context(), c); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", args, err, want)
+		}
+	}
+}
+
+func TestBadCommandLines(t *testing.T) {
+	for args, want := range map[string]string{
+		"-o yaml":               `-o "yaml" is not table,`,
+		"web":                   `"web" is not NAMESPACE/NAME or ADDRESS`,
+		"10.96.0.1:http":        "is not NAMESPACE",
+		"10.96.0.0/12/":         "is not NAMESPACE",
+		"-n a b/web":            `is not in the namespace "a"`,
+		"a/b c/d":               `unexpected argument "c/d"`,
+		"--explain":             "needs a Service",
+		"--diff --explain":      "either",
+		"--diff -o json":        "neither -o nor --watch",
+		"--pod web-1":           `"web-1" is not the NAMESPACE/NAME of a pod`,
+		"--pod a/web-1 b/web":   `is not in the namespace "a"`,
+		"--connections -o wide": "no other format",
+		"--nonsense":            "unknown flag: --nonsense",
+		"--drain-timeout=no":    "drain-timeout",
+	} {
+		if _, _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestFlagsForAnotherActionAreRefused(t *testing.T) {
+	for _, flag := range []proxyFlag{{"version", "true"}, {"cleanup", "true"}, {"init-only", "true"}, {"write-config-to", "out.yaml"}} {
+		_, err := configure([]proxyFlag{flag, {"manifests", "testdata/cluster"}}, nil)
+		if !errors.Is(err, config.ErrUsage) || !strings.Contains(err.Error(), "combined with --"+flag.name) {
+			t.Errorf("--%s: got %v, want a usage error that names it", flag.name, err)
+		}
+	}
+	if _, err := configure(nil, func() []string { return []string{"--cleanup"} }); err != nil {
+		t.Errorf("beside a running --cleanup: %v", err)
+	}
+}
+
+func TestColourOnlyOnATerminalThatWantsIt(t *testing.T) {
+	for _, tc := range []struct {
+		terminal      bool
+		term, noColor string
+		want          screen
+	}{
+		{true, "xterm", "", screen{redraw: true, colour: true}},
+		{true, "xterm", "1", screen{redraw: true}},
+		{true, "dumb", "", screen{}},
+		{false, "xterm", "", screen{}},
+	} {
+		t.Setenv("TERM", tc.term)
+		t.Setenv("NO_COLOR", tc.noColor)
+		if got := screenOf(tc.terminal); got != tc.want {
+			t.Errorf("%+v: got %+v", tc, got)
+		}
+	}
+}
+
+func TestInAPodWithNoProxyRunningTheConfigIsFound(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config.conf")
+	const text = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nipvs: {scheduler: lc}\nclientConnection: {kubeconfig: /pod}\n"
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("NODE_NAME", "node7")
+	cfg, err := configure([]proxyFlag{{"kubeconfig", "/mine"}}, func() []string { return host.PodArgs("/nowhere", path) })
+	if err != nil || cfg.Scheduler != "lc" || cfg.NodeName != "node7" || cfg.Client.Kubeconfig != "/mine" {
+		t.Errorf("got %+v and %v", cfg, err)
+	}
+}

@@ -1,0 +1,136 @@
+package dump
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+)
+
+var ip, at = netip.MustParseAddr, netip.MustParseAddrPort
+
+func tcp(addr string) ipvs.Key { return ipvs.Key{Addr: at(addr), Protocol: ipvs.TCP} }
+
+var (
+	web, ingress, nodePort = tcp("10.96.0.10:80"), tcp("10.96.0.20:443"), tcp("192.168.0.1:30443")
+	orphan, excluded       = tcp("10.96.9.9:80"), tcp("172.16.0.1:80")
+	dns                    = ipvs.Key{Addr: at("[fd00:96::a]:53"), Protocol: ipvs.UDP}
+	marked                 = ipvs.Key{Addr: at("[::]:0"), Fwmark: 7}
+
+	rr     = ipvs.Settings{Scheduler: "rr"}
+	maglev = ipvs.Settings{Scheduler: "mh", Flags: ipvs.Persistent | ipvs.Sched1 | ipvs.Sched2, Timeout: 10800}
+	busy   = ipvs.Stats{
+		Connections: 120, PacketsIn: 900, PacketsOut: 800, BytesIn: 70_000, BytesOut: 5_000_000_000,
+		ConnectionRate: 2, PacketRateIn: 15, PacketRateOut: 13, ByteRateIn: 1100, ByteRateOut: 64_000,
+	}
+)
+
+func given[T any](value T) func() (T, error) { return func() (T, error) { return value, nil } }
+
+// fixedKernel holds most of testdata/cluster, and some of everything that can be amiss.
+func fixedKernel() Kernel {
+	reals := map[ipvs.Key][]ipvs.RealServer{
+		web: {
+			{Addr: at("10.244.2.2:8080"), Weight: 30, Active: 1, Stats: ipvs.Stats{PacketRateIn: 4}},
+			{Addr: at("10.244.1.1:8080"), Weight: 100, Active: 12, Inactive: 40, Stats: busy},
+			{Addr: at("10.244.2.3:8080"), Weight: 10, UpperThreshold: 5},
+			{Addr: at("10.244.2.4:8080"), Active: 2},
+			{Addr: at("10.244.9.9:8080"), Weight: 1},
+		},
+		ingress: {{Addr: at("10.244.2.8:8443"), Weight: 1}},
+		dns:     {{Addr: at("[fd00:244::1]:53"), Weight: 1, Inactive: 3}},
+		excluded: {
+			{Addr: at("172.16.1.1:80"), Weight: 1, Forwarding: ipvs.DirectRoute},
+			{Addr: at("172.16.1.2:80"), Weight: 1, Forwarding: ipvs.Tunnel, Encapsulation: ipvs.Encapsulation{Type: 1, Port: 6080}},
+		},
+	}
+	all := []kubeproxy.SetEntry{
+		kubeproxy.EntryFor(kubeproxy.ClusterIP, web), kubeproxy.EntryFor(kubeproxy.ClusterIP, ingress), kubeproxy.EntryFor(kubeproxy.NodePortTCP, nodePort),
+	}
+	return Kernel{
+		VirtualServers: func() ([]ipvs.VirtualServer, error) {
+			return []ipvs.VirtualServer{
+				{Key: dns, Settings: rr}, {Key: orphan, Settings: rr}, {Key: nodePort, Settings: maglev},
+				{Key: web, Settings: ipvs.Settings{Scheduler: "wrr"}, Stats: busy}, {Key: ingress, Settings: rr}, {Key: marked, Settings: rr},
+				{Key: excluded, Settings: ipvs.Settings{Scheduler: "wlc", Flags: ipvs.Persistent, Timeout: 60, Netmask: ip("255.255.255.0")}},
+			}, nil
+		},
+		VirtualServer: func(key ipvs.Key) (ipvs.VirtualServer, bool, error) {
+			return ipvs.VirtualServer{Key: key, Settings: ipvs.Settings{Scheduler: "wrr"}}, key == web, nil
+		},
+		Connections: func(visit func(ipvs.Connection) error) error {
+			return errors.Join(
+				visit(ipvs.Connection{Key: web, Client: at("10.244.1.9:40000"), Real: at("10.244.1.1:8080"), State: "ESTABLISHED", Expires: time.Hour}),
+				visit(ipvs.Connection{Key: web, Client: at("10.244.1.9:40001"), Real: at("10.244.9.9:8080"), State: "SYN_RECV", Expires: time.Minute}),
+				visit(ipvs.Connection{Key: dns, Client: at("[fd00:244::9]:53000"), Real: at("[fd00:244::1]:53"), State: "UDP", Expires: time.Second}))
+		},
+		// The second connection is a steered one.
+		FlowStart: func(_ uint8, src, _ netip.AddrPort) (start time.Time, _ error) {
+			if src == at("10.244.1.9:40000") || src == at("10.244.9.9:8080") {
+				start = time.Now().Add(-90 * time.Second)
+			}
+			return start, nil
+		},
+		RealServers: func(key ipvs.Key) ([]ipvs.RealServer, error) { return slices.Clone(reals[key]), nil },
+		Bound:       given([]netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}),
+		Local:       given([]netip.Addr{nodePort.Addr.Addr()}),
+		Networks:    given([]netip.Prefix{netip.PrefixFrom(nodePort.Addr.Addr(), 24)}),
+		Daemons:     func() map[ipvs.Key]bool { return nil },
+		Entries: func(set ipset.Set) (entries []ipset.Entry, _ error) {
+			for _, m := range all {
+				if m.Set.Set() == set {
+					entries = append(entries, m.Entry)
+				}
+			}
+			return entries, nil
+		},
+		Elements: func(bool) ([]netfilter.Element, error) {
+			return []netfilter.Element{{Set: netfilter.SteerTo, Key: nodePort, Target: ingress.Addr}, {Set: netfilter.Dropped, Key: nodePort}}, nil
+		},
+		HasIPv6:           func() bool { return true },
+		MissingSchedulers: func(ipvs.SchedulerSet) ipvs.SchedulerSet { return 0 },
+
+		// Only a drain ends.
+		DryRun:       writing(Writes{IPVS: []ipvs.Op{{Verb: ipvs.DeleteReal, Key: web, Real: at("10.244.2.4:8080")}}}),
+		CompareRules: func(netfilter.Config) (netfilter.Differences, error) { return netfilter.Differences{}, nil },
+		Leftovers:    given(kubeproxy.Mode(0)),
+		WrongSysctls: given([]string(nil)),
+	}
+}
+
+func writing(w Writes) func(context.Context, *cluster.Store) (*Writes, error) {
+	return func(context.Context, *cluster.Store) (*Writes, error) { return &w, nil }
+}
+
+// outOfStep has the dry run make every kind of write.
+func outOfStep(c *command) {
+	port := kubeproxy.EntryFor(kubeproxy.NodePortLocalTCP, nodePort)
+	stray := kubeproxy.EntryFor(kubeproxy.ClusterIP, orphan)
+	c.kernel.DryRun = writing(Writes{
+		IPVS: []ipvs.Op{
+			{Verb: ipvs.CreateVirtual, Key: tcp("203.0.113.1:443")},
+			{Verb: ipvs.UpdateVirtual, Key: ingress, Settings: maglev},
+			{Verb: ipvs.DeleteVirtual, Key: orphan},
+			{Verb: ipvs.CreateReal, Key: dns, Real: at("[fd00:244::1]:53"), Weight: 1},
+			{Verb: ipvs.UpdateReal, Key: web, Real: at("10.244.2.3:8080"), Weight: 10},
+			{Verb: ipvs.UpdateReal, Key: web, Real: at("10.244.9.9:8080")},
+			{Verb: ipvs.DeleteReal, Key: ingress, Real: at("10.244.2.8:8443")},
+		},
+		Sets:           []ipset.Op{{Set: port.Set.Set(), Entry: port.Entry}, {Set: stray.Set.Set(), Entry: stray.Entry, Delete: true}},
+		Bind:           []netip.Addr{ip("203.0.113.1")},
+		Unbind:         []netip.Addr{orphan.Addr.Addr()},
+		AddElements:    []netfilter.Element{{Set: netfilter.Steered, Key: nodePort}},
+		RemoveElements: []netfilter.Element{{Set: netfilter.Refused, Key: web}},
+	})
+	c.kernel.CompareRules = func(netfilter.Config) (netfilter.Differences, error) {
+		return netfilter.Differences{Missing: []string{"table ip ipvs-proxy"}}, nil
+	}
+	c.kernel.Leftovers, c.kernel.WrongSysctls = given(kubeproxy.IPVSMode), given([]string{"net.ipv4.ip_forward=1"})
+}

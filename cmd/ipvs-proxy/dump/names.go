@@ -1,0 +1,179 @@
+package dump
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// names tells which Service a kernel object is for. Without the cluster it is empty.
+type names struct {
+	*snapshot
+	selected []*service // by the filter, in the order of their names
+
+	winners map[ipvs.Key]claim
+	// Where Services share an address or an entry, these have a selected one.
+	byAddr  map[netip.Addr]*service
+	byEntry map[namedEntry]*service // only entries that do not spell out a virtual server
+}
+
+// service is a Service and its plan.
+type service struct {
+	*cluster.Service
+	view     *proxier.ServiceView
+	reals    map[realKey]*proxier.RealView // the view's
+	plan     plan.Plan
+	selected bool
+}
+
+type realKey struct {
+	key  ipvs.Key
+	addr netip.AddrPort
+}
+
+type claim struct {
+	plan.Claim
+	service *service
+}
+
+type namedEntry struct {
+	set   string
+	entry ipset.Entry
+}
+
+// plan plans every Service of a snapshot, as the proxy would.
+func (c *command) plan() (*names, error) {
+	n := &names{snapshot: c.proxyView, winners: map[ipvs.Key]claim{}, byAddr: map[netip.Addr]*service{}, byEntry: map[namedEntry]*service{}}
+	if n.snapshot == nil {
+		var err error
+		if n.snapshot, err = c.gather(); err != nil {
+			return nil, err
+		}
+	}
+	isBound := map[netip.Addr]bool{}
+	if n.node != nil && !n.node.Peers.Known && slices.ContainsFunc(n.services, func(v *proxier.ServiceView) bool { return v.Object.HasExternalAddr() }) {
+		bound, err := c.kernel.Bound()
+		if err != nil {
+			return nil, err
+		}
+		for _, addr := range bound {
+			isBound[addr] = true
+		}
+	}
+
+	slices.SortFunc(n.services, func(a, b *proxier.ServiceView) int { return a.Object.Name.Compare(b.Object.Name) })
+	for _, view := range n.services {
+		in := plan.Input{Service: view.Object, Slices: view.Slices, Bound: isBound, Ejections: view.Ejections}
+		s := &service{Service: view.Object, view: view, plan: plan.For(in, n.node)}
+		for !n.fromProxy && c.kernel.MissingSchedulers(s.plan.Schedulers) != n.node.MissingSchedulers {
+			n.node.MissingSchedulers = c.kernel.MissingSchedulers(0)
+			s.plan = plan.For(in, n.node)
+		}
+		s.plan.TooLarge = cmp.Or(view.TooLarge, s.plan.TooLarge)
+		if len(view.Reals) > 0 {
+			s.reals = make(map[realKey]*proxier.RealView, len(view.Reals))
+		}
+		for i, r := range view.Reals {
+			s.reals[realKey{r.Key, r.Addr}] = &view.Reals[i]
+		}
+		if s.selected = c.filter.selects(s); s.selected {
+			n.selected = append(n.selected, s)
+		}
+		n.add(s)
+	}
+	return n, nil
+}
+
+func (f filter) selects(s *service) bool {
+	return f.admitsName(s.Name) && (f.pod == "" || hasPod(s.view, f.pod)) &&
+		(!f.addr.IsValid() || slices.ContainsFunc(s.plan.Frontends, func(frontend plan.Frontend) bool {
+			return f.admitsAddr(frontend.Key.Addr) || slices.ContainsFunc(frontend.Endpoints, func(e plan.Endpoint) bool { return f.admitsAddr(e.Addr) })
+		}))
+}
+
+// endpointAt returns what is known of a real server's endpoint: nothing, or just the pod, if it is in no slice.
+func (n *names) endpointAt(key ipvs.Key, addr netip.AddrPort) (known cluster.Endpoint) {
+	winner, found := n.winners[key]
+	if !found {
+		return known
+	}
+	if endpoint := winner.Frontend.Endpoints.Find(addr); endpoint != nil {
+		return *endpoint.Origin
+	}
+	if view := winner.service.reals[realKey{key, addr}]; view != nil {
+		known.Pod = view.Pod
+	}
+	return known
+}
+
+func (n *names) add(s *service) {
+	if s.plan.TooLarge != "" {
+		// The proxy keeps what it had programmed on these.
+		for _, addr := range slices.Concat(s.ClusterIPs, s.ExternalIPs) {
+			prefer(n.byAddr, addr, s)
+		}
+		for _, ingress := range s.Ingress {
+			prefer(n.byAddr, ingress.Addr, s)
+		}
+	}
+	entries := proxier.HealthCheckEntries(&s.plan)
+	for i := range s.plan.Frontends {
+		frontend := &s.plan.Frontends[i]
+		mine := plan.Claim{Service: s.Service, Frontend: frontend}
+		if best, taken := n.winners[frontend.Key]; !taken || mine.Beats(best.Claim) {
+			n.winners[frontend.Key] = claim{mine, s}
+		}
+		if frontend.Placement == plan.Bound {
+			prefer(n.byAddr, frontend.Key.Addr.Addr(), s)
+		}
+		if frontend.Kind == plan.NodePort || frontend.Kind == plan.ClusterIP { // the latter for its hairpin entries
+			entries = append(entries, proxier.SetEntries(frontend)...)
+		}
+	}
+	for _, m := range entries {
+		prefer(n.byEntry, namedEntry{m.Set.Set().Name, m.Entry}, s)
+	}
+}
+
+func prefer[K comparable](owners map[K]*service, key K, s *service) {
+	if other := owners[key]; other == nil || s.selected && !other.selected {
+		owners[key] = s
+	}
+}
+
+// object is a kernel object, as far as a filter can tell it from others.
+type object struct {
+	addr  netip.AddrPort
+	owner *service // nil if there is none
+}
+
+// ofKey gives an orphan on a Service's address to that Service.
+func (n *names) ofKey(key ipvs.Key) object {
+	if winner, found := n.winners[key]; found {
+		return object{key.Addr, winner.service}
+	}
+	return object{key.Addr, n.byAddr[key.Addr.Addr()]}
+}
+
+func (n *names) ofAddr(addr netip.Addr) object {
+	return object{netip.AddrPortFrom(addr, 0), n.byAddr[addr]}
+}
+
+func (n *names) ofEntry(set ipset.Set, entry ipset.Entry) object {
+	o := n.ofKey(ipvs.Key{Addr: netip.AddrPortFrom(entry.Addr, entry.Port), Protocol: ipvs.Protocol(entry.Protocol)})
+	if owner := n.byEntry[namedEntry{set.Name, entry}]; owner != nil {
+		o.owner = owner
+	}
+	return o
+}
+
+// admits lets through what a selected Service owns and, unless names are asked for, what has the address.
+func (f filter) admits(o object) bool {
+	return o.owner != nil && o.owner.selected || f.namespace == "" && f.admitsAddr(o.addr)
+}

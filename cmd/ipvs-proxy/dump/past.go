@@ -1,0 +1,62 @@
+package dump
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// past is why a real server warms up, drains or is ejected. Only the running proxy knows since when.
+type past struct {
+	state        state
+	reason       string // a sentence about it
+	since, until time.Time
+}
+
+// pastOf returns the zero value for an endpoint that is in no such state, for all that is known.
+func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
+	endpoint, view := f.Endpoints.Find(addr), s.reals[realKey{f.Key, addr}]
+	switch {
+	case endpoint != nil && endpoint.Reason == plan.Ejected:
+		return past{state: stateEjected, reason: "it " + endpoint.Why(), since: s.view.EjectedAt[addr.Addr()]}
+	case view == nil:
+		return past{}
+	case view.Warming:
+		return past{stateWarming, "it is new or ready again, and the Service has slow start", view.Since, view.Until}
+	case endpoint == nil:
+		return past{stateDraining, "it has left the Service's slices", view.Since, view.Until}
+	default:
+		return past{stateDraining, "it " + endpoint.Why(), view.Since, view.Until}
+	}
+}
+
+// period ends a sentence that starts with the endpoint.
+func (p past) period() string {
+	switch {
+	case p.state == stateEjected:
+		return "has been out since " + moment(p.since)
+	case p.state == stateWarming:
+		return fmt.Sprintf("has warmed up since %s, and is warm at %s", moment(p.since), clock(p.until))
+	case p.until.IsZero():
+		return "has drained since " + moment(p.since)
+	default:
+		return fmt.Sprintf("has drained since %s, and goes by %s", moment(p.since), clock(p.until))
+	}
+}
+
+// describeFailure ends a sentence that starts with a write.
+func describeFailure(failed *proxier.FailedWrite) string {
+	outcome := "the Service is in the kernel now"
+	if failed.Pending {
+		outcome = "the proxy is still trying"
+	}
+	return fmt.Sprintf("failed at %s, and %s: %s.", moment(failed.At), outcome, failed.Error)
+}
+
+func clock(t time.Time) string  { return t.UTC().Format(time.TimeOnly) + " UTC" }
+func moment(t time.Time) string { return fmt.Sprintf("%s (%v ago)", clock(t), age(t)) }
+
+func age(t time.Time) time.Duration { return max(0, time.Since(t).Truncate(time.Second)) }

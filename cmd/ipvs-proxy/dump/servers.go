@@ -1,0 +1,176 @@
+package dump
+
+import (
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// virtualServer is one that the kernel holds, with what the cluster knows of it.
+type virtualServer struct {
+	ipvs.VirtualServer
+	claim claim  // zero if no Service is known to want it
+	kind  string // of its address, or one of those below
+	reals []realServer
+}
+
+const (
+	kindOrphan  = "orphan"  // no Service wants it
+	kindForeign = "foreign" // nor is it ours to remove
+	kindUnknown = "unknown" // the cluster cannot be read
+)
+
+type realServer struct {
+	ipvs.RealServer
+	endpoint cluster.Endpoint // zero if it is in no slice
+	state    state
+	past     past
+}
+
+// state is what a real server does with new connections.
+type state string
+
+const (
+	stateReady       state = "ready"
+	stateWarming     state = "warming"
+	stateTerminating state = "terminating" // it gets them as the last resort
+	stateDraining    state = "draining"
+	stateEjected     state = "ejected"
+	stateOrphan      state = "orphan" // it gets them, and should not
+)
+
+// fewFrontends is how many virtual servers are sooner read one by one than listed with all the others.
+const fewFrontends = 256
+
+// candidates lists the virtual servers among which a filter is to choose.
+func (c *command) candidates(n *names) (found []ipvs.VirtualServer, err error) {
+	if !n.fromProxy || c.filter.namespace == "" || len(n.winners) > fewFrontends {
+		return c.kernel.VirtualServers()
+	}
+	for key := range n.winners {
+		if virtual, exists, err := c.kernel.VirtualServer(key); err != nil {
+			return nil, err
+		} else if exists {
+			found = append(found, virtual)
+		}
+	}
+	return found, nil
+}
+
+// readServers returns the virtual servers that the filter admits, in the order of their addresses.
+func (c *command) readServers(n *names) ([]virtualServer, error) {
+	found, err := c.candidates(n)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(found, func(a, b ipvs.VirtualServer) int { return a.Key.Compare(b.Key) })
+	ownership, err := c.ownership(n)
+	if err != nil {
+		return nil, err
+	}
+
+	var servers []virtualServer
+	for _, virtual := range found {
+		owner := n.ofKey(virtual.Key).owner
+		if c.filter.namespace != "" && (owner == nil || !c.filter.admitsName(owner.Name)) {
+			continue
+		}
+		reals, err := c.kernel.RealServers(virtual.Key)
+		if err != nil {
+			return nil, err
+		}
+		if c.filter.admitsAddr(virtual.Key.Addr) || slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return c.filter.admitsAddr(r.Addr) }) {
+			if server := n.name(virtual, reals, ownership); c.filter.pod == "" || server.hasPod(c.filter.pod) {
+				servers = append(servers, server)
+			}
+		}
+	}
+	return servers, nil
+}
+
+// ownership reads an ipset only once a virtual server that no Service wants calls for it.
+func (c *command) ownership(n *names) (proxier.Ownership, error) {
+	networks, err := c.kernel.Networks()
+	sets := map[kubeproxy.SetID]map[ipset.Entry]bool{}
+	return proxier.Ownership{Excluded: n.excludeCIDRs, Networks: networks, HasEntry: func(e kubeproxy.SetEntry) bool {
+		if sets[e.Set] == nil {
+			sets[e.Set] = map[ipset.Entry]bool{}
+			entries, _ := c.kernel.Entries(e.Set.Set()) // the proxy too takes a set of the wrong type for an empty one
+			for _, entry := range entries {
+				sets[e.Set][entry] = true
+			}
+		}
+		return sets[e.Set][e.Entry]
+	}}, err
+}
+
+func (s *virtualServer) hasPod(pod string) bool {
+	return slices.ContainsFunc(s.reals, func(r realServer) bool { return r.endpoint.Pod == pod }) ||
+		slices.ContainsFunc(s.ejected(), func(e plan.Endpoint) bool { return e.Origin.Pod == pod })
+}
+
+func (n *names) name(virtual ipvs.VirtualServer, reals []ipvs.RealServer, ownership proxier.Ownership) virtualServer {
+	server := virtualServer{VirtualServer: virtual, claim: n.winners[virtual.Key]}
+	switch {
+	case server.claim.Frontend != nil:
+		server.kind = server.claim.Frontend.Kind.String()
+	case ownership.IsForeign(virtual.Key):
+		server.kind = kindForeign
+	case n.node != nil:
+		server.kind = kindOrphan
+	default:
+		server.kind = kindUnknown
+	}
+	slices.SortFunc(reals, func(a, b ipvs.RealServer) int { return a.Addr.Compare(b.Addr) })
+	server.reals = make([]realServer, len(reals))
+	for i, found := range reals {
+		server.reals[i] = n.nameReal(&server, found)
+	}
+	return server
+}
+
+func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServer {
+	server, frontend := realServer{RealServer: found, endpoint: n.endpointAt(virtual.Key, found.Addr)}, virtual.claim.Frontend
+	var endpoint *plan.Endpoint
+	if frontend != nil {
+		endpoint, server.past = frontend.Endpoints.Find(found.Addr), virtual.claim.service.pastOf(frontend, found.Addr)
+	}
+	switch {
+	case found.Weight == 0 && endpoint != nil && endpoint.Reason == plan.Ejected:
+		server.state = stateEjected
+	case found.Weight == 0:
+		server.state = stateDraining
+	case frontend == nil:
+		server.state = stateReady
+	case endpoint == nil || endpoint.Weight == 0:
+		server.state = stateOrphan
+	case endpoint.Reason == plan.LastResort:
+		server.state = stateTerminating
+	case server.past.state == stateWarming, !n.fromProxy && frontend.Ramp.Age(endpoint.Weight, found.Weight) < frontend.Ramp.Period:
+		server.state = stateWarming
+	default:
+		server.state = stateReady
+	}
+	if server.past.state != server.state { // a sync came between the two readings
+		server.past = past{}
+	}
+	return server
+}
+
+// silent reports whether clients have lately sent TCP packets to a real server, and IPVS has seen no reply.
+func (s *virtualServer) silent(r *realServer) bool {
+	return s.Key.Protocol == ipvs.TCP && r.Forwarding == ipvs.Masquerade && r.Stats.PacketRateIn > 0 && r.Stats.ByteRateOut == 0
+}
+
+// ejected lists the virtual server's ejected endpoints. Their real servers may be gone.
+func (s *virtualServer) ejected() plan.Endpoints {
+	if s.claim.Frontend == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.claim.Frontend.Endpoints), func(e plan.Endpoint) bool { return e.Reason != plan.Ejected })
+}

@@ -1,0 +1,207 @@
+package dump
+
+import (
+	"bufio"
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// This file is the running proxy's side of its socket, and socket_client.go the dump's. The dump
+// sends a request, and gets a stream of messages, all in gob, which is several times
+// cheaper than JSON. Both sides must be of one version.
+
+// request asks for the Services that match each field that is set.
+type request struct{ Namespace, Name, Pod string }
+
+// message is one of four kinds. The header comes first, and End or Error last.
+type message struct {
+	Header  *header
+	Service *proxier.ServiceView
+	// Balancing has the Service's as JSON if it asks for a value that gob would lose: a pointer to zero.
+	Balancing []byte
+	Error     string
+	End       bool
+}
+
+func serviceMessage(v *proxier.ServiceView) message {
+	m := message{Service: v}
+	if b := &v.Object.Balancing; b.Flags != nil || b.DrainTimeout != nil || b.OutlierDetection != nil {
+		m.Balancing, _ = json.Marshal(b) // it has no field that could fail
+	}
+	return m
+}
+
+type header struct {
+	Version  string
+	Settings settings
+	Node     plan.Node
+}
+
+// socketPath names the network namespace, since proxies in several may share /run.
+func socketPath(dir string) (string, error) {
+	var namespace unix.Stat_t
+	if err := unix.Stat("/proc/thread-self/ns/net", &namespace); err != nil {
+		return "", fmt.Errorf("find the network namespace: %w", err)
+	}
+	return filepath.Join(dir, fmt.Sprintf("net-%d.sock", namespace.Ino)), nil
+}
+
+// A Server shows the dump what the running proxy knows.
+type Server struct {
+	Version string
+	Config  *config.Config
+	Store   *cluster.Store
+	Proxier interface {
+		ViewNode(context.Context) (plan.Node, error)
+		ViewServices(context.Context, []cluster.Name) ([]proxier.ServiceView, error)
+	}
+}
+
+// Serve answers on a socket in dir until ctx ends. The caller must hold the node's lock.
+func (s *Server) Serve(ctx context.Context, dir string) error {
+	listener, err := listen(dir)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	for ctx.Err() == nil {
+		if conn, err := listener.Accept(); err == nil {
+			clients.Go(func() { s.answer(ctx, conn) })
+		} else {
+			wait.Sleep(ctx, time.Second) // for descriptors to come free
+		}
+	}
+	return nil
+}
+
+// listen closes the folder to other users first, so that the socket is never open to them.
+func listen(dir string) (net.Listener, error) {
+	path, err := socketPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(dir, 0o700); err != nil {
+		return nil, err
+	}
+	_ = os.Remove(path) // that of a proxy that was killed
+	listener, err := net.Listen("unix", path)
+	if err == nil {
+		_ = os.Chmod(path, 0o600)
+	}
+	return listener, err
+}
+
+const (
+	// servicesPerStretch bounds how long a snapshot holds up the loop.
+	servicesPerStretch = 32
+	// socketPatience is how long either side waits for the other to go on.
+	socketPatience = 10 * time.Second
+)
+
+// patientWriter gives each write a deadline of its own.
+type patientWriter struct{ conn net.Conn }
+
+func (w patientWriter) Write(p []byte) (int, error) {
+	if err := w.conn.SetWriteDeadline(time.Now().Add(socketPatience)); err != nil {
+		return 0, err
+	}
+	return w.conn.Write(p)
+}
+
+func (s *Server) answer(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	buffered := bufio.NewWriterSize(patientWriter{conn}, 32<<10)
+	encoder := gob.NewEncoder(buffered)
+	send := func(m message) error { return encoder.Encode(m) }
+	var asked request
+	err := errors.Join(conn.SetReadDeadline(time.Now().Add(socketPatience)), gob.NewDecoder(conn).Decode(&asked))
+	if err == nil {
+		err = s.stream(ctx, asked, send)
+	}
+	last := message{End: true}
+	if err != nil {
+		last = message{Error: err.Error()}
+	}
+	_ = errors.Join(send(last), buffered.Flush()) // the dump misses the end, and says so
+}
+
+func (s *Server) stream(ctx context.Context, asked request, send func(message) error) error {
+	node, err := s.Proxier.ViewNode(ctx)
+	if err != nil {
+		return err
+	}
+	if err := send(message{Header: &header{Version: s.Version, Settings: settingsOf(s.Config), Node: node}}); err != nil {
+		return err
+	}
+	sent, rivals := map[cluster.Name]bool{}, []cluster.Name(nil)
+	err = s.each(ctx, s.namesFor(asked), func(v *proxier.ServiceView) error {
+		if asked.Pod != "" && !hasPod(v, asked.Pod) {
+			return nil
+		}
+		sent[v.Object.Name], rivals = true, append(rivals, v.Rivals...)
+		return send(serviceMessage(v))
+	})
+	if err != nil {
+		return err
+	}
+	// The dump needs these to tell who has an address.
+	slices.SortFunc(rivals, cluster.Name.Compare)
+	rivals = slices.DeleteFunc(slices.Compact(rivals), func(name cluster.Name) bool { return sent[name] })
+	return s.each(ctx, rivals, func(v *proxier.ServiceView) error { return send(serviceMessage(v)) })
+}
+
+func (s *Server) namesFor(asked request) (names []cluster.Name) {
+	if asked.Name != "" {
+		return []cluster.Name{{Namespace: asked.Namespace, Name: asked.Name}}
+	}
+	for _, service := range s.Store.Services() {
+		if asked.Namespace == "" || asked.Namespace == service.Name.Namespace {
+			names = append(names, service.Name)
+		}
+	}
+	return names
+}
+
+// each rests after each stretch for as long as that took, which leaves a CPU to changes.
+func (s *Server) each(ctx context.Context, names []cluster.Name, visit func(*proxier.ServiceView) error) error {
+	var rest time.Duration
+	for some := range slices.Chunk(names, servicesPerStretch) {
+		wait.Sleep(ctx, rest)
+		views, err := s.Proxier.ViewServices(ctx, some)
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		for i := range views {
+			if err := visit(&views[i]); err != nil {
+				return err
+			}
+		}
+		rest = min(time.Since(began), time.Second)
+	}
+	return nil
+}

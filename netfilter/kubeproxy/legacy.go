@@ -1,0 +1,42 @@
+package kubeproxy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+)
+
+// LegacyModes returns the modes that left chains in the legacy iptables backend.
+func LegacyModes(states ...xtables.State) (modes Mode) {
+	for _, state := range states {
+		if state.Mentions("KUBE-NODE-PORT") {
+			modes |= IPVSMode
+		}
+		if state.Mentions("KUBE-NODEPORTS") {
+			modes |= IPTablesMode
+		}
+	}
+	return modes
+}
+
+// LegacyAdvice returns a line, with the command that removes them, if kube-proxy left chains there that the proxy cannot remove.
+// The command spares KUBE-FORWARD and the two masquerade chains, which are harmless and which neighbours may use.
+func LegacyAdvice(state xtables.State) []string {
+	if LegacyModes(state) == 0 || xtables.HasLock() {
+		return nil
+	}
+	return []string{fmt.Sprintf("kube-proxy left chains in %[1]s, which go stale; mount the node's /run/xtables.lock so that ipvs-proxy "+
+		"can remove them or, once it runs, remove them with: "+
+		"%[1]s-save | grep -vE '(^:|-[Aj] )KUBE-(SERVICES|EXTERNAL-SERVICES|NODE-?PORT|LOAD-BALANCER|PROXY-|SOURCE-RANGES-|IPVS-|"+
+		"(SVC|SVL|SEP|EXT|FW|XLB)-)' | %[1]s-restore", state.Program)}
+}
+
+// LegacyIPVSModeWritten reports whether the IPVS mode has its rules there, and not
+// only empty chains, in the family of addr, which must be a Service's.
+func LegacyIPVSModeWritten(states []xtables.State, addr netip.Addr) bool {
+	return slices.ContainsFunc(states, func(s xtables.State) bool {
+		return s.IPv6 == addr.Is6() && s.Mentions("Kubernetes service cluster ip + port for masquerade purpose")
+	})
+}

@@ -1,0 +1,84 @@
+package kubeproxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// answerLimit is long, because a busy kube-proxy that is taken for absent loses
+// its node. It is finite, because another of root's programs may have the port.
+const answerLimit = 15 * time.Second
+
+// RunningMode returns the mode of the proxy that answers on this node's
+// metrics address, or "" if none does. kube-proxy has no lock to ask. It fails
+// only if ctx ends, since a question that was cut short has no answer.
+func RunningMode(ctx context.Context, metrics netip.AddrPort) (mode string, err error) {
+	if metrics.Addr().IsUnspecified() {
+		metrics = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), metrics.Port())
+	}
+	if metrics.IsValid() && taken(metrics) && privilegedListener(metrics) {
+		mode = askMode(ctx, metrics)
+	}
+	return mode, ctx.Err()
+}
+
+// taken is false for an address that is not this node's, too.
+func taken(addr netip.AddrPort) bool {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+	if err == nil {
+		_ = listener.Close()
+	}
+	return errors.Is(err, unix.EADDRINUSE)
+}
+
+// privilegedListener reports whether what listens on an address could be
+// kube-proxy. On a kernel that cannot list its sockets, anything could.
+func privilegedListener(addr netip.AddrPort) bool {
+	all, err := host.Listeners()
+	if err != nil && !slices.ContainsFunc(all, func(l host.Listener) bool { return l.Protocol == ipvs.TCP }) {
+		return true
+	}
+	return slices.ContainsFunc(all, func(l host.Listener) bool {
+		bound := l.Addr.Addr()
+		covers := bound == addr.Addr() || bound.IsUnspecified() && bound.Is4() == addr.Addr().Is4()
+		return l.Protocol == ipvs.TCP && l.Addr.Port() == addr.Port() && covers && (l.UID == 0 || host.HeldWithNetAdmin(l.Inode))
+	})
+}
+
+// get reads the start of a page on a metrics address.
+func get(ctx context.Context, metrics netip.AddrPort, path string, limit int64) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+metrics.String()+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	client := http.Client{
+		Timeout:       answerLimit,
+		Transport:     &http.Transport{DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	return io.ReadAll(io.LimitReader(response.Body, limit))
+}
+
+func askMode(ctx context.Context, metrics netip.AddrPort) string {
+	body, _ := get(ctx, metrics, "/proxyMode", 16) // what fails has no mode
+	if mode := string(body); slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) {
+		return mode
+	}
+	return ""
+}

@@ -1,0 +1,97 @@
+package netfilter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+)
+
+// Watcher tells when someone may have changed our rules, or made a chain that needs our accepts.
+type Watcher struct {
+	events       *nlsock.Subscription
+	routingRules *nlsock.Subscription
+	changed      wait.Signal
+}
+
+// Watch subscribes to the kernel's notifications. Run reads them.
+func Watch() (*Watcher, error) {
+	events, err := nlsock.Subscribe(unix.NETLINK_NETFILTER, unix.NFNLGRP_NFTABLES)
+	if err != nil {
+		return nil, fmt.Errorf("subscribe to nftables changes: %w", err)
+	}
+	routingRules, err := subscribeToRoutingRules()
+	if err != nil {
+		events.Close()
+		return nil, err
+	}
+	return &Watcher{events: events, routingRules: routingRules, changed: wait.NewSignal()}, nil
+}
+
+// Changed receives a value after such a change, our own included. Intact tells whether it matters.
+func (w *Watcher) Changed() <-chan struct{} { return w.changed }
+
+// Run follows the notifications until ctx ends, and closes the subscription.
+func (w *Watcher) Run(ctx context.Context) error {
+	defer w.events.Close()
+	defer context.AfterFunc(ctx, w.events.Close)()
+	go followRoutingRules(ctx, w.routingRules, w.changed)
+	go w.pollLegacy(ctx)
+	for {
+		concerned := false
+		err := w.events.Receive(func(msgType uint16, payload []byte) { concerned = concerned || concernsUs(msgType, payload) })
+		switch {
+		case concerned, errors.Is(err, nlsock.ErrOverflow):
+			w.changed.Raise()
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			return fmt.Errorf("follow nftables changes: %w", err)
+		}
+	}
+}
+
+// pollLegacy notices a node's first hostPort rule, and a rule behind our accepts, in the legacy backend, which sends no notifications.
+func (w *Watcher) pollLegacy(ctx context.Context) {
+	var last xtables.NATSize
+	var filters xtables.FilterPoller
+	for wait.Sleep(ctx, time.Second) {
+		size := xtables.ReadNATSize()
+		if filters.Changed() || size != last {
+			w.changed.Raise()
+		}
+		last = size
+	}
+}
+
+// concernsUs leaves out set elements, which change with every Service, and the
+// chains that a CNI rewrites with every pod.
+func concernsUs(msgType uint16, payload []byte) bool {
+	attrs := nlsock.NetfilterAttrs(payload)
+	// The table's name is the first attribute of a table, a chain and a rule alike.
+	table := nlsock.String(nlsock.Find(attrs, unix.NFTA_TABLE_NAME))
+	var chain string
+	switch msgType &^ (unix.NFNL_SUBSYS_NFTABLES << 8) {
+	case unix.NFT_MSG_NEWTABLE, unix.NFT_MSG_DELTABLE:
+		return table == tableName || table == iptablesFilter
+	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
+		chain = nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_NAME))
+	case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
+		rule := decodeRule(attrs)
+		if matchesLocalAddresses(rule.exprs) || rule.isExemption() {
+			return true
+		}
+		chain = rule.chain
+	default:
+		return false
+	}
+	builtin := table == iptablesFilter && (chain == xtables.Forward || chain == xtables.Input)
+	return table == tableName || builtin || slices.Contains(filterChainIDs, chainID{table, chain})
+}

@@ -1,0 +1,165 @@
+package metrics
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// Any tenant can ask for these series, so a scrape reads only so many real servers. Each makes three series at most.
+const (
+	realsPerService = 2_000
+	realsPerNode    = 10_000
+)
+
+func endpointDesc(name, help string) *prometheus.Desc {
+	return serviceDesc(name, help, "endpoint_address", "endpoint_pod")
+}
+
+var (
+	endpointConnections = endpointDesc("ipvs_proxy_endpoint_connections_total", "Connections to an endpoint through this node.")
+	endpointActive      = endpointDesc("ipvs_proxy_endpoint_active_connections", "Those that are established now.")
+	endpointWeight      = endpointDesc("ipvs_proxy_endpoint_weight", "The highest weight among an endpoint's real servers.")
+	servicesOmitted     = prometheus.NewDesc("ipvs_proxy_endpoint_metrics_omitted_services", "Services whose endpoints are left out, for the cap on series.", nil, nil)
+)
+
+// endpoints exports the kernel's figures by endpoint. Like services, it adds up what each real server has gained.
+type endpoints struct {
+	read func(ipvs.Key) ([]ipvs.RealServer, error)
+
+	mu     sync.Mutex // the sync loop takes it, so a scrape holds it only to copy the map
+	claims map[ipvs.Key]plan.Claim
+
+	scraping sync.Mutex
+	last     map[realServer]uint64 // connections
+	totals   map[endpoint]endpointFigures
+}
+
+type realServer struct {
+	key  ipvs.Key
+	addr netip.AddrPort
+}
+
+type endpoint struct {
+	port ServicePort
+	addr netip.AddrPort
+	pod  string
+}
+
+type endpointFigures struct{ connections, active, weight uint64 }
+
+// ExportEndpoints adds the metrics of the endpoints of Services that ask for them. It must be called before the first sync.
+func (m *Metrics) ExportEndpoints(read func(ipvs.Key) ([]ipvs.RealServer, error)) {
+	m.endpoints = &endpoints{read: read, claims: map[ipvs.Key]plan.Claim{}}
+	m.registry.MustRegister(m.endpoints)
+}
+
+// Exported implements Observer.
+func (m *Metrics) Exported(key ipvs.Key, claim plan.Claim) {
+	m.endpoints.mu.Lock()
+	defer m.endpoints.mu.Unlock()
+	if m.endpoints.claims[key] = claim; claim.Frontend == nil {
+		delete(m.endpoints.claims, key)
+	}
+}
+
+func (*endpoints) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{endpointConnections, endpointActive, endpointWeight, servicesOmitted} {
+		descs <- desc
+	}
+}
+
+func (e *endpoints) Collect(out chan<- prometheus.Metric) {
+	e.scraping.Lock()
+	defer e.scraping.Unlock()
+	e.mu.Lock()
+	claims := slices.Collect(maps.Values(e.claims))
+	e.mu.Unlock()
+	claims, omitted := withinCap(claims)
+	out <- prometheus.MustNewConstMetric(servicesOmitted, prometheus.GaugeValue, float64(omitted))
+	if err := e.count(claims); err != nil {
+		out <- prometheus.NewInvalidMetric(endpointConnections, err)
+		return
+	}
+	for of, total := range e.totals {
+		labels := []string{of.addr.String(), of.pod}
+		out <- of.port.metric(endpointConnections, prometheus.CounterValue, total.connections, labels...)
+		out <- of.port.metric(endpointActive, prometheus.GaugeValue, total.active, labels...)
+		out <- of.port.metric(endpointWeight, prometheus.GaugeValue, total.weight, labels...)
+	}
+}
+
+// withinCap keeps whole Services, the oldest first, so that a new one displaces none.
+func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
+	reals, byName := map[cluster.Name]int{}, map[cluster.Name]*cluster.Service{}
+	for _, claim := range claims {
+		reals[claim.Service.Name] += len(claim.Frontend.Endpoints)
+		byName[claim.Service.Name] = claim.Service
+	}
+	room := realsPerNode
+	for _, service := range slices.SortedFunc(maps.Values(byName), func(a, b *cluster.Service) int {
+		return cmp.Or(cmp.Compare(a.Created, b.Created), a.Name.Compare(b.Name))
+	}) {
+		if reals[service.Name] > min(realsPerService, room) {
+			delete(byName, service.Name)
+			omitted++
+		} else {
+			room -= reals[service.Name]
+		}
+	}
+	return slices.DeleteFunc(claims, func(c plan.Claim) bool { return byName[c.Service.Name] == nil || len(c.Frontend.Endpoints) == 0 }), omitted
+}
+
+func (e *endpoints) count(claims []plan.Claim) error {
+	last, totals := map[realServer]uint64{}, map[endpoint]endpointFigures{}
+	for _, claim := range claims {
+		found, err := e.read(claim.Frontend.Key)
+		if err != nil {
+			return err
+		}
+		for _, have := range found {
+			planned, server := claim.Frontend.Endpoints.Find(have.Addr), realServer{claim.Frontend.Key, have.Addr}
+			if _, repeated := last[server]; repeated || planned == nil {
+				continue
+			}
+			of := endpoint{PortOf(claim), have.Addr, planned.Origin.Pod}
+			total, begun := totals[of]
+			if !begun {
+				total.connections = e.totals[of].connections
+			}
+			gain := have.Stats.Connections
+			if last[server] = gain; e.last[server] <= gain { // or it was made anew
+				gain -= e.last[server]
+			}
+			totals[of] = endpointFigures{total.connections + gain, total.active + uint64(have.Active), max(total.weight, uint64(have.Weight))}
+		}
+	}
+	e.keepUnlisted(claims, last, totals)
+	e.last, e.totals = last, totals
+	return nil
+}
+
+// keepUnlisted carries the counts over for real servers that were not listed: beside a write, the kernel's list can miss one.
+func (e *endpoints) keepUnlisted(claims []plan.Claim, last map[realServer]uint64, totals map[endpoint]endpointFigures) {
+	for _, claim := range claims {
+		for _, planned := range claim.Frontend.Endpoints {
+			of, server := endpoint{PortOf(claim), planned.Addr, planned.Origin.Pod}, realServer{claim.Frontend.Key, planned.Addr}
+			before, known := e.last[server]
+			if _, listed := last[server]; listed || !known {
+				continue
+			}
+			last[server] = before
+			if _, begun := totals[of]; !begun {
+				totals[of] = endpointFigures{connections: e.totals[of].connections}
+			}
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package metrics
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+const (
+	// nodeSlots is how many Events all nodes together store for one Service and
+	// one reason that concerns a node.
+	nodeSlots = 8
+	// maxMessage is the API's limit, in bytes.
+	maxMessage = 1024
+)
+
+var sameOnEveryNode = []Reason{InvalidValue, AddressConflict, TooLarge, FamilyUnguarded}
+
+// eventFor names the Event after its content, so that nodes which report the
+// same thing ask for the same object, and only the first is stored.
+func eventFor(problem Problem, nodeName string) cluster.Event {
+	subject, message, variant := problem.Service.Name, problem.Message, problem.Message
+	switch {
+	case problem.Service == cluster.Name{}:
+		subject, variant = "ipvs-proxy", nodeName // a Node's name may leave no room for the sum
+		if problem.Reason == ConfigRefused {
+			variant += "\x00" + message // each attempt at an edit gets its answer
+		}
+	case !slices.Contains(sameOnEveryNode, problem.Reason):
+		message = "On node " + nodeName + ": " + message
+		variant = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(nodeName)) % nodeSlots))
+		if problem.Reason == EndpointEjected {
+			variant += "\x00" + problem.Message // each endpoint gets its own
+		}
+	}
+	sum := sha256.Sum256([]byte(problem.UID + "\x00" + string(problem.Reason) + "\x00" + variant))
+	return cluster.Event{
+		Name:    fmt.Sprintf("%s.%x", subject, sum[:8]),
+		Service: problem.Service,
+		UID:     problem.UID,
+		Reason:  string(problem.Reason),
+		Message: printable(message),
+	}
+}
+
+// printable returns one line that fits an Event and is safe in a terminal.
+func printable(text string) string {
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+	return strings.ToValidUTF8(text[:min(len(text), maxMessage)], "")
+}

@@ -1,0 +1,136 @@
+package metrics
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+)
+
+const (
+	queueSize = 64
+	// A node makes burst requests, and then one each refill.
+	burst  = 5
+	refill = time.Minute
+	// maxDelay spreads the requests of nodes that see one problem at the same moment.
+	maxDelay = 30 * time.Second
+	// lifetime is how long an API server keeps an Event by default.
+	lifetime    = time.Hour
+	attempts    = 3
+	sendTimeout = 10 * time.Second
+)
+
+// Sender stores Events. *source.API is one.
+type Sender interface {
+	SendEvent(context.Context, cluster.Event) error
+}
+
+// Recorder turns problems into Kubernetes Events, at a rate that thousands of nodes can keep up
+// together. Some are dropped, so the caller logs each problem too. It is safe for concurrent use.
+type Recorder struct {
+	sender   Sender
+	nodeName string
+	log      *zap.Logger
+	// The Node has a queue of its own, which goes first: no tenant can fill it.
+	queue, nodeQueue chan cluster.Event
+	tokens           *rate.Limiter
+
+	mu sync.Mutex
+	// queued has the time at which each Event was last queued. The rate of
+	// sending bounds its size.
+	queued map[cluster.Name]time.Time
+}
+
+// NewRecorder returns a Recorder, which sends nothing until Run.
+func NewRecorder(sender Sender, nodeName string, log *zap.Logger) *Recorder {
+	return &Recorder{
+		sender:    sender,
+		nodeName:  nodeName,
+		log:       log,
+		queue:     make(chan cluster.Event, queueSize),
+		nodeQueue: make(chan cluster.Event, queueSize),
+		tokens:    rate.NewLimiter(rate.Every(refill), burst),
+		queued:    map[cluster.Name]time.Time{},
+	}
+}
+
+// Report never blocks. It drops a problem that was queued within the last
+// hour, and any while the queue is full.
+func (r *Recorder) Report(problem Problem) {
+	event := eventFor(problem, r.nodeName)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if at, ok := r.queued[keyOf(event)]; ok && time.Since(at) < lifetime {
+		return
+	}
+	queue := r.queue
+	if problem.Service == (cluster.Name{}) {
+		queue = r.nodeQueue
+	}
+	select {
+	case queue <- event:
+		maps.DeleteFunc(r.queued, func(_ cluster.Name, at time.Time) bool { return time.Since(at) >= lifetime })
+		r.queued[keyOf(event)] = time.Now()
+	default:
+	}
+}
+
+func keyOf(event cluster.Event) cluster.Name {
+	return cluster.Name{Namespace: event.Service.Namespace, Name: event.Name}
+}
+
+// Run sends Events until ctx ends.
+func (r *Recorder) Run(ctx context.Context) {
+	for {
+		queue := r.queue
+		if len(r.nodeQueue) > 0 {
+			queue = nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-r.nodeQueue:
+			r.deliver(ctx, event)
+		case event := <-queue:
+			r.deliver(ctx, event)
+		}
+	}
+}
+
+func (r *Recorder) deliver(ctx context.Context, event cluster.Event) {
+	var err error
+	for range attempts {
+		if !wait.Sleep(ctx, r.tokens.Reserve().Delay()+rand.N(maxDelay)) {
+			return
+		}
+		switch err = r.send(ctx, event); {
+		case err == nil, ctx.Err() != nil:
+			return
+		case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+			return // the Service goes with its namespace
+		case apierrors.IsForbidden(err):
+			r.log.Warn("May not create Events, so none is sent for an hour; bind the proxy's user to the ClusterRole system:node-proxier", zap.Error(err))
+			wait.Sleep(ctx, lifetime)
+			return
+		}
+	}
+	r.log.Warn("Cannot send an Event", zap.Error(err))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.queued, keyOf(event))
+}
+
+func (r *Recorder) send(ctx context.Context, event cluster.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	return r.sender.SendEvent(ctx, event)
+}

@@ -1,0 +1,142 @@
+// Package metrics serves Prometheus metrics: kube-proxy's, under its names,
+// labels and buckets, and those of ipvs-proxy. docs/metrics.md lists them.
+package metrics
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// Metrics is the Observer that counts. It shares no lock with a sync.
+type Metrics struct {
+	registry  *prometheus.Registry
+	version   string
+	started   time.Time
+	progress  *progress
+	services  *services // nil without --service-metrics
+	endpoints *endpoints
+
+	ipv4, ipv6          family
+	outliers            outliers
+	parts               [Parts]part
+	virtualServers      prometheus.Gauge
+	drainingRealServers prometheus.Gauge
+	configRefused       prometheus.Gauge
+	healthz, livez      *prometheus.CounterVec
+}
+
+var _ Observer = (*Metrics)(nil)
+
+// part holds the series of one piece of kernel state.
+type part struct{ writes, failures, repairs prometheus.Counter }
+
+// New returns metrics that read the queue's state from store at each scrape.
+func New(store *cluster.Store, version string) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry(), version: version, started: time.Now(), progress: &progress{store: store}}
+	m.registry.MustRegister(m.progress)
+	f := factory{promauto.With(m.registry)}
+
+	newFamily := familyMaker(f)
+	m.ipv4, m.ipv6 = newFamily(labelIPv4), newFamily(labelIPv6)
+	m.healthz = f.counters("kubeproxy_proxy_healthz_total", "Answers to /healthz, by HTTP status.", "code")
+	m.livez = f.counters("kubeproxy_proxy_livez_total", "Answers to /livez, by HTTP status.", "code")
+
+	writes := f.counters("ipvs_proxy_kernel_writes_total", "Writes to the kernel, the failed ones too.", "part")
+	failures := f.counters("ipvs_proxy_kernel_failures_total", "Reads and writes that the kernel refused.", "part")
+	repairs := f.counters("ipvs_proxy_repairs_total", "Kernel objects that someone else had changed.", "part")
+	for p := range Parts {
+		name := p.String()
+		m.parts[p] = part{writes.WithLabelValues(name), failures.WithLabelValues(name), repairs.WithLabelValues(name)}
+	}
+	m.virtualServers = f.gauges("ipvs_proxy_virtual_servers", "Virtual servers that the proxy keeps.").WithLabelValues()
+	m.drainingRealServers = f.gauges("ipvs_proxy_draining_real_servers", "Real servers at weight 0.").WithLabelValues()
+	f.gauges("ipvs_proxy_build_info", "Always 1; the labels describe the binary.", "version", "go_version").
+		WithLabelValues(version, runtime.Version()).Set(1)
+	exportKubernetesBuild(f, version)
+	m.outliers = newOutliers(f)
+	m.configRefused = f.gauges("ipvs_proxy_config_refused", "1 while the configuration file holds an edit that would not start.").WithLabelValues()
+	return m
+}
+
+// SetConfigRefused tells whether the proxy runs on an older configuration than its file's.
+func (m *Metrics) SetConfigRefused(refused bool) { setFlag(m.configRefused, refused) }
+
+func setFlag(gauge prometheus.Gauge, on bool) {
+	if on {
+		gauge.Set(1)
+	} else {
+		gauge.Set(0)
+	}
+}
+
+// Synced implements Observer.
+func (m *Metrics) Synced(sync Sync) {
+	now := time.Now()
+	for p := range m.parts {
+		m.parts[p].writes.Add(float64(sync.Writes[p]))
+		m.parts[p].failures.Add(float64(sync.Failures[p]))
+	}
+	m.virtualServers.Set(float64(sync.VirtualServers))
+	m.drainingRealServers.Set(float64(sync.DrainingRealServers))
+	m.outliers.synced(sync)
+	m.ipv4.synced(sync, sync.IPv4)
+	m.ipv6.synced(sync, sync.IPv6)
+
+	// As in kube-proxy, a sync counts if its packet rules are in, whatever became of single Services.
+	if sync.Failures[Rules] == 0 {
+		m.progress.lastSynced.Store(now.UnixNano())
+	}
+	if !sync.First {
+		m.programmed(sync.Changes, now)
+	}
+}
+
+func (m *Metrics) programmed(changes cluster.Changes, now time.Time) {
+	for _, change := range changes.Services {
+		for _, trigger := range change.Triggered {
+			if trigger.At.Before(m.started) {
+				continue // it would measure how long the proxy was down
+			}
+			series := m.ipv4.programming
+			if trigger.IPv6 {
+				series = m.ipv6.programming
+			}
+			// The control plane's clock may be ahead of ours.
+			series.Observe(max(0, now.Sub(trigger.At).Seconds()))
+		}
+	}
+}
+
+// Repaired implements Observer.
+func (m *Metrics) Repaired(part Part, objects int) {
+	m.parts[part].repairs.Add(float64(objects))
+}
+
+// Failed implements Observer.
+func (m *Metrics) Failed(part Part) { m.parts[part].failures.Inc() }
+
+// Swept implements Observer.
+func (m *Metrics) Swept(took time.Duration, deletedIPv4, deletedIPv6 int) {
+	m.ipv4.swept(took, deletedIPv4)
+	m.ipv6.swept(took, deletedIPv6)
+}
+
+// factory makes and registers metrics.
+type factory struct{ auto promauto.Factory }
+
+func (f factory) counters(name, help string, labels ...string) *prometheus.CounterVec {
+	return f.auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+}
+
+func (f factory) gauges(name, help string, labels ...string) *prometheus.GaugeVec {
+	return f.auto.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+}
+
+func (f factory) histograms(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
+	return f.auto.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+}

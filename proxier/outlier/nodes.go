@@ -1,0 +1,134 @@
+package outlier
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+const (
+	listNodesEvery = 2 * time.Second
+	// firstProbesPerPoll spreads the first probes of a large cluster's nodes.
+	firstProbesPerPoll = 4
+	// The pause between the probes of a node that has never answered grows fourfold up to a limit.
+	firstNodePause, longestNodePause = time.Second, 30 * time.Minute
+)
+
+// nodeTable knows which other nodes have ever answered this one. A node that a firewall has always
+// hidden is as silent as a dead one, so each node is probed until its first answer.
+type nodeTable struct {
+	store       *cluster.Store
+	prober      *prober
+	healthzPort uint16
+
+	// Each node is in one of these two.
+	answered map[string]netip.Addr
+	unheard  map[string]*unheardNode
+	listedAt time.Time
+}
+
+type unheardNode struct {
+	addr   netip.Addr
+	probes probes // empty between two tries
+	pause  time.Duration
+	due    time.Time
+}
+
+func newNodeTable(options Options, prober *prober) *nodeTable {
+	return &nodeTable{
+		store: options.Store, prober: prober, healthzPort: options.HealthzPort,
+		answered: map[string]netip.Addr{}, unheard: map[string]*unheardNode{},
+	}
+}
+
+// update follows the cluster's Nodes, and probes a few of those that have not answered yet.
+func (t *nodeTable) update(now time.Time) {
+	kubelets := t.store.Peers().Kubelets
+	if len(kubelets) != len(t.answered)+len(t.unheard) || now.Sub(t.listedAt) >= listNodesEvery {
+		t.listedAt = now
+		t.list(kubelets)
+	}
+	begun := 0
+	for name, node := range t.unheard {
+		switch outcome := node.probes.outcome(); {
+		case outcome.hostIsUp():
+			t.answered[name] = node.addr
+			delete(t.unheard, name)
+		case outcome == pending:
+		case len(node.probes) > 0:
+			node.probes = nil
+			node.pause = min(max(4*node.pause, firstNodePause), longestNodePause)
+			node.due = now.Add(node.pause)
+		case begun < firstProbesPerPoll && !now.Before(node.due):
+			begun++
+			node.probes = t.probeUnheard(name, node)
+		}
+	}
+}
+
+// list adds the new nodes, and forgets those that have gone or have another address.
+func (t *nodeTable) list(kubelets map[string]netip.AddrPort) {
+	for name, addr := range t.answered {
+		if kubelets[name].Addr() != addr {
+			delete(t.answered, name)
+		}
+	}
+	for name, node := range t.unheard {
+		if kubelets[name].Addr() != node.addr {
+			delete(t.unheard, name)
+		}
+	}
+	for name, kubelet := range kubelets {
+		if !t.hasAnswered(name) && t.unheard[name] == nil {
+			t.unheard[name] = &unheardNode{addr: kubelet.Addr()}
+		}
+	}
+}
+
+// probeUnheard tries the proxy's port alone at first, since the kubelet logs each connection that ends without a handshake.
+func (t *nodeTable) probeUnheard(name string, node *unheardNode) probes {
+	if node.pause == 0 && t.healthzPort != 0 {
+		return t.prober.probe(node.addr, t.healthzPort)
+	}
+	return t.probeAllPorts(name)
+}
+
+func (t *nodeTable) hasAnswered(name string) bool {
+	_, found := t.answered[name]
+	return found
+}
+
+// probe returns no probes for a node whose silence would prove nothing.
+func (t *nodeTable) probe(name string) probes {
+	if !t.hasAnswered(name) {
+		return nil
+	}
+	return t.probeAllPorts(name)
+}
+
+// probeOther probes any other node than one. It picks at random, so that one dead node does not block every check.
+func (t *nodeTable) probeOther(than string) probes {
+	for name := range t.answered {
+		if name != than {
+			return t.probeAllPorts(name)
+		}
+	}
+	return nil
+}
+
+// probeAllPorts takes the address from the Node object, never from a slice.
+func (t *nodeTable) probeAllPorts(name string) probes {
+	peers := t.store.Peers()
+	kubelet, known := peers.Kubelets[name]
+	if !known {
+		return nil
+	}
+	// A firewall may close a control-plane node's other ports to workers.
+	var apiPort uint16
+	if i := slices.IndexFunc(peers.APIServer, func(server netip.AddrPort) bool { return server.Addr() == kubelet.Addr() }); i >= 0 {
+		apiPort = peers.APIServer[i].Port()
+	}
+	return t.prober.probe(kubelet.Addr(), t.healthzPort, kubelet.Port(), apiPort)
+}

@@ -1,0 +1,236 @@
+package outlier
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// service is one that has, or lately had, a suspect.
+type service struct {
+	name      cluster.Name
+	uid       string
+	slices    []*cluster.Slice
+	endpoints map[netip.Addr]endpoint
+	// ready counts the ready ones, by familyIndex.
+	ready   [2]int
+	records map[netip.Addr]*record
+	// changed is set if its ejections are yet to be reported, and suspectsChanged if its other suspects are.
+	changed, suspectsChanged bool
+}
+
+type endpoint struct {
+	*cluster.Endpoint
+	ports []cluster.SlicePort
+}
+
+// tcpPort returns the port on which to probe in place of a suspected one: that one
+// itself, or else a TCP port of the same number, or else any. It is 0 if there is none.
+func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
+	for _, have := range e.ports {
+		switch {
+		case have.Protocol != ipvs.TCP:
+		case have.Name == suspected.Name && suspected.Protocol == ipvs.TCP:
+			return have.Port
+		case port == 0, have.Port == suspected.Port:
+			port = have.Port
+		}
+	}
+	return port
+}
+
+// ownersFreshFor is how long a search of all slices serves, for the ports that it was for.
+const ownersFreshFor = 10 * time.Second
+
+// serviceTable holds the records. It reads the store only for endpoints that have left connections unanswered.
+type serviceTable struct {
+	store       *cluster.Store
+	allServices bool
+
+	byName      map[cluster.Name]*service
+	records     int
+	ofNamespace map[string]int // how many records
+
+	owners     map[ipvs.Key][]cluster.Name
+	ownersIn   map[string]int // how many of them, by namespace
+	ownersFrom time.Time
+}
+
+func newServiceTable(options Options) *serviceTable {
+	return &serviceTable{store: options.Store, allServices: options.AllServices, byName: map[cluster.Name]*service{}, ofNamespace: map[string]int{}}
+}
+
+// update brings the records in line with the store and with the kernel's list, and returns them.
+func (t *serviceTable) update(now time.Time, unanswered []netfilter.Unanswered) (records []*record) {
+	for _, s := range t.byName {
+		t.refresh(s)
+	}
+	t.findOwners(now, unanswered)
+	for _, u := range unanswered {
+		for _, name := range t.owners[u.Endpoint] {
+			t.suspect(name, u, now)
+		}
+	}
+	for _, s := range t.byName {
+		for addr, r := range s.records {
+			if r.forgettable(now) {
+				t.forget(s, addr)
+			} else {
+				records = append(records, r)
+			}
+		}
+	}
+	return records
+}
+
+// refresh forgets the endpoints that have left the Service, or whose address is now another pod's.
+func (t *serviceTable) refresh(s *service) {
+	object, endpointSlices := t.store.Service(s.name)
+	var uid string
+	if object != nil && object.Skip == 0 && object.Balancing.DetectsOutliers(t.allServices) {
+		uid = object.UID
+	} else {
+		endpointSlices = nil
+	}
+	if uid == s.uid && slices.Equal(endpointSlices, s.slices) {
+		return
+	}
+	s.endpoints = map[netip.Addr]endpoint{}
+	for _, slice := range endpointSlices {
+		for i := range slice.Endpoints {
+			e, have := &slice.Endpoints[i], s.endpoints[slice.Endpoints[i].Addr]
+			if have.Endpoint == nil {
+				s.endpoints[e.Addr] = endpoint{e, slice.Ports}
+			} else if !slices.Equal(have.ports, slice.Ports) && len(have.ports) < maxPortsOfEndpoint {
+				s.endpoints[e.Addr] = endpoint{have.Endpoint, slices.Concat(have.ports, slice.Ports)}
+			}
+		}
+	}
+	s.ready = [2]int{}
+	for addr, e := range s.endpoints {
+		if e.Ready {
+			s.ready[familyIndex(addr)]++
+		}
+	}
+	for addr, r := range s.records {
+		if now, stays := s.endpoints[addr]; stays && uid == s.uid && now.Pod == r.endpoint.Pod && now.Node == r.endpoint.Node {
+			r.endpoint = now
+		} else {
+			t.forget(s, addr)
+		}
+	}
+	s.uid, s.slices = uid, endpointSlices
+}
+
+// findOwners searches all slices for the ports that are new. An index would cost a healthy node memory.
+func (t *serviceTable) findOwners(now time.Time, unanswered []netfilter.Unanswered) {
+	if now.Sub(t.ownersFrom) > ownersFreshFor || len(t.owners) > maxRecords {
+		t.owners, t.ownersIn, t.ownersFrom = map[ipvs.Key][]cluster.Name{}, map[string]int{}, now
+	}
+	addrs, sought := map[netip.Addr]bool{}, map[ipvs.Key]bool{}
+	for _, u := range unanswered {
+		if _, known := t.owners[u.Endpoint]; !known {
+			addrs[u.Endpoint.Addr.Addr()], sought[u.Endpoint], t.owners[u.Endpoint] = true, true, nil
+		}
+	}
+	if len(sought) == 0 {
+		return
+	}
+	for _, slice := range t.store.Slices() {
+		for i := range slice.Endpoints {
+			if addr := slice.Endpoints[i].Addr; addrs[addr] {
+				t.addOwner(slice, addr, sought)
+			}
+		}
+	}
+}
+
+func (t *serviceTable) addOwner(slice *cluster.Slice, addr netip.Addr, sought map[ipvs.Key]bool) {
+	for _, port := range slice.Ports {
+		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port.Port), Protocol: port.Protocol}
+		if sought[key] && t.ownersIn[slice.Name.Namespace] < maxPortsOfNamespace {
+			t.owners[key] = append(t.owners[key], slice.Owner())
+			t.ownersIn[slice.Name.Namespace]++
+		}
+	}
+}
+
+func (t *serviceTable) suspect(name cluster.Name, u netfilter.Unanswered, now time.Time) {
+	hasRoom := t.records < maxRecords && t.ofNamespace[name.Namespace] < maxRecordsOfNamespace
+	s, addr := t.byName[name], u.Endpoint.Addr.Addr()
+	if s == nil && hasRoom {
+		s = &service{name: name, records: map[netip.Addr]*record{}}
+		t.refresh(s)
+		t.byName[name] = s
+	}
+	if s == nil {
+		return
+	}
+	e := s.endpoints[addr]
+	i := slices.IndexFunc(e.ports, func(port cluster.SlicePort) bool {
+		return port.Port == u.Endpoint.Addr.Port() && port.Protocol == u.Endpoint.Protocol
+	})
+	if i >= 0 && s.records[addr] == nil && hasRoom {
+		s.records[addr] = &record{service: s, endpoint: e}
+		t.records++
+		t.ofNamespace[name.Namespace]++
+	}
+	if r := s.records[addr]; i >= 0 && r != nil {
+		r.suspect(suspicion{port: e.ports[i], since: now.Add(-u.For), seen: now, connections: u.Connections})
+	}
+}
+
+func (t *serviceTable) forget(s *service, addr netip.Addr) {
+	s.changed = s.changed || s.records[addr].isEjected()
+	s.records[addr].explain(0)
+	delete(s.records, addr)
+	t.records--
+	if t.ofNamespace[s.name.Namespace]--; t.ofNamespace[s.name.Namespace] == 0 {
+		delete(t.ofNamespace, s.name.Namespace)
+	}
+}
+
+// takeChanges returns the ejections and the suspects of each Service where they have changed, and lets go of those without records.
+func (t *serviceTable) takeChanges() (map[cluster.Name]plan.Ejections, map[cluster.Name]plan.Suspects) {
+	ejections := map[cluster.Name]plan.Ejections{}
+	suspects := map[cluster.Name]plan.Suspects{}
+	for name, s := range t.byName {
+		if len(s.records) == 0 {
+			delete(t.byName, name)
+		}
+		if s.changed {
+			s.changed = false
+			ejections[name] = s.ejections()
+		}
+		if s.suspectsChanged {
+			s.suspectsChanged = false
+			suspects[name] = s.suspects()
+		}
+	}
+	return ejections, suspects
+}
+
+func (s *service) ejections() plan.Ejections {
+	all := plan.Ejections{}
+	for addr, r := range s.records {
+		if r.isEjected() {
+			all[addr] = r.ejection.Ejection
+		}
+	}
+	return all
+}
+
+func (s *service) suspects() plan.Suspects {
+	all := plan.Suspects{}
+	for addr, r := range s.records {
+		if r.notEjected != 0 {
+			all[addr] = r.notEjected
+		}
+	}
+	return all
+}

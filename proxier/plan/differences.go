@@ -1,0 +1,264 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// This file says, for people, where a Service will not behave as under kube-proxy
+// 1.34 in the cluster's mode. It leaves out what changes for every Service. The proxier does not use it.
+
+// Difference is one way in which one Service will behave differently.
+type Difference struct {
+	Service cluster.Name
+	Text    string
+}
+
+// Differences lists those that the objects alone can tell, in the order of the Services'
+// names. self is the Node that options name, or nil; it counts as any other.
+func Differences(mode config.Mode, services []Input, options Options, self *cluster.Node, peers cluster.Peers) []Difference {
+	s := newSurvey(options, self, peers)
+	var all []Difference
+	for _, in := range services {
+		plan := For(in, s.node)
+		s.claims.add(in.Service, plan.Frontends)
+		var ofMode []string
+		if mode == config.ModeIPVS {
+			ofMode = slices.Concat(s.localPolicies(in.Service, &plan), s.addresses(&plan))
+		} else {
+			ofMode = s.localPoliciesInOtherModes(in.Service, &plan)
+		}
+		for _, text := range slices.Concat(s.omitted(&plan), ofMode, s.balancing(mode, in.Service, &plan)) {
+			all = append(all, Difference{in.Service.Name, text})
+		}
+	}
+	return sortDifferences(append(all, s.claims.conflicts(s.servesNodePorts)...))
+}
+
+// DifferencesOn lists the further ones that come of one node's own devices and programs.
+func DifferencesOn(services []Input, node *Node) []Difference {
+	var all []Difference
+	idle := *node
+	idle.Daemons = nil
+	for _, in := range services {
+		if i := slices.IndexFunc(in.Service.ClusterIPs, node.isLocal); i >= 0 {
+			all = append(all, Difference{in.Service.Name, fmt.Sprintf("ClusterIP %s is on a device of this node, and is left to the program that listens there", in.Service.ClusterIPs[i])})
+		}
+		taken := slices.DeleteFunc(For(in, &idle).Frontends, func(f Frontend) bool { return node.reservedFor(&f) != aDaemon })
+		if len(taken) > 0 {
+			all = append(all, Difference{in.Service.Name, fmt.Sprintf("%s%s is not programmed: a program of this node listens there", taken[0].Key, andMore(len(taken)))})
+		}
+	}
+	return sortDifferences(all)
+}
+
+func sortDifferences(all []Difference) []Difference {
+	slices.SortStableFunc(all, func(a, b Difference) int { return a.Service.Compare(b.Service) })
+	return all
+}
+
+// andMore follows the first of n things.
+func andMore(n int) string {
+	if n <= 1 {
+		return ""
+	}
+	return fmt.Sprintf(" (and %d more)", n-1)
+}
+
+// survey plans each Service once, for a node that stands for all of them.
+type survey struct {
+	node   *Node
+	nodes  map[string]bool       // empty unless other nodes than this one are known
+	owners map[netip.Addr]string // whose address it is, in words
+	claims claims
+}
+
+const anAPIServer = "the API server's"
+
+func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey {
+	kubelets, sources, object := map[string]netip.AddrPort{}, peers.Sources, cluster.Node{Zone: "any", PodCIDRs: peers.PodCIDRs}
+	maps.Copy(kubelets, peers.Kubelets)
+	if self != nil && len(self.Addrs) > 0 {
+		kubelets[options.Name] = self.Kubelet()
+		sources, object.PodCIDRs = slices.Concat(sources, self.Addrs), slices.Concat(peers.PodCIDRs, self.PodCIDRs)
+	}
+
+	s := &survey{nodes: map[string]bool{}, owners: map[netip.Addr]string{}}
+	for addr := range peers.Addrs {
+		s.owners[addr] = "a node's"
+	}
+	for _, server := range peers.APIServer {
+		s.owners[server.Addr()] = anAPIServer
+	}
+	peers.Known, peers.Addrs = true, make(map[netip.Addr]struct{}, len(s.owners))
+	for _, addr := range sources {
+		s.owners[addr] = "a node's"
+	}
+	for _, name := range slices.Sorted(maps.Keys(kubelets)) {
+		s.owners[kubelets[name].Addr()], object.KubeletPort = "node "+name+"'s", kubelets[name].Port()
+		if len(peers.Kubelets) > 0 {
+			s.nodes[name] = true
+		}
+	}
+	for addr := range s.owners {
+		peers.Addrs[addr] = struct{}{}
+	}
+
+	// One address and one range of each family do: a plan asks for them with every Service.
+	sources, ranges := slices.SortedFunc(slices.Values(sources), netip.Addr.Compare), object.PodCIDRs
+	object.PodCIDRs = nil
+	for _, ipv6 := range [...]bool{false, true} {
+		if i := slices.IndexFunc(sources, func(addr netip.Addr) bool { return addr.Is6() == ipv6 && addr.IsGlobalUnicast() }); i >= 0 {
+			object.Addrs = append(object.Addrs, sources[i])
+		}
+		ofOne := ofFamily(ranges, ipv6)
+		object.PodCIDRs = append(object.PodCIDRs, ofOne[:min(len(ofOne), 1)]...)
+	}
+	options.BindAddress = netip.Addr{}
+	s.node = NewNode(options, &object, object.Addrs, nil, peers)
+	return s
+}
+
+// servesNodePorts reports whether some node has NodePorts on an address.
+func (s *survey) servesNodePorts(addr netip.Addr) bool {
+	owner := s.owners[addr]
+	return owner != "" && owner != anAPIServer && (s.node.NodePortPrimary || s.node.servesNodePorts(addr))
+}
+
+func (s *survey) omitted(plan *Plan) []string {
+	switch {
+	case plan.TooLarge != "":
+		return []string{plan.TooLarge}
+	case len(plan.Problems) > 0:
+		return append(plan.Reserved, plan.Problems[0]+andMore(len(plan.Problems)))
+	}
+	return plan.Reserved
+}
+
+func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []string) {
+	if len(plan.Frontends) == 0 || !service.InternalLocal && !service.ExternalLocal {
+		return nil
+	}
+	where, anywhere := s.nodesWithoutEndpoint(plan)
+	exposed := isExposed(service, plan)
+	if service.InternalLocal && anywhere {
+		// kube-proxy gathers the cluster's endpoints for such a Service only if it is exposed.
+		was := "refused"
+		if exposed {
+			was = "sent to other nodes"
+		}
+		texts = append(texts, fmt.Sprintf("internalTrafficPolicy is Local: %s, connections are dropped, and no longer %s", where, was))
+	}
+	if !service.ExternalLocal || !exposed {
+		return texts
+	}
+
+	switch {
+	case !anywhere, isAllDirect(service, plan):
+	case !s.knowsPods(service):
+		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, or dropped if clusterCIDR is set", where))
+	default:
+		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are dropped, and no longer sent to other nodes", where))
+	}
+	if !service.InternalLocal {
+		texts = append(texts, "externalTrafficPolicy is Local: pods and nodes reach all its endpoints, and no longer only their own node's")
+	}
+	return texts
+}
+
+// isExposed reports whether a Service has a frontend besides its ClusterIPs.
+func isExposed(service *cluster.Service, plan *Plan) bool {
+	return hasNodePort(service) || slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP })
+}
+
+// isAllDirect reports whether all of those frontends use direct server return.
+func isAllDirect(service *cluster.Service, plan *Plan) bool {
+	return !hasNodePort(service) && !slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP && !f.Direct })
+}
+
+// knowsPods reports whether pods can be told from outside clients in each of the Service's families.
+func (s *survey) knowsPods(service *cluster.Service) bool {
+	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !s.node.KnowsPods(addr.Is6()) })
+}
+
+// nodesWithoutEndpoint describes the nodes on which some port has no usable endpoint, and reports whether there may be any.
+func (s *survey) nodesWithoutEndpoint(plan *Plan) (where string, anywhere bool) {
+	if len(s.nodes) == 0 {
+		return "on a node with no endpoint", true
+	}
+	without := 0
+	for i := range plan.Frontends {
+		if f := &plan.Frontends[i]; f.Kind == ClusterIP {
+			with := map[string]bool{}
+			for _, e := range f.Endpoints {
+				if usable := e.Origin.Ready || e.Origin.Serving && e.Origin.Terminating; usable && s.nodes[e.Origin.Node] {
+					with[e.Origin.Node] = true
+				}
+			}
+			without = max(without, len(s.nodes)-len(with))
+		}
+	}
+	return fmt.Sprintf("on a node with no endpoint (now %d of %d)", without, len(s.nodes)), without > 0
+}
+
+func (s *survey) addresses(plan *Plan) []string {
+	var first *Frontend
+	owned := map[netip.Addr]bool{}
+	for i := range plan.Frontends {
+		if f := &plan.Frontends[i]; (f.Kind == LoadBalancer || f.Kind == ExternalIP) && s.owners[f.Key.Addr.Addr()] != "" {
+			if owned[f.Key.Addr.Addr()] = true; first == nil {
+				first = f
+			}
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	addr, kind := first.Key.Addr.Addr(), "external IP"
+	if first.Kind == LoadBalancer {
+		kind = "load-balancer IP"
+	}
+	return []string{fmt.Sprintf("%s %s%s is %s address: other nodes no longer bind it, and take only the Service's ports", kind, addr, andMore(len(owned)), s.owners[addr])}
+}
+
+func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Plan) (texts []string) {
+	if len(plan.Frontends) == 0 {
+		return nil
+	}
+	asked := service.Balancing
+	var counts []string
+	for _, annotation := range []struct {
+		what string
+		set  bool
+	}{
+		{"scheduler " + asked.Scheduler, asked.Scheduler != "" && asked.Scheduler != s.node.Scheduler},
+		{"scheduler flags", asked.Flags != nil && ipvs.SchedulerHasFlags(plan.Frontends[0].Settings.Scheduler)},
+		{"weights", len(asked.Weights) > 0},
+		{"slow start", asked.SlowStart > 0},
+		{"drain timeout", asked.DrainTimeout != nil},
+		{"outlier detection", asked.DetectsOutliers(false)},
+		{"direct server return", slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Direct })},
+	} {
+		if annotation.set {
+			counts = append(counts, annotation.what)
+		}
+	}
+	if len(counts) > 0 {
+		texts = append(texts, "its annotations begin to count: "+strings.Join(counts, ", "))
+	}
+	if service.AffinitySeconds != 0 && slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.Protocol == ipvs.TCP && port.Port == ftpPort }) {
+		text := "on TCP port 21, ClientIP affinity becomes a hash of the client's address"
+		if mode == config.ModeIPVS {
+			text += ", and no longer takes the other ports"
+		}
+		texts = append(texts, text)
+	}
+	return append(texts, plan.NotDirect...)
+}

@@ -1,0 +1,95 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// claims finds the virtual servers that several Services want. kube-proxy gives each to whichever it synced last.
+type claims struct {
+	byKey     map[ipvs.Key][]Claim
+	nodePorts map[ipvs.Key]*cluster.Service // by a key with no address
+}
+
+// ofKind stands in for a claim's frontend, which would keep its whole plan in memory.
+var ofKind = [...]Frontend{{Kind: ClusterIP}, {Kind: NodePort}, {Kind: LoadBalancer}, {Kind: ExternalIP}}
+
+func nodePortKey(port uint16, protocol ipvs.Protocol) ipvs.Key {
+	return ipvs.Key{Addr: netip.AddrPortFrom(netip.Addr{}, port), Protocol: protocol}
+}
+
+func (c *claims) add(service *cluster.Service, frontends []Frontend) {
+	if c.byKey == nil {
+		c.byKey, c.nodePorts = map[ipvs.Key][]Claim{}, map[ipvs.Key]*cluster.Service{}
+	}
+	for i := range frontends {
+		f := &frontends[i]
+		if f.Kind != NodePort {
+			c.byKey[f.Key] = append(c.byKey[f.Key], Claim{service, &ofKind[f.Kind]})
+		}
+		if f.Port.NodePort != 0 {
+			c.nodePorts[nodePortKey(f.Port.NodePort, f.Port.Protocol)] = service
+		}
+	}
+}
+
+// conflicts gives each Service a line for what it loses, and one for what it wins.
+func (c *claims) conflicts(servesNodePorts func(netip.Addr) bool) []Difference {
+	contested := map[ipvs.Key][]Claim{}
+	for key, rivals := range c.byKey {
+		addr := key.Addr.Addr()
+		owner := c.nodePorts[nodePortKey(key.Addr.Port(), key.Protocol)]
+		if owner != nil && owner.HasFamily(addr.Is6()) && servesNodePorts(addr) {
+			rivals = append(slices.DeleteFunc(rivals, func(rival Claim) bool { return rival.Service == owner }), Claim{owner, &ofKind[NodePort]})
+		}
+		if len(rivals) > 1 {
+			contested[key] = rivals
+		}
+	}
+
+	type outcome struct {
+		service cluster.Name
+		wins    bool
+	}
+	type example struct {
+		key   ipvs.Key
+		rival cluster.Name
+		keys  int
+	}
+	var order []outcome
+	examples := map[outcome]*example{}
+	note := func(o outcome, key ipvs.Key, rival Claim) {
+		if examples[o] == nil {
+			order, examples[o] = append(order, o), &example{key: key, rival: rival.Service.Name}
+		}
+		examples[o].keys++
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(contested), ipvs.Key.Compare) {
+		rivals := contested[key]
+		slices.SortFunc(rivals, func(a, b Claim) int {
+			if a.Beats(b) {
+				return -1
+			}
+			return 1
+		})
+		note(outcome{rivals[0].Service.Name, true}, key, rivals[1])
+		for _, loser := range rivals[1:] {
+			note(outcome{loser.Service.Name, false}, key, rivals[0])
+		}
+	}
+
+	all := make([]Difference, len(order))
+	for i, o := range order {
+		format, e := "loses %s%s to %s, which claims it too", examples[o]
+		if o.wins {
+			format = "alone gets %s%s, which %s claims too"
+		}
+		all[i] = Difference{o.service, fmt.Sprintf(format, e.key, andMore(e.keys), e.rival)}
+	}
+	return all
+}

@@ -1,0 +1,62 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// This file has the differences from kube-proxy's iptables and nftables modes that its IPVS mode does not share.
+
+// localPoliciesInOtherModes is short, because those modes follow the Service API on Local policies, as we do.
+func (s *survey) localPoliciesInOtherModes(service *cluster.Service, plan *Plan) (texts []string) {
+	if len(plan.Frontends) == 0 || !service.ExternalLocal || !isExposed(service, plan) {
+		return nil
+	}
+	where, anywhere := s.nodesWithoutEndpoint(plan)
+	knowsPods := s.knowsPods(service)
+	if anywhere && !knowsPods && !isAllDirect(service, plan) {
+		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, and no longer dropped, until clusterCIDR is set", where))
+	}
+	switch {
+	case service.InternalLocal:
+		texts = append(texts, "both traffic policies are Local: at its NodePorts and external addresses, pods and nodes reach only their own node's endpoints, and no longer all")
+	case knowsPods && !s.kubeProxyKnowsPods(service):
+		texts = append(texts, "externalTrafficPolicy is Local: pods reach all its endpoints, and no longer only their own node's")
+	}
+	return texts
+}
+
+// kubeProxyKnowsPods reports whether kube-proxy can tell pods from outside clients in each of the Service's families.
+func (s *survey) kubeProxyKnowsPods(service *cluster.Service) bool {
+	local := s.node.DetectLocal
+	if local.Mode != config.ClusterCIDR {
+		return true
+	}
+	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return len(ofFamily(local.ClusterCIDRs, addr.Is6())) == 0 })
+}
+
+// CommonDifferences lists what works in a mode of kube-proxy and not under IPVS, where that concerns
+// all Services of a kind. Whether a client depends on it, no object tells.
+func CommonDifferences(mode config.Mode, services []Input, options Options) []string {
+	if mode == config.ModeIPVS {
+		return nil
+	}
+	texts := []string{"a client that uses one source port to reach one endpoint by two routes (two Services, or a Service and the pod's address) " +
+		"is answered on only one; this concerns clients with a fixed source port, as for NFS, SIP or syslog"}
+	if slices.ContainsFunc(services, func(in Input) bool { return in.Service.HasExternalAddr() }) {
+		texts = append(texts, "from pods and nodes, pings and undeclared ports of an external or load-balancer IP are refused, and no longer routed on, unless the address is a node's")
+	}
+	if mode == config.ModeIPTables && options.LocalhostNodePorts && slices.ContainsFunc(services, hasNodePortBesidesTCP) {
+		texts = append(texts, "on 127.0.0.1, UDP and SCTP NodePorts are no longer served")
+	}
+	return texts
+}
+
+func hasNodePortBesidesTCP(in Input) bool {
+	return slices.ContainsFunc(in.Service.Ports, func(port cluster.ServicePort) bool { return port.NodePort != 0 && port.Protocol != ipvs.TCP })
+}

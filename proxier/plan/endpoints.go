@@ -1,0 +1,188 @@
+package plan
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// Endpoint is one endpoint of a Service port, and whether it gets new connections.
+type Endpoint struct {
+	Addr   netip.AddrPort
+	Origin *cluster.Endpoint
+	Weight uint32 // once it is warm; 0 unless it is chosen
+	Reason Reason
+	// Tunnelled is set for an endpoint of a direct frontend that is on another node.
+	Tunnelled bool
+	// Ejection is set if it does not answer, unless it is among the last that could be used.
+	Ejection Ejection
+}
+
+// Serving reports whether the endpoint can still answer the flows that it has.
+func (e *Endpoint) Serving() bool { return e.Origin.Ready || e.Origin.Serving }
+
+// Reason is why an endpoint does or does not get new connections.
+type Reason uint8
+
+// The first three reasons are those of chosen endpoints.
+const (
+	Ready       Reason = iota
+	LastResort         // it is terminating, but it serves and no other is ready
+	AllZero            // its rule gives it weight 0, but so do those of all the others
+	NotReady           // it is neither ready nor serving while it terminates
+	Terminating        // it still serves, but others are ready
+	OtherZone          // its hints name other zones
+	OtherNode          // its hints name other nodes
+	NotLocal           // a Local policy applies, and it is on another node
+	ZeroWeight         // a rule of the Service gives it weight 0
+	Ejected            // it does not answer
+	NoPort             // its slice has no port of that name and protocol; only in explanations
+)
+
+// Endpoints is sorted by address, and holds each address once.
+type Endpoints []Endpoint
+
+// Find returns the endpoint with this address, or nil.
+func (e Endpoints) Find(addr netip.AddrPort) *Endpoint {
+	i, found := slices.BinarySearchFunc(e, addr, func(endpoint Endpoint, addr netip.AddrPort) int {
+		return endpoint.Addr.Compare(addr)
+	})
+	if !found {
+		return nil
+	}
+	return &e[i]
+}
+
+// AnyChosen reports whether new connections have somewhere to go.
+func (e Endpoints) AnyChosen() bool {
+	return slices.ContainsFunc(e, func(endpoint Endpoint) bool { return endpoint.Weight > 0 })
+}
+
+// choice holds the endpoints of one Service port in one family, judged once
+// for the whole cluster and, if a Local policy needs it, once for this node.
+type choice struct {
+	cluster, local Endpoints
+	hairpins       []netip.AddrPort
+}
+
+func (p *planner) choose(ipv6 bool, port *cluster.ServicePort) choice {
+	c := choice{cluster: p.gather(ipv6, port)}
+	if p.service.InternalLocal || p.service.ExternalLocal {
+		c.local = slices.Clone(c.cluster)
+		p.eject(c.local, func(all Endpoints) { p.judge(all, p.isLocal, noHints) })
+	}
+	p.eject(c.cluster, func(all Endpoints) { p.judge(all, anywhere, p.hintFilter(all)) })
+	for _, endpoint := range c.cluster {
+		if endpoint.Serving() && p.isLocal(endpoint.Origin) {
+			c.hairpins = append(c.hairpins, endpoint.Addr)
+		}
+	}
+	return c
+}
+
+// gather joins a Service port with the slices' ports.
+func (p *planner) gather(ipv6 bool, port *cluster.ServicePort) Endpoints {
+	var all Endpoints
+	for _, match := range p.slicePorts[portName{port.Name, port.Protocol}] {
+		if match.endpoints.of(ipv6) == 0 {
+			continue
+		}
+		all = slices.Grow(all, match.endpoints.of(ipv6))
+		for i := range match.slice.Endpoints {
+			if origin := &match.slice.Endpoints[i]; origin.Addr.Is6() == ipv6 {
+				all = append(all, Endpoint{Addr: netip.AddrPortFrom(origin.Addr, match.number), Origin: origin})
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b Endpoint) int {
+		if order := a.Addr.Compare(b.Addr); order != 0 {
+			return order
+		}
+		return compareCopies(a.Origin, b.Origin)
+	})
+	return slices.CompactFunc(all, func(a, b Endpoint) bool { return a.Addr == b.Addr })
+}
+
+// compareCopies puts first the copy that counts, of an endpoint that stands in two slices.
+func compareCopies(a, b *cluster.Endpoint) int {
+	falseFirst := func(a, b bool) int {
+		switch {
+		case a == b:
+			return 0
+		case b:
+			return -1
+		default:
+			return 1
+		}
+	}
+	return cmp.Or(falseFirst(a.Terminating, b.Terminating), falseFirst(b.Ready, a.Ready), falseFirst(b.Serving, a.Serving))
+}
+
+// judge chooses, among the eligible endpoints, the ready ones that pass the
+// filter; or, with none ready, those that serve while they terminate.
+func (p *planner) judge(endpoints Endpoints, eligible func(*cluster.Endpoint) bool, filter func(*cluster.Endpoint) Reason) {
+	anyReady := slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.ready() && eligible(e.Origin) })
+	for i := range endpoints {
+		e := &endpoints[i]
+		switch {
+		case !eligible(e.Origin):
+			e.Reason = NotLocal
+		case e.Ejected():
+			e.Reason = Ejected
+		case e.Origin.Ready:
+			e.Reason = filter(e.Origin)
+		case !e.Origin.Serving || !e.Origin.Terminating:
+			e.Reason = NotReady
+		case anyReady:
+			e.Reason = Terminating
+		default:
+			e.Reason = LastResort
+		}
+		if e.Reason == Ready || e.Reason == LastResort {
+			e.Weight = 1
+		}
+	}
+	p.weigh(endpoints)
+}
+
+// hintFilter narrows the ready endpoints by the first kind of hint that all of
+// them carry and that leaves at least one.
+func (p *planner) hintFilter(endpoints Endpoints) func(*cluster.Endpoint) Reason {
+	for _, hint := range [...]struct {
+		names func(*cluster.Hints) []string
+		here  string
+		miss  Reason
+	}{
+		{func(h *cluster.Hints) []string { return h.Nodes }, p.node.Name, OtherNode},
+		{func(h *cluster.Hints) []string { return h.Zones }, p.node.Object.Zone, OtherZone},
+	} {
+		if hintsApply(endpoints, hint.names, hint.here) {
+			return func(e *cluster.Endpoint) Reason {
+				if slices.Contains(hint.names(e.Hints), hint.here) {
+					return Ready
+				}
+				return hint.miss
+			}
+		}
+	}
+	return noHints
+}
+
+func anywhere(*cluster.Endpoint) bool  { return true }
+func noHints(*cluster.Endpoint) Reason { return Ready }
+
+func hintsApply(endpoints Endpoints, names func(*cluster.Hints) []string, here string) bool {
+	named := false
+	for _, e := range endpoints {
+		if !e.ready() {
+			continue
+		}
+		if e.Origin.Hints == nil || len(names(e.Origin.Hints)) == 0 {
+			return false
+		}
+		named = named || slices.Contains(names(e.Origin.Hints), here)
+	}
+	return named && here != ""
+}

@@ -1,0 +1,172 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// This file says what a plan comes to, for people. The proxier does not use it.
+
+// Omissions tells, in a sentence each, what the Service asks for that its plan leaves out.
+func Omissions(service *cluster.Service, node *Node) []string {
+	switch service.Skip {
+	case cluster.SkipHeadless:
+		return []string{"It is headless: DNS gives its clients the endpoints' own addresses."}
+	case cluster.SkipExternalName:
+		return []string{"Its type is ExternalName: DNS gives its clients another name."}
+	case cluster.SkipOtherProxy:
+		return []string{"Its label service.kubernetes.io/service-proxy-name hands it to another proxy."}
+	}
+
+	var all []string
+	omit := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
+	if len(service.Ports) == 0 {
+		omit("It has no usable port.")
+	}
+	for _, clusterIP := range service.ClusterIPs {
+		sameFamily := func(addr netip.Addr) bool { return addr.Is6() == clusterIP.Is6() }
+		if node.isLocal(clusterIP) {
+			omit("Its ClusterIP %s is left out: it is on another device of this node, and belongs to the program that listens there.", clusterIP)
+		}
+		switch {
+		case !node.proxies(clusterIP):
+			omit("Its IPv6 addresses are left out: this node cannot proxy IPv6.")
+		case hasNodePort(service) && !slices.ContainsFunc(node.NodePortAddrs, sameFamily) && (!node.LocalhostNodePorts || clusterIP.Is6()):
+			omit("Its NodePorts are left out for %s: this node has no such address that nodePortAddresses allows.", family(clusterIP))
+		}
+	}
+	if service.ExternalLocal && slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !node.KnowsPods(addr.Is6()) }) {
+		omit("With no endpoint on this node, its Local policy falls back on all: pods cannot be told from outside clients until clusterCIDR is set.")
+	}
+	if service.Balancing.Direct && !service.AsksForDirect() {
+		omit("Direct forwarding changes nothing until it has a load-balancer or external IP.")
+	}
+	if service.AsksForDirect() && slices.ContainsFunc(service.Balancing.Weights, cluster.WeightRule.Relative) {
+		omit("Its rules for same-node and same-zone do not count for direct connections: every node must send those to the same endpoint.")
+	}
+	external := slices.Clone(service.ExternalIPs)
+	for _, ingress := range service.Ingress {
+		if ingress.Proxied {
+			omit("%s is left out: under ipMode Proxy, connections must go through the load balancer.", ingress.Addr)
+		} else {
+			external = append(external, ingress.Addr)
+		}
+	}
+	for _, addr := range external {
+		if !service.HasFamily(addr.Is6()) {
+			omit("%s is left out: the Service has no %s ClusterIP.", addr, family(addr))
+		}
+	}
+	return all
+}
+
+func family(addr netip.Addr) string {
+	if addr.Is6() {
+		return "IPv6"
+	}
+	return "IPv4"
+}
+
+// Unmatched lists the endpoints of the frontend's family whose slices lack its port.
+func (f *Frontend) Unmatched(endpointSlices []*cluster.Slice) Endpoints {
+	seen := map[netip.Addr]bool{}
+	for _, e := range f.Endpoints {
+		seen[e.Addr.Addr()] = true
+	}
+	var unmatched Endpoints
+	for _, slice := range endpointSlices {
+		for i := range slice.Endpoints {
+			if origin := &slice.Endpoints[i]; origin.Addr.Is6() == f.Key.Addr.Addr().Is6() && !seen[origin.Addr] {
+				seen[origin.Addr] = true
+				unmatched = append(unmatched, Endpoint{Addr: netip.AddrPortFrom(origin.Addr, 0), Origin: origin, Reason: NoPort})
+			}
+		}
+	}
+	slices.SortFunc(unmatched, func(a, b Endpoint) int { return a.Addr.Compare(b.Addr) })
+	return unmatched
+}
+
+// Why ends a sentence that starts with the endpoint.
+func (e *Endpoint) Why() string {
+	if e.Reason == Ejected {
+		return e.Ejection.String()
+	}
+	return e.Reason.String()
+}
+
+func (r Reason) String() string {
+	return [...]string{
+		Ready:       "is ready",
+		LastResort:  "is terminating, but still serves and no other is ready",
+		AllZero:     "has weight 0 under the Service's rules, but so has every other that could be used",
+		NotReady:    "is not ready",
+		Terminating: "is terminating",
+		OtherZone:   "has hints for other zones than this node's",
+		OtherNode:   "has hints for other nodes",
+		NotLocal:    "is not on this node, and the traffic policy is Local",
+		ZeroWeight:  "has weight 0 under the Service's rules",
+		Ejected:     "is ejected",
+		NoPort:      "is in a slice that has no port of this name and protocol",
+	}[r]
+}
+
+// Client is where a connection comes from.
+type Client uint8
+
+// The clients. A pod is one of this node's.
+const (
+	FromPod Client = iota
+	FromNode
+	FromOutside
+)
+
+// Path is what becomes of a client's new connection to a frontend.
+type Path struct {
+	// PassesBy is set if this node leaves it to the one that has the address. The rest is then empty.
+	PassesBy bool
+	// Guarded is set if only clients in the source ranges get further, and Barred if this client is in none.
+	Guarded, Barred bool
+	// Via is the frontend whose verdict and endpoints apply: the one asked for, or the ClusterIP.
+	Via         *Frontend
+	Masqueraded bool
+	// Direct is set if other nodes' endpoints get it by tunnel.
+	Direct bool
+}
+
+// Path follows a connection through the rules that act on the frontend's set entries.
+func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
+	pods, ipv6 := node.Pods(), f.Key.Addr.Addr().Is6()
+	tellsPods := pods.Interface != "" || len(ofFamily(pods.CIDRs, ipv6)) > 0
+	if from == FromPod && !node.KnowsPods(ipv6) {
+		from = FromOutside
+	}
+	steered := from != FromOutside && f.SteerTo.IsValid()
+	if from != FromNode && (f.Placement == Elsewhere && !steered || f.Key.Addr.Addr() == localhost) {
+		return Path{PassesBy: true}
+	}
+
+	path := Path{Via: f}
+	if steered {
+		clusterIP := ipvs.Key{Addr: f.SteerTo, Protocol: f.Key.Protocol}
+		path.Via = &p.Frontends[slices.IndexFunc(p.Frontends, func(other Frontend) bool { return other.Key == clusterIP })]
+	}
+	if f.Guarded() && from == FromNode {
+		// The node connects to a local address from that same address.
+		path.Barred = !f.AdmitsNode && (f.Placement == Elsewhere || f.NodeSource.IsValid() || !anyContains(f.SourceRanges, f.Key.Addr.Addr()))
+	} else {
+		path.Guarded = f.Guarded()
+	}
+	switch {
+	case from == FromNode:
+		path.Masqueraded = true
+	case f.Kind == ClusterIP:
+		path.Masqueraded = node.MasqueradeAll || tellsPods && from == FromOutside
+	default:
+		path.Masqueraded, path.Direct = !f.KeepsSource(), f.Direct && !steered
+	}
+	return path
+}

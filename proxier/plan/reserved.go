@@ -1,0 +1,119 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// defaultKubeletPort applies where the Node object names none.
+const defaultKubeletPort = 10250
+
+// Daemons holds the addresses on which this node's own programs listen. The value is true
+// where even a NodePort gives way: root opened the socket, and it cannot be a client's.
+type Daemons map[ipvs.Key]bool
+
+// SharedPort is a port that a Service wants on a node's address, where the node's own sockets could use it too.
+type SharedPort struct {
+	Number   uint16
+	NodePort bool
+}
+
+// share notes a shared port. The frontends of one port are planned in a row, so few are noted twice.
+func (p *planner) share(port SharedPort) {
+	if ports := p.plan.SharedPorts; len(ports) == 0 || ports[len(ports)-1] != port {
+		p.plan.SharedPorts = append(p.plan.SharedPorts, port)
+	}
+}
+
+// listensOn reports whether a daemon has key, by that very address or, if wildcard counts, by all addresses.
+func (d Daemons) listensOn(key ipvs.Key, wildcard bool) (listens, root bool) {
+	root, listens = d[key]
+	if wildcard {
+		everywhere := netip.IPv4Unspecified()
+		if key.Addr.Addr().Is6() {
+			everywhere = netip.IPv6Unspecified()
+		}
+		key.Addr = netip.AddrPortFrom(everywhere, key.Addr.Port())
+		byRoot, found := d[key]
+		listens, root = listens || found, root || byRoot
+	}
+	return listens, root
+}
+
+// reservedFor names the program from which a frontend would take its address and port, if there is one.
+func (n *Node) reservedFor(f *Frontend) string {
+	holder := n.holder(f.Key, f.Kind)
+	if holder == aDaemon && f.Kind == LoadBalancer && n.hasHostNetworkEndpoint(f) {
+		return "" // without the frontend, clients would reach that daemon past the source ranges
+	}
+	return holder
+}
+
+// maxReserved bounds the reports of one Service's reserved ports.
+const maxReserved = 8
+
+// leaves reports whether key has a holder, and notes that the Service leaves it to that one.
+func (p *planner) leaves(key ipvs.Key, holder string) bool {
+	if holder != "" && len(p.plan.Reserved) < maxReserved {
+		p.plan.Reserved = append(p.plan.Reserved, fmt.Sprintf("%s is not programmed: it belongs to %s", key, holder))
+	}
+	return holder != ""
+}
+
+const aDaemon = "a program that listens there"
+
+func (n *Node) holder(key ipvs.Key, kind Kind) string {
+	if kind == ClusterIP {
+		return ""
+	}
+	addr, port, tcp := key.Addr.Addr(), key.Addr.Port(), key.Protocol == ipvs.TCP
+	if tcp && slices.Contains(n.Peers.APIServer, key.Addr) {
+		return "the API server"
+	}
+	placement := n.placement(addr, kind)
+	if placement == Bound {
+		return ""
+	}
+	// A load balancer may put its own address on a device, as kube-vip does, and is
+	// then meant to have all its ports. Other nodes are taken to run what this one runs.
+	ofNode := kind != LoadBalancer || placement == Elsewhere || slices.Contains(n.Object.Addrs, addr)
+	switch listens, root := n.Daemons.listensOn(key, ofNode); {
+	case tcp && ofNode && port == cmp.Or(n.Object.KubeletPort, defaultKubeletPort):
+		return "the kubelet"
+	case tcp && ofNode && port == n.HealthzPort:
+		return "the proxy"
+	case listens && (root || kind != NodePort): // or any user could take a NodePort from its Service
+		return aDaemon
+	}
+	return ""
+}
+
+// hasHostNetworkEndpoint reports whether an endpoint listens on the frontend's own port of some node.
+// Any node counts, since this one's may have left its slice and still listen.
+func (n *Node) hasHostNetworkEndpoint(f *Frontend) bool {
+	return slices.ContainsFunc(f.Endpoints, func(e Endpoint) bool {
+		return e.Addr.Port() == f.Key.Addr.Port() && n.placement(e.Addr.Addr(), LoadBalancer) != Bound
+	})
+}
+
+// reservesOtherwise reports whether two states of the node may disagree on who has one of a Service's ports.
+func reservesOtherwise(before, after *Node, service *cluster.Service) bool {
+	differs := func(addr netip.Addr, port uint16, protocol ipvs.Protocol, kind Kind) bool {
+		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port), Protocol: protocol}
+		return before.holder(key, kind) != after.holder(key, kind)
+	}
+	if len(service.Ports)*(len(service.ExternalIPs)+len(service.Ingress)) > maxVirtualServers {
+		return true // planning refuses it sooner than this would end
+	}
+	return slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool {
+		return slices.ContainsFunc(service.ExternalIPs, func(addr netip.Addr) bool { return differs(addr, port.Port, port.Protocol, ExternalIP) }) ||
+			slices.ContainsFunc(service.Ingress, func(in cluster.Ingress) bool { return differs(in.Addr, port.Port, port.Protocol, LoadBalancer) }) ||
+			after.servesOnLocalhost(&port, false) && differs(localhost, port.NodePort, port.Protocol, NodePort) ||
+			port.NodePort != 0 && slices.ContainsFunc(after.NodePortAddrs, func(addr netip.Addr) bool { return differs(addr, port.NodePort, port.Protocol, NodePort) })
+	})
+}

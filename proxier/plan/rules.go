@@ -1,0 +1,72 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// ruleMatches tells which of a Service's weight rules applies to an endpoint.
+type ruleMatches struct {
+	// list ends in a rule of ours, for the endpoints that none of the Service's matches.
+	list       []cluster.WeightRule
+	node, zone string
+	known      map[*cluster.Endpoint]int
+}
+
+func newRuleMatches(asked []cluster.WeightRule, node *Node) *ruleMatches {
+	list := append(slices.Clone(asked), cluster.WeightRule{Subject: cluster.Anything, Weight: defaultWeight})
+	return &ruleMatches{list: list, node: node.Name, zone: node.Object.Zone, known: map[*cluster.Endpoint]int{}}
+}
+
+// first looks at each endpoint once, however many ports it has.
+func (m *ruleMatches) first(endpoint *cluster.Endpoint) int {
+	i, known := m.known[endpoint]
+	if !known {
+		i = slices.IndexFunc(m.list, func(rule cluster.WeightRule) bool { return rule.Matches(endpoint, m.node, m.zone) })
+		m.known[endpoint] = i
+	}
+	return i
+}
+
+// checkRules notes the rules that apply to no endpoint, ready or not: after a typing error, a canary gets a full share.
+func (p *planner) checkRules() {
+	asked := p.service.Balancing.Weights
+	if p.rules == nil || len(asked) == 0 || p.endpoints == (familyCount{}) {
+		return
+	}
+	// What same-node and same-zone take differs from node to node, and makes no later rule a mistake.
+	anywhere := newRuleMatches(asked, &Node{})
+	usedHere, used, zoned := make([]bool, len(asked)+1), make([]bool, len(asked)+1), false
+	for _, slice := range p.slices {
+		for i := range slice.Endpoints {
+			endpoint := &slice.Endpoints[i]
+			usedHere[p.rules.first(endpoint)], used[anywhere.first(endpoint)], zoned = true, true, zoned || endpoint.Zone != ""
+		}
+	}
+	for i, rule := range asked {
+		unmatched := fmt.Sprintf("the weight rule %q matches no endpoint", rule.Selector())
+		takenEarlier := slices.ContainsFunc(asked[:i], func(earlier cluster.WeightRule) bool {
+			return earlier.Subject == cluster.Anything || earlier.Selector() == rule.Selector()
+		})
+		switch {
+		case takenEarlier, !used[i] && rule.Pattern != "" && p.anyEndpointMatches(rule):
+			p.problem("%s that an earlier rule does not take", unmatched)
+		case !used[i] && rule.Pattern != "":
+			p.problem("%s", unmatched)
+		case rule.Subject == cluster.PodName && slices.ContainsFunc(asked[:i], cluster.WeightRule.Relative):
+			p.problem("%s on the nodes where an earlier same-node or same-zone takes it; put it first", unmatched)
+		case rule.Subject == cluster.SameZone && (!zoned || p.node.Object.Zone == ""):
+			p.problem("%s where Nodes lack the label topology.kubernetes.io/zone", unmatched)
+		case rule.Relative() && !usedHere[i]:
+			p.plan.IdleRules = append(p.plan.IdleRules, unmatched+" from this node")
+		}
+	}
+}
+
+func (p *planner) anyEndpointMatches(rule cluster.WeightRule) bool {
+	return slices.ContainsFunc(p.slices, func(slice *cluster.Slice) bool {
+		return slices.ContainsFunc(slice.Endpoints, func(e cluster.Endpoint) bool { return rule.Matches(&e, "", "") })
+	})
+}

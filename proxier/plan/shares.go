@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"math"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+func hasShares(rules []cluster.WeightRule) bool {
+	return slices.ContainsFunc(rules, func(rule cluster.WeightRule) bool { return rule.Share > 0 })
+}
+
+// weightsByRule returns the weight of each rule's endpoints, given how many chosen ones each has matched.
+func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
+	if hasShares(rules) {
+		return wholeWeights(sharesByRule(rules, matched), matched)
+	}
+	weights := make([]uint32, len(rules))
+	for i, rule := range rules {
+		weights[i] = rule.Weight
+	}
+	return weights
+}
+
+// sharesByRule returns the part of all connections that each rule's endpoints get together.
+//
+// The plain weights divide what the percentages leave. An empty group's share goes to the others in
+// proportion, but to a group of pods only as the last resort: a lost zone must not promote a canary.
+func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
+	left, plain := cluster.WholeShare, 0.0
+	var ofPods, ofOthers cluster.Share // the groups that have endpoints
+	for i, rule := range rules {
+		left, plain = left-rule.Share, plain+float64(rule.Weight)*float64(matched[i])
+		if matched[i] > 0 && rule.Subject == cluster.PodName {
+			ofPods += rule.Share
+		} else if matched[i] > 0 {
+			ofOthers += rule.Share
+		}
+	}
+	if ofOthers == 0 {
+		left = cluster.WholeShare - ofPods
+	}
+	if plain == 0 {
+		left = 0
+	}
+	shares := make([]float64, len(rules))
+	pods, others := float64(ofPods)/float64(cluster.WholeShare), float64(ofOthers+left)
+	if others == 0 {
+		pods = 1
+	}
+	for i, rule := range rules {
+		switch {
+		case matched[i] == 0:
+		case rule.Share > 0 && rule.Subject == cluster.PodName:
+			shares[i] = pods * float64(rule.Share) / float64(ofPods)
+		case rule.Share > 0:
+			shares[i] = (1 - pods) * float64(rule.Share) / others
+		case left > 0:
+			shares[i] = (1 - pods) * float64(left) / others * float64(rule.Weight) * float64(matched[i]) / plain
+		}
+	}
+	return shares
+}
+
+// wholeWeights rounds the shares to the weights that keep them best over a few hundred connections.
+//
+// The kernel's wrr serves the heaviest endpoints first in each cycle, and the others wait meanwhile.
+// So finer weights are truer in the long run, and coarser ones in the short.
+func wholeWeights(shares []float64, matched []int) (best []uint32) {
+	const (
+		window        = 300 // connections
+		absoluteError = 0.01
+		relativeError = 0.1
+		leastGain     = 0.001   // that is worth a longer cycle
+		mostPicks     = 50      // of the lightest endpoint in a cycle; by then rounding is within both
+		heaviest      = 1 << 20 // leaves room in 31 bits for the steps of slow start
+	)
+	each, lightest := make([]float64, len(shares)), math.Inf(1)
+	for i, share := range shares {
+		if share > 0 {
+			each[i] = share / float64(matched[i])
+			lightest = min(lightest, each[i])
+		}
+	}
+	leastError := math.Inf(1)
+	for picks := 1.0; picks <= mostPicks; picks++ {
+		weights, step, cycle := make([]uint32, len(shares)), max(lightest/picks, slices.Max(each)/heaviest), 0.0
+		for i := range weights {
+			if each[i] > 0 {
+				weights[i] = uint32(max(1, math.Round(each[i]/step)))
+				cycle += float64(weights[i]) * float64(matched[i])
+			}
+		}
+		var rounding, waiting float64
+		near := true
+		for i, share := range shares {
+			if share > 0 {
+				off := math.Abs(float64(weights[i])*float64(matched[i])/cycle - share)
+				near = near && off <= min(absoluteError, relativeError*share)
+				rounding, waiting = max(rounding, off), max(waiting, share*picksAhead(weights[i], weights, matched)/window)
+			}
+		}
+		if waiting >= 2*leastError {
+			break // it grows with the picks
+		}
+		if near && rounding+waiting < leastError-leastGain || best == nil && picks == mostPicks {
+			best, leastError = weights, rounding+waiting
+		}
+	}
+	return best
+}
+
+// picksAhead counts the connections in a cycle of wrr before an endpoint of this weight gets its first.
+func picksAhead(weight uint32, weights []uint32, matched []int) (picks float64) {
+	for i, other := range weights {
+		picks += float64(other-min(other, weight)) * float64(matched[i])
+	}
+	return picks
+}
