@@ -153,6 +153,12 @@ linters:
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/e2e, desc: it is not part of the binary}
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/tools, desc: it is not part of the binary}
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/internal/testutil, desc: it is not part of the binary}
+    gocritic:
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/tools/lint/rules.go
     nolintlint:
       require-explanation: true
       require-specific: true

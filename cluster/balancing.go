@@ -99,10 +99,12 @@ func matches(pattern, name string) bool {
 		return found && name == ""
 	}
 	for {
-		if part, rest, starred = strings.Cut(rest, "*"); !starred {
+		part, rest, starred = strings.Cut(rest, "*")
+		if !starred {
 			return strings.HasSuffix(name, part)
 		}
-		if _, name, found = strings.Cut(name, part); !found {
+		_, name, found = strings.Cut(name, part)
+		if !found {
 			return false
 		}
 	}

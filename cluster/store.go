@@ -239,7 +239,8 @@ func (s *Store) SetNode(node *Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !reflect.DeepEqual(s.node, node) {
-		s.node, s.pending.Nodes = node, true
+		s.node = node
+		s.pending.Nodes = true
 		s.signal()
 	}
 }
@@ -248,7 +249,8 @@ func (s *Store) SetNode(node *Node) {
 func (s *Store) SetPeers(peers Peers) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.peers, s.pending.Nodes = peers, true
+	s.peers = peers
+	s.pending.Nodes = true
 	s.signal()
 }
 

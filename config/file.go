@@ -62,8 +62,10 @@ func decodeFields(from yamlfile.Document, r *report) (*v1alpha1.KubeProxyConfigu
 	var doc, scratch v1alpha1.KubeProxyConfiguration
 	for field := range from.Fields(&scratch) {
 		if field.Want != "" && durationKey.MatchString(field.Path) {
-			if field.Want = `a duration such as "30s"`; string(field.Value) == "0" {
-				field.Value, field.Want = json.RawMessage(`"0s"`), ""
+			field.Want = `a duration such as "30s"`
+			if string(field.Value) == "0" {
+				field.Value = json.RawMessage(`"0s"`)
+				field.Want = ""
 			}
 		}
 		switch {

@@ -165,7 +165,8 @@ func (v *flagValues) defineConntrack(fs *pflag.FlagSet) {
 }
 
 func (v *flagValues) defineProcess(fs *pflag.FlagSet) {
-	doc, client := &v.doc, &v.doc.ClientConnection
+	doc := &v.doc
+	client := &v.doc.ClientConnection
 	fs.StringVar(&client.Kubeconfig, "kubeconfig", "", "The kubeconfig `FILE`; without one, the pod's service account.")
 	fs.StringVar(&client.ContentType, "kube-api-content-type", client.ContentType, "The content `TYPE` of API requests.")
 	fs.Float32Var(&client.QPS, "kube-api-qps", client.QPS, "Send at most `N` API requests a second.")

@@ -13,7 +13,8 @@ func TestInstallers(t *testing.T) {
 		"--conntrack-tcp-timeout-established=0s --healthz-bind-address=127.0.0.1 --hostname-override=n1 " +
 		"--kubeconfig=/agent/kubeproxy.kubeconfig --proxy-mode=ipvs"
 	rancher := func(c *Config) {
-		c.NodeName, c.Client.Kubeconfig = "n1", "/agent/kubeproxy.kubeconfig"
+		c.NodeName = "n1"
+		c.Client.Kubeconfig = "/agent/kubeproxy.kubeconfig"
 		c.DetectLocal.ClusterCIDRs = cidrs("10.42.0.0/16")
 		c.Conntrack = Conntrack{Min: 131072}
 		c.HealthzAddress = netip.MustParseAddrPort("127.0.0.1:10256")
@@ -34,7 +35,9 @@ func TestInstallers(t *testing.T) {
 		"kubespray": {
 			file: readTestdata(t, "kubespray.yaml"),
 			want: func(c *Config) {
-				c.NodeName, c.StrictARP, c.ExcludeCIDRs = "node1", true, cidrs("192.0.2.0/24")
+				c.NodeName = "node1"
+				c.StrictARP = true
+				c.ExcludeCIDRs = cidrs("192.0.2.0/24")
 				c.DetectLocal.ClusterCIDRs = cidrs("10.233.64.0/18", "fd85:ee78:d8a6:8607::1:0/112")
 			},
 			warned: []string{"udpIdleTimeout"},

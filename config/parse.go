@@ -58,7 +58,8 @@ func parseWith(args []string, readFile func(*Config) ([]byte, error)) (*Config, 
 		}
 		return nil, fmt.Errorf("invalid configuration%s: %s", source, strings.Join(abridged(r.faults), "; "))
 	}
-	cfg.Args, cfg.Warnings = args, abridged(r.warnings)
+	cfg.Args = args
+	cfg.Warnings = abridged(r.warnings)
 	return &cfg, nil
 }
 

@@ -87,11 +87,19 @@ func everySetting(c *Config) {
 	c.BindAddress = netip.MustParseAddr("192.0.2.1")
 	c.HealthzAddress = netip.MustParseAddrPort("192.0.2.1:1")
 	c.MetricsAddress = netip.MustParseAddrPort("[2001:db8::1]:2")
-	c.BindHardFail, c.Profiling, c.StrictARP, c.MasqueradeAll = true, true, true, true
-	c.SyncPeriod, c.MinSyncPeriod = time.Minute, 2*time.Second
-	c.Scheduler, c.ExcludeCIDRs = "mh", cidrs("10.1.0.0/16", "fd01::/64")
-	c.TCPTimeout, c.TCPFinTimeout, c.UDPTimeout = 3*time.Second, 4*time.Second, 5*time.Second
-	c.MasqueradeBit, c.OOMScoreAdj = 31, -5
+	c.BindHardFail = true
+	c.Profiling = true
+	c.StrictARP = true
+	c.MasqueradeAll = true
+	c.SyncPeriod = time.Minute
+	c.MinSyncPeriod = 2 * time.Second
+	c.Scheduler = "mh"
+	c.ExcludeCIDRs = cidrs("10.1.0.0/16", "fd01::/64")
+	c.TCPTimeout = 3 * time.Second
+	c.TCPFinTimeout = 4 * time.Second
+	c.UDPTimeout = 5 * time.Second
+	c.MasqueradeBit = 31
+	c.OOMScoreAdj = -5
 	c.DetectLocal.ClusterCIDRs = cidrs("10.2.0.0/16", "fd02::/64")
 	c.NodePortCIDRs = cidrs("10.3.0.0/16")
 	c.Conntrack = Conntrack{
@@ -164,12 +172,19 @@ func TestParse(t *testing.T) {
 		},
 		"booleans as Ansible writes them": {
 			file: header + "enableProfiling: yes\nipvs: {strictARP: True}\n",
-			want: func(c *Config) { c.Profiling, c.StrictARP = true, true },
+			want: func(c *Config) {
+				c.Profiling = true
+				c.StrictARP = true
+			},
 		},
 		"explicit zeros that count": {
 			file: header + "oomScoreAdj: 0\niptables: {masqueradeBit: 0}\n" +
 				"conntrack: {maxPerCore: 0, min: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0}\n",
-			want: func(c *Config) { c.OOMScoreAdj, c.MasqueradeBit, c.Conntrack = 0, 0, Conntrack{} },
+			want: func(c *Config) {
+				c.OOMScoreAdj = 0
+				c.MasqueradeBit = 0
+				c.Conntrack = Conntrack{}
+			},
 		},
 		"retired, misspelt and gated keys warn": {
 			file: header + "udpIdleTimeout: 250ms\nconntrack: {max: 1}\nipvs: {strictArp: true}\nfeatureGates: {Old: true}\n\"a\\eb\": 1\n",
@@ -187,8 +202,13 @@ func TestParse(t *testing.T) {
 			args: "--hostname-override=b -v=0 --logging-format=text --master=m --init-only --write-config-to=w " +
 				"--manifests=d --drain-timeout=5s --watch-nodes=false",
 			want: func(c *Config) {
-				c.NodeName, c.Client.Master, c.InitOnly, c.WriteConfigTo = "b", "m", true, "w"
-				c.Manifests, c.DrainTimeout, c.WatchNodes = "d", 5*time.Second, false
+				c.NodeName = "b"
+				c.Client.Master = "m"
+				c.InitOnly = true
+				c.WriteConfigTo = "w"
+				c.Manifests = "d"
+				c.DrainTimeout = 5 * time.Second
+				c.WatchNodes = false
 			},
 			flagsOnly: true,
 		},
@@ -207,18 +227,23 @@ func TestParse(t *testing.T) {
 			file: header + "bindAddress: \"::\"\n",
 			want: func(c *Config) {
 				c.BindAddress = netip.IPv6Unspecified()
-				c.HealthzAddress, c.MetricsAddress = netip.MustParseAddrPort("[::]:10256"), netip.MustParseAddrPort("[::1]:10249")
+				c.HealthzAddress = netip.MustParseAddrPort("[::]:10256")
+				c.MetricsAddress = netip.MustParseAddrPort("[::1]:10249")
 			},
 		},
 		"addresses without a port": {
 			args: "--proxy-mode=ipvs --healthz-bind-address=127.0.0.1 --metrics-bind-address=[::] --metrics-port=9",
 			want: func(c *Config) {
-				c.HealthzAddress, c.MetricsAddress = netip.MustParseAddrPort("127.0.0.1:10256"), netip.MustParseAddrPort("[::]:9")
+				c.HealthzAddress = netip.MustParseAddrPort("127.0.0.1:10256")
+				c.MetricsAddress = netip.MustParseAddrPort("[::]:9")
 			},
 		},
 		"an empty flag turns a server off": {
 			args: "--proxy-mode=ipvs --healthz-bind-address= --metrics-bind-address=",
-			want: func(c *Config) { c.HealthzAddress, c.MetricsAddress = netip.AddrPort{}, netip.AddrPort{} },
+			want: func(c *Config) {
+				c.HealthzAddress = netip.AddrPort{}
+				c.MetricsAddress = netip.AddrPort{}
+			},
 		},
 		"ranges are masked and unmapped": {
 			file: header + "ipvs: {excludeCIDRs: [\" 10.1.2.3/16\", \"::ffff:10.9.0.0/112\"]}\n",
@@ -229,7 +254,10 @@ func TestParse(t *testing.T) {
 		},
 		"NodePorts on primary addresses and in a range": {
 			file: header + "nodePortAddresses: [10.0.0.0/8, primary]\n",
-			want: func(c *Config) { c.NodePortPrimary, c.NodePortCIDRs = true, cidrs("10.0.0.0/8") },
+			want: func(c *Config) {
+				c.NodePortPrimary = true
+				c.NodePortCIDRs = cidrs("10.0.0.0/8")
+			},
 		},
 		"feature gates in the file": {
 			file: header + "featureGates: {AllowServiceExternalIPs: false, PreferSameTrafficDistribution: true, ComponentFlagz: true}\n",
@@ -237,12 +265,17 @@ func TestParse(t *testing.T) {
 		},
 		"feature gates as flags": {
 			args: "--proxy-mode=ipvs --feature-gates=AllowServiceExternalIPs=false,Old=true, --feature-gates=PreferSameTrafficDistribution=False --feature-gates=",
-			want: func(c *Config) { c.IgnoreExternalIPs, c.IgnoreNodeHints = true, true }, warnings: []string{`gate "Old"`},
+			want: func(c *Config) {
+				c.IgnoreExternalIPs = true
+				c.IgnoreNodeHints = true
+			}, warnings: []string{`gate "Old"`},
 		},
 		"timeouts past the kernel's range are cut": {
 			file: header + "ipvs: {tcpTimeout: 8760h, udpTimeout: 2147483s}\nconntrack: {tcpEstablishedTimeout: 2147484s}\n",
 			want: func(c *Config) {
-				c.TCPTimeout, c.UDPTimeout, c.Conntrack.TCPEstablished = 2147483*time.Second, 2147483*time.Second, 2147483*time.Second
+				c.TCPTimeout = 2147483 * time.Second
+				c.UDPTimeout = 2147483 * time.Second
+				c.Conntrack.TCPEstablished = 2147483 * time.Second
 			},
 			warnings: []string{"ipvs.tcpTimeout: 8760h0m0s is more than", "conntrack.tcpEstablishedTimeout"},
 		},

@@ -63,9 +63,11 @@ func resolveAddresses(cfg *Config, in settings, r *report) {
 	if cfg.BindAddress, ok = parseAddr(in.BindAddress); !ok {
 		r.fault("bindAddress", "%q is not an IP address", in.BindAddress)
 	}
-	everywhere, loopback := netip.IPv4Unspecified(), netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	everywhere := netip.IPv4Unspecified()
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	if cfg.BindAddress.Is6() {
-		everywhere, loopback = netip.IPv6Unspecified(), netip.IPv6Loopback()
+		everywhere = netip.IPv6Unspecified()
+		loopback = netip.IPv6Loopback()
 	}
 	cfg.HealthzAddress = r.listenAddress("healthzBindAddress", in.HealthzBindAddress, netip.AddrPortFrom(everywhere, in.healthzPort))
 	cfg.MetricsAddress = r.listenAddress("metricsBindAddress", in.MetricsBindAddress, netip.AddrPortFrom(loopback, in.metricsPort))

@@ -108,7 +108,8 @@ func parseAddr(text string) (netip.Addr, bool) {
 func nonBlank(texts []string) []string {
 	var kept []string
 	for _, text := range texts {
-		if text = strings.TrimSpace(text); text != "" {
+		text = strings.TrimSpace(text)
+		if text != "" {
 			kept = append(kept, text)
 		}
 	}

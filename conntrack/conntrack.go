@@ -107,7 +107,8 @@ func (d *deleter) delete(e entry) error {
 	case err == nil:
 		d.deleted++
 	case !errors.Is(err, unix.ENOENT):
-		if d.refused++; d.refused == 1 {
+		d.refused++
+		if d.refused == 1 {
 			d.firstRefusal = fmt.Errorf("from %s to %s: %w", e.orig.src, e.orig.dst, err)
 		}
 	}

@@ -116,7 +116,8 @@ func TestDeletingDuringALongDumpMissesNothing(t *testing.T) {
 	defer cancel()
 	seen := 0
 	n, err := c.Delete(ctx, udp4, func(Flow) bool {
-		if seen++; seen == cancelAfter {
+		seen++
+		if seen == cancelAfter {
 			cancel()
 		}
 		return true

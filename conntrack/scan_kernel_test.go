@@ -43,11 +43,14 @@ func deleteAll(b *testing.B, flows int) {
 		}
 		filler.Close()
 		runtime.GC()
-		before, seen, c := heapBytes(), 0, New()
+		before := heapBytes()
+		seen := 0
+		c := New()
 		b.StartTimer()
 
 		deleted, err := c.Delete(b.Context(), udp4, func(Flow) bool {
-			if seen++; seen%perSample == 0 {
+			seen++
+			if seen%perSample == 0 {
 				added = max(added, max(heapBytes(), before)-before)
 			}
 			return true

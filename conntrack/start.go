@@ -16,9 +16,13 @@ import (
 // Start returns when a flow began, given the addresses of either of its directions. It is the
 // zero time if there is no such entry, or net.netfilter.nf_conntrack_timestamp was off when it began.
 func (c *Client) Start(protocol uint8, src, dst netip.AddrPort) (start time.Time, err error) {
-	family, srcAttr, dstAttr := uint8(unix.AF_INET), uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST)
+	family := uint8(unix.AF_INET)
+	srcAttr := uint16(nl.CTA_IP_V4_SRC)
+	dstAttr := uint16(nl.CTA_IP_V4_DST)
 	if src.Addr().Is6() {
-		family, srcAttr, dstAttr = unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
+		family = unix.AF_INET6
+		srcAttr = nl.CTA_IP_V6_SRC
+		dstAttr = nl.CTA_IP_V6_DST
 	}
 	var b nlsock.Batch
 	b.BeginNetfilter(unix.NFNL_SUBSYS_CTNETLINK, nl.IPCTNL_MSG_CT_GET, 0, family)

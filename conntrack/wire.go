@@ -112,7 +112,8 @@ func decodeTuple(attrs []byte) tuple {
 			dstPort = nlsock.BigUint16(value)
 		}
 	}
-	t.src, t.dst = netip.AddrPortFrom(src, srcPort), netip.AddrPortFrom(dst, dstPort)
+	t.src = netip.AddrPortFrom(src, srcPort)
+	t.dst = netip.AddrPortFrom(dst, dstPort)
 	t.zone = nlsock.BigUint16(nlsock.Find(attrs, ctaTupleZone))
 	return t
 }

@@ -23,9 +23,13 @@ func udpEntry(client netip.AddrPort, destination, backend string) entry {
 // putEntry appends the request that creates e, which is also how a dump shows it.
 func putEntry(b *nlsock.Batch, e entry) {
 	const ipctnlMsgCtNew, ctaTimeout = 0, 7
-	family, srcAttr, dstAttr := uint8(unix.AF_INET), uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST)
+	family := uint8(unix.AF_INET)
+	srcAttr := uint16(nl.CTA_IP_V4_SRC)
+	dstAttr := uint16(nl.CTA_IP_V4_DST)
 	if e.orig.src.Addr().Is6() {
-		family, srcAttr, dstAttr = unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
+		family = unix.AF_INET6
+		srcAttr = nl.CTA_IP_V6_SRC
+		dstAttr = nl.CTA_IP_V6_DST
 	}
 	b.Begin(unix.NFNL_SUBSYS_CTNETLINK<<8|ipctnlMsgCtNew, unix.NLM_F_CREATE|unix.NLM_F_EXCL, []byte{family, 0, 0, 0})
 	putTuple := func(attr uint16, t tuple) {
@@ -61,7 +65,8 @@ func encode(e entry) []byte {
 func TestEntriesDecodeWithoutAllocating(t *testing.T) {
 	v4 := udpEntry(addrPort("10.244.0.9:4000"), "10.96.0.10:53", "10.244.0.5:5353")
 	v6 := udpEntry(addrPort("[fd01::9]:4000"), "[fd00::a]:53", "[fd01::5]:5353")
-	v4.zone, v6.reply.zone = 7, 8
+	v4.zone = 7
+	v6.reply.zone = 8
 	for _, want := range []entry{v4, v6} {
 		payload := encode(want)
 		allocs := testing.AllocsPerRun(10, func() {

@@ -16,7 +16,8 @@ import (
 // This file's name makes it the first scenario: no later one finds a kernel without modules.
 func TestColdKernelIsPreparedByInitOnly(t *testing.T) {
 	s := rig.BeginCold(t)
-	slept, requests := filepath.Join(t.TempDir(), "slept"), filepath.Join(t.TempDir(), "requests")
+	slept := filepath.Join(t.TempDir(), "slept")
+	requests := filepath.Join(t.TempDir(), "requests")
 	s.SetSysctl(s.Node2.Host, "net.ipv6.conf.default.disable_ipv6", "1")
 
 	// One module, which loads in the middle of an nftables transaction, comes from a slow disk.

@@ -18,7 +18,8 @@ import (
 
 func TestAdmissionPolicyRefusesWhatTheParserDoes(t *testing.T) {
 	s := rig.BeginBare(t)
-	old, probe := s.Service("old").Annotated("slow-start", "soon"), s.Service("probe").Annotated("scheduler", "none")
+	old := s.Service("old").Annotated("slow-start", "soon")
+	probe := s.Service("probe").Annotated("scheduler", "none")
 	s.Apply(old)
 	text, err := os.ReadFile("../deploy/admission-policy.yaml")
 	if err != nil {

@@ -145,7 +145,8 @@ func TestBalancingSlowStartOnAQuietNode(t *testing.T) {
 	s.Reaches(s.Client, web.ClusterIP(), s.PodA)
 	s.SetEndpoints(web, rig.Ready(s.PodA), rig.Ready(s.PodB))
 
-	got, pace := 0, time.NewTicker(time.Second) // one connection a step
+	got := 0
+	pace := time.NewTicker(time.Second) // one connection a step
 	defer pace.Stop()
 	for range connections {
 		if s.PodB.Addrs.Has(s.Ask(s.Client, web.ClusterIP()).Backend.Addr()) {

@@ -32,11 +32,13 @@ table %[1]s kube-proxy {
 
 func TestTakeOverBesideCalicoAdmitsNoDeniedClient(t *testing.T) {
 	s := rig.BeginBare(t)
-	node, denied := s.Node2, s.FarB
+	node := s.Node2
+	denied := s.FarB
 	web := s.Service("web").DualStack().WithEndpoints(rig.Ready(s.FarA))
 	s.Apply(web)
 	load := func(rules string) {
-		backend, service := s.FarA.Addrs.At(rig.BackendPort), web.ClusterIP().Addrs
+		backend := s.FarA.Addrs.At(rig.BackendPort)
+		service := web.ClusterIP().Addrs
 		s.Run(node.Host, "nft -f - <<END\n%s%sEND",
 			fmt.Sprintf(rules, "ip", denied.Addrs.V4, service.V4, backend.AddrPort()),
 			fmt.Sprintf(rules, "ip6", denied.Addrs.V6, service.V6, backend.IPv6().AddrPort()))

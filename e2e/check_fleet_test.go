@@ -84,8 +84,11 @@ func finishCheckPod(t *testing.T, s *rig.Scenario, daemonSet *appsv1.DaemonSet, 
 	t.Helper()
 	template := daemonSet.Spec.Template.DeepCopy()
 	pod := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	pod.Namespace, pod.Name, pod.Labels["pod-template-generation"] = daemonSet.Namespace, "check-"+node, "1"
-	pod.Spec.NodeName, pod.Spec.TerminationGracePeriodSeconds = node, new(int64(0))
+	pod.Namespace = daemonSet.Namespace
+	pod.Name = "check-" + node
+	pod.Labels["pod-template-generation"] = "1"
+	pod.Spec.NodeName = node
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(0))
 	s.Delete(pod)
 	s.ApplyObjects(pod)
 

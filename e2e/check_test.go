@@ -67,7 +67,10 @@ func TestCheckBesideKubeProxyNamesWhatWouldGo(t *testing.T) {
 func TestCheckBesideTheProxyTakesItsFlagsAndNamesFirewalls(t *testing.T) {
 	s := rig.BeginBare(t)
 	s.Apply(balancerOf(s, "web", s.FarA))
-	s.Start(s.Node2, rig.LegacyIPTables(), rig.Config(func(c *rig.Configuration) { c.ClusterCIDR, c.IPVS.Scheduler = "", "lc" }))
+	s.Start(s.Node2, rig.LegacyIPTables(), rig.Config(func(c *rig.Configuration) {
+		c.ClusterCIDR = ""
+		c.IPVS.Scheduler = "lc"
+	}))
 	s.Run(s.Node2.Host, "ip6tables-nft -P INPUT DROP")
 
 	wantExit(t, s.Exec(s.Node2, rig.OnlyArguments("check")), 0,

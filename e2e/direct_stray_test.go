@@ -66,7 +66,8 @@ func limitsForgedSegments(t *testing.T, s *rig.Scenario, address rig.Target) {
 		s.Uploads(late)
 		s.AskOn(early)
 
-		active, inactive := 0, 0
+		active := 0
+		inactive := 0
 		for _, server := range s.VirtualServer(s.Node1, target).RealServers {
 			active += server.ActiveConnections
 			inactive += server.InactiveConnections

@@ -162,7 +162,8 @@ func TestDirectConnectionsOutliveTheirFirstNode(t *testing.T) {
 func TestDirectTunnelIsNoBackDoorAndSharesTheNodeWithCalico(t *testing.T) {
 	rig.Slow(t)
 	s, nodes := beginDirect(t)
-	web, other := direct(balancerOf(s, "web", s.FarA, s.Node2.Host)), balancerOf(s, "other", s.FarA, s.FarB)
+	web := direct(balancerOf(s, "web", s.FarA, s.Node2.Host))
+	other := balancerOf(s, "other", s.FarA, s.FarB)
 	s.Apply(other)
 	applyDirect(s, nodes, web)
 	for _, target := range web.LoadBalancerIP().BothFamilies() {

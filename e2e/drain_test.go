@@ -34,7 +34,8 @@ func TestUnreadyEndpointKeepsOnlyItsConnections(t *testing.T) {
 	s := rig.Begin(t)
 	web := s.Service("web").WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(web)
-	tcp, udp := s.Hold(s.Client, web.ClusterIP(), s.PodA), s.Hold(s.Client, web.ClusterIP().UDP(), s.PodA)
+	tcp := s.Hold(s.Client, web.ClusterIP(), s.PodA)
+	udp := s.Hold(s.Client, web.ClusterIP().UDP(), s.PodA)
 
 	s.SetEndpoints(web, rig.NotReady(s.PodA), rig.Ready(s.PodB))
 
@@ -71,7 +72,8 @@ func TestDeletedPodKeepsConnectionsUntilTheTimeout(t *testing.T) {
 	s := rig.Begin(t)
 	web := s.Service("web").WithEndpoints(rig.Terminating(s.PodA))
 	s.Apply(web)
-	tcp, udp := s.Hold(s.Client, web.ClusterIP(), s.PodA), s.Hold(s.Client, web.ClusterIP().UDP(), s.PodA)
+	tcp := s.Hold(s.Client, web.ClusterIP(), s.PodA)
+	udp := s.Hold(s.Client, web.ClusterIP().UDP(), s.PodA)
 
 	s.SetEndpoints(web, rig.Ready(s.PodB))
 
@@ -98,7 +100,8 @@ func TestRestartInMidDrain(t *testing.T) {
 	s := rig.Begin(t)
 	web := s.Service("web").WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(web)
-	tcp, udp := s.Hold(s.Client, web.ClusterIP(), s.PodA), s.Hold(s.Client, web.ClusterIP().UDP(), s.PodA)
+	tcp := s.Hold(s.Client, web.ClusterIP(), s.PodA)
+	udp := s.Hold(s.Client, web.ClusterIP().UDP(), s.PodA)
 	s.SetEndpoints(web, rig.Terminating(s.PodA), rig.Ready(s.PodB))
 
 	s.Kill(s.Node1)
@@ -137,7 +140,8 @@ func TestPassedOverEndpointDrains(t *testing.T) {
 	s := rig.Begin(t)
 	web := s.Service("web").WithEndpoints(rig.Ready(s.FarA))
 	s.Apply(web)
-	tcp, udp := s.Hold(s.Client, web.ClusterIP(), s.FarA), s.Hold(s.Client, web.ClusterIP().UDP(), s.FarA)
+	tcp := s.Hold(s.Client, web.ClusterIP(), s.FarA)
+	udp := s.Hold(s.Client, web.ClusterIP().UDP(), s.FarA)
 
 	s.Apply(web.WithEndpoints(rig.Ready(s.FarA), rig.Ready(s.PodA)).With(func(svc *corev1.Service) {
 		svc.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)
@@ -171,7 +175,8 @@ func TestSteeredFlowsDrainAsOthersDo(t *testing.T) {
 	web := balancerOf(s, "web", s.FarA).With(policyExternalLocal).Annotated("drain-timeout", "1s")
 	s.Apply(web)
 	waitBalancerBound(s, s.Node1, web)
-	tcp, udp := s.Hold(s.Client, web.LoadBalancerIP(), s.FarA), s.Hold(s.Client, web.LoadBalancerIP().UDP(), s.FarA)
+	tcp := s.Hold(s.Client, web.LoadBalancerIP(), s.FarA)
+	udp := s.Hold(s.Client, web.LoadBalancerIP().UDP(), s.FarA)
 	s.SetEndpoints(web, rig.Terminating(s.FarA), rig.Ready(s.FarB))
 	healthy := s.Hold(s.Client, web.LoadBalancerIP().UDP(), s.FarB)
 

@@ -117,7 +117,8 @@ func TestDriftFineDamageIsFoundByTheAudit(t *testing.T) {
 	rig.Slow(t)
 	const sysctl = "net.ipv4.vs.expire_nodest_conn"
 	s, web := beginDrift(t, time.Second)
-	vip, backend := web.ClusterIP().AddrPort(), s.FarA.Addrs.At(rig.BackendPort).AddrPort()
+	vip := web.ClusterIP().AddrPort()
+	backend := s.FarA.Addrs.At(rig.BackendPort).AddrPort()
 	rule := regexp.MustCompile(`\tchain (\S+) [^\n]*\n(?:\t\t[^\n]*\n)*?\t\t[^\n]*\bmasquerade\b[^\n]*# handle (\d+)`).
 		FindStringSubmatch(s.Run(s.Node2.Host, "nft --handle list table ip ipvs-proxy"))
 	if rule == nil {

@@ -64,7 +64,8 @@ func TestDropInInitOnlyLetsTheProxyRunConfined(t *testing.T) {
 func TestDropInConfigRoundTripsAndAChangeEndsTheProxy(t *testing.T) {
 	s := rig.BeginBare(t)
 	dir := t.TempDir()
-	first, second := filepath.Join(dir, "first.yaml"), filepath.Join(dir, "second.yaml")
+	first := filepath.Join(dir, "first.yaml")
+	second := filepath.Join(dir, "second.yaml")
 	wantExit(t, s.Exec(s.Node2, withScheduler("wrr"), rig.Flags("--write-config-to="+first)), 0)
 	wantExit(t, s.Exec(s.Node2, rig.ConfigFile(first), rig.Flags("--write-config-to="+second)), 0)
 	text := readText(t, first)
@@ -78,7 +79,8 @@ func TestDropInConfigRoundTripsAndAChangeEndsTheProxy(t *testing.T) {
 }
 
 func TestDropInAnEditThatWouldNotStartStopsNothing(t *testing.T) {
-	s, dir := rig.BeginBare(t), t.TempDir()
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
 	path := filepath.Join(dir, "config.yaml")
 	wantExit(t, s.Exec(s.Node2, rig.Flags("--write-config-to="+path)), 0)
 	good := readText(t, path)
@@ -120,8 +122,10 @@ func TestDropInAnEditThatWouldNotStartStopsNothing(t *testing.T) {
 }
 
 func TestDropInAPIServerByNameIsNeverBound(t *testing.T) {
-	s, dir := rig.BeginBare(t), t.TempDir()
-	path, addr := filepath.Join(dir, "config.yaml"), controlplane.APIServer.Addr().String()
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
+	path := filepath.Join(dir, "config.yaml")
+	addr := controlplane.APIServer.Addr().String()
 	wantExit(t, s.Exec(s.Node2, rig.Flags("--write-config-to="+path)), 0)
 	kubeconfigPath := regexp.MustCompile(`kubeconfig: (.*)`).FindStringSubmatch(readText(t, path))[1]
 	kubeconfig, err := clientcmd.LoadFromFile(kubeconfigPath)
@@ -129,7 +133,8 @@ func TestDropInAPIServerByNameIsNeverBound(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, cluster := range kubeconfig.Clusters {
-		cluster.Server, cluster.TLSServerName = strings.Replace(cluster.Server, addr, "api.test", 1), addr
+		cluster.Server = strings.Replace(cluster.Server, addr, "api.test", 1)
+		cluster.TLSServerName = addr
 	}
 	hosts, _ := os.ReadFile("/etc/hosts") // the guest may have none
 	t.Cleanup(func() { s.WriteFile("/etc", "hosts", string(hosts)) })
@@ -192,7 +197,8 @@ func scrapeShapes(t *testing.T, s *rig.Scenario, name string) map[string]metricS
 		if !strings.HasPrefix(name, "kubeproxy_") {
 			continue
 		}
-		shape, metric := metricShape{Type: family.GetType().String()}, family.GetMetric()[0]
+		shape := metricShape{Type: family.GetType().String()}
+		metric := family.GetMetric()[0]
 		for _, label := range metric.GetLabel() {
 			shape.Labels = append(shape.Labels, label.GetName())
 		}
@@ -239,7 +245,8 @@ func TestDropInEvents(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer squatter.Close()
-	owner, checked := balancerOf(s, "owner", s.FarA), checkedService(s, 30902, s.FarA)
+	owner := balancerOf(s, "owner", s.FarA)
+	checked := checkedService(s, 30902, s.FarA)
 	rival := s.Service("rival").DualStack().WithEndpoints(rig.Ready(s.FarB)).With(func(svc *corev1.Service) {
 		svc.Spec.ExternalIPs = []string{owner.ClusterIP().Addrs.V4.String()}
 		svc.Spec.Ports = svc.Spec.Ports[:1] // each port would have an Event, and a delay, of its own

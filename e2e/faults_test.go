@@ -24,7 +24,8 @@ import (
 func beginUnseen(t *testing.T) (s *rig.Scenario, kept, doomed *rig.Service) {
 	t.Helper()
 	s = rig.Begin(t)
-	kept, doomed = s.Service("kept").DualStack().WithEndpoints(rig.Ready(s.FarA)), s.Service("doomed").WithEndpoints(rig.Ready(s.FarB))
+	kept = s.Service("kept").DualStack().WithEndpoints(rig.Ready(s.FarA))
+	doomed = s.Service("doomed").WithEndpoints(rig.Ready(s.FarB))
 	s.Apply(kept, doomed)
 	s.Launch(s.Node2)
 	s.Eventually(func() error {
@@ -134,7 +135,8 @@ func countRealServers(t *testing.T, s *rig.Scenario, generation byte) int {
 func TestFaultKilledInMidSync(t *testing.T) {
 	rig.Slow(t)
 	const services, endpoints, first, second = 100, 20, 250, 251
-	s, dir := rig.BeginBare(t), t.TempDir()
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
 	web := s.Service("web").DualStack().WithEndpoints(rig.Ready(s.FarA))
 	s.WriteFile(dir, "web.yaml", s.YAML(web.Objects()...))
 	s.Start(s.Node2, rig.Manifests(dir))

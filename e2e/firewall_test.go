@@ -94,7 +94,8 @@ func TestRewriteOfTheFilterTableIsNoRepair(t *testing.T) {
 }
 
 func TestUpgradeBehindAFirewall(t *testing.T) {
-	first, second := fetch.Releases[0], fetch.Releases[1]
+	first := fetch.Releases[0]
+	second := fetch.Releases[1]
 	for _, c := range []struct {
 		release fetch.Release
 		backend string
@@ -102,7 +103,8 @@ func TestUpgradeBehindAFirewall(t *testing.T) {
 		t.Run(c.release.Version+"/"+c.backend, func(t *testing.T) {
 			rig.Slow(t)
 			s := rig.BeginBare(t)
-			web, steered := balancerOf(s, "web", s.PodA), balancerOf(s, "steered", s.PodA).With(policyExternalLocal)
+			web := balancerOf(s, "web", s.PodA)
+			steered := balancerOf(s, "steered", s.PodA).With(policyExternalLocal)
 			s.Apply(web, steered)
 			firewall := hostFirewall{s, c.backend}
 			if c.release == first { // it knew no INPUT policy

@@ -28,7 +28,8 @@ func admittingHosts(hosts ...*rig.Host) func(*corev1.Service) {
 
 func TestGuardSourceRanges(t *testing.T) {
 	s := rig.Begin(t)
-	cluster, local := balancerOf(s, "cluster", s.PodA), balancerOf(s, "local", s.PodA).With(policyExternalLocal)
+	cluster := balancerOf(s, "cluster", s.PodA)
+	local := balancerOf(s, "local", s.PodA).With(policyExternalLocal)
 	for _, admitted := range threeClients(s) {
 		s.Apply(cluster.With(admittingHosts(admitted)), local.With(admittingHosts(admitted)))
 		waitBalancerBound(s, s.Node1, local)
@@ -70,7 +71,8 @@ func TestGuardRefusesWhatNoServiceAnswers(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer daemon.Close()
-	web, empty := balancerOf(s, "web", s.PodA), balancerOf(s, "empty").With(policyExternalLocal)
+	web := balancerOf(s, "web", s.PodA)
+	empty := balancerOf(s, "empty").With(policyExternalLocal)
 	s.Apply(web, empty)
 	s.Open(s.Outside, s.Node1.Addrs.At(sshd))
 
@@ -169,7 +171,8 @@ func TestGuardKeepsUnscheduledPacketsFromDaemons(t *testing.T) {
 func TestGuardsAndRefusalsLapseAfterARollBack(t *testing.T) {
 	rig.Slow(t)
 	s := rig.BeginBare(t)
-	empty, guarded := balancerOf(s, "empty"), balancerOf(s, "guarded", s.FarA).With(admittingHosts(s.FarB))
+	empty := balancerOf(s, "empty")
+	guarded := balancerOf(s, "guarded", s.FarA).With(admittingHosts(s.FarB))
 	s.Apply(empty, guarded)
 	s.Start(s.Node2)
 	waitBalancerBound(s, s.Node2, guarded)

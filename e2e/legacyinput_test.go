@@ -17,7 +17,8 @@ func TestLegacyInputPolicyDrop(t *testing.T) {
 	inBoth := func(line string) string {
 		return s.Run(s.Node2.Host, "for p in iptables-legacy ip6tables-legacy; do %s; done", line)
 	}
-	web, hostNetwork := balancerOf(s, "web", s.PodA), balancerOf(s, "host-network", s.Node2.Host).With(policyExternalLocal)
+	web := balancerOf(s, "web", s.PodA)
+	hostNetwork := balancerOf(s, "host-network", s.Node2.Host).With(policyExternalLocal)
 	s.Apply(web, hostNetwork)
 	s.RunAtEnd(s.Node2.Host, "touch %s", lock)
 

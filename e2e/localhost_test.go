@@ -18,7 +18,9 @@ func onLocalhost(s *rig.Scenario, svc *rig.Service) rig.Target {
 func TestNodePortOnLocalhost(t *testing.T) {
 	s := rig.BeginBare(t)
 	node := s.Node2.Host
-	remote, near, hostNetwork := balancerOf(s, "remote", s.PodA), balancerOf(s, "near", s.FarA), balancerOf(s, "host-network", node)
+	remote := balancerOf(s, "remote", s.PodA)
+	near := balancerOf(s, "near", s.FarA)
+	hostNetwork := balancerOf(s, "host-network", node)
 	external := balancerOf(s, "external", s.PodA).With(policyExternalLocal)
 	internal := balancerOf(s, "internal", s.PodA).With(func(svc *corev1.Service) {
 		svc.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)

@@ -14,7 +14,8 @@ import (
 )
 
 func TestManifestsFollowEdits(t *testing.T) {
-	s, dir := rig.BeginBare(t), t.TempDir()
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
 	web := s.Service("web").WithEndpoints(rig.Ready(s.FarA))
 	path := s.WriteFile(dir, "web.yaml", s.YAML(web.Objects()...))
 	s.Start(s.Node2, rig.Manifests(dir))
@@ -78,8 +79,10 @@ endpoints: [{addresses: [%s]}]
 `
 		byteOrderMark = "\ufeff"
 	)
-	s, dir := rig.BeginBare(t), t.TempDir()
-	typed, listed := s.Service("typed"), s.Service("listed").AsNodePort().WithEndpoints(rig.Ready(s.FarB))
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
+	typed := s.Service("typed")
+	listed := s.Service("listed").AsNodePort().WithEndpoints(rig.Ready(s.FarB))
 	text := fmt.Sprintf(typedYAML, typed.ClusterIP().Addrs.V4, s.FarA.Addrs.V4)
 	s.WriteFile(dir, "typed.yml", byteOrderMark+strings.ReplaceAll(text, "\n", "\r\n"))
 	items, err := json.Marshal(append(listed.Objects(), s.Node2.Object()))

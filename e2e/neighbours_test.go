@@ -122,7 +122,8 @@ func TestNeighbourMasqueradeRule(t *testing.T) {
 		rig.From(s.Client, web.ClusterIP()).Reaches(s.Outside).As(s.Node1.Host),
 		rig.From(s.Client, web.LoadBalancerIP()).Reaches(s.Outside).As(s.Node1.Host))
 	for _, family := range rig.Families {
-		theirs, ours := s.Ask(s.Client, web.ClusterIP().In(family)).Client, s.Ask(s.Client, web.LoadBalancerIP().In(family)).Client
+		theirs := s.Ask(s.Client, web.ClusterIP().In(family)).Client
+		ours := s.Ask(s.Client, web.LoadBalancerIP().In(family)).Client
 		if theirs.Port() >= 1024 || ours.Port() < 1024 {
 			t.Errorf("the backend saw %s through the ClusterIP and %s through the balancer, want the CNI's port only in the first", theirs, ours)
 		}
@@ -148,7 +149,8 @@ func addOverlay(s *rig.Scenario) {
 
 func TestNeighbourOverlayAndMarks(t *testing.T) {
 	s := rig.Begin(t)
-	web, local := balancerOf(s, "web", s.FarA), balancerOf(s, "local", s.FarA).With(policyExternalLocal)
+	web := balancerOf(s, "web", s.FarA)
+	local := balancerOf(s, "local", s.FarA).With(policyExternalLocal)
 	s.Apply(web, local)
 	addOverlay(s)
 	// A request is lost if it has left the overlay or lost a foreign bit, or if its tunnel packet has ours.
@@ -175,7 +177,8 @@ func TestNeighbourHoldsAServiceAddress(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer daemon.Close()
-	dns, vip := web.ClusterIP(), web.LoadBalancerIP()
+	dns := web.ClusterIP()
+	vip := web.LoadBalancerIP()
 	s.RunAtEnd(s.Node1.Host, "ip link delete held || true")
 	s.Run(s.Node1.Host, "ip link add held type dummy; for a in %s %s %s %s; do ip address add $a dev held; done",
 		dns.Addrs.V4, dns.Addrs.V6, vip.Addrs.V4, vip.Addrs.V6)
@@ -244,7 +247,8 @@ func TestNeighbourStrictARP(t *testing.T) {
 // Without a clusterCIDR, as here, the Node's podCIDRs say who is a pod.
 func TestNeighbourInputPolicyDrop(t *testing.T) {
 	s := rig.BeginBare(t)
-	web, hostNetwork := balancerOf(s, "web", s.PodA), balancerOf(s, "host-network", s.Node2.Host).With(policyExternalLocal)
+	web := balancerOf(s, "web", s.PodA)
+	hostNetwork := balancerOf(s, "host-network", s.Node2.Host).With(policyExternalLocal)
 	steered := balancerOf(s, "steered", s.PodA).With(policyExternalLocal)
 	s.Apply(web, hostNetwork, steered)
 	noClusterCIDR := rig.Config(func(c *rig.Configuration) { c.ClusterCIDR = "" })

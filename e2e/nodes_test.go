@@ -57,12 +57,15 @@ func TestNodeWatchCanBeTurnedOff(t *testing.T) {
 	web := balancerOf(s, "web", s.PodA)
 	addr := web.ExternalIP().Addrs.V4
 	third := s.Node2.Object()
-	third.Name, third.Spec = "node3", corev1.NodeSpec{}
+	third.Name = "node3"
+	third.Spec = corev1.NodeSpec{}
 	third.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: addr.String()}}
 	s.ApplyObjects(append([]rig.Object{third}, web.Objects()...)...)
 
 	s.Reaches(s.Outside, web.LoadBalancerIP(), s.PodA) // bound, so the watch has synced
-	if watching, blind := bindsAddress(s, s.Node1, addr), bindsAddress(s, s.Node2, addr); watching || !blind {
+	watching := bindsAddress(s, s.Node1, addr)
+	blind := bindsAddress(s, s.Node2, addr)
+	if watching || !blind {
 		t.Errorf("a third node's address is bound: %t with the watch and %t without, want only without", watching, blind)
 	}
 	s.Reaches(s.Client, web.ExternalIP(), s.PodA)

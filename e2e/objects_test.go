@@ -16,8 +16,11 @@ func TestKernelObjectsHaveKubeProxyNames(t *testing.T) {
 	web := s.Service("web").DualStack().AsLoadBalancer().WithExternalIP().WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(web)
 
-	cluster, external, balancer := web.ClusterIP().Addrs, web.ExternalIP().Addrs, web.LoadBalancerIP().Addrs
-	pod, nodePort := s.PodA.Addrs, web.NodePort(s.Node1).Port
+	cluster := web.ClusterIP().Addrs
+	external := web.ExternalIP().Addrs
+	balancer := web.LoadBalancerIP().Addrs
+	pod := s.PodA.Addrs
+	nodePort := web.NodePort(s.Node1).Port
 	state := strings.Join(strings.Fields(s.KernelState(s.Node1)), " ") + " "
 	for _, want := range []string{
 		fmt.Sprintf("kube-ipvs0 inet %s/32", cluster.V4),

@@ -47,7 +47,8 @@ func TestServiceDeletedWhileTheProxyWasDown(t *testing.T) {
 
 func TestServiceRecreatedWithAnotherClusterIP(t *testing.T) {
 	s := rig.Begin(t)
-	old, successor := s.Service("web").WithEndpoints(rig.Ready(s.PodA)), s.Service("web")
+	old := s.Service("web").WithEndpoints(rig.Ready(s.PodA))
+	successor := s.Service("web")
 	s.Apply(old)
 	s.Hold(s.Client, old.ClusterIP(), s.PodA)
 

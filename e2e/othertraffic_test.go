@@ -39,7 +39,8 @@ func TestMarkAsksForAMasqueradeUnlessASocketOwnsIt(t *testing.T) {
 	s := rig.Begin(t)
 	web := balancerOf(s, "web", s.FarA)
 	s.Apply(web)
-	outside, node := s.Outside.Addrs.At(rig.BackendPort).UDP(), s.Node1.Host
+	outside := s.Outside.Addrs.At(rig.BackendPort).UDP()
+	node := s.Node1.Host
 	port := 20000
 	for _, c := range []struct {
 		name        string

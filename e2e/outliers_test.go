@@ -53,7 +53,8 @@ func is(want float64) func(float64) bool { return func(got float64) bool { retur
 // ejectsNothing repeats traffic while the proxy makes several checks.
 func ejectsNothing(t *testing.T, s *rig.Scenario, probes float64, traffic func()) {
 	t.Helper()
-	before, enough := s.Metric(s.Node1, ejectedEver), s.Metric(s.Node1, probesSent)+probes
+	before := s.Metric(s.Node1, ejectedEver)
+	enough := s.Metric(s.Node1, probesSent) + probes
 	untilMetric(s, probesSent, func(got float64) bool { return got >= enough }, traffic)
 	if after := s.Metric(s.Node1, ejectedEver); after != before {
 		t.Errorf("%v endpoints were ejected", after-before)

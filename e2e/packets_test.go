@@ -11,7 +11,8 @@ import (
 
 func TestPacketOutsideTheWindowResetsNothing(t *testing.T) {
 	s := rig.Begin(t)
-	far, near := balancerOf(s, "far", s.FarA), balancerOf(s, "near", s.PodA)
+	far := balancerOf(s, "far", s.FarA)
+	near := balancerOf(s, "near", s.PodA)
 	steered := balancerOf(s, "steered", s.FarA).With(policyExternalLocal)
 	s.Apply(far, near, steered)
 	waitBalancerBound(s, s.Node1, steered)
@@ -47,7 +48,8 @@ func TestPacketOutsideTheWindowResetsNothing(t *testing.T) {
 
 func TestPacketLargerThanTheMTU(t *testing.T) {
 	s := rig.Begin(t)
-	web, steered := balancerOf(s, "web", s.FarA), balancerOf(s, "steered", s.FarA).With(policyExternalLocal)
+	web := balancerOf(s, "web", s.FarA)
+	steered := balancerOf(s, "steered", s.FarA).With(policyExternalLocal)
 	s.Apply(web, steered)
 	waitBalancerBound(s, s.Node1, steered)
 	targets := []rig.Target{web.ClusterIP(), web.ExternalIP(), steered.LoadBalancerIP()}

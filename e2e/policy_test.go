@@ -107,12 +107,17 @@ func TestPolicyTellsPodsFromOthers(t *testing.T) {
 		masqueradeAll bool
 	}{
 		{name: "ClusterCIDR", edit: func(*rig.Configuration) {}},
-		{name: "NodeCIDR", edit: func(c *rig.Configuration) { c.DetectLocalMode, c.ClusterCIDR = "NodeCIDR", "" }},
+		{name: "NodeCIDR", edit: func(c *rig.Configuration) {
+			c.DetectLocalMode = "NodeCIDR"
+			c.ClusterCIDR = ""
+		}},
 		{name: "BridgeInterface", edit: func(c *rig.Configuration) {
-			c.DetectLocalMode, c.DetectLocal = "BridgeInterface", v1alpha1.DetectLocalConfiguration{BridgeInterface: "veth-client"}
+			c.DetectLocalMode = "BridgeInterface"
+			c.DetectLocal = v1alpha1.DetectLocalConfiguration{BridgeInterface: "veth-client"}
 		}},
 		{name: "InterfaceNamePrefix", edit: func(c *rig.Configuration) {
-			c.DetectLocalMode, c.DetectLocal = "InterfaceNamePrefix", v1alpha1.DetectLocalConfiguration{InterfaceNamePrefix: "veth-"}
+			c.DetectLocalMode = "InterfaceNamePrefix"
+			c.DetectLocal = v1alpha1.DetectLocalConfiguration{InterfaceNamePrefix: "veth-"}
 		}},
 		{name: "masqueradeAll", edit: func(c *rig.Configuration) { c.IPTables.MasqueradeAll = true }, masqueradeAll: true},
 	} {

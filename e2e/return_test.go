@@ -57,7 +57,8 @@ func TestTakeOverRemovesTheIPTablesModesLegacyChains(t *testing.T) {
 	rig.Slow(t)
 	s := rig.BeginBare(t)
 	s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
-	web, late := balancerOf(s, "web", s.PodA), balancerOf(s, "late")
+	web := balancerOf(s, "web", s.PodA)
+	late := balancerOf(s, "late")
 	s.Apply(web, late)
 	s.Start(s.Node2, rig.KubeProxy("iptables"), rig.LegacyIPTables())
 	s.Run(s.Node2.Host, "iptables-legacy -t nat -N CNI-MASQ; iptables-legacy -t nat -A CNI-MASQ -j KUBE-MARK-MASQ")

@@ -16,7 +16,8 @@ func TestScrapeAddressAnswersOnlyTheCluster(t *testing.T) {
 	s := rig.BeginBare(t)
 	for _, node := range []*rig.Node{s.Node1, s.Node2} {
 		object := node.Object()
-		object.Spec.PodCIDR, object.Spec.PodCIDRs = "", nil
+		object.Spec.PodCIDR = ""
+		object.Spec.PodCIDRs = nil
 		s.Delete(node.Object()) // a Node's ranges cannot be changed
 		s.ApplyObjects(object)
 	}

@@ -78,7 +78,8 @@ func TestAffinityKeepsAClientOnOneEndpoint(t *testing.T) {
 	s.Apply(web)
 
 	for _, target := range web.ClusterIP().BothFamilies() {
-		first, second := s.PodA, s.FarA
+		first := s.PodA
+		second := s.FarA
 		if !first.Addrs.Has(s.Ask(s.Client, target).Backend.Addr()) {
 			first, second = second, first
 		}

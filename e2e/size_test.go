@@ -67,7 +67,8 @@ func wantRealServers(s *rig.Scenario, want []string) {
 func TestSizeFiveThousandEndpoints(t *testing.T) {
 	rig.Slow(t)
 	const endpoints, perSlice = 5000, 100
-	s, dir := rig.BeginBare(t), t.TempDir()
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
 	big := s.Service("big").With(func(svc *corev1.Service) { svc.Spec.Ports = svc.Spec.Ports[:1] })
 	write := func(addrs []netip.Addr) {
 		objects := []rig.Object{big.Object()}
@@ -95,7 +96,8 @@ func TestSizeFiveThousandEndpoints(t *testing.T) {
 func TestSizeThousandPorts(t *testing.T) {
 	rig.Slow(t)
 	const first, count = 2000, 1000
-	s, dir := rig.BeginBare(t), t.TempDir()
+	s := rig.BeginBare(t)
+	dir := t.TempDir()
 	wide := s.Service("wide").WithEndpoints(rig.Ready(s.FarA))
 	backendPorts := []int32{rig.BackendPort, rig.OtherBackendPort}
 	for port := int32(first); port < first+count; port++ {

@@ -72,7 +72,8 @@ func TestChangeWritesOnlyTheDifference(t *testing.T) {
 	// With no audit in the way, a weight that the proxy would never choose
 	// survives for as long as nothing rewrites that real server.
 	s := rig.Begin(t, rig.Config(func(c *rig.Configuration) { c.IPVS.SyncPeriod.Duration = time.Hour }))
-	web, other := s.Service("web").WithEndpoints(rig.Ready(s.PodA)), s.Service("other").WithEndpoints(rig.Ready(s.PodA))
+	web := s.Service("web").WithEndpoints(rig.Ready(s.PodA))
+	other := s.Service("other").WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(web, other)
 	s.Run(s.Node1.Host, "ipvsadm -e -t %s -r %s -m -w 7", other.ClusterIP().AddrPort(), s.PodA.Addrs.At(rig.BackendPort).AddrPort())
 

@@ -17,7 +17,8 @@ import (
 // answered, while change runs. The Service's backend must be PodA: that is on
 // the other node, so its replies to Outside depend on Node2's masquerade.
 func withoutLoss(s *rig.Scenario, web *rig.Service, change func()) {
-	nodePort, outside := web.NodePort(s.Node2), []*rig.Host{s.Outside}
+	nodePort := web.NodePort(s.Node2)
+	outside := []*rig.Host{s.Outside}
 	var flows []*rig.Flow
 	for _, family := range rig.Families {
 		flows = append(flows,
@@ -81,7 +82,8 @@ func waitKubeProxyRulesGone(s *rig.Scenario) {
 func TestTakeOverFromIPVSModeAndRollBack(t *testing.T) {
 	rig.Slow(t)
 	s := rig.BeginBare(t)
-	web, quiet := balancerOf(s, "web", s.PodA), balancerOf(s, "quiet", s.PodA)
+	web := balancerOf(s, "web", s.PodA)
+	quiet := balancerOf(s, "quiet", s.PodA)
 	s.Apply(web, quiet)
 	addNeighbourChains(s)
 	s.Start(s.Node2, rig.KubeProxy("ipvs"))

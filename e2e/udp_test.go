@@ -73,7 +73,8 @@ func TestUDPMovesOffARemovedEndpoint(t *testing.T) {
 	s := beginUDP(t)
 	dns := dnsService(s).WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(dns)
-	flows, tcp := udpFlows(s, dns), s.Hold(s.Client, dns.ClusterIP(), s.PodA)
+	flows := udpFlows(s, dns)
+	tcp := s.Hold(s.Client, dns.ClusterIP(), s.PodA)
 	s.StaysOn(s.PodA, flows...)
 	wantTracked(t, s, flows...)
 

@@ -54,7 +54,8 @@ func upgradeAndGoBack(t *testing.T, release fetch.Release) {
 		Annotated("weights", "pod:podB=0,pod:farA=10,*=90").Annotated("slow-start", "1m").Annotated("drain-timeout", "10m")
 	hashed := balancerOf(s, "hashed", s.PodA, s.FarA).Annotated("scheduler", "mh")
 	sticky := balancerOf(s, "sticky", s.PodA, s.FarA).WithAffinity(time.Hour)
-	draining, empty := balancerOf(s, "draining", s.FarA), balancerOf(s, "empty")
+	draining := balancerOf(s, "draining", s.FarA)
+	empty := balancerOf(s, "empty")
 
 	s.Apply(web, local, guarded, weighted, hashed, sticky, draining, empty)
 	routeToNode2(s, web, local, guarded)

@@ -31,7 +31,9 @@ func (s *Services) run(ctx context.Context) {
 		case <-s.wake:
 			work = s.takeDirty()
 		case <-retry:
-			work, failing, retry = failing, map[uint16]bool{}, nil
+			work = failing
+			failing = map[uint16]bool{}
+			retry = nil
 		}
 		for number := range work {
 			if !s.syncPort(ctx, ports, number) {
@@ -80,7 +82,8 @@ func (s *Services) syncPort(ctx context.Context, ports map[uint16]*port, number 
 			s.config.Report(check, fmt.Errorf("serve health check port %d: %w", number, err))
 		}
 	}
-	p.check, p.failed = check, failed
+	p.check = check
+	p.failed = failed
 	return len(failed) == 0
 }
 

@@ -140,7 +140,8 @@ func (s *Services) handler(port uint16) http.Handler {
 			LocalEndpoints: check.LocalEndpoints,
 			ProxyHealthy:   s.config.Healthy == nil || s.config.Healthy(),
 		}
-		body.Service.Namespace, body.Service.Name = check.Namespace, check.Name
+		body.Service.Namespace = check.Namespace
+		body.Service.Name = check.Name
 		w.Header().Set("X-Load-Balancing-Endpoint-Weight", strconv.Itoa(check.LocalEndpoints))
 		respond(w, body.LocalEndpoints > 0 && body.ProxyHealthy, body)
 	})
@@ -155,7 +156,8 @@ func sameService(a, b Check) bool {
 func normalize(addresses []netip.Addr) []netip.Addr {
 	var kept []netip.Addr
 	for _, addr := range addresses {
-		if addr = addr.Unmap(); addr.IsUnspecified() {
+		addr = addr.Unmap()
+		if addr.IsUnspecified() {
 			return []netip.Addr{netip.IPv4Unspecified()}
 		}
 		kept = append(kept, addr)

@@ -88,7 +88,8 @@ func newServices(t *testing.T, config ServicesConfig, addresses ...netip.Addr) *
 
 func TestServiceAnswers(t *testing.T) {
 	var healthy atomic.Bool
-	s, port := newServices(t, ServicesConfig{Healthy: healthy.Load}, addrA), freePort(t)
+	s := newServices(t, ServicesConfig{Healthy: healthy.Load}, addrA)
+	port := freePort(t)
 	s.Set(Check{Port: port})
 	waitOpen(t, addrA, port)
 
@@ -120,7 +121,8 @@ func TestServiceAnswers(t *testing.T) {
 }
 
 func TestPortFollowsItsCheck(t *testing.T) {
-	s, port := newServices(t, ServicesConfig{}, addrA), freePort(t)
+	s := newServices(t, ServicesConfig{}, addrA)
+	port := freePort(t)
 	s.Set(Check{Port: port})
 	waitOpen(t, addrA, port)
 	s.Remove(port)
@@ -135,7 +137,8 @@ func TestPortFollowsItsCheck(t *testing.T) {
 }
 
 func TestPortFollowsTheAddresses(t *testing.T) {
-	s, port := newServices(t, ServicesConfig{}, addrA, addrA), freePort(t)
+	s := newServices(t, ServicesConfig{}, addrA, addrA)
+	port := freePort(t)
 	s.Set(Check{Port: port})
 	waitOpen(t, addrA, port)
 	waitClosed(t, addrB, port)
@@ -177,7 +180,8 @@ func TestTakenPortIsReportedOnceAndRetried(t *testing.T) {
 
 func TestSetDoesNotWaitForReport(t *testing.T) {
 	_, port := occupy(t)
-	reporting, release := make(chan struct{}), make(chan struct{})
+	reporting := make(chan struct{})
+	release := make(chan struct{})
 	s := newServices(t, ServicesConfig{Report: func(Check, error) { close(reporting); <-release }}, addrA)
 	s.Set(Check{Port: port})
 	<-reporting

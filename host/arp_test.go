@@ -29,7 +29,9 @@ func TestHidingHostScopeMakesNoDeviceAnswerMore(t *testing.T) {
 				t.Fatal(err)
 			}
 			got := snapshot(h)
-			if ignore, announce := got[allARPIgnore], got["net.ipv4.conf.all.arp_announce"]; ignore != c.want || announce != "2" {
+			ignore := got[allARPIgnore]
+			announce := got["net.ipv4.conf.all.arp_announce"]
+			if ignore != c.want || announce != "2" {
 				t.Errorf("arp_ignore is %s and arp_announce %s, want %s and 2", ignore, announce, c.want)
 			}
 		})

@@ -97,7 +97,8 @@ func listenersRequest(family uint8, protocol ipvs.Protocol) *nlsock.Batch {
 		state = unix.BPF_TCP_CLOSE // a connected one counts as established
 	}
 	header := make([]byte, sizeofInetDiagReqV2)
-	header[0], header[1] = family, uint8(protocol)
+	header[0] = family
+	header[1] = uint8(protocol)
 	binary.NativeEndian.PutUint32(header[offReqStates:], 1<<state)
 	var b nlsock.Batch
 	b.Begin(unix.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, header)

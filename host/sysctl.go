@@ -148,7 +148,8 @@ type failure struct {
 func (f *failures) add(assignment string, cause error) {
 	i := slices.IndexFunc(*f, func(old failure) bool { return errors.Is(old.cause, cause) })
 	if i < 0 {
-		i, *f = len(*f), append(*f, failure{cause: cause})
+		i = len(*f)
+		*f = append(*f, failure{cause: cause})
 	}
 	(*f)[i].assignments = append((*f)[i].assignments, assignment)
 }

@@ -150,7 +150,8 @@ func TestEnsure(t *testing.T) {
 			if tt.readOnly != "" {
 				h = refusing(h, tt.readOnly, syscall.EACCES)
 			}
-			tuner, state := newSysctls(tt.opts, h, tt.release), snapshot(h)
+			tuner := newSysctls(tt.opts, h, tt.release)
+			state := snapshot(h)
 
 			if err := tuner.Check(); err != nil || !maps.Equal(state, snapshot(h)) {
 				t.Fatalf("Check() = %v and left %v, want nil and no change", err, snapshot(h))

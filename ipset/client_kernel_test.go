@@ -56,7 +56,8 @@ func TestEntriesReadBackAsWritten(t *testing.T) {
 	}
 	c := open(t)
 	for _, s := range samples {
-		add, del := Op{Set: s.set, Entry: s.entry}, Op{Set: s.set, Entry: s.entry, Delete: true}
+		add := Op{Set: s.set, Entry: s.entry}
+		del := Op{Set: s.set, Entry: s.entry, Delete: true}
 		wantHeld := func(want ...Entry) {
 			t.Helper()
 			wantEntries(t, c, s.set, want...)
@@ -111,13 +112,16 @@ func TestAWrongTypeIsReplacedUnlessInUse(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}
-	c, s := open(t), Set{Name: "S", Type: HashIP}
+	c := open(t)
+	s := Set{Name: "S", Type: HashIP}
 	for _, wrong := range []string{"hash:net", "hash:ip family inet6"} {
 		testutil.Run(t, "ipset create S "+wrong+"; ipset create HOLDER list:set; ipset add HOLDER S")
 		if _, err := c.Entries(s); !errors.Is(err, ErrWrongType) || !strings.Contains(err.Error(), "and not hash:ip (IPv4)") {
 			t.Errorf("Entries of a %s: %v", wrong, err)
 		}
-		if ensure, destroy := c.Ensure(s), c.Destroy("S"); !errors.Is(ensure, ErrInUse) || !errors.Is(destroy, ErrInUse) {
+		ensure := c.Ensure(s)
+		destroy := c.Destroy("S")
+		if !errors.Is(ensure, ErrInUse) || !errors.Is(destroy, ErrInUse) {
 			t.Errorf("a %s in use: Ensure: %v; Destroy: %v", wrong, ensure, destroy)
 		}
 		testutil.Run(t, "ipset destroy HOLDER")
@@ -130,7 +134,8 @@ func TestAFullSetGrowsInPlace(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}
-	c, s := open(t), Set{Name: "S", Type: HashIP}
+	c := open(t)
+	s := Set{Name: "S", Type: HashIP}
 	testutil.Run(t, "ipset create "+tempName("S")+" hash:net") // as after a crash
 	testutil.Run(t, "ipset create S hash:ip maxelem 2; ipset create HOLDER list:set; ipset add HOLDER S")
 	must(t, c.Ensure(s))
@@ -163,7 +168,8 @@ func TestGrowsPastKubeProxysLimitBesideAReader(t *testing.T) {
 		return
 	}
 	const n = defaultMaxElem + 1000
-	c, s := open(t), Set{Name: "S", Type: HashIP}
+	c := open(t)
+	s := Set{Name: "S", Type: HashIP}
 	ops := make([]Op, n)
 	for i := range ops {
 		ops[i] = Op{Set: s, Entry: host(i)}
@@ -199,7 +205,8 @@ func TestMissingPrivilegeFailsEveryOp(t *testing.T) {
 		return
 	}
 	testutil.DropPrivileges(t)
-	c, s := open(t), Set{Name: "S", Type: HashIP}
+	c := open(t)
+	s := Set{Name: "S", Type: HashIP}
 	errs := c.Apply([]Op{{Set: s, Entry: host(1)}, {Set: s, Entry: host(2)}, {Set: s, Entry: host(3), Delete: true}})
 	for i, err := range append(errs, c.CheckType(HashIP)) {
 		if !errors.Is(err, os.ErrPermission) {

@@ -143,7 +143,8 @@ func (c *Client) growAndRepeat(s Set, ops []Op, errs []error) error {
 	results := c.send(again)
 	for i, op := range ops {
 		if op.Set == s {
-			errs[i], results = results[0], results[1:]
+			errs[i] = results[0]
+			results = results[1:]
 		}
 	}
 	return nil

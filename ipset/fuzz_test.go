@@ -16,7 +16,8 @@ func FuzzValidEntriesRoundTrip(f *testing.F) {
 	}
 	testutil.Seed(f, seeds...)
 	f.Fuzz(func(t *testing.T, input []byte) {
-		kind, data := nlsock.Uint8(input), nlsock.Skip(input, 1)
+		kind := nlsock.Uint8(input)
+		data := nlsock.Skip(input, 1)
 		e, err := decodeEntry(Type(kind), data)
 		s := Set{Name: "S", Type: Type(kind), IPv6: e.Addr.Is6()}
 		if err != nil || s.ValidateEntry(e) != nil {

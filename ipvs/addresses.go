@@ -70,7 +70,8 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 		if errors.Is(err, unix.EACCES) && addrs[i].Is6() {
 			err = fmt.Errorf(`%w; IPv6 is off on the device: run "sysctl -w net.ipv6.conf.%s.disable_ipv6=0" on this node`, err, DeviceName)
 		}
-		if errs[i] = unless(err, unix.EEXIST); errs[i] != nil {
+		errs[i] = unless(err, unix.EEXIST)
+		if errs[i] != nil {
 			errs[i] = fmt.Errorf("bind %s to %s: %w", addrs[i], DeviceName, err)
 		}
 	}
@@ -104,7 +105,8 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 			}
 		}
 		// ENXIO: the device has no IPv6 at all.
-		if errs[i] = unless(err, unix.EADDRNOTAVAIL, unix.ENODEV, unix.ENXIO); errs[i] != nil {
+		errs[i] = unless(err, unix.EADDRNOTAVAIL, unix.ENODEV, unix.ENXIO)
+		if errs[i] != nil {
 			errs[i] = fmt.Errorf("unbind %s from %s: %w", addrs[i], DeviceName, err)
 		}
 	}

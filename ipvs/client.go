@@ -164,7 +164,8 @@ func (c *Client) apply(ops []Op) []error {
 
 // opError says what the kernel means by err, or returns nil if op's aim is met.
 func opError(op Op, err error) error {
-	noVirtual, noEntry := errors.Is(err, unix.ESRCH), errors.Is(err, unix.ENOENT)
+	noVirtual := errors.Is(err, unix.ESRCH)
+	noEntry := errors.Is(err, unix.ENOENT)
 	switch {
 	case (op.Verb == DeleteVirtual || op.Verb == DeleteReal) && (noVirtual || noEntry):
 		return nil

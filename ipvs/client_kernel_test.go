@@ -59,7 +59,8 @@ func TestSummariesCountRealServers(t *testing.T) {
 		for port := range want {
 			must(t, c.Apply([]Op{{Verb: CreateReal, Key: vs.Key, Real: netip.AddrPortFrom(netip.MustParseAddr("10.244.0.1"), uint16(1+port))}})...)
 		}
-		vs.Settings.Netmask, vs.Settings.Engine = netip.Addr{}, ""
+		vs.Settings.Netmask = netip.Addr{}
+		vs.Settings.Engine = ""
 		want = append(want, Summary{vs.Key, vs.Settings, len(want)})
 	}
 	got, err := c.Summaries()
@@ -112,7 +113,8 @@ func TestEachOpGetsItsOwnResult(t *testing.T) {
 		return
 	}
 	absent := Key{Addr: addrPort("10.96.9.9:80"), Protocol: TCP}
-	pod, other := addrPort("10.244.0.5:8080"), addrPort("10.244.0.6:8080")
+	pod := addrPort("10.244.0.5:8080")
+	other := addrPort("10.244.0.6:8080")
 	steps := []struct {
 		op   Op
 		want error

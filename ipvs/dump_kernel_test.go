@@ -137,7 +137,8 @@ func TestLargeTablesAreListedWhole(t *testing.T) {
 		}
 	}
 	must(t, c.Apply(lasting)...)
-	stop, stopped := make(chan struct{}), make(chan struct{})
+	stop := make(chan struct{})
+	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
 		for {

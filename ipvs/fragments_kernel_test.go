@@ -17,7 +17,9 @@ func TestAllowFragmentsLastsAsLongAsTheAddress(t *testing.T) {
 	}
 	d := NewDevice()
 	defer d.Close()
-	vip, other, unbound := addr("10.96.0.1"), addr("10.96.0.2"), addr("10.96.0.3")
+	vip := addr("10.96.0.1")
+	other := addr("10.96.0.2")
+	unbound := addr("10.96.0.3")
 	must(t, d.Ensure())
 	before := testutil.Run(t, "ip -4 route show table local")
 	for _, err := range d.Bind([]netip.Addr{vip, other}) {

@@ -49,7 +49,8 @@ func decodeRoute(payload []byte) (route, error) {
 	if len(payload) < unix.SizeofRtMsg {
 		return route{}, nlsock.ErrMalformed
 	}
-	header, attrs := nl.DeserializeRtMsg(payload), payload[unix.SizeofRtMsg:]
+	header := nl.DeserializeRtMsg(payload)
+	attrs := payload[unix.SizeofRtMsg:]
 	r := route{kind: header.Type, protocol: header.Protocol, table: header.Table, device: nlsock.Uint32(nlsock.Find(attrs, unix.RTA_OIF))}
 	r.addr, _ = netip.AddrFromSlice(nlsock.Find(attrs, unix.RTA_DST))
 	r.source, _ = netip.AddrFromSlice(nlsock.Find(attrs, unix.RTA_PREFSRC))

@@ -90,7 +90,8 @@ func SchedulerFlag(name string) (Flags, bool) {
 func SchedulerFlagNames(settings Settings) []string {
 	names := []string{"flag-1", "flag-2", "flag-3"}
 	if SchedulerHasFlags(settings.Scheduler) {
-		names[0], names[1] = settings.Scheduler+"-fallback", settings.Scheduler+"-port"
+		names[0] = settings.Scheduler + "-fallback"
+		names[1] = settings.Scheduler + "-port"
 	}
 	return slices.DeleteFunc(names, func(name string) bool {
 		flag, _ := SchedulerFlag(name)

@@ -44,7 +44,8 @@ func (m *SchedulerModules) Missing(wanted SchedulerSet) SchedulerSet {
 
 // NoteMissing notes a scheduler that a write has failed for.
 func (m *SchedulerModules) NoteMissing(name string) {
-	m.asked, m.missing = m.asked.With(name), m.missing.With(name)
+	m.asked = m.asked.With(name)
+	m.missing = m.missing.With(name)
 }
 
 // Forget has the next call of Missing that wants one of these schedulers ask the kernel again.

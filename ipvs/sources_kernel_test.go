@@ -96,7 +96,8 @@ func TestSourceRoutesGiveTheNodeItsOwnAddress(t *testing.T) {
 	defer d.Close()
 	for _, addrs := range [][3]string{{"10.96.0.1", "192.0.2.1", "192.0.2.2"}, {"fd00:96::1", "2001:db8::1", "2001:db8::2"}} {
 		vip := addr(addrs[0])
-		first, second := []SourceRoute{{vip, addr(addrs[1])}}, []SourceRoute{{vip, addr(addrs[2])}}
+		first := []SourceRoute{{vip, addr(addrs[1])}}
+		second := []SourceRoute{{vip, addr(addrs[2])}}
 		must(t, d.Ensure(), d.Bind([]netip.Addr{vip})[0], d.AddSourceRoutes(first)[0])
 		wantClient(t, vip, first[0].Source)
 
@@ -135,7 +136,8 @@ func TestASourceRouteWithoutEffectIsToldAndMended(t *testing.T) {
 	d := NewDevice()
 	defer d.Close()
 	vips := []netip.Addr{addr("fd00:96::1")}
-	want, spoilt := []SourceRoute{{vips[0], addr("2001:db8::1")}}, []SourceRoute{{Addr: vips[0]}}
+	want := []SourceRoute{{vips[0], addr("2001:db8::1")}}
+	spoilt := []SourceRoute{{Addr: vips[0]}}
 	must(t, d.Ensure())
 	if errs := d.AddSourceRoutes([]SourceRoute{want[0], spoilt[0], {vips[0], addr("192.0.2.1")}}); slices.Contains(errs, nil) {
 		t.Errorf("an unbound address, no source, and one of the other family: %v", errs)

@@ -44,7 +44,8 @@ func (c *Client) Summaries() ([]Summary, error) {
 	if err != nil {
 		return nil, fmt.Errorf("count real servers: %w", err)
 	}
-	summaries, scheduler := make([]Summary, 0, len(entries)), ""
+	summaries := make([]Summary, 0, len(entries))
+	scheduler := ""
 	for i := range entries {
 		e := &entries[i]
 		if e.protocol == 0 || e.fwmark != 0 { // the former is room that was left over

@@ -78,7 +78,8 @@ func (d TunnelDevice) Check() error {
 }
 
 func (d TunnelDevice) link(protocol uint8) netlink.Link {
-	attrs, end := netlink.NewLinkAttrs(), d.Addr().AsSlice()
+	attrs := netlink.NewLinkAttrs()
+	end := d.Addr().AsSlice()
 	attrs.Name = d.Name()
 	if d.IPv6 {
 		const allowLocalRemote = 0x40 // IP6_TNL_F_ALLOW_LOCAL_REMOTE
@@ -128,9 +129,11 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 	}
 
 	// The kernel goes by the higher of this and the value for all devices, so only "loose" overrules "strict".
-	path, want := "/proc/sys/net/ipv4/conf/"+d.Name()+"/rp_filter", "2\n"
+	path := "/proc/sys/net/ipv4/conf/" + d.Name() + "/rp_filter"
+	want := "2\n"
 	if d.IPv6 {
-		path, want = "/proc/sys/net/ipv6/conf/"+d.Name()+"/disable_ipv6", "0\n"
+		path = "/proc/sys/net/ipv6/conf/" + d.Name() + "/disable_ipv6"
+		want = "0\n"
 	}
 	if have, err := os.ReadFile(path); err != nil || string(have) != want {
 		return func() error { return os.WriteFile(sysctl.WritePath("/", path), []byte(want), 0) }, nil
@@ -140,7 +143,8 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 		return startSchedulingICMP, nil
 	}
 
-	nl, index := nlsock.New(unix.NETLINK_ROUTE), uint32(link.Attrs().Index)
+	nl := nlsock.New(unix.NETLINK_ROUTE)
+	index := uint32(link.Attrs().Index)
 	defer nl.Close()
 	addrs, err := nl.Addresses(index, addressFamily(d.Addr()))
 	if err != nil {

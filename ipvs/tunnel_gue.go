@@ -77,9 +77,11 @@ func (d TunnelDevice) fou(cmd uint8) error {
 	b.Uint8(fouAttrType, fouEncapGUE)
 	b.BigUint16(fouAttrPort, GUE.Port)
 	b.BigUint16(fouAttrPeerPort, GUE.Port)
-	local, peer := uint16(fouAttrLocalV4), uint16(fouAttrPeerV4)
+	local := uint16(fouAttrLocalV4)
+	peer := uint16(fouAttrPeerV4)
 	if d.IPv6 {
-		local, peer = fouAttrLocalV6, fouAttrPeerV6
+		local = fouAttrLocalV6
+		peer = fouAttrPeerV6
 	}
 	b.Addr(local, d.Addr())
 	b.Addr(peer, d.Addr())

@@ -105,7 +105,8 @@ func TestEveryReadSucceedsBesideABusyNeighbour(t *testing.T) {
 	for _, chain := range left {
 		names = append(names, chain.name)
 	}
-	if slices.Sort(names); !slices.Equal(names, []string{"CNI-1", "FORWARD", "PREROUTING"}) {
+	slices.Sort(names)
+	if !slices.Equal(names, []string{"CNI-1", "FORWARD", "PREROUTING"}) {
 		t.Errorf("left %q", names)
 	}
 }

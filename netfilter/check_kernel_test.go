@@ -25,7 +25,9 @@ func TestOnlyInstalledRulesAreTrusted(t *testing.T) {
 	defer c.Close()
 	c.TrustInstalled()
 	testutil.DropPrivileges(t) // so that any trial fails
-	if ipv4Err, ipv6Err := c.Check(), c.CheckIPv6(); ipv4Err == nil || ipv6Err != nil {
+	ipv4Err := c.Check()
+	ipv6Err := c.CheckIPv6()
+	if ipv4Err == nil || ipv6Err != nil {
 		t.Errorf("want a trial for IPv4 alone, got %v and %v", ipv4Err, ipv6Err)
 	}
 }

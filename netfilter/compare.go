@@ -35,7 +35,8 @@ func (c *Client) Compare(config Config) (d Differences, err error) {
 }
 
 func (d *Differences) compareTable(r *ruleset, found foundTable) {
-	table, chains := fmt.Sprint(r.family, " ", tableName), found.chains
+	table := fmt.Sprint(r.family, " ", tableName)
+	chains := found.chains
 	if len(chains) == 0 {
 		d.Missing = append(d.Missing, "table "+table)
 		return

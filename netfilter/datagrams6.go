@@ -163,7 +163,8 @@ func (r *ruleset) datagramErrors() *chain {
 
 // swap exchanges two fields of one size, which changes no checksum.
 func (f family) swap(a, b *expr.Payload) clause {
-	loadA, loadB := *a, *b
+	loadA := *a
+	loadB := *b
 	loadA.DestRegister = register
 	loadB.DestRegister = f.wordsAfterAddr(0)
 	overwrite(a).SourceRegister = loadB.DestRegister

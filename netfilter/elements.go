@@ -113,10 +113,12 @@ func (f family) set(s Set) *nftables.Set {
 		set.KeyType = nftables.MustConcatSetType(addr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeClassID)
 	}
 	if slices.Contains(expiringSets, s) {
-		set.HasTimeout, set.Timeout = true, bypassLimit
+		set.HasTimeout = true
+		set.Timeout = bypassLimit
 	}
 	if s.isMap() {
-		set.IsMap, set.DataType = true, nftables.MustConcatSetType(addr, nftables.TypeInetService)
+		set.IsMap = true
+		set.DataType = nftables.MustConcatSetType(addr, nftables.TypeInetService)
 	}
 	return set
 }
@@ -163,7 +165,8 @@ func (f family) decode(set Set, raw nftables.SetElement) (element Element, ok bo
 		}
 	case set.holdsPairs():
 		if ok = len(raw.Key) == 2*n; ok {
-			element.Key.Addr, element.Target = f.addrPort(raw.Key, 0), f.addrPort(raw.Key[n:], 0)
+			element.Key.Addr = f.addrPort(raw.Key, 0)
+			element.Target = f.addrPort(raw.Key[n:], 0)
 		}
 	case set == DeliverTo:
 		element.Key, ok = f.decodeKey(raw.Key[:max(len(raw.Key)-4, 0)])
@@ -173,7 +176,8 @@ func (f family) decode(set Set, raw nftables.SetElement) (element Element, ok bo
 	if !ok || set.isMap() && len(raw.Val) != n+4 {
 		return Element{}, false
 	}
-	if element.Set = set; set.isMap() {
+	element.Set = set
+	if set.isMap() {
 		element.Target = f.addrPort(raw.Val, binary.BigEndian.Uint16(raw.Val[n:]))
 	}
 	return element, true

@@ -164,7 +164,9 @@ func (f family) loadAddr(offset uint32) *expr.Payload {
 
 // overwrite turns the load of a field into its write from the first register. It mends no checksum.
 func overwrite(field *expr.Payload) *expr.Payload {
-	field.OperationType, field.DestRegister, field.SourceRegister = expr.PayloadWrite, 0, register
+	field.OperationType = expr.PayloadWrite
+	field.DestRegister = 0
+	field.SourceRegister = register
 	return field
 }
 
@@ -231,7 +233,8 @@ func (f family) dnatBy(set Set) clause { return f.dnatByKey(f.loadDestination(),
 
 func (f family) dnatByKey(key clause, set Set) clause {
 	target := lookup(set)
-	target.DestRegister, target.IsDestRegSet = register, true
+	target.DestRegister = register
+	target.IsDestRegSet = true
 	return append(key, target,
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.nft), RegAddrMin: register, RegProtoMin: f.wordsAfterAddr(0)})
 }

@@ -124,13 +124,16 @@ func FuzzChainsAndRulesOutliveTheirBuffer(f *testing.F) {
 				unix.NFTA_EXPR_DATA, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT)
 		}, unix.NFTA_RULE_EXPRESSIONS, unix.NFTA_LIST_ELEM)
 	})
-	if c, r := decodeChain(chain), decodeRule(rule); c.hook.priority != 90 || r.handle != 9 || r.target != "KUBE-SERVICES" {
+	c := decodeChain(chain)
+	r := decodeRule(rule)
+	if c.hook.priority != 90 || r.handle != 9 || r.target != "KUBE-SERVICES" {
 		f.Errorf("the samples decode as %+v and %+v", c, r)
 	}
 	testutil.Seed(f, chain, rule)
 	f.Fuzz(func(t *testing.T, attrs []byte) {
 		buffer := slices.Clone(attrs)
-		chain, rule := decodeChain(buffer), decodeRule(buffer)
+		chain := decodeChain(buffer)
+		rule := decodeRule(buffer)
 		clear(buffer)
 		fields := cmp.AllowUnexported(foundChain{}, foundRule{}, hook{})
 		if diff := cmp.Diff(decodeChain(attrs), chain, fields) + cmp.Diff(decodeRule(attrs), rule, fields); diff != "" {

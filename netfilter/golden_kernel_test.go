@@ -33,7 +33,8 @@ func TestGoldenRuleset(t *testing.T) {
 			add chain inet portmap prerouting { type nat hook prerouting priority dstnat; }
 			add rule inet portmap prerouting fib daddr type local jump hostports'`)
 	config := testConfig
-	config.Yield, config.NoteUnanswered = YieldListed, true
+	config.Yield = YieldListed
+	config.NoteUnanswered = true
 	config.LocalhostNodePorts = true
 	config.Tunnel4 = Tunnel{On: true, Source: netip.MustParseAddr("192.0.2.1")}
 	config.Tunnel6 = Tunnel{On: true, GUE: true, Source: netip.MustParseAddr("2001:db8::1")}
@@ -44,7 +45,8 @@ func TestGoldenRuleset(t *testing.T) {
 	// One element in each set, since nft prints more in the order of their hashes.
 	// IPv4 goes first, since it prints the guard's tables in the order of their creation.
 	for _, pair := range [][2]string{{"203.0.113.1:80", "10.96.0.1:8080"}, {"[2001:db8:1::1]:80", "[fd00:96::1]:8080"}} {
-		frontend, clusterIP := pair[0], pair[1]
+		frontend := pair[0]
+		clusterIP := pair[1]
 		for _, set := range slices.Concat(lastingSets, tunnelSets) {
 			must(t, c.Add([]Element{{Set: set, Key: tcp(frontend), Target: netip.MustParseAddrPort(clusterIP)}})...)
 		}

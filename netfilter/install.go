@@ -116,7 +116,9 @@ func (c *Client) readBack(f family, written []*chain) (fingerprint, error) {
 }
 
 func (c *Client) installTable(r *ruleset, chains []*chain) error {
-	f, sets, dynamic := r.family, r.sets(), r.dynamicSets()
+	f := r.family
+	sets := r.sets()
+	dynamic := r.dynamicSets()
 	existing, err := c.readTable(f)
 	if err != nil {
 		return err
@@ -167,7 +169,8 @@ func (r *ruleset) sets() []Set {
 func queueTable(conn *nftables.Conn, f family, table *nftables.Table, sets []Set, dynamic []dynamicSet, chains []*chain) error {
 	for _, set := range sets {
 		definition := f.set(set)
-		definition.Table, definition.ID = table, uint32(set)+1
+		definition.Table = table
+		definition.ID = uint32(set) + 1
 		if err := conn.AddSet(definition, nil); err != nil {
 			return err
 		}
@@ -186,7 +189,10 @@ func queueChains(conn *nftables.Conn, table *nftables.Table, chains []*chain) {
 	for _, c := range chains {
 		definition := &nftables.Chain{Table: table, Name: c.name}
 		if c.hook != (hook{}) {
-			definition.Type, definition.Hooknum, definition.Priority, definition.Policy = c.hook.kind, &c.hook.number, &c.hook.priority, &policy
+			definition.Type = c.hook.kind
+			definition.Hooknum = &c.hook.number
+			definition.Priority = &c.hook.priority
+			definition.Policy = &policy
 		}
 		conn.AddChain(definition)
 	}

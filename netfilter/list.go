@@ -100,7 +100,8 @@ func (c *Client) readTable(f family) (foundTable, error) {
 	}
 	names := map[string]bool{}
 	for _, rule := range rules {
-		names[rule.chain], names[cmp.Or(rule.target, rule.chain)] = true, true
+		names[rule.chain] = true
+		names[cmp.Or(rule.target, rule.chain)] = true
 	}
 	use := bigUint(nlsock.Find(attrs, unix.NFTA_TABLE_USE))
 	for dumps := 0; uint64(len(names)+len(sets)) < use && dumps < maxDumps; dumps++ {

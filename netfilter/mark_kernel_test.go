@@ -17,7 +17,8 @@ func TestEveryMasqueradeClearsTheMark(t *testing.T) {
 	installed(t)
 	for _, f := range families(true) {
 		listed := testutil.Run(t, "nft list table "+f.String()+" "+tableName)
-		all, clearing := strings.Count(listed, " masquerade "), strings.Count(listed, "meta mark set meta mark & 0xffffbfff masquerade ")
+		all := strings.Count(listed, " masquerade ")
+		clearing := strings.Count(listed, "meta mark set meta mark & 0xffffbfff masquerade ")
 		if all == 0 || clearing != all {
 			t.Errorf("%d of %d masquerades clear bit 14:\n%s", clearing, all, listed)
 		}

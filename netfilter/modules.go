@@ -27,7 +27,8 @@ func (c *Client) LoadModules(withIPv6 bool) {
 		try("nft_masq", ipv4, rule(masquerade))
 	})
 	group.Go(func() {
-		if try("nft_reject_ipv4", ipv4, rule(reset)); withIPv6 {
+		try("nft_reject_ipv4", ipv4, rule(reset))
+		if withIPv6 {
 			try("nft_reject_ipv6", ipv6, rule(reset))
 		}
 	})

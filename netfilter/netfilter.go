@@ -98,12 +98,14 @@ type Client struct {
 // New returns a client. setIndex gives the kernel's index of an ipset, by which rules refer to it.
 func New(setIndex func(name string) (uint16, error)) *Client {
 	c := &Client{setIndex: setIndex, reader: nlsock.New(unix.NETLINK_NETFILTER), owned: map[family]*ownedTable{}, moves: map[family]moves{}}
-	c.rulesets, c.trusted = map[family]*ruleset{}, map[family]bool{}
+	c.rulesets = map[family]*ruleset{}
+	c.trusted = map[family]bool{}
 	c.copier = map[family]func() copier{ipv4: sync.OnceValue(ipv4.findCopier), ipv6: sync.OnceValue(ipv6.findCopier)}
 	c.lacking = map[family]func() lacking{}
 	for _, f := range families(true) {
 		c.lacking[f] = sync.OnceValue(func() lacking { return c.probeLacking(f) })
-		c.owned[f], c.moves[f] = &ownedTable{family: f, elements: map[Element]struct{}{}}, moves{}
+		c.owned[f] = &ownedTable{family: f, elements: map[Element]struct{}{}}
+		c.moves[f] = moves{}
 	}
 	return c
 }

@@ -123,7 +123,8 @@ func TestAFlushRightAfterAWriteIsNotTakenForTheRules(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}
-	c, chains := installed(t), (&ruleset{family: ipv6, config: testConfig}).build()
+	c := installed(t)
+	chains := (&ruleset{family: ipv6, config: testConfig}).build()
 	_, err := c.readBack(ipv6, chains)
 	must(t, err)
 	testutil.Run(t, "nft flush ruleset")
@@ -214,7 +215,8 @@ func TestTheWatcherTellsOfDamageOnly(t *testing.T) {
 	concerned := func() (concerned bool) {
 		for done := false; !done; {
 			err := w.events.Receive(func(msgType uint16, payload []byte) {
-				concerned, done = concerned || concernsUs(msgType, payload), msgType&0xff == unix.NFT_MSG_NEWGEN
+				concerned = concerned || concernsUs(msgType, payload)
+				done = msgType&0xff == unix.NFT_MSG_NEWGEN
 			})
 			if errors.Is(err, nlsock.ErrOverflow) {
 				return true // as in Run: a flush of all our rules can fill the socket
@@ -237,7 +239,8 @@ func TestTheWatcherTellsOfDamageOnly(t *testing.T) {
 		{"nft flush chain ip6 ipvs-proxy steer", true},
 		{"nft flush ruleset", true},
 	} {
-		if testutil.Run(t, change.line); concerned() != change.want {
+		testutil.Run(t, change.line)
+		if concerned() != change.want {
 			t.Errorf("%s: want concerned = %v", change.line, change.want)
 		}
 	}

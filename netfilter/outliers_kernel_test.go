@@ -27,11 +27,16 @@ func TestOnlyASegmentThatIsNewCountsAsAnAnswer(t *testing.T) {
 		must(t, err)
 		conn, err := listener.Accept()
 		must(t, err)
-		t.Cleanup(func() { _, _ = client.Close(), conn.Close() })
+		t.Cleanup(func() {
+			_ = client.Close()
+			_ = conn.Close()
+		})
 		return conn
 	}
-	pushing, deaf := netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("127.0.0.3")
-	pushed, repeated := connect(pushing), connect(deaf)
+	pushing := netip.MustParseAddr("127.0.0.2")
+	deaf := netip.MustParseAddr("127.0.0.3")
+	pushed := connect(pushing)
+	repeated := connect(deaf)
 	testutil.Run(t, fmt.Sprintf(`nft 'add table ip deaf; add chain ip deaf in { type filter hook input priority 0; }
 		add rule ip deaf in ip saddr %[1]s counter; add rule ip deaf in ip daddr %[1]s drop'`, deaf))
 	must(t, c.Listen([]netip.Addr{pushing, deaf}))
@@ -83,7 +88,8 @@ func TestOutlierRulesLeaveNothingOnceOff(t *testing.T) {
 	}
 	c := installed(t)
 	ruleset := func() string { return testutil.Run(t, "nft --stateless list ruleset") }
-	before, on := ruleset(), testConfig
+	before := ruleset()
+	on := testConfig
 	on.NoteUnanswered = true
 	suspects := []netip.Addr{endpoint.Addr(), netip.MustParseAddr("fd00:244::1")}
 	must(t, c.CheckOutlierDetection(), c.Install(on), c.Install(on), c.Listen(suspects), c.Listen(suspects))

@@ -62,7 +62,8 @@ func (t *ownedTable) update(elements []Element, add bool) error {
 	for _, element := range elements {
 		if _, has := t.elements[element]; t.holds(element) && has != add {
 			changed = append(changed, element)
-			if delete(t.elements, element); add {
+			delete(t.elements, element)
+			if add {
 				t.elements[element] = struct{}{}
 			}
 		}
@@ -97,7 +98,8 @@ func (t *ownedTable) write(build func(*nftables.Conn) error) (err error) {
 	if t.wanted() && t.socket == nil {
 		t.socket = nlsock.New(unix.NETLINK_NETFILTER)
 		if err = t.create(); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
-			t.unsupported, err = true, nil
+			t.unsupported = true
+			err = nil
 		}
 	}
 	if t.wanted() && err == nil {
@@ -132,7 +134,8 @@ func (t *ownedTable) create() error {
 
 func (t *ownedTable) guarded() *nftables.Set {
 	set := t.set(Guarded)
-	set.Table, set.ID = t.table(ownedTableName), 1
+	set.Table = t.table(ownedTableName)
+	set.ID = 1
 	return set
 }
 

@@ -46,7 +46,8 @@ func withFrontends(t *testing.T) *Client {
 
 func setEntry(t *testing.T, kind kubeproxy.SetKind, key ipvs.Key, present bool) {
 	t.Helper()
-	sets, entry := ipset.New(), kubeproxy.EntryFor(kind, key)
+	sets := ipset.New()
+	entry := kubeproxy.EntryFor(kind, key)
 	defer sets.Close()
 	if kind == kubeproxy.Hairpin {
 		entry.Entry.Source = netip.PrefixFrom(key.Addr.Addr(), 32)
@@ -80,7 +81,8 @@ func fate(key ipvs.Key) string {
 		return err.Error()
 	}
 	defer conn.Close()
-	answer, n := make([]byte, 64), 0
+	answer := make([]byte, 64)
+	n := 0
 	if _, err = conn.Write([]byte{0}); err == nil {
 		_ = conn.SetDeadline(time.Now().Add(5 * time.Second)) // fails only once closed
 		n, err = conn.Read(answer)

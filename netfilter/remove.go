@@ -91,9 +91,11 @@ func (c *Client) removeChains(f family, known []chainID, unwanted func(chainID) 
 type removal struct{ unwanted, callers []string }
 
 func planRemovals(chains []foundChain, unwanted func(chainID) bool, searchAll bool) map[string]removal {
-	removals, seen := map[string]removal{}, map[chainID]bool{}
+	removals := map[string]removal{}
+	seen := map[chainID]bool{}
 	for _, chain := range chains {
-		r, builtin := removals[chain.table], chain.hook != (hook{})
+		r := removals[chain.table]
+		builtin := chain.hook != (hook{})
 		switch {
 		case seen[chain.id()]:
 		case !builtin && unwanted(chain.id()):
@@ -101,7 +103,8 @@ func planRemovals(chains []foundChain, unwanted func(chainID) bool, searchAll bo
 		case builtin || searchAll:
 			r.callers = append(r.callers, chain.name)
 		}
-		removals[chain.table], seen[chain.id()] = r, true
+		removals[chain.table] = r
+		seen[chain.id()] = true
 	}
 	maps.DeleteFunc(removals, func(_ string, r removal) bool { return len(r.unwanted) == 0 })
 	return removals

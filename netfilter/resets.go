@@ -73,14 +73,20 @@ func (f family) setDestinationBy(set Set) clause {
 	port := addr + f.addrLen/4
 	into := func(register uint32) *expr.Lookup {
 		target := lookup(set)
-		target.DestRegister, target.IsDestRegSet = register, true
+		target.DestRegister = register
+		target.IsDestRegSet = true
 		return target
 	}
-	setAddr, setPort := f.loadAddr(f.destOffset), loadPort(0)
-	setAddr.OperationType, setAddr.DestRegister, setAddr.SourceRegister = expr.PayloadWrite, 0, addr
-	setPort.OperationType, setPort.SourceRegister = expr.PayloadWrite, port
+	setAddr := f.loadAddr(f.destOffset)
+	setPort := loadPort(0)
+	setAddr.OperationType = expr.PayloadWrite
+	setAddr.DestRegister = 0
+	setAddr.SourceRegister = addr
+	setPort.OperationType = expr.PayloadWrite
+	setPort.SourceRegister = port
 	if f == ipv4 {
-		setAddr.CsumType, setAddr.CsumOffset = expr.CsumTypeInet, ipChecksumOffset
+		setAddr.CsumType = expr.CsumTypeInet
+		setAddr.CsumOffset = ipChecksumOffset
 	}
 	// The second lookup fills both registers. Without the first, nft could not list a rule that reads the port's.
 	return append(f.loadDestination(), into(port), into(addr), setAddr, setPort)

@@ -44,11 +44,15 @@ func (f family) suspectSets() []dynamicSet {
 
 // loadConnection loads the server's address, and the client's address and port. A key of five parts has no room for more.
 func (f family) loadConnection(fromServer bool) clause {
-	server, client, clientPort := f.loadAddr(f.destOffset), f.loadAddr(f.sourceOffset), loadSourcePort(0)
+	server := f.loadAddr(f.destOffset)
+	client := f.loadAddr(f.sourceOffset)
+	clientPort := loadSourcePort(0)
 	if fromServer {
-		server, client, clientPort = client, server, loadPort(0)
+		server, client = client, server
+		clientPort = loadPort(0)
 	}
-	client.DestRegister, clientPort.DestRegister = f.wordsAfterAddr(0), f.wordsAfterAddr(f.addrLen/4)
+	client.DestRegister = f.wordsAfterAddr(0)
+	clientPort.DestRegister = f.wordsAfterAddr(f.addrLen / 4)
 	return clause{server, client, clientPort}
 }
 
@@ -58,7 +62,9 @@ const tcpSeqOffset, tcpAckOffset = 4, 8
 // listen builds the table's chains. An endpoint that can send but not receive goes on with retransmissions
 // and keep-alives, so a TCP segment is an answer only if it sends or acknowledges something new.
 func (r *ruleset) listen() {
-	source, connection, numbers := clause{r.loadAddr(r.sourceOffset)}, r.loadConnection(true), r.loadConnection(true)
+	source := clause{r.loadAddr(r.sourceOffset)}
+	connection := r.loadConnection(true)
+	numbers := r.loadConnection(true)
 	for i, offset := range [...]uint32{tcpSeqOffset, tcpAckOffset} {
 		into := r.wordsAfterAddr(r.addrLen/4 + 1 + uint32(i))
 		numbers = append(numbers, &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 4})
@@ -102,7 +108,8 @@ func (c *Client) listen(f family, suspects []nftables.SetElement) error {
 	if len(suspects) == 0 {
 		return c.removeTable(f, suspectsTable)
 	}
-	r, table := &ruleset{family: f}, f.table(suspectsTable)
+	r := &ruleset{family: f}
+	table := f.table(suspectsTable)
 	r.listen()
 	return transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)

@@ -90,7 +90,8 @@ func (r *ruleset) sendWrapped() {
 		send.add(r.notFromNode(), r.setAddr(r.sourceOffset, source))
 	}
 
-	inner, wrapped := r.loadInnerDestination(), r.chain("tunnel-wrapped-here")
+	inner := r.loadInnerDestination()
+	wrapped := r.chain("tunnel-wrapped-here")
 	wrapped.add(inner, clause{lookup(Direct)}, r.sent().update(inner), goTo(send.name))
 	wrapped.add(r.sent().has(inner), r.sent().update(inner), goTo(send.name))
 	wrapped.add(clause{inner[0], lookup(DirectAddrs)}, goTo(send.name))
@@ -99,7 +100,8 @@ func (r *ruleset) sendWrapped() {
 
 // receiveWrapped takes a packet that is addressed to an endpoint, and gives it to our device. Its priority keeps the endpoint's tag.
 func (r *ruleset) receiveWrapped() {
-	end, endpoint := r.device().Addr(), r.loadAddr(r.destOffset)
+	end := r.device().Addr()
+	endpoint := r.loadAddr(r.destOffset)
 	endpoint.DestRegister = r.wordsAfterAddr(0)
 	pair := clause{r.loadInnerDestination()[0], endpoint}
 	tag := &expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: r.destOffset + r.addrLen - 4, Len: 4}

@@ -23,7 +23,8 @@ func (o *sharedObjects) addAddresses(r *round) {
 		return
 	}
 	// Every virtual server that is missing or unguarded by now waits for a retry.
-	missing, exposed := map[netip.Addr]int32{}, map[netip.Addr]bool{}
+	missing := map[netip.Addr]int32{}
+	exposed := map[netip.Addr]bool{}
 	for server := range o.servers.retries.backoffs {
 		if server.want == nil || server.want.Placement != plan.Bound {
 			continue

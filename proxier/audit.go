@@ -91,7 +91,8 @@ type rulesChanged struct{}
 
 func (rulesChanged) apply(p *Proxier) {
 	if p.shared.rules != nil {
-		p.shared.rules, p.shared.rulesWereGone = nil, true
+		p.shared.rules = nil
+		p.shared.rulesWereGone = true
 		p.repaired(metrics.Rules, 1, func() string { return "the rules" })
 		p.wake.Raise()
 	}
@@ -129,7 +130,8 @@ func (r reader) auditSets(ctx context.Context) error {
 	for _, id := range kubeproxy.Sets(r.ipv6) {
 		remembered := ask(ctx, r, func(p *Proxier) snapshot[ipset.Entry] { return p.shared.sets.byID[id].snapshot() })
 		found, err := remembered.compare(r.kernel.Sets.Entries(id.Set()))
-		all, errs = append(all, found), append(errs, err)
+		all = append(all, found)
+		errs = append(errs, err)
 	}
 	r.send(ctx, all)
 	return errors.Join(errs...)
@@ -179,7 +181,8 @@ func (d addressDrift) apply(p *Proxier) {
 	p.shared.device = false // with no address on it, only Ensure would notice that it is gone
 	p.wake.Raise()
 	unbound := setOf(repair(p, d.addresses))
-	if repair(p, d.routes); len(unbound) == 0 {
+	repair(p, d.routes)
+	if len(unbound) == 0 {
 		return
 	}
 	// Packets have been routed past IPVS meanwhile, and their flows remember that.

@@ -86,7 +86,8 @@ func (r reader) auditSummaries(ctx context.Context) error {
 			return known
 		})
 	}
-	if r.send(ctx, differ); known < ask(ctx, r, func(p *Proxier) int { return p.servers.countIPv4() }) {
+	r.send(ctx, differ)
+	if known < ask(ctx, r, func(p *Proxier) int { return p.servers.countIPv4() }) {
 		return r.auditVirtualServers(ctx)
 	}
 	return nil
@@ -115,15 +116,18 @@ const (
 
 func (r reader) readRealServers(ctx context.Context, keys []ipvs.Key, restFactor int) (firstErr error) {
 	for len(keys) > 0 {
-		began, lists := time.Now(), make(realServerLists, 0, serversPerStretch)
+		began := time.Now()
+		lists := make(realServerLists, 0, serversPerStretch)
 		for read, reals := 0, 0; len(keys) > 0 && read < serversPerStretch && reals < realsPerStretch; read, keys = read+1, keys[1:] {
 			if found, err := r.kernel.IPVS.RealServers(keys[0]); err != nil {
 				firstErr = cmp.Or(firstErr, err)
 			} else {
-				lists, reals = append(lists, realServerList{keys[0], found}), reals+len(found)
+				lists = append(lists, realServerList{keys[0], found})
+				reals = reals + len(found)
 			}
 		}
-		if r.send(ctx, lists); len(keys) > 0 && !rest(ctx, began, restFactor) {
+		r.send(ctx, lists)
+		if len(keys) > 0 && !rest(ctx, began, restFactor) {
 			return nil
 		}
 	}

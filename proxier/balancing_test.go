@@ -132,7 +132,8 @@ func TestWhatWarmsUp(t *testing.T) {
 
 func TestAServicesOwnDeadlineEndsEveryDrain(t *testing.T) {
 	const own = 2 * drainTimeout
-	terminate, leave := endpoints("web", terminating(podA), stable), endpoints("web", stable)
+	terminate := endpoints("web", terminating(podA), stable)
+	leave := endpoints("web", stable)
 	for name, changes := range map[string][2]change{
 		"terminating":            {terminate, terminate},
 		"not serving":            {endpoints("web", notServing(podA), stable), leave},
@@ -169,7 +170,8 @@ func TestUDPFlowsMoveAtTheServicesDeadline(t *testing.T) {
 func TestASchedulerThatTheKernelLacksCostsOneEvent(t *testing.T) {
 	for _, secretive := range []bool{false, true} {
 		onFake(t, func(t *testing.T, r *rig) {
-			r.fake.lacks, r.fake.secretive = "mh", secretive
+			r.fake.lacks = "mh"
+			r.fake.secretive = secretive
 			told := r.observe()
 			r.startWith(put(svc("web", webIP, scheduledBy("mh"))), endpoints("web", ready(podA)))
 			r.wait(time.Second)
@@ -196,7 +198,8 @@ func TestASchedulerThatCannotStartLeavesTheOldOne(t *testing.T) {
 }
 
 func TestRestartsDoNotPutOffADrainsDeadline(t *testing.T) {
-	terminate, leave := endpoints("web", terminating(podA), stable), endpoints("web", stable)
+	terminate := endpoints("web", terminating(podA), stable)
+	leave := endpoints("web", stable)
 	for name, tc := range map[string]struct {
 		protocol ipvs.Protocol
 		changes  []change

@@ -32,7 +32,9 @@ func syncedProxier(tb testing.TB, services, endpoints int) *Proxier {
 		r.store.SetSlice(slice(name, readyEndpoints(endpoints)...))
 	}
 	kernel := r.fake.kernel()
-	kernel.Local, kernel.Listeners, kernel.Settings = r.host, r.host.listeners, r.tap
+	kernel.Local = r.host
+	kernel.Listeners = r.host.listeners
+	kernel.Settings = r.tap
 	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Ports: r.host, Checks: r.host, Log: zap.NewNop()})
 	if err := p.SyncOnce(tb.Context()); err != nil {
 		tb.Fatal(err)
@@ -43,7 +45,8 @@ func syncedProxier(tb testing.TB, services, endpoints int) *Proxier {
 // flipOneEndpoint returns a function that takes one endpoint of s0 out of service, or back in, and syncs.
 func flipOneEndpoint(p *Proxier, endpoints int) func() *round {
 	unready := readyEndpoints(endpoints)
-	unready[0].Ready, unready[0].Serving = false, false
+	unready[0].Ready = false
+	unready[0].Serving = false
 	versions := [2]*cluster.Slice{slice("s0", unready...), slice("s0", readyEndpoints(endpoints)...)}
 	return func() *round {
 		p.store.SetSlice(versions[0])
@@ -69,7 +72,8 @@ func BenchmarkChange(b *testing.B) {
 func BenchmarkDiff(b *testing.B) {
 	for _, endpoints := range []int{5, 5000} {
 		b.Run(fmt.Sprint("endpoints=", endpoints), func(b *testing.B) {
-			server, now := syncedProxier(b, 1, endpoints).servers.byKey[keyOf(netip.MustParseAddr("10.96.0.1"), 80, ipvs.TCP)], time.Now()
+			server := syncedProxier(b, 1, endpoints).servers.byKey[keyOf(netip.MustParseAddr("10.96.0.1"), 80, ipvs.TCP)]
+			now := time.Now()
 			b.ReportAllocs()
 			for b.Loop() {
 				server.advanceReals(nil, now, drainTimeout)
@@ -92,7 +96,9 @@ func TestAChangeWritesAndAllocatesTheSameInALargeClusterOrService(t *testing.T) 
 	}
 	// The slack is for maps that happen to grow, and for the race detector.
 	small := cost(100, 5)
-	if cluster, service := cost(5000, 5), cost(1, 5000); cluster > 1.5*small || service > 1.5*small {
+	cluster := cost(5000, 5)
+	service := cost(1, 5000)
+	if cluster > 1.5*small || service > 1.5*small {
 		t.Errorf("allocations for a change: %v at 100 Services, %v at 5,000, %v in a Service of 5,000 endpoints", small, cluster, service)
 	}
 }

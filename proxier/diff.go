@@ -28,7 +28,8 @@ func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, tunnel ipvs.En
 	write := func(verb ipvs.Verb, endpoint *plan.Endpoint, have *realServer) ipvs.Op {
 		op := ipvs.Op{Verb: verb, Key: s.key, Real: endpoint.Addr, Weight: s.weightOf(endpoint, have)}
 		if endpoint.Tunnelled {
-			op.Forwarding, op.Encapsulation = ipvs.Tunnel, tunnel
+			op.Forwarding = ipvs.Tunnel
+			op.Encapsulation = tunnel
 		} else if have != nil {
 			op.Encapsulation = have.encapsulation // connections that began by tunnel still read it
 		}

@@ -37,7 +37,8 @@ const (
 
 // endOfDrain is the table under "Draining" in docs/services.md. The endpoint is nil if it is in no slice.
 func endOfDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServer) (end drainEnd, timed bool) {
-	serving, udp := endpoint != nil && endpoint.Serving(), frontend.Key.Protocol == ipvs.UDP
+	serving := endpoint != nil && endpoint.Serving()
+	udp := frontend.Key.Protocol == ipvs.UDP
 	switch {
 	case have.origin == formerOwner:
 		return atOnce, false
@@ -99,15 +100,20 @@ func (s *virtualServer) resumeDrain(endpoint *plan.Endpoint, have *realServer, n
 func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, now time.Time, timeout time.Duration) {
 	d := have.drain
 	if end, timed := endOfDrain(s.want, endpoint, have); d.end != end || d.timed != timed {
-		d.end, d.timed, d.since, s.pollAt = end, timed, now, now
+		d.end = end
+		d.timed = timed
+		d.since = now
+		s.pollAt = now
 	}
 	switch own := s.owner.Balancing.DrainTimeout; {
 	case endpoint != nil && endpoint.Reason == plan.Ejected && endpoint.Origin.Ready:
 		d.deadline = time.Time{} // a short silence must cost its connections nothing
 	case own != nil:
-		d.start, d.deadline = d.began, d.began.Add(*own)
+		d.start = d.began
+		d.deadline = d.began.Add(*own)
 	case d.timed:
-		d.start, d.deadline = d.since, d.since.Add(timeout)
+		d.start = d.since
+		d.deadline = d.since.Add(timeout)
 	default:
 		d.deadline = time.Time{}
 	}
@@ -133,7 +139,8 @@ func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
 	var due []ipvs.Key
 	readerKeepsUp := len(toRead) == 0
 	for server := range p.servers.draining {
-		pause, waitsForIdle := longestPollWait, false
+		pause := longestPollWait
+		waitsForIdle := false
 		for _, have := range server.reals {
 			switch {
 			case have.phase != draining:
@@ -143,14 +150,17 @@ func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
 					over = append(over, server.key)
 				}
 			case have.drain.waitsForIdle():
-				pause, waitsForIdle = min(pause, now.Sub(have.drain.since)/8), true
+				pause = min(pause, now.Sub(have.drain.since)/8)
+				waitsForIdle = true
 			}
 		}
 		if waitsForIdle && readerKeepsUp && !now.Before(server.pollAt) {
-			server.pollAt, due = now.Add(pause), append(due, server.key)
+			server.pollAt = now.Add(pause)
+			due = append(due, server.key)
 		}
 	}
-	if over.apply(p); len(due) > 0 {
+	over.apply(p)
+	if len(due) > 0 {
 		toRead <- due
 	}
 }

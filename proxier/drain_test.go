@@ -30,7 +30,8 @@ func startBusy(r *rig, protocol ipvs.Protocol) ipvs.Key {
 }
 
 func TestDraining(t *testing.T) {
-	terminate, leave := endpoints("web", terminating(podA), stable), endpoints("web", stable)
+	terminate := endpoints("web", terminating(podA), stable)
+	leave := endpoints("web", stable)
 	goLocal := func(r *rig) {
 		next := *r.services[named("web")]
 		internalLocal(&next)

@@ -180,7 +180,9 @@ func (f fakeIPVS) RealServers(key ipvs.Key) ([]ipvs.RealServer, error) {
 	if virtual := f.virtuals[key]; virtual != nil {
 		for _, server := range slices.SortedFunc(maps.Values(virtual.reals), func(a, b fakeReal) int { return b.number - a.number }) {
 			counts := f.connections[server.Addr.Addr()]
-			server.Active, server.Inactive, server.Stats = counts.Active, counts.Inactive, counts.Stats
+			server.Active = counts.Active
+			server.Inactive = counts.Inactive
+			server.Stats = counts.Stats
 			all = append(all, server.RealServer)
 		}
 	}
@@ -346,7 +348,9 @@ func (f fakeSets) Contains(set ipset.Set, entry ipset.Entry) (bool, error) {
 func (f fakeSets) Apply(ops []ipset.Op) []error {
 	defer f.lock()()
 	return each(ops, func(op ipset.Op) error {
-		switch have, err := f.sets[op.Set.Name], op.Set.ValidateEntry(op.Entry); {
+		have := f.sets[op.Set.Name]
+		err := op.Set.ValidateEntry(op.Entry)
+		switch {
 		case err != nil:
 			return err
 		case have == nil && !op.Delete:

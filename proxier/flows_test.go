@@ -94,7 +94,9 @@ func TestASweepWaitsForTheKernelToForward(t *testing.T) {
 
 func TestOnlyAnAttemptFromBeforeTheServiceIsSweptOfTCP(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
-		early, forwarded, answered := flowsTo("")[0], flowsTo(podC)[0], flowsTo("")[0]
+		early := flowsTo("")[0]
+		forwarded := flowsTo(podC)[0]
+		answered := flowsTo("")[0]
 		answered.Replied = true
 		r.start()
 		r.fake.addFlowsOf(ipvs.TCP, early, forwarded, answered)
@@ -106,7 +108,8 @@ func TestOnlyAnAttemptFromBeforeTheServiceIsSweptOfTCP(t *testing.T) {
 // steeredTo returns a flow from an inside client of the external IP.
 func steeredTo(pod string) conntrack.Flow {
 	flow := flowsTo(pod)[2]
-	flow.Replied, flow.DNAT = true, true
+	flow.Replied = true
+	flow.DNAT = true
 	return flow
 }
 
@@ -145,8 +148,11 @@ func TestFlowsThatBeganWithoutTheRulesAreSwept(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFake(t, func(t *testing.T, r *rig) {
-				lost, masqueraded, answered := flowsTo(podA)[1], flowsTo(podA)[2], flowsTo(podA)[0]
-				masqueraded.SNAT, answered.Replied = true, true
+				lost := flowsTo(podA)[1]
+				masqueraded := flowsTo(podA)[2]
+				answered := flowsTo(podA)[0]
+				masqueraded.SNAT = true
+				answered.Replied = true
 				r.startWith(put(dns), endpoints("dns", ready(podA)))
 				flush(r)
 				r.fake.addFlows(lost, masqueraded, answered)

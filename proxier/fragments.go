@@ -32,7 +32,8 @@ func (d datagramAddrs) count(frontend *plan.Frontend, change int) {
 	if d.users[addr] == 0 {
 		d.due[addr] = struct{}{}
 	}
-	if d.users[addr] += change; d.users[addr] == 0 {
+	d.users[addr] += change
+	if d.users[addr] == 0 {
 		delete(d.users, addr)
 		delete(d.due, addr)
 	}

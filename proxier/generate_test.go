@@ -45,9 +45,11 @@ func someOf[T any](t *rapid.T, label string, pool []T) []T {
 
 func drawService(t *rapid.T, name string) *cluster.Service {
 	n := slices.Index(serviceNames, name) + pick(t, "ClusterIP", 1, 11)
-	v4, v6 := ip(fmt.Sprint("10.96.0.", n)), ip(fmt.Sprint("fd00:96::", n))
+	v4 := ip(fmt.Sprint("10.96.0.", n))
+	v6 := ip(fmt.Sprint("fd00:96::", n))
 	s := &cluster.Service{Name: named(name), UID: pick(t, "UID", "1", "2"), Created: pick[int64](t, "created", 1, 2)}
-	if s.Skip = pick(t, "skip", 0, 0, 0, 0, 0, 0, 0, cluster.SkipHeadless); s.Skip != 0 {
+	s.Skip = pick(t, "skip", 0, 0, 0, 0, 0, 0, 0, cluster.SkipHeadless)
+	if s.Skip != 0 {
 		return s
 	}
 	s.ClusterIPs = pick(t, "families", []netip.Addr{v4}, []netip.Addr{v4, v6}, []netip.Addr{v6})
@@ -59,8 +61,10 @@ func drawService(t *rapid.T, name string) *cluster.Service {
 		s.Ingress = append(s.Ingress, cluster.Ingress{Addr: addr, Proxied: pick(t, "proxied", false, false, false, true)})
 	}
 	s.SourceRanges = someOf(t, "source range", rangePool)
-	s.InternalLocal, s.ExternalLocal = pick(t, "internal Local", false, false, true), pick(t, "external Local", false, true)
-	s.HealthCheckPort, s.AffinitySeconds = pick[uint16](t, "health check", 0, 31001, 31002), pick[uint32](t, "affinity", 0, 60)
+	s.InternalLocal = pick(t, "internal Local", false, false, true)
+	s.ExternalLocal = pick(t, "external Local", false, true)
+	s.HealthCheckPort = pick[uint16](t, "health check", 0, 31001, 31002)
+	s.AffinitySeconds = pick[uint32](t, "affinity", 0, 60)
 	s.Balancing = pick(t, "annotations", balancingPool...)
 	s.Balancing.OutlierDetection = pick(t, "outlier detection", nil, new(true))
 	s.Balancing.Direct = pick(t, "direct", false, true)
@@ -124,7 +128,8 @@ func drawChange(t *rapid.T) (string, change) {
 func drawChanges(t *rapid.T) (what string, changes []change) {
 	for range rapid.IntRange(1, 3).Draw(t, "changes") {
 		text, c := drawChange(t)
-		what, changes = what+"\n\t"+text, append(changes, c)
+		what = what + "\n\t" + text
+		changes = append(changes, c)
 	}
 	return what, changes
 }
@@ -169,9 +174,11 @@ func drawStep(t *rapid.T) step {
 
 // histories start with every Service present, since an empty cluster shows little.
 var histories = rapid.Custom(func(t *rapid.T) []step {
-	what, changes := "start", []change(nil)
+	what := "start"
+	changes := []change(nil)
 	for _, name := range serviceNames {
-		service, endpoints := drawService(t, name), drawSlice(t, name+"-1", name)
+		service := drawService(t, name)
+		endpoints := drawSlice(t, name+"-1", name)
 		what += fmt.Sprintf("\n\t%+v %v", *service, endpoints.Endpoints)
 		changes = append(changes, put(service), putSlice(endpoints))
 	}
@@ -214,7 +221,8 @@ func onReal(op ipvs.Op) func(*rig, dump, int) {
 	return func(r *rig, d dump, n int) {
 		for _, virtual := range nth(d.virtuals, n) {
 			for _, server := range nth(d.reals[virtual.Key], n) {
-				op.Key, op.Real = virtual.Key, server.Addr
+				op.Key = virtual.Key
+				op.Real = server.Addr
 				r.tamper(op)
 			}
 		}
@@ -235,7 +243,8 @@ var damages = []damage{
 		}
 	}},
 	{"strays added", func(r *rig, _ dump, _ int) {
-		k, key := r.tap.inner, tcp("10.96.9.9")
+		k := r.tap.inner
+		key := tcp("10.96.9.9")
 		k.IPVS.Apply([]ipvs.Op{{Verb: ipvs.CreateVirtual, Key: key, Settings: ipvs.Settings{Scheduler: "rr"}}})
 		k.Device.Bind([]netip.Addr{key.Addr.Addr()})
 		k.Sets.Apply([]ipset.Op{{Set: guardOf(key).Set.Set(), Entry: guardOf(key).Entry}})

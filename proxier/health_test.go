@@ -109,7 +109,10 @@ func TestAProxyThatHasNotSyncedSaysWhatTheKernelHolds(t *testing.T) {
 
 func TestAHealthCheckCountsADualStackPodOnce(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
-		web := svc("web", webIP, externalLocal, func(s *cluster.Service) { s.HealthCheckPort, s.ClusterIPs = 31001, ips(webIP, "fd00:96::1") })
+		web := svc("web", webIP, externalLocal, func(s *cluster.Service) {
+			s.HealthCheckPort = 31001
+			s.ClusterIPs = ips(webIP, "fd00:96::1")
+		})
 		r.startWith(put(web), endpoints("web", here(ready(podA)), here(ready("fd00:244::1"))))
 		expect(t, "local endpoints", r.host.published()[31001].LocalEndpoints, 1)
 	})

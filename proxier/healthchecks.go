@@ -27,10 +27,12 @@ func newHealthCheckPorts(server healthChecks, servers *serverTable, shared *shar
 // move passes a Service's wish for a port from its old plan to its new one.
 func (h *healthCheckPorts) move(old, next *service) {
 	if port := old.plan.HealthCheckPort; port != 0 {
-		h.byPort[port], h.due[port] = slices.DeleteFunc(h.byPort[port], func(s *service) bool { return s == old }), true
+		h.byPort[port] = slices.DeleteFunc(h.byPort[port], func(s *service) bool { return s == old })
+		h.due[port] = true
 	}
 	if port := next.plan.HealthCheckPort; port != 0 {
-		h.byPort[port], h.due[port] = append(h.byPort[port], next), true
+		h.byPort[port] = append(h.byPort[port], next)
+		h.due[port] = true
 	}
 }
 
@@ -65,7 +67,8 @@ func (h *healthCheckPorts) publish(r *round, services map[cluster.Name]*service)
 		}
 		owner := slices.MinFunc(h.byPort[port], func(a, b *service) int { return plan.CompareAge(a.object, b.object) })
 		count, complete := h.forwardedLocalEndpoints(owner)
-		if owner.announced = owner.announced || count > 0; !complete && !owner.backlog.pending() {
+		owner.announced = owner.announced || count > 0
+		if !complete && !owner.backlog.pending() {
 			h.due[port] = true
 		}
 		h.server.Set(healthcheck.Check{Namespace: owner.object.Name.Namespace, Name: owner.object.Name.Name, Port: port, LocalEndpoints: count})
@@ -75,7 +78,8 @@ func (h *healthCheckPorts) publish(r *round, services map[cluster.Name]*service)
 // forwardedLocalEndpoints counts the ready local endpoints that all of a Service's
 // external frontends forward to. It reports whether the kernel has all that they need.
 func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, complete bool) {
-	complete, unreached := true, map[netip.Addr]bool{}
+	complete = true
+	unreached := map[netip.Addr]bool{}
 	for i := range s.plan.Frontends {
 		frontend := &s.plan.Frontends[i]
 		server := h.servers.byKey[frontend.Key]
@@ -90,7 +94,8 @@ func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, compl
 		}
 		for _, endpoint := range frontend.Endpoints {
 			if have := server.real(endpoint.Addr); endpoint.Origin.Ready && (have == nil || have.weight == 0) {
-				unreached[endpoint.Addr.Addr()], complete = true, complete && endpoint.Weight == 0
+				unreached[endpoint.Addr.Addr()] = true
+				complete = complete && endpoint.Weight == 0
 			}
 		}
 	}

@@ -148,13 +148,15 @@ func TestOtherServicesGoAheadOfALargeOnesWrites(t *testing.T) {
 			t.Run(fmt.Sprint(name, ", at start: ", atStart), func(t *testing.T) {
 				onFake(t, func(t *testing.T, r *rig) {
 					r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
-					created, createdBeforeTheChange := 0, 0
+					created := 0
+					createdBeforeTheChange := 0
 					r.tap.setAfterWrite(func(write string) {
 						switch {
 						case strings.HasPrefix(write, "create real server "+podB):
 							createdBeforeTheChange = created
 						case strings.HasPrefix(write, "create real server"):
-							if created++; created == 1 {
+							created++
+							if created == 1 {
 								r.store.SetSlice(slice("web", ready(podA), ready(podB)))
 							}
 						}
@@ -191,7 +193,10 @@ func TestARestartDoesNotTakeAnothersAddressesForTheLastGoodState(t *testing.T) {
 
 func TestTheLastGoodStateGivesBackWhatIsNoLongerAllocatedToIt(t *testing.T) {
 	const ipv6 = "fd00:96::1"
-	allocated := func(s *cluster.Service) { s.ClusterIPs, s.HealthCheckPort = append(s.ClusterIPs, ip(ipv6)), 31001 }
+	allocated := func(s *cluster.Service) {
+		s.ClusterIPs = append(s.ClusterIPs, ip(ipv6))
+		s.HealthCheckPort = 31001
+	}
 	onFake(t, func(t *testing.T, r *rig) {
 		r.startWith(put(svc("web", webIP, created(1), externalLocal, allocated)))
 		r.apply(put(svc("web", webIP, created(1), morePorts(250), moreExternalIPs(250))))
@@ -224,7 +229,8 @@ func TestAHealthCheckFollowsALargeServiceThatKeepsChanging(t *testing.T) {
 		expect(t, "local endpoints", r.host.published()[31001].LocalEndpoints, 1)
 		var published []int
 		r.tap.setAfterWrite(func(string) {
-			if published = append(published, r.host.published()[31001].LocalEndpoints); len(published) < 50 {
+			published = append(published, r.host.published()[31001].LocalEndpoints)
+			if len(published) < 50 {
 				r.store.SetSlice(slice("web", append(slices.Clone(r.slices[named("web-1")].Endpoints), ready(fmt.Sprint("10.244.9.", len(published))))...))
 			}
 		})
@@ -236,9 +242,11 @@ func TestAHealthCheckFollowsALargeServiceThatKeepsChanging(t *testing.T) {
 func TestALargeServiceDoesNotDelayOneWhoseAddressItNames(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
-		writes, before := 0, 0
+		writes := 0
+		before := 0
 		r.tap.setAfterWrite(func(write string) {
-			if writes++; writes == 1 {
+			writes++
+			if writes == 1 {
 				r.store.SetSlice(slice("web", ready(podA), ready(podB)))
 			} else if strings.HasPrefix(write, "create real server "+podB) {
 				before = writes

@@ -24,7 +24,8 @@ func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
 	case f.Kind == plan.ExternalIP:
 		add(kubeproxy.ExternalIP)
 	default:
-		either, local := kubeproxy.LoadBalancer, kubeproxy.LoadBalancerLocal
+		either := kubeproxy.LoadBalancer
+		local := kubeproxy.LoadBalancerLocal
 		if f.Kind == plan.NodePort {
 			either, local = kubeproxy.NodePorts(f.Key.Protocol)
 		}

@@ -60,10 +60,13 @@ func (t *serverTable) orderReals(r *round) {
 		if server.reordered && len(ops) > 0 {
 			r.drifted = append(r.drifted, server.key)
 		}
-		if server.reordered = false; len(ops) > budget {
-			ops, t.unordered[server] = ops[:budget], true
+		server.reordered = false
+		if len(ops) > budget {
+			ops = ops[:budget]
+			t.unordered[server] = true
 		}
-		if budget -= max(len(ops), 1); len(ops) > 0 {
+		budget -= max(len(ops), 1)
+		if len(ops) > 0 {
 			err = t.kernel.Tunnels.Recreate(ops)
 			r.Writes[metrics.IPVS] += len(ops)
 		}

@@ -82,7 +82,8 @@ func (r reader) detectOutliers(ctx context.Context, options outlier.Options, swi
 		case <-ctx.Done():
 			return
 		case on := <-switched:
-			if stop(); on {
+			stop()
+			if on {
 				stop = r.startDetector(ctx, options)
 			}
 		}
@@ -152,7 +153,8 @@ func (detectorStopped) apply(p *Proxier) {
 // eject replaces the ejections of some Services, and plans them again.
 func (t *serviceTable) eject(r *round, all map[cluster.Name]plan.Ejections) {
 	for name, ejections := range all {
-		if t.ejections[name] = ejections; len(ejections) == 0 {
+		t.ejections[name] = ejections
+		if len(ejections) == 0 {
 			delete(t.ejections, name)
 		}
 		t.replan(r, name, cluster.Change{})
@@ -200,7 +202,8 @@ func ejectionElements(s *service) (elements []netfilter.Element) {
 		if e.Ejection.Evidence == plan.NodeSilent {
 			element.Set = netfilter.NodeSilent
 		}
-		if elements = append(elements, element); e.Ejection.Dead {
+		elements = append(elements, element)
+		if e.Ejection.Dead {
 			element.Set = netfilter.Dead
 			elements = append(elements, element)
 		}
@@ -212,7 +215,8 @@ func ejectionElements(s *service) (elements []netfilter.Element) {
 func RecordedEjections(elements []netfilter.Element, services []*cluster.Service) map[cluster.Name]plan.Ejections {
 	byClusterIP := map[netip.Addr]plan.Ejections{}
 	for _, element := range elements {
-		clusterIP, addr := element.Key.Addr.Addr(), element.Target.Addr()
+		clusterIP := element.Key.Addr.Addr()
+		addr := element.Target.Addr()
 		e := byClusterIP[clusterIP][addr]
 		switch element.Set {
 		case netfilter.EndpointSilent:

@@ -37,7 +37,10 @@ func (n *fakeNetwork) change(f func()) {
 }
 
 func (n *fakeNetwork) silence(addrs ...netip.Addr) {
-	n.change(func() { n.silent, n.since = addrs, time.Now() })
+	n.change(func() {
+		n.silent = addrs
+		n.since = time.Now()
+	})
 }
 
 func (n *fakeNetwork) CheckOutlierDetection() error                   { return n.lacks }
@@ -46,7 +49,8 @@ func (*fakeNetwork) Answering() (map[netip.Addr]time.Duration, error) { return n
 
 func (n *fakeNetwork) Unanswered() (all []netfilter.Unanswered, err error) {
 	n.change(func() {
-		n.polls, err = n.polls+1, n.broken
+		n.polls = n.polls + 1
+		err = n.broken
 		for _, addr := range n.silent {
 			all = append(all, netfilter.Unanswered{Endpoint: keyOf(addr, 8080, ipvs.TCP), For: time.Since(n.since), Connections: 9})
 		}
@@ -56,7 +60,8 @@ func (n *fakeNetwork) Unanswered() (all []netfilter.Unanswered, err error) {
 
 func (n *fakeNetwork) dial(ctx context.Context, target netip.AddrPort) error {
 	var silent bool
-	if n.change(func() { silent = slices.Contains(n.silent, target.Addr()) }); !silent {
+	n.change(func() { silent = slices.Contains(n.silent, target.Addr()) })
+	if !silent {
 		return nil
 	}
 	<-ctx.Done()
@@ -195,13 +200,15 @@ func TestOutlierDetectionRaisesEvents(t *testing.T) {
 			r.options.Events = func(p metrics.Problem) {
 				events = append(events, fmt.Sprint(p.Reason, " ", p.Service, ": ", p.Message))
 			}
-			r.network.lacks, r.config.OutlierDetection = lacks, true
+			r.network.lacks = lacks
+			r.config.OutlierDetection = true
 			pod := ready(podA)
 			pod.Pod = "web-1"
 			r.startWith(put(svc("web", webIP)), endpoints("web", pod, ready(podB)))
 			r.network.silence(ip(podA))
 			r.wait(time.Minute)
-			if r.stop(); len(events) != 1 || !strings.HasPrefix(events[0], want) {
+			r.stop()
+			if len(events) != 1 || !strings.HasPrefix(events[0], want) {
 				t.Errorf("the Events are %q, want one that starts with %q", events, want)
 			}
 			expect(t, "rules for it", r.fake.installedRules().NoteUnanswered, lacks == nil)

@@ -26,7 +26,8 @@ func (h *history) openFlows() {
 }
 
 func (h *history) forgetFlows() {
-	if h.flows = nil; h.fake != nil {
+	h.flows = nil
+	if h.fake != nil {
 		defer h.fake.lock()()
 		clear(h.fake.flows)
 	}

@@ -16,7 +16,9 @@ func (h *history) takeOver() {
 	h.deleteDevice()
 	h.flushFirewall()
 	h.forgetFlows()
-	h.goals, h.drifted, h.old = []dump{{}}, false, &checkedPredecessor{t: h.t, kernel: h.tap.inner}
+	h.goals = []dump{{}}
+	h.drifted = false
+	h.old = &checkedPredecessor{t: h.t, kernel: h.tap.inner}
 	h.options.Predecessor = h.old
 	h.restart(nil)
 }
@@ -36,7 +38,8 @@ func (c *checkedPredecessor) Remove() error {
 	if c.removed.Swap(true) || c.drifted.Load() {
 		return nil
 	}
-	goals, now := *c.goals.Load(), dumpOf(c.kernel)
+	goals := *c.goals.Load()
+	now := dumpOf(c.kernel)
 	for key := range goals[0].reals {
 		if !usable(now.reals[key]) && !slices.ContainsFunc(goals, func(d dump) bool { return !usable(d.reals[key]) }) {
 			c.t.Errorf("the predecessor is removed while %s has no usable real server", key)

@@ -78,7 +78,8 @@ func (h *history) settle() {
 	}
 	h.wait(longestRetryWait + longestPollWait + drainTimeout + 2*time.Second)
 	var delivers bool
-	if h.betweenSyncs(func() { delivers = len(h.proxier.shared.deliveredUntil) > 0 }); delivers {
+	h.betweenSyncs(func() { delivers = len(h.proxier.shared.deliveredUntil) > 0 })
+	if delivers {
 		h.wait(deliveryGrace)
 	}
 	h.expectAsFresh()
@@ -96,7 +97,11 @@ func (h *history) settle() {
 	if h.old != nil {
 		expect(h.t, "the predecessor is removed", h.old.removed.Load(), true)
 	}
-	h.goals, h.drifted, h.silenced, h.old, h.options.Predecessor = []dump{settled}, false, nil, nil, nil
+	h.goals = []dump{settled}
+	h.drifted = false
+	h.silenced = nil
+	h.old = nil
+	h.options.Predecessor = nil
 	h.watchWrites()
 }
 
@@ -127,8 +132,12 @@ func (h *history) expectChange(changes []change) { h.addGoal(changes, h.host.Add
 func (h *history) addGoal(changes []change, local []netip.Addr) {
 	future := newFakeRig(h.t)
 	future.copyFacts(h.rig)
-	future.config, future.node, future.peers, future.host.addrs = h.config, h.node, h.peers, local
-	future.services, future.slices = maps.Clone(h.services), maps.Clone(h.slices)
+	future.config = h.config
+	future.node = h.node
+	future.peers = h.peers
+	future.host.addrs = local
+	future.services = maps.Clone(h.services)
+	future.slices = maps.Clone(h.slices)
 	future.startWith(changes...)
 	future.stop()
 	h.goals = append(h.goals, future.dump())

@@ -104,14 +104,18 @@ func New(options Options) *Proxier {
 // Run adopts what the kernel holds and keeps it in step until ctx ends. It
 // programs nothing until synced is closed, and removes nothing when it returns.
 func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
-	if p.prepareOrWait(ctx, synced); ctx.Err() != nil {
+	p.prepareOrWait(ctx, synced)
+	if ctx.Err() != nil {
 		return
 	}
 	p.firstSync()
 
 	r := reader{kernel: p.kernel, ipv6: p.shared.ipv6, report: p.report, loop: p.inbox}
-	udp, stream, tookOver := p.flows.udp, p.flows.stream, p.takeover.done
-	switched, detector := p.outliers.switched, outlier.Options{
+	udp := p.flows.udp
+	stream := p.flows.stream
+	tookOver := p.takeover.done
+	switched := p.outliers.switched
+	detector := outlier.Options{
 		Store: p.store, Traffic: p.kernel.Outliers, Dial: p.kernel.Dial,
 		NodeName: p.config.NodeName, AllServices: p.config.OutlierDetection, HealthzPort: p.config.HealthzAddress.Port(),
 	}
@@ -148,7 +152,8 @@ func (p *Proxier) SyncOnce(ctx context.Context) error {
 }
 
 func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
-	drainPoll, daemonPoll := time.Tick(drainTick), time.Tick(daemonTick)
+	drainPoll := time.Tick(drainTick)
+	daemonPoll := time.Tick(daemonTick)
 	// While minSyncPeriod holds changes back, changed is nil and rested is not.
 	changed := p.store.Changed()
 	var rested <-chan time.Time
@@ -157,11 +162,13 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 		case <-ctx.Done():
 			return
 		case <-rested:
-			changed, rested = p.store.Changed(), nil
+			changed = p.store.Changed()
+			rested = nil
 		case <-changed:
 			p.sync(p.takeChanges)
 			if p.config.MinSyncPeriod > 0 {
-				changed, rested = nil, time.After(p.config.MinSyncPeriod)
+				changed = nil
+				rested = time.After(p.config.MinSyncPeriod)
 			}
 		case <-p.kernel.Local.Changed():
 			p.sync(p.services.refreshNode)

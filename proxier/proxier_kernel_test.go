@@ -36,7 +36,9 @@ func newKernelRig(t *testing.T) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	device, sets, flows := ipvs.NewDevice(), ipset.New(), conntrack.New()
+	device := ipvs.NewDevice()
+	sets := ipset.New()
+	flows := conntrack.New()
 	firewall := netfilter.New(sets.Index)
 	for _, release := range []func(){table.Close, device.Close, sets.Close, flows.Close, firewall.Close} {
 		t.Cleanup(release)

@@ -46,7 +46,8 @@ func TestTheWatchdogRepairsWhatWasWrittenDuringAnAudit(t *testing.T) {
 func hundred(options []option, all ...cluster.Endpoint) (changes []change) {
 	for i := range 100 {
 		name := fmt.Sprint("s", i)
-		if changes = append(changes, endpoints(name, all...)); options != nil {
+		changes = append(changes, endpoints(name, all...))
+		if options != nil {
 			changes = append(changes, put(svc(name, fmt.Sprint("10.96.1.", 1+i), options...)))
 		}
 	}

@@ -90,13 +90,15 @@ func (r reading) sameAs(other reading) bool {
 func (r reading) holds(op ipvs.Op) bool { return r.sameAs(written(op)) }
 
 func (r *realServer) setReading(now reading) {
-	r.reading, r.slotless = now, r.slotless && now.weight == 0
+	r.reading = now
+	r.slotless = r.slotless && now.weight == 0
 }
 
 func createdReal(endpoint *plan.Endpoint, op ipvs.Op, now time.Time) realServer {
 	have := realServer{reading: written(op), phase: active, origin: originOf(endpoint)}
 	if op.Weight < endpoint.Weight {
-		have.phase, have.warmUp = warming, &warmUp{began: now, created: true}
+		have.phase = warming
+		have.warmUp = &warmUp{began: now, created: true}
 	}
 	return have
 }
@@ -112,16 +114,23 @@ func (s *virtualServer) advanceReals(old *plan.Frontend, now time.Time, drainTim
 		}
 		if endpoint == nil || endpoint.Weight == 0 {
 			if have.phase != draining {
-				have.phase, have.warmUp, have.drain, s.pollAt = draining, nil, s.resumeDrain(endpoint, have, now), now
+				have.drain = s.resumeDrain(endpoint, have, now)
+				have.phase = draining
+				have.warmUp = nil
+				s.pollAt = now
 			}
 			if known := cmp.Or(endpoint, endpointFor(old, have.addr, false)); known != nil {
 				have.drain.pod = known.Origin.Pod
 			}
 			s.updateDrain(have, endpoint, now, drainTimeout)
 		} else if w := s.warmUpOf(have, endpoint, now); w != nil && now.Sub(w.began) < s.want.Ramp.Period {
-			have.phase, have.warmUp, have.drain = warming, w, nil
+			have.phase = warming
+			have.warmUp = w
+			have.drain = nil
 		} else {
-			have.phase, have.warmUp, have.drain = active, nil, nil
+			have.phase = active
+			have.warmUp = nil
+			have.drain = nil
 		}
 	}
 }

@@ -175,7 +175,9 @@ type drift[K comparable] struct {
 
 // snapshot must be followed by compare, and that by correct.
 func (c *refCounts[K]) snapshot() snapshot[K] {
-	if c.taken, c.open = c.taken+1, c.open+1; c.written == nil {
+	c.taken = c.taken + 1
+	c.open = c.open + 1
+	if c.written == nil {
 		c.written = map[K]int{}
 	}
 	return snapshot[K]{c, c.taken, c.removed, maps.Clone(c.records)}
@@ -225,8 +227,10 @@ func (d drift[K]) correct() (missing, surplus []K) {
 		move(missing, present, unknown)
 		missing = nil
 	}
-	missing, surplus = move(missing, present, absent), move(d.surplus, absent, present)
-	if c.open--; c.open == 0 {
+	missing = move(missing, present, absent)
+	surplus = move(d.surplus, absent, present)
+	c.open--
+	if c.open == 0 {
 		c.written = nil
 	}
 	return missing, surplus
@@ -245,7 +249,8 @@ func (c *refCounts[K]) write(r *round, keys []K, to presence, apply func([]K) []
 	for some := range slices.Chunk(keys, opsPerBatch) {
 		for i, err := range apply(some) {
 			c.settle(some[i], to, err)
-			if r.Writes[c.part]++; err != nil {
+			r.Writes[c.part]++
+			if err != nil {
 				r.fail(c.part, nil, c.waiting.backoffs[some[i]])
 			}
 		}

@@ -32,7 +32,8 @@ func (o *recorder) Swept(time.Duration, int, int) {}
 func (o *recorder) Detected(int, bool)            {}
 func (o *recorder) Synced(s metrics.Sync) {
 	o.with(func() {
-		if o.last = s; s.First {
+		o.last = s
+		if s.First {
 			o.first = s
 		}
 	})

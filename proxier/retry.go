@@ -35,7 +35,8 @@ type backoff struct {
 
 // add notes a try that did not succeed. One that a change brought forward leaves the next as it was.
 func (r *retries[K]) add(key K, cause error) {
-	b, now := r.backoffs[key], time.Now()
+	b := r.backoffs[key]
+	now := time.Now()
 	if !b.due.After(now) {
 		b.wait = nextWait(b.wait)
 		b.due = now.Add(b.wait)
@@ -44,11 +45,13 @@ func (r *retries[K]) add(key K, cause error) {
 	if r.backoffs == nil {
 		r.backoffs = map[K]backoff{}
 	}
-	r.backoffs[key], r.next = b, earlier(r.next, b.due)
+	r.backoffs[key] = b
+	r.next = earlier(r.next, b.due)
 }
 
 func (r *retries[K]) remove(key K) {
-	if delete(r.backoffs, key); len(r.backoffs) == 0 {
+	delete(r.backoffs, key)
+	if len(r.backoffs) == 0 {
 		*r = retries[K]{}
 	}
 }

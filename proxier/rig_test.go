@@ -82,7 +82,9 @@ func newRig(t tester, kernel Kernel) *rig {
 func newFakeRig(t tester) *rig {
 	f := newFake()
 	r := newRig(t, f.kernel())
-	r.fake, r.deleteDevice, r.flushFirewall = f, f.deleteDevice, f.flushFirewall
+	r.fake = f
+	r.deleteDevice = f.deleteDevice
+	r.flushFirewall = f.flushFirewall
 	return r
 }
 
@@ -107,19 +109,31 @@ func (r *rig) launch(synced <-chan struct{}) {
 	for _, slice := range r.slices {
 		r.store.SetSlice(slice)
 	}
-	kernel, cfg := r.tap.kernel(), r.config
-	kernel.Local, kernel.Listeners, kernel.Alarms = r.host, r.host.listeners, r.options.Kernel.Alarms
-	kernel.Outliers, kernel.Dial = r.network, r.network.dial
+	kernel := r.tap.kernel()
+	cfg := r.config
+	kernel.Local = r.host
+	kernel.Listeners = r.host.listeners
+	kernel.Alarms = r.options.Kernel.Alarms
+	kernel.Outliers = r.network
+	kernel.Dial = r.network.dial
 	clear(r.host.checks)
 	core, logs := observer.New(zap.DebugLevel)
 	options := r.options
-	options.Config, options.IPv6, options.Store, options.Kernel, options.Checks, options.Log = &cfg, true, r.store, kernel, r.host, zap.New(core)
+	options.Config = &cfg
+	options.IPv6 = true
+	options.Store = r.store
+	options.Kernel = kernel
+	options.Checks = r.host
+	options.Log = zap.New(core)
 	options.Ports = r.host
 	p := New(options)
 	p.servers.backlogPerSync = stdcmp.Or(r.backlogPerSync, p.servers.backlogPerSync)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
-	r.proxier, r.logs, r.cancel, r.done = p, logs, cancel, done
+	r.proxier = p
+	r.logs = logs
+	r.cancel = cancel
+	r.done = done
 	go func() { p.Run(ctx, synced); close(done) }()
 	synctest.Wait()
 }
@@ -220,7 +234,11 @@ func (r *rig) dump() dump { return dumpOf(r.tap.inner) }
 // fresh starts another proxy on the same cluster and an empty fake kernel, and returns its stopped rig.
 func (r *rig) fresh() *rig {
 	other := newFakeRig(r.t)
-	other.config, other.services, other.slices, other.node, other.peers = r.config, r.services, r.slices, r.node, r.peers
+	other.config = r.config
+	other.services = r.services
+	other.slices = r.slices
+	other.node = r.node
+	other.peers = r.peers
 	other.copyFacts(r)
 	other.start()
 	other.stop()

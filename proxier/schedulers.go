@@ -70,7 +70,8 @@ func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 	t.record(r, server, ops, errs)
 	if errs[0] != nil {
 		// Where the new scheduler cannot start, a kernel may have let go of the old one all the same. Linux 6.12.122 keeps it.
-		if ops[0].Settings = server.settings; !ipvs.KnownScheduler(server.settings.Scheduler) {
+		ops[0].Settings = server.settings
+		if !ipvs.KnownScheduler(server.settings.Scheduler) {
 			ops[0].Settings = ipvs.Settings{Scheduler: t.config.Scheduler}
 		}
 		t.record(r, server, ops, t.kernel.IPVS.Apply(ops))

@@ -60,7 +60,8 @@ func (t *serverTable) ensure(key ipvs.Key) *virtualServer {
 	server := t.byKey[key]
 	if server == nil {
 		server = &virtualServer{key: key}
-		if t.byKey[key] = server; key.Addr.Addr().Is4() {
+		t.byKey[key] = server
+		if key.Addr.Addr().Is4() {
 			t.ipv4++
 		}
 		if t.foreign[key] || plan.Foreign(key, t.config.ExcludeCIDRs) { // nothing is remembered of those, so it may exist
@@ -74,7 +75,8 @@ func (t *serverTable) ensure(key ipvs.Key) *virtualServer {
 // remove is for an orphan that is gone.
 func (t *serverTable) remove(server *virtualServer) {
 	server.state.forget()
-	if delete(t.byKey, server.key); server.key.Addr.Addr().Is4() {
+	delete(t.byKey, server.key)
+	if server.key.Addr.Addr().Is4() {
 		t.ipv4--
 	}
 }
@@ -85,7 +87,8 @@ func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 	if err != nil {
 		return err
 	}
-	t.byKey, t.ipv4 = make(map[ipvs.Key]*virtualServer, len(found)), 0
+	t.byKey = make(map[ipvs.Key]*virtualServer, len(found))
+	t.ipv4 = 0
 	for _, virtual := range found {
 		if ctx.Err() != nil {
 			return nil
@@ -95,7 +98,8 @@ func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 		}
 		server := t.ensure(virtual.Key)
 		reals, err := t.kernel.IPVS.RealServers(virtual.Key)
-		if server.learn(true, virtual.Settings, reals); err != nil {
+		server.learn(true, virtual.Settings, reals)
+		if err != nil {
 			server.state.distrust() // the first sync tries again
 		}
 	}
@@ -153,7 +157,8 @@ func (t *serverTable) track(r *round) {
 		if phases[warming] > 0 && server.want != nil {
 			t.warming[server] = true
 		}
-		if server.state.synced(); !server.state.retrying {
+		server.state.synced()
+		if !server.state.retrying {
 			t.retries.remove(server)
 		}
 	}

@@ -58,9 +58,11 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 	var spans []span
 	t.noteOrdered(servers)
 	for len(servers) > 0 {
-		ops, spans = ops[:0], spans[:0]
+		ops = ops[:0]
+		spans = spans[:0]
 		for len(spans) < len(servers) && len(ops) < opsPerBatch {
-			server, start := servers[len(spans)], len(ops)
+			server := servers[len(spans)]
+			start := len(ops)
 			ops = diff(ops, server)
 			cut := server.backlog != nil && len(ops)-start > t.backlogPerSync
 			if cut {
@@ -69,7 +71,8 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 			spans = append(spans, span{len(ops), cut})
 		}
 		if len(ops) > 0 {
-			errs, start := t.apply(ops), 0
+			errs := t.apply(ops)
+			start := 0
 			for i, s := range spans {
 				t.record(r, servers[i], ops[start:s.end], errs[start:s.end])
 				if s.cut && slices.Contains(errs[start:s.end], nil) { // with no progress, it is left to the retries
@@ -92,7 +95,8 @@ func (t *serverTable) record(r *round, server *virtualServer, ops []ipvs.Op, err
 	}
 	server.record(ops, errs, r.now)
 	for i, err := range errs {
-		if r.Writes[metrics.IPVS]++; err != nil {
+		r.Writes[metrics.IPVS]++
+		if err != nil {
 			t.fail(r, server, err)
 		}
 		if errors.Is(err, ipvs.ErrNoScheduler) {

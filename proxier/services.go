@@ -79,7 +79,8 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	for t.learnKernelFaults(next.plan.Schedulers) {
 		next = t.planService(r, old, in)
 	}
-	next.announced, next.failedWrite = old.announced, old.failedWrite
+	next.announced = old.announced
+	next.failedWrite = old.failedWrite
 	next.backlog = t.servers.backlogFor(name, old, &next.plan)
 
 	for i := range old.plan.Frontends {
@@ -161,7 +162,9 @@ func (t *serviceTable) planService(r *round, old *service, now plan.Input) *serv
 		return next
 	}
 	last, next.plan = plan.LastGood(last, now, t.node)
-	next.object, next.slices, next.plan.TooLarge = last.Service, last.Slices, excess
+	next.object = last.Service
+	next.slices = last.Slices
+	next.plan.TooLarge = excess
 	return next
 }
 

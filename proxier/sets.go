@@ -30,7 +30,8 @@ func newSetTables(ipv6 bool) setTables {
 	s := setTables{byID: map[kubeproxy.SetID]*setTable{}}
 	for _, id := range kubeproxy.Sets(ipv6) {
 		table := &setTable{refCounts: newRefCounts[ipset.Entry](metrics.Sets), id: id, set: id.Set()}
-		s.ordered, s.byID[id] = append(s.ordered, table), table
+		s.ordered = append(s.ordered, table)
+		s.byID[id] = table
 	}
 	return s
 }

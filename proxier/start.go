@@ -70,7 +70,8 @@ func (p *Proxier) adoptAndWait(ctx context.Context, synced <-chan struct{}) erro
 	if err := p.adopt(ctx); err != nil {
 		return err
 	}
-	read, ticker := time.Now(), time.NewTicker(time.Second)
+	read := time.Now()
+	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
 		select {
@@ -147,7 +148,9 @@ func (p *Proxier) prepare() error {
 // firstSync looks at every Service and every virtual server. The Services that other pods wait for go first.
 func (p *Proxier) firstSync() {
 	r := p.begin()
-	r.First, r.Changes, r.adopted = true, p.store.Take(), sync.OnceValue(p.adopted)
+	r.First = true
+	r.Changes = p.store.Take()
+	r.adopted = sync.OnceValue(p.adopted)
 	p.services.readDaemons()
 	p.services.refreshNode(r)
 	p.shared.keepPrerequisites(r, p.rulesConfig())

@@ -59,7 +59,8 @@ func TestUrgentServicesGoFirst(t *testing.T) {
 		r.apply(put(svc("api", apiIP)), endpoints("api", ready(podB)), put(svc("kubernetes", webIP)), endpoints("kubernetes", ready(podA)))
 		r.start()
 		writes := r.calls(writeCall)
-		urgentDone, otherBegun := slices.Index(writes, "bind 10.96.0.1"), slices.Index(writes, "add 10.96.0.2,tcp:80 to ipset KUBE-CLUSTER-IP")
+		urgentDone := slices.Index(writes, "bind 10.96.0.1")
+		otherBegun := slices.Index(writes, "add 10.96.0.2,tcp:80 to ipset KUBE-CLUSTER-IP")
 		if urgentDone < 0 || urgentDone > otherBegun {
 			t.Errorf("default/kubernetes was not done first: %q", writes)
 		}

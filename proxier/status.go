@@ -16,7 +16,8 @@ import (
 // One Service's failing write does not count, or it would take this node out of
 // every load balancer.
 func (p *Proxier) Status() healthcheck.Status {
-	now, node := p.status.published.Load(), p.store.Node()
+	now := p.status.published.Load()
+	node := p.store.Node()
 	behindSince := now.behindSince
 	if behindSince.IsZero() && !now.lastSync.IsZero() {
 		behindSince = p.store.WaitingSince()
@@ -67,7 +68,10 @@ type progress struct {
 
 func (p *progress) reach(state processState)     { p.state = max(p.state, state) }
 func (p *progress) waitingSince(since time.Time) { p.behindSince = earlier(p.behindSince, since) }
-func (p *progress) synced(now time.Time)         { p.lastSync, p.behindSince = now, time.Time{} }
+func (p *progress) synced(now time.Time) {
+	p.lastSync = now
+	p.behindSince = time.Time{}
+}
 
 // status is what the health server may read while a sync runs.
 type status struct {

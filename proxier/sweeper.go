@@ -48,7 +48,8 @@ func (q *sweepQueue) request(key ipvs.Key, frontend *plan.Frontend, cuts []cut, 
 		s = &sweep{}
 		q.waiting[key] = s
 	}
-	if s.frontend.Store(frontend); ejectsMore(nil, frontend) {
+	s.frontend.Store(frontend)
+	if ejectsMore(nil, frontend) {
 		q.urgent.Raise()
 	}
 	s.untranslated = s.untranslated || untranslated
@@ -83,7 +84,9 @@ func (q *sweepQueue) update(key ipvs.Key, frontend *plan.Frontend) {
 // handOver gives the waiting requests to the sweeper, if it is idle.
 func (q *sweepQueue) handOver() {
 	if q.scanning == nil && len(q.waiting) > 0 {
-		q.scanning, q.waiting, q.urgent = q.waiting, map[ipvs.Key]*sweep{}, wait.NewSignal()
+		q.scanning = q.waiting
+		q.waiting = map[ipvs.Key]*sweep{}
+		q.urgent = wait.NewSignal()
 		q.batches <- sweepBatch{from: q, sweeps: q.scanning, endRest: q.urgent}
 	}
 }
@@ -112,7 +115,8 @@ func (r reader) sweeper(ctx context.Context, batches <-chan sweepBatch, restFact
 			err := r.deleteFlows(ctx, batch.sweeps)
 			took := time.Since(start)
 			least := took * udpRest
-			if batch.failed = err != nil; batch.failed && ctx.Err() == nil {
+			batch.failed = err != nil
+			if batch.failed && ctx.Err() == nil {
 				r.report.log.Error("Cannot remove stale flows; will retry", zap.Error(err))
 				least = max(least, longestRetryWait)
 			}
@@ -144,7 +148,8 @@ func (r reader) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 			s := sweeps[ipvs.Key{Addr: flow.Destination, Protocol: protocol}]
 			return s != nil && s.deletes(protocol, flow)
 		})
-		if errs = append(errs, err); filter.IPv6 {
+		errs = append(errs, err)
+		if filter.IPv6 {
 			deletedIPv6 += deleted
 		} else {
 			deletedIPv4 += deleted

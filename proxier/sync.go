@@ -125,7 +125,8 @@ func (p *Proxier) takeQueue(r *round) []*virtualServer {
 // followWinner makes the best claim on a virtual server the wanted one.
 func (p *Proxier) followWinner(server *virtualServer) {
 	p.services.reportConflicts(server)
-	old, next := plan.Claim{Service: server.owner, Frontend: server.want}, plan.Claim{}
+	old := plan.Claim{Service: server.owner, Frontend: server.want}
+	next := plan.Claim{}
 	if len(server.claims) > 0 {
 		next = server.claims[0]
 	}
@@ -179,8 +180,10 @@ func (p *Proxier) end(r *round) {
 	p.status.publish(p.progress)
 
 	r.Took = time.Since(r.now)
-	r.VirtualServers, r.DrainingRealServers = len(p.servers.byKey), p.servers.drainingReals
-	r.IPv4, r.IPv6 = p.services.noLocal4, p.services.noLocal6
+	r.VirtualServers = len(p.servers.byKey)
+	r.DrainingRealServers = p.servers.drainingReals
+	r.IPv4 = p.services.noLocal4
+	r.IPv6 = p.services.noLocal6
 	r.EjectedEndpoints = p.services.ejected
 	p.report.synced(r)
 }

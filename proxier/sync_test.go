@@ -167,13 +167,15 @@ func TestANewSchedulerForAllHoldsNoChangeBack(t *testing.T) {
 		r.startWith(put(svc("web", webIP)))
 		r.stop()
 		r.config.Scheduler = "lc"
-		updated, updatedBeforeTheChange := 0, 0
+		updated := 0
+		updatedBeforeTheChange := 0
 		r.tap.setAfterWrite(func(write string) {
 			switch {
 			case strings.HasPrefix(write, "create real server"):
 				updatedBeforeTheChange = updated
 			case strings.HasPrefix(write, "update virtual server"):
-				if updated++; updated == 1 {
+				updated++
+				if updated == 1 {
 					r.store.SetSlice(slice("web", ready(podA)))
 				}
 			}

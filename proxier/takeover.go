@@ -63,7 +63,9 @@ func newTakeover(servers *serverTable, shared *sharedObjects, log *zap.Logger) *
 }
 
 func (t *takeover) begin(now time.Time, predecessorServes bool) {
-	if t.began, t.state = now, yieldingNone; predecessorServes {
+	t.began = now
+	t.state = yieldingNone
+	if predecessorServes {
 		t.state = yieldingAll
 	}
 }
@@ -82,7 +84,8 @@ func (t *takeover) forwards(server *virtualServer) bool {
 // isWritten reports whether the kernel has all that a virtual server's Service asks of it. A
 // value that the kernel calls invalid, while it takes others, is the Service's fault and not this node's.
 func (t *takeover) isWritten(server *virtualServer) bool {
-	want, settled := server.want, !server.state.retrying || t.anyRealServer && errors.Is(t.servers.retries.cause(server), unix.EINVAL)
+	want := server.want
+	settled := !server.state.retrying || t.anyRealServer && errors.Is(t.servers.retries.cause(server), unix.EINVAL)
 	return want != nil && server.state.exists() && settled && !want.AwaitsPeers && t.shared.lacks(want) == nil
 }
 
@@ -104,7 +107,8 @@ func (t *takeover) advance(r *round, process *progress, services int) {
 		default:
 			process.reach(forwarding)
 		}
-		if delete(t.behind, server); listed {
+		delete(t.behind, server)
+		if listed {
 			t.shared.elements.count(netfilter.Element{Set: netfilter.Yielded, Key: server.key}, -1)
 			r.again = true
 		}
@@ -112,7 +116,8 @@ func (t *takeover) advance(r *round, process *progress, services int) {
 
 	switch {
 	case len(t.behind) == 0 && t.state == yieldingNone:
-		t.state, t.behind = tookOver, nil
+		t.state = tookOver
+		t.behind = nil
 		process.reach(inStep)
 		close(t.done)
 		t.log.Info("In step with the cluster", zap.Int("services", services), zap.Int("writes", t.writes+r.totalWrites()), zap.Duration("took", time.Since(t.began)))

@@ -117,7 +117,8 @@ func TestTheStartWaitsForRemovedRulesToLetGoOfASet(t *testing.T) {
 	for linger, want := range map[time.Duration]bool{time.Second: true, time.Hour: false} {
 		onFake(t, func(t *testing.T, r *rig) {
 			old := &holdingPredecessor{tapSets: tapSets{&tap{inner: r.tap.inner}}, linger: linger}
-			r.tap.inner.Sets, r.options.Predecessor = old, old
+			r.tap.inner.Sets = old
+			r.options.Predecessor = old
 			r.start()
 			r.wait(5 * time.Second)
 			expect(t, "ready, with the sets held for "+linger.String(), r.proxier.Status().Ready, want)

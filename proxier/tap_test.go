@@ -82,7 +82,8 @@ func (t *tap) take() []call {
 func (t *tap) pass(kind callKind, text string, do func() error) error {
 	t.mu.Lock()
 	t.calls = append(t.calls, call{kind, text})
-	decide, hook := t.fault, t.afterWrite
+	decide := t.fault
+	hook := t.afterWrite
 	t.mu.Unlock()
 
 	how := noFault

@@ -46,8 +46,10 @@ func (o *sharedObjects) allTunnels() []*tunnel {
 
 // count notes that a user has come, with 1, or gone, with -1.
 func (t *tunnel) count(change int) {
-	if t.users += change; t.users > 0 {
-		t.deviceRight, t.state = t.deviceRight && t.state != tunnelOff, tunnelOn
+	t.users += change
+	if t.users > 0 {
+		t.deviceRight = t.deviceRight && t.state != tunnelOff
+		t.state = tunnelOn
 	}
 }
 
@@ -65,7 +67,8 @@ func (o *sharedObjects) adoptTunnels(cfg *config.Config) error {
 		if err != nil {
 			return err
 		}
-		if t.state = tunnelOff; use != netfilter.NoTunnel && cfg.DirectForwarding != config.DirectOff {
+		t.state = tunnelOff
+		if use != netfilter.NoTunnel && cfg.DirectForwarding != config.DirectOff {
 			t.state = tunnelOn
 		}
 	}
@@ -76,13 +79,17 @@ func (o *sharedObjects) adoptTunnels(cfg *config.Config) error {
 func (o *sharedObjects) keepTunnels(r *round, node *plan.Node) {
 	o.knowsNodes = node.Peers.Known
 	for _, t := range o.allTunnels() {
-		of, write := node, o.kernel.Tunnels.Ensure
+		of := node
+		write := o.kernel.Tunnels.Ensure
 		if t.state == tunnelOff {
-			of, write = nil, o.kernel.Tunnels.Delete
+			of = nil
+			write = o.kernel.Tunnels.Delete
 		}
 		if of != t.sourcesOf {
 			old := t.sources
-			if t.sources, t.sourcesOf = nil, of; of != nil {
+			t.sources = nil
+			t.sourcesOf = of
+			if of != nil {
 				for _, addr := range node.TunnelSources(t.ipv6) {
 					t.sources = append(t.sources, addrElement(netfilter.Nodes, addr))
 				}
@@ -125,10 +132,13 @@ func (o *sharedObjects) endTunnels(r *round) {
 			continue
 		}
 		use, err := o.kernel.Tunnels.Use(t.ipv6)
-		if o.report.failed(metrics.Rules, err); err != nil || use == netfilter.TunnelInUse {
+		o.report.failed(metrics.Rules, err)
+		if err != nil || use == netfilter.TunnelInUse {
 			t.state = tunnelLingering
 		} else {
-			t.state, t.deviceRight, r.again = tunnelOff, false, true
+			t.state = tunnelOff
+			t.deviceRight = false
+			r.again = true
 		}
 	}
 }
@@ -137,7 +147,8 @@ func (o *sharedObjects) endTunnels(r *round) {
 func (t *serviceTable) checkTunnels(object *cluster.Service) {
 	for _, tunnel := range t.shared.allTunnels() {
 		if !tunnel.checked && object != nil && object.AsksForDirect() && t.config.DirectForwarding != config.DirectOff && object.HasFamily(tunnel.ipv6) {
-			tunnel.checked, tunnel.fault = true, ""
+			tunnel.checked = true
+			tunnel.fault = ""
 			if err := t.kernel.Tunnels.Check(tunnel.ipv6); err != nil {
 				tunnel.fault = err.Error()
 			}

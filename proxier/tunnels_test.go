@@ -140,7 +140,8 @@ func TestATunnelLastsAsLongAsItsConnections(t *testing.T) {
 func TestOtherNodesMayGoOnSendingForAWhile(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		pod := ready(podA)
-		pod.Node, r.fake.tunnelInUse = thisNode, true
+		pod.Node = thisNode
+		r.fake.tunnelInUse = true
 		r.startWith(directWeb(), endpoints("web", pod))
 		delivers := func() bool {
 			return slices.ContainsFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set == netfilter.DeliverTo })

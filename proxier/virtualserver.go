@@ -51,7 +51,8 @@ func (s *virtualServer) assign(next plan.Claim) (changedHands bool) {
 			s.reals[i].origin = formerOwner
 		}
 	}
-	s.want, s.owner = next.Frontend, next.Service
+	s.want = next.Frontend
+	s.owner = next.Service
 	return changedHands
 }
 

@@ -42,10 +42,13 @@ func (s serverState) needsRead() bool { return s.trust != trusted }
 func (s serverState) unknown() bool   { return s.trust == untrusted }
 
 func (s *serverState) enqueue(where turn) { s.turn = where }
-func (s *serverState) dequeue()           { s.turn, s.retrying = notQueued, false }
-func (s *serverState) awaitRetry()        { s.retrying = true }
-func (s *serverState) suspect()           { s.trust = max(s.trust, suspected) }
-func (s *serverState) distrust()          { s.trust = untrusted }
+func (s *serverState) dequeue() {
+	s.turn = notQueued
+	s.retrying = false
+}
+func (s *serverState) awaitRetry() { s.retrying = true }
+func (s *serverState) suspect()    { s.trust = max(s.trust, suspected) }
+func (s *serverState) distrust()   { s.trust = untrusted }
 
 // deleting settles any doubt, unless it fails.
 func (s *serverState) deleting() { s.trust = trusted }

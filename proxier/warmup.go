@@ -63,9 +63,12 @@ func (r reader) pollWarmUps(ctx context.Context) {
 			due.reals, err = r.kernel.IPVS.RealServers(key)
 			r.report.failed(metrics.IPVS, err)
 		}
-		if found, reals = append(found, due), reals+len(due.reals); reals >= realsPerStretch {
+		found = append(found, due)
+		reals = reals + len(due.reals)
+		if reals >= realsPerStretch {
 			r.send(ctx, found)
-			found, reals = nil, 0
+			found = nil
+			reals = 0
 		}
 	}
 	if len(found) > 0 {
@@ -121,7 +124,9 @@ func (s *virtualServer) climb(found []ipvs.RealServer, now time.Time) bool {
 	var connections, weights uint64
 	counters := make(map[*realServer]*ipvs.RealServer, len(found))
 	for i, f := range found {
-		connections, weights, counters[s.real(f.Addr)] = connections+f.Stats.Connections, weights+uint64(f.Weight), &found[i]
+		connections = connections + f.Stats.Connections
+		weights = weights + uint64(f.Weight)
+		counters[s.real(f.Addr)] = &found[i]
 	}
 	var steps, ends, ahead bool
 	for i := range s.reals {
@@ -153,7 +158,8 @@ func (w *warmUp) count(found *ipvs.RealServer, total uint64) (own, others uint64
 	if found == nil {
 		return 0, 0
 	}
-	own, others = found.Stats.Connections, total-found.Stats.Connections
+	own = found.Stats.Connections
+	others = total - found.Stats.Connections
 	if w.created {
 		own = max(own, uint64(found.Active)+uint64(found.Inactive)) // the statistics lag by up to 2 s
 	} else if first {

@@ -95,7 +95,8 @@ func (r reader) investigate(ctx context.Context, w *watch) {
 	}
 	err := w.audit(ctx)
 	r.report.failed(w.part, err)
-	w.suspected, w.notBefore = err != nil, time.Now().Add(auditGap)
+	w.suspected = err != nil
+	w.notBefore = time.Now().Add(auditGap)
 }
 
 // backOff counts the latest repair, if it is new, and returns how long the next must wait.
@@ -106,10 +107,12 @@ func (w *watch) backOff(repaired time.Time) time.Duration {
 	if repaired.Sub(w.last) > streakGap {
 		w.streak = 0
 	}
-	if w.last = repaired; time.Since(repaired) > streakGap {
+	w.last = repaired
+	if time.Since(repaired) > streakGap {
 		return 0
 	}
-	if w.streak++; w.streak < freeRepairs {
+	w.streak++
+	if w.streak < freeRepairs {
 		return 0
 	}
 	return min(time.Second<<min(w.streak-freeRepairs, 8), longestRepairWait)
@@ -137,7 +140,8 @@ func drawSamples(p *Proxier) (s samples) {
 		if server.state.exists() && !server.state.needsRead() {
 			s.servers = append(s.servers, key)
 		}
-		if drawn++; drawn == serversPerProbe {
+		drawn++
+		if drawn == serversPerProbe {
 			break
 		}
 	}

@@ -43,7 +43,8 @@ func TestGrossDamageIsRepairedWithinSeconds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFake(t, func(t *testing.T, r *rig) {
-				o, a := r.observe(), r.withAlarms()
+				o := r.observe()
+				a := r.withAlarms()
 				r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
 				whole := r.dump().lines()
 				test.damage(r, a)
@@ -69,7 +70,8 @@ func TestOurOwnUnbindingIsNoAlarm(t *testing.T) {
 
 func TestANeighbourThatKeepsUndoingOurWorkMeetsBackoff(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
-		o, a := r.observe(), r.withAlarms()
+		o := r.observe()
+		a := r.withAlarms()
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
 		flush := func() { r.flushFirewall(); a.rules.Raise() }
 		for range 1200 {
@@ -93,7 +95,8 @@ func TestANeighbourThatKeepsUndoingOurWorkMeetsBackoff(t *testing.T) {
 
 func TestRepairsFarApartMakeNoStreak(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
-		o, a := r.observe(), r.withAlarms()
+		o := r.observe()
+		a := r.withAlarms()
 		r.startWith(put(svc("web", webIP)))
 		for range 2 * freeRepairs {
 			r.flushFirewall()

@@ -66,7 +66,8 @@ func TestABadAnnotationCostsOnlyItself(t *testing.T) {
 			check(t, nil, bad)
 			continue
 		}
-		covered[key], got.Flags = true, nil
+		covered[key] = true
+		got.Flags = nil
 		if tc.Name != "scheduler" {
 			check(t, cluster.Balancing{Scheduler: "mh"}, got)
 		}

@@ -36,7 +36,8 @@ func readWeights(b *cluster.Balancing, text string) error {
 		if err != nil {
 			return fmt.Errorf("in the rule %.80q, %w", text, err)
 		}
-		rules, shares = append(rules, rule), shares+rule.Share
+		rules = append(rules, rule)
+		shares = shares + rule.Share
 	}
 	if shares > cluster.WholeShare {
 		return fmt.Errorf("its percentages add up to %v", shares)
@@ -63,7 +64,8 @@ func readAmount(rule *cluster.WeightRule, text string) error {
 
 func readSelector(rule *cluster.WeightRule, text string) error {
 	subject, pattern, hasPattern := strings.Cut(text, ":")
-	rule.Subject, rule.Pattern = cluster.Subject(strings.TrimSpace(subject)), strings.TrimSpace(pattern)
+	rule.Subject = cluster.Subject(strings.TrimSpace(subject))
+	rule.Pattern = strings.TrimSpace(pattern)
 	switch {
 	case !hasPattern && (rule.Subject == cluster.Anything || rule.Relative()):
 		return nil

@@ -128,7 +128,8 @@ type apiRun struct {
 func (r *apiRun) serviceWatcher() *watcher[*corev1.Service, cluster.Service] {
 	var labelFilter, fieldFilter string
 	if !r.cfg.Skipped {
-		labelFilter, fieldFilter = "!"+labelProxyName, fields.OneTermNotEqualSelector("spec.clusterIP", corev1.ClusterIPNone).String()
+		labelFilter = "!" + labelProxyName
+		fieldFilter = fields.OneTermNotEqualSelector("spec.clusterIP", corev1.ClusterIPNone).String()
 	}
 	return &watcher[*corev1.Service, cluster.Service]{
 		client:         r.core,

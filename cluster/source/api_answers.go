@@ -49,10 +49,12 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 		return nil, a.explainAnswers(err)
 	}
 
-	answers, unready := map[string]Answer{}, map[string]bool{}
+	answers := map[string]Answer{}
+	unready := map[string]bool{}
 	err := listPages(ctx, a.core, "", "nodes", "", func(node *answerNode) {
 		if name := node.Metadata.Name; cmp.Or(node.Metadata.Labels[corev1.LabelOSStable], "linux") == "linux" {
-			answers[name], unready[name] = Answer{Silence: "the DaemonSet has no pod there", Expected: true}, !node.ready()
+			answers[name] = Answer{Silence: "the DaemonSet has no pod there", Expected: true}
+			unready[name] = !node.ready()
 		}
 	})
 	if err != nil {
@@ -109,7 +111,8 @@ func listPages[T any](ctx context.Context, client *rest.RESTClient, namespace, r
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
-		if options.Continue = page.Metadata.Continue; options.Continue == "" {
+		options.Continue = page.Metadata.Continue
+		if options.Continue == "" {
 			return nil
 		}
 	}

@@ -79,7 +79,8 @@ func (p *answerPod) answer() Answer {
 	status := &p.Status
 	var now, last containerState
 	if len(status.InitContainerStatuses) > 0 {
-		now, last = status.InitContainerStatuses[0].State, status.InitContainerStatuses[0].LastState
+		now = status.InitContainerStatuses[0].State
+		last = status.InitContainerStatuses[0].LastState
 	}
 	ended := cmp.Or(now.Terminated, last.Terminated)
 	unscheduled := slices.IndexFunc(status.Conditions, func(c condition) bool {

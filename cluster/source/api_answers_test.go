@@ -34,7 +34,8 @@ func fleetServer(t *testing.T, nodes, pods []string) (api *API, requests *atomic
 		}
 		first, _ := strconv.Atoi(r.URL.Query().Get("continue"))
 		limit, _ := strconv.Atoi(r.URL.Query().Get("limit"))
-		end, next := min(first+limit, len(items)), ""
+		end := min(first+limit, len(items))
+		next := ""
 		if end < len(items) {
 			next = strconv.Itoa(end)
 		}
@@ -118,7 +119,8 @@ func TestAnswersSayWhyANodeIsSilent(t *testing.T) {
 func TestAnswersOfFiveThousandNodesTakeFewRequests(t *testing.T) {
 	var nodes, pods []string
 	for i := range 5000 {
-		nodes, pods = append(nodes, readyNode(fmt.Sprint("n", i))), append(pods, fmt.Sprintf("{%s, spec: {nodeName: n%d}, %s}", currentPod, i, podDone))
+		nodes = append(nodes, readyNode(fmt.Sprint("n", i)))
+		pods = append(pods, fmt.Sprintf("{%s, spec: {nodeName: n%d}, %s}", currentPod, i, podDone))
 	}
 	api, requests := fleetServer(t, nodes, pods)
 	answers, err := api.Answers(t.Context(), "kube-system")

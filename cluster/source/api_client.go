@@ -42,7 +42,8 @@ func (a *API) makeClients() error {
 	}
 	config.ContentType = cmp.Or(cfg.ContentType, runtime.ContentTypeProtobuf)
 	config.AcceptContentTypes = cfg.AcceptContentTypes
-	config.QPS, config.Burst = cfg.QPS, cfg.Burst
+	config.QPS = cfg.QPS
+	config.Burst = cfg.Burst
 	config.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
 	config.NegotiatedSerializer = newCodecs()
 	config.Dial = a.dial
@@ -59,7 +60,8 @@ func (a *API) makeClients() error {
 	}
 	groupClient := func(path string, version schema.GroupVersion) (*rest.RESTClient, error) {
 		group := rest.CopyConfig(config)
-		group.APIPath, group.GroupVersion = path, &version
+		group.APIPath = path
+		group.GroupVersion = &version
 		return rest.RESTClientForConfigAndClient(group, a.http)
 	}
 	if a.core, err = groupClient("/api", corev1.SchemeGroupVersion); err == nil {
@@ -125,7 +127,8 @@ func (c *APIConfig) restConfig() (*rest.Config, error) {
 		return loadRESTConfig(c.Kubeconfig, c.Master)
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = c.Kubectl.Kubeconfig, nil // a migration would write a file
+	rules.ExplicitPath = c.Kubectl.Kubeconfig
+	rules.MigrationRules = nil // a migration would write a file
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.Kubectl.Context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no kubeconfig names a cluster: pass --kubeconfig or --context, or set KUBECONFIG")

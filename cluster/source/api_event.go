@@ -39,7 +39,9 @@ func (a *API) SendEvent(ctx context.Context, event cluster.Event) error {
 	if event.Service == (cluster.Name{}) {
 		// As in the kubelet's Events, the name stands for the UID: kubectl describe looks for that.
 		body.Namespace = metav1.NamespaceDefault
-		body.InvolvedObject.Kind, body.InvolvedObject.Name, body.InvolvedObject.UID = kindNode, a.cfg.NodeName, types.UID(a.cfg.NodeName)
+		body.InvolvedObject.Kind = kindNode
+		body.InvolvedObject.Name = a.cfg.NodeName
+		body.InvolvedObject.UID = types.UID(a.cfg.NodeName)
 	}
 	err := a.core.Post().Namespace(body.Namespace).Resource("events").MaxRetries(0).Body(body).Do(ctx).Error()
 	if err != nil && !apierrors.IsAlreadyExists(err) {

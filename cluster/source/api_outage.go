@@ -55,7 +55,10 @@ func (o *outage) failed(server string, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.ended == nil {
-		o.ended, o.backoff, o.lastRequest, o.reported = make(chan struct{}), outageBackoff, time.Time{}, time.Time{}
+		o.ended = make(chan struct{})
+		o.backoff = outageBackoff
+		o.lastRequest = time.Time{}
+		o.reported = time.Time{}
 	}
 	if time.Since(o.reported) >= outageReminder {
 		if cause := o.localCause(err); cause != nil {

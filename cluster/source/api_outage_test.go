@@ -43,7 +43,8 @@ func (a *attempts) add() {
 
 // apiThatDials returns a client whose connections all come from dial.
 func apiThatDials(t *testing.T, cfg APIConfig, dial func() (net.Conn, error)) *API {
-	cfg.Master, cfg.NodeName = "http://127.0.0.1:1", "n1"
+	cfg.Master = "http://127.0.0.1:1"
+	cfg.NodeName = "n1"
 	api, err := NewAPI(cfg)
 	must(t, err)
 	baseTransport(api.http.Transport).DialContext = func(context.Context, string, string) (net.Conn, error) { return dial() }

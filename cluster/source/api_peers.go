@@ -128,7 +128,9 @@ func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
 		},
 		set: func(name cluster.Name, node *peer) {
 			// Nearly every update is a heartbeat, and must not cost a pass over all nodes.
-			if last, node := nodes[name], latest(name, node); last == nil || !last.equal(node) {
+			last := nodes[name]
+			node = latest(name, node)
+			if last == nil || !last.equal(node) {
 				nodes[name] = node
 				publish()
 			}

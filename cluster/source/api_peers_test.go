@@ -117,7 +117,8 @@ func TestAPIKnowsItsServerAndTheProxyBetween(t *testing.T) {
 
 func TestFormerAddressesOfTheServerAreBoundedAndExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		peers, store := newPeerSet(), cluster.NewStore()
+		peers := newPeerSet()
+		store := cluster.NewStore()
 		peers.publishTo(store)
 		for port := range uint16(2 * maxServerAddrs) {
 			peers.setServers(fromURL, netip.AddrPortFrom(ip("192.0.2.7"), port))

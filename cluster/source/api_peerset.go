@@ -61,10 +61,12 @@ func (p *peerSet) setNodes(nodes map[cluster.Name]*peer) {
 	var addrs []netip.Addr
 	current := cluster.Peers{Known: true, Kubelets: make(map[string]netip.AddrPort, len(nodes))}
 	for name, node := range nodes {
-		if addrs = append(addrs, node.addrs...); node.kubelet.IsValid() {
+		addrs = append(addrs, node.addrs...)
+		if node.kubelet.IsValid() {
 			current.Kubelets[name.Name] = node.kubelet
 		}
-		current.Sources, current.PodCIDRs = append(current.Sources, node.sources...), append(current.PodCIDRs, node.podCIDRs...)
+		current.Sources = append(current.Sources, node.sources...)
+		current.PodCIDRs = append(current.PodCIDRs, node.podCIDRs...)
 	}
 	sortSources(&current)
 	p.update(func() {
@@ -76,7 +78,10 @@ func (p *peerSet) setNodes(nodes map[cluster.Name]*peer) {
 }
 
 func (p *peerSet) forgetNodes() {
-	p.update(func() { p.current, p.nodes = cluster.Peers{}, nil })
+	p.update(func() {
+		p.current = cluster.Peers{}
+		p.nodes = nil
+	})
 }
 
 func (p *peerSet) setServers(origin serverOrigin, addrs ...netip.AddrPort) {
@@ -120,7 +125,8 @@ func (p *peerSet) update(change func()) {
 	defer p.mu.Unlock()
 	change()
 	peers := p.current
-	peers.Addrs, peers.APIServer = map[netip.Addr]struct{}{}, p.servers.all()
+	peers.Addrs = map[netip.Addr]struct{}{}
+	peers.APIServer = p.servers.all()
 	slices.SortFunc(peers.APIServer, netip.AddrPort.Compare)
 	for _, server := range peers.APIServer {
 		peers.Addrs[server.Addr()] = struct{}{}
@@ -148,7 +154,8 @@ func (s *graceSet[K]) set(current []K, grace time.Duration, limit int) (began bo
 			continue
 		}
 		if until.IsZero() {
-			until, began = time.Now().Add(grace), true
+			until = time.Now().Add(grace)
+			began = true
 		}
 		next[key] = until
 		limit--

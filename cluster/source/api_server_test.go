@@ -111,7 +111,8 @@ func (s *fakeServer) openWatches() string {
 func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	resource, query := path.Base(r.URL.Path), r.URL.Query()
+	resource := path.Base(r.URL.Path)
+	query := r.URL.Query()
 	selector := query.Get("fieldSelector")
 	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
 	refuse := func(code int) {

@@ -84,7 +84,10 @@ func TestAPIWatchesPeersOnlyWhileNeeded(t *testing.T) {
 	server := newFakeServer(t, false)
 	watchingAll := func() bool { return strings.Contains(server.openWatches(), "nodes\n") }
 	server.apply(nodeYAML("n1", "10.9.0.1"), nodeYAML("n2", "10.9.0.2"), serviceYAML("web", "10.0.0.1"))
-	r := startAPI(t, server.URL, true, func(a *API) { a.peerIdleTimeout, a.peers.nodeGrace = 10*time.Millisecond, 0 })
+	r := startAPI(t, server.URL, true, func(a *API) {
+		a.peerIdleTimeout = 10 * time.Millisecond
+		a.peers.nodeGrace = 0
+	})
 	r.awaitSynced(t, "web=10.0.0.1; peers unknown")
 
 	for range 2 {

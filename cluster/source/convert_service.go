@@ -183,7 +183,8 @@ func sourceRanges(texts []string, bad *problems) []netip.Prefix {
 			continue
 		}
 		// Guard each family that the author may have meant.
-		dotted, colons := strings.Contains(text, "."), strings.Contains(text, ":")
+		dotted := strings.Contains(text, ".")
+		colons := strings.Contains(text, ":")
 		if dotted || !colons {
 			add(cluster.NoSource4)
 		}

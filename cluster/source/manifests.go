@@ -83,7 +83,8 @@ func (w *folderWatch) ensure() {
 		return // the scan reports it
 	}
 	if w.watcher, err = fsnotify.NewWatcher(); err == nil {
-		w.watched, err = info, w.watcher.Add(w.dir)
+		w.watched = info
+		err = w.watcher.Add(w.dir)
 	}
 	if err != nil {
 		w.close()
@@ -111,7 +112,8 @@ func (w *folderWatch) wait(ctx context.Context, poll bool) {
 	due := time.NewTimer(pollPeriod)
 	defer due.Stop()
 	if w.watcher != nil {
-		events, lost = w.watcher.Events, w.watcher.Errors
+		events = w.watcher.Events
+		lost = w.watcher.Errors
 		if !poll {
 			due.Reset(rescanPeriod)
 		}

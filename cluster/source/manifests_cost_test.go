@@ -18,7 +18,8 @@ func numbered(count int, format string) string {
 // manifestShapes gives files whose length is in proportion to n.
 func manifestShapes(n int) map[string]string {
 	const head = `"kind": "Service", "metadata": {"name": "web"}`
-	key, list := strings.Repeat("k", 2*n), "["+strings.Repeat("1,", n)+"1]"
+	key := strings.Repeat("k", 2*n)
+	list := "[" + strings.Repeat("1,", n) + "1]"
 	nested := strings.Repeat(`{"`+key[:n/40]+`": `, 60) + list + strings.Repeat("}", 60)
 	return map[string]string{
 		"long key over a list":         serviceYAML("web", "10.0.0.1") + "? " + key + "\n: " + list,
@@ -50,9 +51,12 @@ func TestAllocationsGrowWithAManifestsLength(t *testing.T) {
 			must(t, err)
 		})
 	}
-	small, large := manifestShapes(1000), manifestShapes(4000)
+	small := manifestShapes(1000)
+	large := manifestShapes(4000)
 	for name := range small {
-		if before, after := cost(small[name]), cost(large[name]); after > 6*before {
+		before := cost(small[name])
+		after := cost(large[name])
+		if after > 6*before {
 			t.Errorf("%s: four times the text allocates %d bytes, against %d", name, after, before)
 		}
 	}

@@ -110,7 +110,8 @@ func (d *manifestDecoder) document(doc yamlfile.Document, implied metav1.TypeMet
 	if err := doc.DecodeKnown(&head); err != nil {
 		return err
 	}
-	kind, version := cmp.Or(head.Kind, implied.Kind), cmp.Or(head.APIVersion, implied.APIVersion)
+	kind := cmp.Or(head.Kind, implied.Kind)
+	version := cmp.Or(head.APIVersion, implied.APIVersion)
 	itemKind, isList := strings.CutSuffix(kind, "List")
 	switch {
 	case kind == "" && head.Metadata != nil:
@@ -211,7 +212,8 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 	case *corev1.Service:
 		entry.service = d.convert.service(obj)
 	case *discoveryv1.EndpointSlice:
-		if entry.slice = d.convert.slice(obj); entry.slice == nil {
+		entry.slice = d.convert.slice(obj)
+		if entry.slice == nil {
 			if obj.AddressType != discoveryv1.AddressTypeFQDN {
 				d.warnf(doc, "ignoring EndpointSlice %.200q, which lacks the label %s", obj.Name, discoveryv1.LabelServiceName)
 			}

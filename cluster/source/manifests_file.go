@@ -51,7 +51,9 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 		if old.fault != nil && old.fault.Error() == err.Error() {
 			return old
 		}
-		file.state, file.fault, file.version = fileBroken, err, fileVersion{}
+		file.state = fileBroken
+		file.fault = err
+		file.version = fileVersion{}
 		return file
 	}
 	version := fileVersion{info: info, sum: sha256.Sum256(data)}
@@ -69,7 +71,8 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 	case same:
 		file.changed = old.changed
 	default:
-		file.version, file.deferredUntil = version, old.usableAt(target, data, info, now)
+		file.version = version
+		file.deferredUntil = old.usableAt(target, data, info, now)
 	}
 	if now.Before(file.deferredUntil) {
 		file.state = fileDeferred
@@ -82,10 +85,13 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 		err = errors.New("the file is empty; remove it to delete its objects")
 	}
 	if err != nil {
-		file.state, file.fault, file.mentions = fileBroken, err, f.objects.namesIn(data)
+		file.state = fileBroken
+		file.fault = err
+		file.mentions = f.objects.namesIn(data)
 		return file
 	}
-	file.state, file.good = fileUsed, content
+	file.state = fileUsed
+	file.good = content
 	return file
 }
 

@@ -58,7 +58,8 @@ func (f *folder) sync(store *cluster.Store, now time.Time) (again bool) {
 	}
 	if f.unreadable {
 		// Whoever made the folder anew may still be filling it.
-		f.unreadable, f.changed = false, now
+		f.unreadable = false
+		f.changed = now
 		for _, o := range f.objects {
 			o.expires = time.Time{}
 		}
@@ -114,7 +115,8 @@ func (f *folder) scan(now time.Time) (changed bool, err error) {
 
 	for path := range f.files {
 		if files[path] == nil {
-			changed, f.changed = true, now
+			changed = true
+			f.changed = now
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(files)) {
@@ -150,7 +152,8 @@ func (f *folder) reportWriters(now time.Time) {
 	reported := f.writers
 	f.writers = map[string]bool{}
 	for _, path := range f.paths(func(file *manifestFile) bool { return file.state == fileOpen && now.Sub(file.changed) >= gracePeriod }) {
-		if f.writers[path] = true; !reported[path] {
+		f.writers[path] = true
+		if !reported[path] {
 			f.log.Warn("A manifest is open for writing; until it is closed, it is not read and nothing is deleted", zap.String("file", path))
 		}
 	}

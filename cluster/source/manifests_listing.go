@@ -38,7 +38,8 @@ func listManifests(dir string) (listing, error) {
 	if l.folder, err = os.Stat(resolved); err != nil {
 		return listing{}, err
 	}
-	if l.generation, _ = filepath.EvalSymlinks(filepath.Join(resolved, dataLink)); l.generation != "" {
+	l.generation, _ = filepath.EvalSymlinks(filepath.Join(resolved, dataLink))
+	if l.generation != "" {
 		if err := l.add(dir, l.generation); err != nil {
 			return l, err
 		}

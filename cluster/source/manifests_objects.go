@@ -36,7 +36,8 @@ type trackedObject struct {
 // pending reports whether an object is missing from the files, and whether one is in its grace period.
 func (s objectSet) pending() (missing, expiring bool) {
 	for _, o := range s {
-		missing, expiring = missing || !o.missingSince.IsZero(), expiring || !o.expires.IsZero()
+		missing = missing || !o.missingSince.IsZero()
+		expiring = expiring || !o.expires.IsZero()
 	}
 	return missing, expiring
 }
@@ -74,7 +75,9 @@ type duplicate struct {
 func (f *folder) merge(now time.Time, writing bool) {
 	f.merges++
 	var fresh faults[duplicate]
-	reported, places, unusable := f.duplicates, map[objectKey]place{}, map[objectKey]bool{}
+	reported := f.duplicates
+	places := map[objectKey]place{}
+	unusable := map[objectKey]bool{}
 	f.duplicates = map[duplicate]bool{}
 	for _, path := range f.paths(func(file *manifestFile) bool { return file.good != nil }) {
 		content := f.files[path].good
@@ -83,7 +86,8 @@ func (f *folder) merge(now time.Time, writing bool) {
 			here := place{path: path, line: entry.line}
 			if earlier, ok := places[entry.objectKey]; ok {
 				d := duplicate{objectKey: entry.objectKey, used: here, ignored: earlier}
-				if f.duplicates[d] = true; !reported[d] {
+				f.duplicates[d] = true
+				if !reported[d] {
 					fresh.add(d)
 				}
 			}
@@ -135,7 +139,8 @@ func (f *folder) expire(missing []*trackedObject, now time.Time, writing bool) {
 		if at >= 0 && !o.inBrokenFile {
 			kept[broken[at]]++
 		}
-		if o.inBrokenFile = at >= 0; o.inBrokenFile {
+		o.inBrokenFile = at >= 0
+		if o.inBrokenFile {
 			o.expires = time.Time{}
 			continue
 		}
@@ -154,8 +159,10 @@ func (f *folder) expire(missing []*trackedObject, now time.Time, writing bool) {
 
 // publish makes the store hold the objects.
 func (f *folder) publish(store *cluster.Store) {
-	allServices, allSlices := map[cluster.Name]*cluster.Service{}, map[cluster.Name]*cluster.Slice{}
-	self, peers := &cluster.Node{}, cluster.Peers{Known: true, Addrs: map[netip.Addr]struct{}{}, Kubelets: map[string]netip.AddrPort{}}
+	allServices := map[cluster.Name]*cluster.Service{}
+	allSlices := map[cluster.Name]*cluster.Slice{}
+	self := &cluster.Node{}
+	peers := cluster.Peers{Known: true, Addrs: map[netip.Addr]struct{}{}, Kubelets: map[string]netip.AddrPort{}}
 	for key, o := range f.objects {
 		switch {
 		case o.service != nil:

@@ -255,7 +255,8 @@ func TestAScanNeverMixesTwoGenerations(t *testing.T) {
 		s.write("..2/"+name, text)
 		s.link(name)
 	}
-	stop, stopped := make(chan struct{}), make(chan error)
+	stop := make(chan struct{})
+	stopped := make(chan error)
 	go func() {
 		var err error
 		for i := 0; ; i++ {

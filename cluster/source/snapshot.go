@@ -21,7 +21,8 @@ const (
 // Follow waits for the source's first complete view of the cluster, and keeps
 // the store up to date until ctx ends. Unlike the proxy, it gives up.
 func Follow(ctx context.Context, source Source) (*cluster.Store, error) {
-	timeout, failure := folderTimeout, errors.New("a manifest does not parse or is still being written; the proxy's log names it")
+	timeout := folderTimeout
+	failure := errors.New("a manifest does not parse or is still being written; the proxy's log names it")
 	if api, ok := source.(*API); ok {
 		checkCtx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
@@ -29,10 +30,13 @@ func Follow(ctx context.Context, source Source) (*cluster.Store, error) {
 			return nil, err
 		}
 		api.oneOff = true
-		timeout, failure = apiTimeout, fmt.Errorf("the cluster was not listed within %v; try again", apiTimeout)
+		timeout = apiTimeout
+		failure = fmt.Errorf("the cluster was not listed within %v; try again", apiTimeout)
 	}
 
-	store, synced, ended := cluster.NewStore(), make(chan struct{}), make(chan error, 1)
+	store := cluster.NewStore()
+	synced := make(chan struct{})
+	ended := make(chan error, 1)
 	go func() { ended <- source.Run(ctx, store, func() { close(synced) }) }()
 	select {
 	case <-synced:
@@ -54,7 +58,8 @@ func Snapshot(ctx context.Context, source Source) (*cluster.Store, error) {
 // SnapshotWithNodes is like Snapshot, but its view has the other Nodes even if no Service needs them, unless they may not be watched.
 func SnapshotWithNodes(ctx context.Context, source Source) (*cluster.Store, error) {
 	if api, ok := source.(*API); ok {
-		api.allPeers, api.peerWait = true, 2*apiTimeout // so Follow gives up first
+		api.allPeers = true
+		api.peerWait = 2 * apiTimeout // so Follow gives up first
 	}
 	return Snapshot(ctx, source)
 }

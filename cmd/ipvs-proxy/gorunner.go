@@ -50,7 +50,8 @@ func goRunner(ctx context.Context, args []string, stdout, stderr io.Writer) int 
 		stderr = stdout
 	}
 	cmd := exec.CommandContext(ctx, flags.Arg(0), flags.Args()[1:]...)
-	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Run(); cmd.ProcessState == nil || !cmd.ProcessState.Exited() {
 		return exitStatus(fmt.Errorf("run %s: %w", flags.Arg(0), err))

@@ -83,7 +83,8 @@ func (b *bench) measure(ctx context.Context) error {
 }
 
 func (b *bench) preparePrograms(ctx context.Context) (err error) {
-	b.kernel, b.agent = cmp.Or(os.Getenv("KERNEL"), fetch.DefaultKernel), filepath.Join(b.dir, "agent")
+	b.kernel = cmp.Or(os.Getenv("KERNEL"), fetch.DefaultKernel)
+	b.agent = filepath.Join(b.dir, "agent")
 	if b.proxy == "" {
 		b.proxy = filepath.Join(b.dir, "ipvs-proxy")
 		err = gobuild.Program(ctx, gobuild.Module+"/cmd/ipvs-proxy", b.proxy)
@@ -134,7 +135,8 @@ func (b *bench) populate(ctx context.Context, n int, previous job.Job) error {
 		}
 		return b.api.CreateSlice(ctx, s, 0, s.Endpoints())
 	})
-	b.services, b.slices = n, n
+	b.services = n
+	b.slices = n
 	return err
 }
 

@@ -129,9 +129,11 @@ func (o options) firstBootSize() (size int) {
 
 // jobs returns what to run at a size. The release and the tree are last, since they may delete the Services.
 func (o options) jobs(n int) []job.Job {
-	steps, changes := []job.Step{job.ColdStart, job.Rate, job.Change, job.Restart, job.Memory}, 31
+	steps := []job.Step{job.ColdStart, job.Rate, job.Change, job.Restart, job.Memory}
+	changes := 31
 	if n > fullSize {
-		steps, changes = []job.Step{job.ColdStart, job.Change, job.Restart, job.Memory}, 9
+		steps = []job.Step{job.ColdStart, job.Change, job.Restart, job.Memory}
+		changes = 9
 	}
 	jobs := []job.Job{{Contender: report.Floor, Services: n, Steps: []job.Step{job.Floor}}}
 	for _, c := range append(slices.Clone(o.peers), report.Ours) {
@@ -165,7 +167,8 @@ func (o options) jobs(n int) []job.Job {
 		jobs = append(jobs, job.Job{Contender: report.Released, Services: n, Steps: ours, Changes: changes})
 	}
 	// It comes last but for the deletion, so that the other figures are those with outlier detection off.
-	if ours = slices.Clone(ours); slices.Contains(ours, job.DeleteAll) {
+	ours = slices.Clone(ours)
+	if slices.Contains(ours, job.DeleteAll) {
 		ours = slices.Insert(ours, len(ours)-1, job.DeadEndpoint)
 	} else {
 		ours = append(ours, job.DeadEndpoint)

@@ -99,7 +99,8 @@ func (l *lab) try(program string, args ...string) (string, error) {
 	cmd.WaitDelay = time.Second // a shell's children may outlive it
 	path := filepath.Dir(l.programs["kubectl"]) + ":" + os.Getenv("PATH")
 	cmd.Env = []string{"HOME=" + l.dir, "PATH=" + path, "KUBECONFIG=" + l.path(controlplane.AdminKubeconfig)}
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := l.plane.Namespace().Do(cmd.Run); err != nil {
 		return "", fmt.Errorf("%s %s: %w\n%s%s", program, strings.Join(args, " "), cmp.Or(ctx.Err(), err), &stdout, &stderr)
 	}

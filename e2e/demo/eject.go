@@ -12,7 +12,8 @@ import (
 func pullPlug(s *stage) error {
 	victim := s.pods[0]
 	say("Replace the annotation with  ipvs-proxy/outlier-detection: \"true\"")
-	s.weights, s.detectsOutliers = "", true
+	s.weights = ""
+	s.detectsOutliers = true
 	if err := s.publish(); err != nil {
 		return err
 	}

@@ -58,7 +58,8 @@ func rerunIsolated(proxyBinary string) error {
 
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", proxyBinary)
 	cmd.Env = append(os.Environ(), folderVariable+"="+dir)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf(`start in a new network namespace: %w; run as root, or use "make demo"`, err)

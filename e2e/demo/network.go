@@ -38,7 +38,8 @@ func newPod(name string, n byte) (*pod, error) {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name = name
 	cable := netlink.NewVeth(attrs)
-	cable.PeerName, cable.PeerNamespace = "eth0", netlink.NsFd(namespace.FD())
+	cable.PeerName = "eth0"
+	cable.PeerNamespace = netlink.NsFd(namespace.FD())
 	if err := netlink.LinkAdd(cable); err != nil {
 		return nil, fmt.Errorf("make a veth pair for %s: %w", name, err)
 	}

@@ -38,7 +38,8 @@ func startProxy(binary, dir, manifests string) (*proxy, error) {
 	defer log.Close()
 
 	cmd := exec.Command(binary, "--config="+configPath, "--hostname-override="+nodeName, "--manifests="+manifests)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	cmd.Stderr = log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start the proxy: %w", err)

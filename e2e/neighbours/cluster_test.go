@@ -134,7 +134,8 @@ func (c *cluster) routeLoadBalancers() {
 		if svc.entry == c.Node1 {
 			continue // the rig's routes lead there
 		}
-		address, node := svc.LoadBalancerIP().Addrs, svc.entry.Addrs
+		address := svc.LoadBalancerIP().Addrs
+		node := svc.entry.Addrs
 		for _, client := range c.outsiders() {
 			c.Run(client, "ip route add %s via %s; ip route add %s via %s", address.V4, node.V4, address.V6, node.V6)
 		}

@@ -17,7 +17,8 @@ func TestLossyNetworkEjectsNothing(t *testing.T) {
 		c.Run(c.Node2.Host, "tc qdisc add dev %s root netem %s", device, netem)
 		c.RunAtEnd(c.Node2.Host, "tc qdisc del dev %s root", device)
 	}
-	ejections, probes := c.Metric(c.Node1, "ipvs_proxy_ejections_total"), c.Metric(c.Node1, "ipvs_proxy_outlier_probes_total")
+	ejections := c.Metric(c.Node1, "ipvs_proxy_ejections_total")
+	probes := c.Metric(c.Node1, "ipvs_proxy_outlier_probes_total")
 
 	// These clients give up soon, so each loss leaves a connection unanswered for good.
 	end := time.Now().Add(*duration / 3)
@@ -39,7 +40,8 @@ func TestLossyNetworkEjectsNothing(t *testing.T) {
 		time.Sleep(2 * time.Second) // so that a check can end before its endpoint goes
 	}
 
-	ejections, probes = c.Metric(c.Node1, "ipvs_proxy_ejections_total")-ejections, c.Metric(c.Node1, "ipvs_proxy_outlier_probes_total")-probes
+	ejections = c.Metric(c.Node1, "ipvs_proxy_ejections_total") - ejections
+	probes = c.Metric(c.Node1, "ipvs_proxy_outlier_probes_total") - probes
 	t.Logf("%d rolling updates, %v probes, %v ejections", updates, probes, ejections)
 	if ejections > 0 || probes == 0 {
 		t.Error("want probes, and no ejection")

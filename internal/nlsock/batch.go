@@ -48,7 +48,8 @@ func (b *Batch) Begin(msgType, flags uint16, header []byte) {
 
 // Grow makes room for some more requests of about one size.
 func (b *Batch) Grow(requests, size int) {
-	b.requests, b.buf = slices.Grow(b.requests, requests), slices.Grow(b.buf, requests*size)
+	b.requests = slices.Grow(b.requests, requests)
+	b.buf = slices.Grow(b.buf, requests*size)
 }
 
 // Reject holds the place of a request that could not be built. Send reports

@@ -56,7 +56,8 @@ func (c *Client) Close() {
 	for _, s := range c.idle {
 		s.close()
 	}
-	c.idle, c.closed = nil, true
+	c.idle = nil
+	c.closed = true
 }
 
 // Send runs the requests in order and returns one result for each: nil, the
@@ -65,7 +66,8 @@ func (c *Client) Close() {
 func (c *Client) Send(b *Batch) []error {
 	errs := make([]error, b.Len())
 	for i := 0; i < len(errs); {
-		if errs[i] = b.requests[i].rejected; errs[i] != nil {
+		errs[i] = b.requests[i].rejected
+		if errs[i] != nil {
 			i++
 			continue
 		}

@@ -113,11 +113,14 @@ func TestDumpNoticesAWriteAndDoesNotBlockIt(t *testing.T) {
 	defer c.Close()
 	addToLoopback(t, c, 0, 2000)
 
-	attempts, seen := 0, 0
+	attempts := 0
+	seen := 0
 	err := Retry(func() error {
-		attempts, seen = attempts+1, 0
+		attempts = attempts + 1
+		seen = 0
 		return c.Query(dumpAddresses(), func(uint16, []byte) error {
-			if seen++; attempts == 1 && seen == 1 {
+			seen++
+			if attempts == 1 && seen == 1 {
 				addToLoopback(t, c, 2000, 2001)
 			}
 			return nil
@@ -174,7 +177,8 @@ func TestSubscription(t *testing.T) {
 	addToLoopback(t, c, 100, 101)
 	for err = nil; err == nil; {
 		err = s.Receive(func(_ uint16, payload []byte) {
-			if got, _ = netip.AddrFromSlice(Find(Skip(payload, unix.SizeofIfAddrmsg), unix.IFA_LOCAL)); got.String() != "10.0.0.100" {
+			got, _ = netip.AddrFromSlice(Find(Skip(payload, unix.SizeofIfAddrmsg), unix.IFA_LOCAL))
+			if got.String() != "10.0.0.100" {
 				t.Errorf("got %s after the overflow", got)
 			}
 			go s.Close()

@@ -54,7 +54,8 @@ func TestRetryRepeatsOnlyInterruptedDumps(t *testing.T) {
 func TestSignalsDoNotFailACall(t *testing.T) {
 	results := []error{unix.EINTR, unix.EINTR, nil}
 	err := uninterrupted(func() (err error) {
-		err, results = results[0], results[1:]
+		err = results[0]
+		results = results[1:]
 		return err
 	})
 	if err != nil || len(results) != 0 {

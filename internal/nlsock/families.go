@@ -49,7 +49,8 @@ func DecodeAddress(payload []byte) (Address, error) {
 		raw = Find(attrs, unix.IFA_ADDRESS)
 	}
 	addr, _ := netip.AddrFromSlice(raw)
-	if a.Prefix = netip.PrefixFrom(addr, int(payload[1])); !a.Prefix.IsValid() || addr.Is4() != (a.Family == unix.AF_INET) {
+	a.Prefix = netip.PrefixFrom(addr, int(payload[1]))
+	if !a.Prefix.IsValid() || addr.Is4() != (a.Family == unix.AF_INET) {
 		return Address{}, ErrMalformed
 	}
 	return a, nil

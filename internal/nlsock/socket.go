@@ -76,7 +76,8 @@ func (s *socket) sendChunk(b *Batch, from int, errs []error) int {
 	}
 
 	results := errs[from:to]
-	settled, err := 0, s.write(b.span(from, to))
+	settled := 0
+	err := s.write(b.span(from, to))
 	if err == nil {
 		settled, err = s.readAcks(first, results)
 	}

@@ -50,9 +50,11 @@ func (s *socket) readVerdicts() error {
 			return err
 		case m.msgType != unix.NLMSG_ERROR || slices.Contains(seen, errno):
 		case refusal != nil && errno != nil:
-			seen, refusal = append(seen, errno), fmt.Errorf("%w, then %w", refusal, errno)
+			seen = append(seen, errno)
+			refusal = fmt.Errorf("%w, then %w", refusal, errno)
 		default:
-			seen, refusal = append(seen, errno), cmp.Or(refusal, errno)
+			seen = append(seen, errno)
+			refusal = cmp.Or(refusal, errno)
 		}
 	}
 }

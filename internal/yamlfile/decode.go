@@ -62,7 +62,8 @@ func (d Document) fieldLine(path string) int {
 	line := d.Line
 	for node := d.tree(); path != ""; {
 		var named *yamlv3.Node
-		if named, node, path = child(node, strings.TrimPrefix(path, ".")); node == nil {
+		named, node, path = child(node, strings.TrimPrefix(path, "."))
+		if node == nil {
 			break
 		}
 		line = d.source.lineOf(named)
@@ -83,7 +84,9 @@ func child(node *yamlv3.Node, path string) (named, value *yamlv3.Node, rest stri
 		// A key may hold dots, so the longest that fits is taken.
 		after, ok := strings.CutPrefix(path, node.Content[i].Value)
 		if ok && (after == "" || after[0] == '.' || after[0] == '[') && (named == nil || len(after) < len(rest)) {
-			named, value, rest = node.Content[i], node.Content[i+1], after
+			named = node.Content[i]
+			value = node.Content[i+1]
+			rest = after
 		}
 	}
 	return named, value, rest

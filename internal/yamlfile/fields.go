@@ -69,7 +69,8 @@ func (f Field) child(step, opening string, value json.RawMessage, closing string
 
 func (f *Field) decodes(v any) bool {
 	unknown, err := kjson.UnmarshalStrict(f.Alone(), v, kjson.DisallowUnknownFields)
-	if f.Unknown = len(unknown) > 0; err != nil {
+	f.Unknown = len(unknown) > 0
+	if err != nil {
 		f.Want = wanted(err)
 	}
 	return !f.Unknown && err == nil

@@ -31,7 +31,8 @@ func (s section) parseJSON(left *budget) (docs []Document, err error) {
 func (p *jsonParser) token() (json.Token, error) {
 	token, err := p.Token()
 	end := int(p.InputOffset())
-	p.line, p.offset = p.line+countLines(p.text[p.offset:end]), end
+	p.line = p.line + countLines(p.text[p.offset:end])
+	p.offset = end
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, Errorf(p.line, "the JSON ends too early")

@@ -17,7 +17,8 @@ const (
 type budget struct{ aliasBytes, documents int }
 
 func (b *budget) takeDocument(line int) error {
-	if b.documents--; b.documents < 0 {
+	b.documents--
+	if b.documents < 0 {
 		return errTooManyDocuments(line)
 	}
 	return nil

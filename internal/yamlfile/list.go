@@ -49,7 +49,9 @@ func (s section) parseLongList(left *budget) ([]Document, error) {
 	if match == nil {
 		return nil, errTooManyEntries(s.line)
 	}
-	start, end, dash := key+match[2], len(s.text), string(s.text[key+match[2]:key+match[3]])
+	start := key + match[2]
+	end := len(s.text)
+	dash := string(s.text[key+match[2] : key+match[3]])
 	if next := itemsEnd.FindIndex(s.text[start:]); next != nil {
 		end = start + next[0] + 1
 	}

@@ -80,7 +80,8 @@ var (
 func (s section) yamlError(err error) *Error {
 	parts := errorParts.FindStringSubmatch(err.Error())
 	number, _ := strconv.Atoi(parts[1])
-	message, alias := parts[2], parts[3]
+	message := parts[2]
+	alias := parts[3]
 	if grammarError.MatchString(message) {
 		number++
 	} else if before, _, found := bytes.Cut(s.text, []byte("*"+alias)); found && alias != "" {
@@ -125,7 +126,8 @@ const nodeCost = 16
 // node checks a subtree. Alias is the outermost alias that led to it, if any.
 func (c treeCheck) node(node *yamlv3.Node, depth int, alias *yamlv3.Node) error {
 	if alias != nil {
-		if c.left.aliasBytes -= nodeCost + len(node.Value); c.left.aliasBytes < 0 {
+		c.left.aliasBytes -= nodeCost + len(node.Value)
+		if c.left.aliasBytes < 0 {
 			return Errorf(c.lineOf(alias), "aliases expand to more than %d MiB", maxAliasBytes>>20)
 		}
 	}

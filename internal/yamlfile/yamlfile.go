@@ -115,7 +115,8 @@ type section struct {
 // Kubernetes' reader of documents tells no lines, and refuses text after a marker.
 func (s section) split(markers ...string) iter.Seq[section] {
 	return func(yield func(section) bool) {
-		part, number := section{text: s.text[:0], line: s.line}, s.line
+		part := section{text: s.text[:0], line: s.line}
+		number := s.line
 		for line := range bytes.Lines(s.text) {
 			if i := slices.IndexFunc(markers, func(marker string) bool { return startsWithWord(line, marker) }); i >= 0 {
 				if !yield(part) {

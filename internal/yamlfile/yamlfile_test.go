@@ -152,7 +152,8 @@ func TestItemsAreTheSameInEveryFormOfList(t *testing.T) {
 					A string `json:"a"`
 				}
 				unknown, itemErr := item.Decode(&into)
-				got, err = got+fmt.Sprintf(" %d:%q%v", item.Line, into.A, unknown), errors.Join(err, itemErr)
+				got = got + fmt.Sprintf(" %d:%q%v", item.Line, into.A, unknown)
+				err = errors.Join(err, itemErr)
 			}
 			if err := errors.Join(err, listErr); got != want || err != nil {
 				t.Errorf("got %s, %v; want %s", got, err, want)

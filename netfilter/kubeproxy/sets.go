@@ -132,7 +132,8 @@ func EntryFor(kind SetKind, key ipvs.Key) SetEntry {
 	addr := key.Addr.Addr()
 	m := SetEntry{Set: SetID{Kind: kind, IPv6: addr.Is6()}, Entry: ipset.Entry{Port: key.Addr.Port()}}
 	if kind.Type() != ipset.BitmapPort {
-		m.Entry.Addr, m.Entry.Protocol = addr, uint8(key.Protocol)
+		m.Entry.Addr = addr
+		m.Entry.Protocol = uint8(key.Protocol)
 	}
 	return m
 }

@@ -85,7 +85,8 @@ func TestAWriteWaitsForTheLock(t *testing.T) {
 		testutil.Run(t, "XTABLES_LOCKFILE=$XTABLES_LOCKFILE.held iptables-legacy -N NEIGHBOUR")
 		return nil
 	})
-	if <-done; err != nil {
+	<-done
+	if err != nil {
 		t.Fatal(err)
 	}
 

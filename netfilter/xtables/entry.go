@@ -62,7 +62,8 @@ func (f family) decodeEntries(table []byte) ([]entry, error) {
 		if len(rest) < f.sizeofEntry {
 			return nil, errMalformed
 		}
-		size, targetAt := int(native.Uint16(rest[f.sizeofIP+offNextOffset:])), int(native.Uint16(rest[f.sizeofIP+offTargetOffset:]))
+		size := int(native.Uint16(rest[f.sizeofIP+offNextOffset:]))
+		targetAt := int(native.Uint16(rest[f.sizeofIP+offTargetOffset:]))
 		if targetAt < f.sizeofEntry || targetAt >= size || size > len(rest) {
 			return nil, errMalformed
 		}

@@ -68,7 +68,8 @@ func (t filter) follow(offset int, seen map[int]bool) int {
 		case verdict < 0:
 			return verdict
 		default:
-			if verdict = t.follow(verdict, seen); verdict != verdictReturn {
+			verdict = t.follow(verdict, seen)
+			if verdict != verdictReturn {
 				return verdict
 			}
 		}

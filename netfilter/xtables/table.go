@@ -107,7 +107,9 @@ func (f family) readOnce(fd int, name string) (table, error) {
 // rewrite replaces the table with one of these entries. Packets see one table or
 // the other. The caller must have held the xtables lock since it read the table.
 func (t table) rewrite(entries []entry) error {
-	size, first, last := 0, map[string]uint32{}, map[string]uint32{}
+	size := 0
+	first := map[string]uint32{}
+	last := map[string]uint32{}
 	for _, e := range entries {
 		if _, begun := first[e.chain]; !begun && !e.isHead() {
 			first[e.chain] = uint32(size)
@@ -129,7 +131,8 @@ func (t table) rewrite(entries []entry) error {
 		NumEntries: uint32(len(entries)), Size: uint32(size),
 	}
 	for hook, chain := range builtins {
-		header.HookEntry[hook], header.Underflow[hook] = first[chain], last[chain]
+		header.HookEntry[hook] = first[chain]
+		header.Underflow[hook] = last[chain]
 	}
 
 	err := t.family.withSocket(func(fd int) error { return t.family.replace(fd, header, raw, entries) })

@@ -66,7 +66,8 @@ func (m *Metrics) ExportEndpoints(read func(ipvs.Key) ([]ipvs.RealServer, error)
 func (m *Metrics) Exported(key ipvs.Key, claim plan.Claim) {
 	m.endpoints.mu.Lock()
 	defer m.endpoints.mu.Unlock()
-	if m.endpoints.claims[key] = claim; claim.Frontend == nil {
+	m.endpoints.claims[key] = claim
+	if claim.Frontend == nil {
 		delete(m.endpoints.claims, key)
 	}
 }
@@ -99,7 +100,8 @@ func (e *endpoints) Collect(out chan<- prometheus.Metric) {
 
 // withinCap keeps whole Services, the oldest first, so that a new one displaces none.
 func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
-	reals, byName := map[cluster.Name]int{}, map[cluster.Name]*cluster.Service{}
+	reals := map[cluster.Name]int{}
+	byName := map[cluster.Name]*cluster.Service{}
 	for _, claim := range claims {
 		reals[claim.Service.Name] += len(claim.Frontend.Endpoints)
 		byName[claim.Service.Name] = claim.Service
@@ -119,14 +121,16 @@ func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
 }
 
 func (e *endpoints) count(claims []plan.Claim) error {
-	last, totals := map[realServer]uint64{}, map[endpoint]endpointFigures{}
+	last := map[realServer]uint64{}
+	totals := map[endpoint]endpointFigures{}
 	for _, claim := range claims {
 		found, err := e.read(claim.Frontend.Key)
 		if err != nil {
 			return err
 		}
 		for _, have := range found {
-			planned, server := claim.Frontend.Endpoints.Find(have.Addr), realServer{claim.Frontend.Key, have.Addr}
+			planned := claim.Frontend.Endpoints.Find(have.Addr)
+			server := realServer{claim.Frontend.Key, have.Addr}
 			if _, repeated := last[server]; repeated || planned == nil {
 				continue
 			}
@@ -136,14 +140,16 @@ func (e *endpoints) count(claims []plan.Claim) error {
 				total.connections = e.totals[of].connections
 			}
 			gain := have.Stats.Connections
-			if last[server] = gain; e.last[server] <= gain { // or it was made anew
+			last[server] = gain
+			if e.last[server] <= gain { // or it was made anew
 				gain -= e.last[server]
 			}
 			totals[of] = endpointFigures{total.connections + gain, total.active + uint64(have.Active), max(total.weight, uint64(have.Weight))}
 		}
 	}
 	e.keepUnlisted(claims, last, totals)
-	e.last, e.totals = last, totals
+	e.last = last
+	e.totals = totals
 	return nil
 }
 
@@ -151,7 +157,8 @@ func (e *endpoints) count(claims []plan.Claim) error {
 func (e *endpoints) keepUnlisted(claims []plan.Claim, last map[realServer]uint64, totals map[endpoint]endpointFigures) {
 	for _, claim := range claims {
 		for _, planned := range claim.Frontend.Endpoints {
-			of, server := endpoint{PortOf(claim), planned.Addr, planned.Origin.Pod}, realServer{claim.Frontend.Key, planned.Addr}
+			of := endpoint{PortOf(claim), planned.Addr, planned.Origin.Pod}
+			server := realServer{claim.Frontend.Key, planned.Addr}
 			before, known := e.last[server]
 			if _, listed := last[server]; listed || !known {
 				continue

@@ -25,10 +25,13 @@ var sameOnEveryNode = []Reason{InvalidValue, AddressConflict, TooLarge, FamilyUn
 // eventFor names the Event after its content, so that nodes which report the
 // same thing ask for the same object, and only the first is stored.
 func eventFor(problem Problem, nodeName string) cluster.Event {
-	subject, message, variant := problem.Service.Name, problem.Message, problem.Message
+	subject := problem.Service.Name
+	message := problem.Message
+	variant := problem.Message
 	switch {
 	case problem.Service == cluster.Name{}:
-		subject, variant = "ipvs-proxy", nodeName // a Node's name may leave no room for the sum
+		subject = "ipvs-proxy"
+		variant = nodeName // a Node's name may leave no room for the sum
 		if problem.Reason == ConfigRefused {
 			variant += "\x00" + message // each attempt at an edit gets its answer
 		}

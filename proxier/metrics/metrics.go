@@ -42,7 +42,8 @@ func New(store *cluster.Store, version string) *Metrics {
 	f := factory{promauto.With(m.registry)}
 
 	newFamily := familyMaker(f)
-	m.ipv4, m.ipv6 = newFamily(labelIPv4), newFamily(labelIPv6)
+	m.ipv4 = newFamily(labelIPv4)
+	m.ipv6 = newFamily(labelIPv6)
 	m.healthz = f.counters("kubeproxy_proxy_healthz_total", "Answers to /healthz, by HTTP status.", "code")
 	m.livez = f.counters("kubeproxy_proxy_livez_total", "Answers to /livez, by HTTP status.", "code")
 

@@ -47,7 +47,9 @@ func busy(t *testing.T) *Metrics {
 	m.Exported(clusterIP, claimOf(web, clusterIP, 1))
 	store.SetService(&cluster.Service{Name: web})
 	sync := Sync{Took: 3 * time.Millisecond, Changes: store.Take(), VirtualServers: 7, DrainingRealServers: 2}
-	sync.Writes[IPVS], sync.Failures[Sets], sync.IPv6.External = 9, 1, 4
+	sync.Writes[IPVS] = 9
+	sync.Failures[Sets] = 1
+	sync.IPv6.External = 4
 	m.Synced(sync)
 	m.Repaired(Addresses, 3)
 	m.Failed(Settings)

@@ -118,7 +118,8 @@ func (s *services) count(found []ipvs.VirtualServer) {
 		}
 		if stats := listed[key]; stats != nil {
 			now := traffic{stats.Connections, stats.PacketsIn, stats.PacketsOut, stats.BytesIn, stats.BytesOut}
-			total, *server.last = total.plusGain(*server.last, now), now
+			total = total.plusGain(*server.last, now)
+			*server.last = now
 		}
 		totals[server.port] = total
 	}

@@ -155,7 +155,8 @@ func (d *detector) pickSibling(r *record, now time.Time) (best endpoint, hasRemo
 		hasRemote = hasRemote || e.Node != d.NodeName
 		rank := d.rankSibling(r, e, now)
 		if rank > bestRank {
-			best, bestRank = e, rank
+			best = e
+			bestRank = rank
 		}
 		looked++
 		if rank == onThirdNode || looked >= siblingsLookedAt && bestRank != useless {

@@ -168,7 +168,8 @@ func (d *detector) listen(records []*record, now time.Time) error {
 	if slices.Equal(addrs, d.listening) && (len(addrs) == 0 || now.Sub(d.listenedAt) < listenAgainAfter) {
 		return nil
 	}
-	d.listening, d.listenedAt = addrs, now
+	d.listening = addrs
+	d.listenedAt = now
 	return d.Traffic.Listen(addrs)
 }
 

@@ -61,7 +61,8 @@ func TestWhatEjectsAnEndpoint(t *testing.T) {
 				w.serviceOver(test.ports, "web", test.endpoints...)
 				w.setSilent(true, test.silent...)
 				w.keepConnecting(enough, test.over, test.unheard...)
-				if w.want(farA, test.want, "at once"); test.want == in {
+				w.want(farA, test.want, "at once")
+				if test.want == in {
 					w.keepConnecting(time.Minute, test.over, test.unheard...)
 					w.wantNoneEver()
 				}
@@ -207,7 +208,8 @@ func TestALargeServiceDoesNotHideThatThisNodeIsCutOff(t *testing.T) {
 		w.service("api", local, farA, farB)
 		w.setSilent(true, append(large, farA, farB, secondNode, others)...)
 		w.keepConnecting(enough, ipvs.TCP, farA, farB, third)
-		if w.wantNoneEver(); !w.isSuspended() {
+		w.wantNoneEver()
+		if !w.isSuspended() {
 			w.t.Error("detection is not suspended")
 		}
 	})
@@ -253,7 +255,8 @@ func TestWhenMostAreSilentTheFaultIsThisNodes(t *testing.T) {
 			w.wantNoneEver()
 			during := w.isSuspended()
 			w.setSilent(false, silent...)
-			if w.wait(time.Minute); !during || w.isSuspended() {
+			w.wait(time.Minute)
+			if !during || w.isSuspended() {
 				w.t.Errorf("suspended = %v while %v are silent, and %v afterwards", during, silent, w.isSuspended())
 			}
 		})
@@ -281,7 +284,8 @@ func TestADeadNodeIsNotThisNodesFault(t *testing.T) {
 		w.service("api", local, farA, farB)
 		w.setSilent(true, farA, farB, secondNode)
 		w.keepConnecting(enough, ipvs.TCP, farA, farB)
-		if w.want(farA, outForNode, "while a third node answers"); w.isSuspended() {
+		w.want(farA, outForNode, "while a third node answers")
+		if w.isSuspended() {
 			w.t.Error("detection is suspended")
 		}
 	})
@@ -302,7 +306,10 @@ func TestAnEjectionEndsWithItsEndpoint(t *testing.T) {
 		"it leaves":          func(w *world) { w.service("web", third) },
 		"its Service goes":   func(w *world) { w.store.DeleteService(web) },
 		"another pod has it": editSlice(func(e *cluster.Endpoint) { e.Pod = "new" }),
-		"it is not ready":    editSlice(func(e *cluster.Endpoint) { e.Ready, e.Serving = false, false }),
+		"it is not ready": editSlice(func(e *cluster.Endpoint) {
+			e.Ready = false
+			e.Serving = false
+		}),
 		"it is switched off": func(w *world) {
 			w.store.SetService(&cluster.Service{Name: web, UID: "web", Balancing: cluster.Balancing{OutlierDetection: new(false)}})
 		},
@@ -333,7 +340,8 @@ func TestOneTenantIsBoundedAndHoldsUpNoOther(t *testing.T) {
 			w.wait(time.Second)
 		}
 		unlock := w.lock()
-		probes, listening := w.probes, len(w.listening)
+		probes := w.probes
+		listening := len(w.listening)
 		for target := range w.dialled {
 			if !w.silent[target.Addr()] || target.Port() != 8080 {
 				w.t.Errorf("%s is no endpoint of the Service", target)

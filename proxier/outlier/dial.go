@@ -48,9 +48,11 @@ func DialTCP(ctx context.Context, target netip.AddrPort) error {
 }
 
 func openErrorQueue(fd uintptr, ipv6 bool) (int, error) {
-	level, option := unix.SOL_IP, unix.IP_RECVERR
+	level := unix.SOL_IP
+	option := unix.IP_RECVERR
 	if ipv6 {
-		level, option = unix.SOL_IPV6, unix.IPV6_RECVERR
+		level = unix.SOL_IPV6
+		option = unix.IPV6_RECVERR
 	}
 	if err := unix.SetsockoptInt(int(fd), level, option, 1); err != nil {
 		return -1, err

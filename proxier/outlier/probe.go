@@ -88,7 +88,8 @@ func newProber(ctx context.Context, dial Dial, group *sync.WaitGroup) *prober {
 func (p *prober) nextPoll() { clear(p.begun) }
 
 func (p *prober) takeCount() (count int) {
-	count, p.count = p.count, 0
+	count = p.count
+	p.count = 0
 	return count
 }
 

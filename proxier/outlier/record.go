@@ -146,7 +146,8 @@ func (r *record) suspect(next suspicion) {
 	if next.seen.Sub(last.seen) > 2*longestPauseWithoutTCP {
 		r.pause = 0
 	}
-	lastTCP, nextTCP := last.port.Protocol == ipvs.TCP, next.port.Protocol == ipvs.TCP
+	lastTCP := last.port.Protocol == ipvs.TCP
+	nextTCP := next.port.Protocol == ipvs.TCP
 	if !r.isSuspected(next.seen) || nextTCP && !lastTCP || nextTCP == lastTCP && next.since.Before(last.since) {
 		r.suspicion = next
 	}
@@ -208,7 +209,8 @@ func (r *record) answeredClient(now time.Time) {
 	if r.check != nil && r.check.isRecheck {
 		return
 	}
-	r.recheck, r.deniedAt = !r.probesDenied(now), now
+	r.recheck = !r.probesDenied(now)
+	r.deniedAt = now
 	if r.isEjected() {
 		r.ejection.trialAt = now // it may say no more before the hold is over
 	}

@@ -103,7 +103,8 @@ func (t *serviceTable) refresh(s *service) {
 	s.endpoints = map[netip.Addr]endpoint{}
 	for _, slice := range endpointSlices {
 		for i := range slice.Endpoints {
-			e, have := &slice.Endpoints[i], s.endpoints[slice.Endpoints[i].Addr]
+			e := &slice.Endpoints[i]
+			have := s.endpoints[slice.Endpoints[i].Addr]
 			if have.Endpoint == nil {
 				s.endpoints[e.Addr] = endpoint{e, slice.Ports}
 			} else if !slices.Equal(have.ports, slice.Ports) && len(have.ports) < maxPortsOfEndpoint {
@@ -124,18 +125,24 @@ func (t *serviceTable) refresh(s *service) {
 			t.forget(s, addr)
 		}
 	}
-	s.uid, s.slices = uid, endpointSlices
+	s.uid = uid
+	s.slices = endpointSlices
 }
 
 // findOwners searches all slices for the ports that are new. An index would cost a healthy node memory.
 func (t *serviceTable) findOwners(now time.Time, unanswered []netfilter.Unanswered) {
 	if now.Sub(t.ownersFrom) > ownersFreshFor || len(t.owners) > maxRecords {
-		t.owners, t.ownersIn, t.ownersFrom = map[ipvs.Key][]cluster.Name{}, map[string]int{}, now
+		t.owners = map[ipvs.Key][]cluster.Name{}
+		t.ownersIn = map[string]int{}
+		t.ownersFrom = now
 	}
-	addrs, sought := map[netip.Addr]bool{}, map[ipvs.Key]bool{}
+	addrs := map[netip.Addr]bool{}
+	sought := map[ipvs.Key]bool{}
 	for _, u := range unanswered {
 		if _, known := t.owners[u.Endpoint]; !known {
-			addrs[u.Endpoint.Addr.Addr()], sought[u.Endpoint], t.owners[u.Endpoint] = true, true, nil
+			addrs[u.Endpoint.Addr.Addr()] = true
+			sought[u.Endpoint] = true
+			t.owners[u.Endpoint] = nil
 		}
 	}
 	if len(sought) == 0 {
@@ -162,7 +169,8 @@ func (t *serviceTable) addOwner(slice *cluster.Slice, addr netip.Addr, sought ma
 
 func (t *serviceTable) suspect(name cluster.Name, u netfilter.Unanswered, now time.Time) {
 	hasRoom := t.records < maxRecords && t.ofNamespace[name.Namespace] < maxRecordsOfNamespace
-	s, addr := t.byName[name], u.Endpoint.Addr.Addr()
+	s := t.byName[name]
+	addr := u.Endpoint.Addr.Addr()
 	if s == nil && hasRoom {
 		s = &service{name: name, records: map[netip.Addr]*record{}}
 		t.refresh(s)
@@ -190,7 +198,8 @@ func (t *serviceTable) forget(s *service, addr netip.Addr) {
 	s.records[addr].explain(0)
 	delete(s.records, addr)
 	t.records--
-	if t.ofNamespace[s.name.Namespace]--; t.ofNamespace[s.name.Namespace] == 0 {
+	t.ofNamespace[s.name.Namespace]--
+	if t.ofNamespace[s.name.Namespace] == 0 {
 		delete(t.ofNamespace, s.name.Namespace)
 	}
 }

@@ -151,7 +151,8 @@ func (d *detector) silentServices(records []*record, now time.Time) map[*service
 		*service
 		addr netip.Addr
 	}
-	tallies, silence := map[*service]tally{}, map[ofService]bool{}
+	tallies := map[*service]tally{}
+	silence := map[ofService]bool{}
 	for _, r := range records {
 		if r.isDead() {
 			t := tallies[r.service]
@@ -171,10 +172,15 @@ func (d *detector) silentServices(records []*record, now time.Time) map[*service
 		tallies[e.service] = t
 	}
 	maps.DeleteFunc(tallies, func(_ *service, t tally) bool { return t.silent == [2]int{} })
-	services, allSilent, allReady, mostlySilent := map[*service]bool{}, 0, 0, 0
+	services := map[*service]bool{}
+	allSilent := 0
+	allReady := 0
+	mostlySilent := 0
 	for s, t := range tallies {
-		count, ready := slices.Max(t.silent[:]), slices.Max(s.ready[:])-slices.Max(t.dead[:])
-		allSilent, allReady = allSilent+count, allReady+ready
+		count := slices.Max(t.silent[:])
+		ready := slices.Max(s.ready[:]) - slices.Max(t.dead[:])
+		allSilent = allSilent + count
+		allReady = allReady + ready
 		if ready > 1 && 2*count >= ready {
 			services[s] = true
 		}

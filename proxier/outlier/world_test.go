@@ -89,7 +89,8 @@ func inNewWorld(t *testing.T, nodes []string, test func(*world)) {
 			done <- Run(ctx, Options{Store: w.store, Traffic: w, Dial: w.dial, NodeName: "1", AllServices: true, HealthzPort: 10256}, w.take)
 		}()
 		defer func() {
-			if stop(); <-done != nil || len(w.listening) > 0 {
+			stop()
+			if <-done != nil || len(w.listening) > 0 {
 				t.Errorf("the detector failed, or still listens to %v", w.listening)
 			}
 		}()
@@ -222,7 +223,8 @@ func (w *world) take(found Findings) {
 	for name, suspects := range found.Suspects {
 		w.suspects[name.Name] = suspects
 	}
-	w.suspended, w.probes = found.Suspended, w.probes+found.Probes
+	w.suspended = found.Suspended
+	w.probes = w.probes + found.Probes
 }
 
 func (w *world) ejectionOf(service, addr string) plan.Ejection {

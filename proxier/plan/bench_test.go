@@ -34,7 +34,9 @@ func TestAllocationsDoNotGrowWithTheEndpoints(t *testing.T) {
 		node := s.node()
 		return testing.AllocsPerRun(5, func() { For(Input{Service: s.service, Slices: s.slices}, node) })
 	}
-	if few, many := allocations(5), allocations(5000); many > 2*few {
+	few := allocations(5)
+	many := allocations(5000)
+	if many > 2*few {
 		t.Errorf("%v allocations for 5,000 endpoints, and %v for 5", many, few)
 	}
 }

@@ -83,11 +83,14 @@ type survey struct {
 const anAPIServer = "the API server's"
 
 func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey {
-	kubelets, sources, object := map[string]netip.AddrPort{}, peers.Sources, cluster.Node{Zone: "any", PodCIDRs: peers.PodCIDRs}
+	kubelets := map[string]netip.AddrPort{}
+	sources := peers.Sources
+	object := cluster.Node{Zone: "any", PodCIDRs: peers.PodCIDRs}
 	maps.Copy(kubelets, peers.Kubelets)
 	if self != nil && len(self.Addrs) > 0 {
 		kubelets[options.Name] = self.Kubelet()
-		sources, object.PodCIDRs = slices.Concat(sources, self.Addrs), slices.Concat(peers.PodCIDRs, self.PodCIDRs)
+		sources = slices.Concat(sources, self.Addrs)
+		object.PodCIDRs = slices.Concat(peers.PodCIDRs, self.PodCIDRs)
 	}
 
 	s := &survey{nodes: map[string]bool{}, owners: map[netip.Addr]string{}}
@@ -97,12 +100,14 @@ func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey
 	for _, server := range peers.APIServer {
 		s.owners[server.Addr()] = anAPIServer
 	}
-	peers.Known, peers.Addrs = true, make(map[netip.Addr]struct{}, len(s.owners))
+	peers.Known = true
+	peers.Addrs = make(map[netip.Addr]struct{}, len(s.owners))
 	for _, addr := range sources {
 		s.owners[addr] = "a node's"
 	}
 	for _, name := range slices.Sorted(maps.Keys(kubelets)) {
-		s.owners[kubelets[name].Addr()], object.KubeletPort = "node "+name+"'s", kubelets[name].Port()
+		s.owners[kubelets[name].Addr()] = "node " + name + "'s"
+		object.KubeletPort = kubelets[name].Port()
 		if len(peers.Kubelets) > 0 {
 			s.nodes[name] = true
 		}
@@ -112,7 +117,8 @@ func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey
 	}
 
 	// One address and one range of each family do: a plan asks for them with every Service.
-	sources, ranges := slices.SortedFunc(slices.Values(sources), netip.Addr.Compare), object.PodCIDRs
+	sources = slices.SortedFunc(slices.Values(sources), netip.Addr.Compare)
+	ranges := object.PodCIDRs
 	object.PodCIDRs = nil
 	for _, ipv6 := range [...]bool{false, true} {
 		if i := slices.IndexFunc(sources, func(addr netip.Addr) bool { return addr.Is6() == ipv6 && addr.IsGlobalUnicast() }); i >= 0 {
@@ -213,7 +219,8 @@ func (s *survey) addresses(plan *Plan) []string {
 	owned := map[netip.Addr]bool{}
 	for i := range plan.Frontends {
 		if f := &plan.Frontends[i]; (f.Kind == LoadBalancer || f.Kind == ExternalIP) && s.owners[f.Key.Addr.Addr()] != "" {
-			if owned[f.Key.Addr.Addr()] = true; first == nil {
+			owned[f.Key.Addr.Addr()] = true
+			if first == nil {
 				first = f
 			}
 		}
@@ -221,7 +228,8 @@ func (s *survey) addresses(plan *Plan) []string {
 	if first == nil {
 		return nil
 	}
-	addr, kind := first.Key.Addr.Addr(), "external IP"
+	addr := first.Key.Addr.Addr()
+	kind := "external IP"
 	if first.Kind == LoadBalancer {
 		kind = "load-balancer IP"
 	}

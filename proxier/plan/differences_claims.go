@@ -25,7 +25,8 @@ func nodePortKey(port uint16, protocol ipvs.Protocol) ipvs.Key {
 
 func (c *claims) add(service *cluster.Service, frontends []Frontend) {
 	if c.byKey == nil {
-		c.byKey, c.nodePorts = map[ipvs.Key][]Claim{}, map[ipvs.Key]*cluster.Service{}
+		c.byKey = map[ipvs.Key][]Claim{}
+		c.nodePorts = map[ipvs.Key]*cluster.Service{}
 	}
 	for i := range frontends {
 		f := &frontends[i]
@@ -65,7 +66,8 @@ func (c *claims) conflicts(servesNodePorts func(netip.Addr) bool) []Difference {
 	examples := map[outcome]*example{}
 	note := func(o outcome, key ipvs.Key, rival Claim) {
 		if examples[o] == nil {
-			order, examples[o] = append(order, o), &example{key: key, rival: rival.Service.Name}
+			order = append(order, o)
+			examples[o] = &example{key: key, rival: rival.Service.Name}
 		}
 		examples[o].keys++
 	}
@@ -85,7 +87,8 @@ func (c *claims) conflicts(servesNodePorts func(netip.Addr) bool) []Difference {
 
 	all := make([]Difference, len(order))
 	for i, o := range order {
-		format, e := "loses %s%s to %s, which claims it too", examples[o]
+		format := "loses %s%s to %s, which claims it too"
+		e := examples[o]
 		if o.wins {
 			format = "alone gets %s%s, which %s claims too"
 		}

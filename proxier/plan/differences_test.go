@@ -41,15 +41,18 @@ func TestDifferencesOfOneService(t *testing.T) {
 	port := func(number uint16) func(*scene) { return func(s *scene) { s.service.Ports[0].Port = number } }
 	ips := func(list ...string) func(*scene) { return func(s *scene) { s.service.ExternalIPs = addrs(list...) } }
 	on := func(endpoints ...string) func(*scene) { return func(s *scene) { s.slice(endpoints...) } }
-	one, both := on("10.0.2.1"), on("10.0.2.1", "10.0.1.1 here")
+	one := on("10.0.2.1")
+	both := on("10.0.2.1", "10.0.1.1 here")
 	const inside = `web: externalTrafficPolicy is Local: pods and nodes reach all`
 	for name, c := range map[string]struct {
 		edits edits
 		want  []string
 	}{
 		"an ordinary Service": {edits{nodePort, ips("203.0.113.1"), one, func(s *scene) {
-			s.service.Ingress, s.service.SourceRanges = []cluster.Ingress{{Addr: addrs("198.51.100.1")[0]}}, prefixes("10.9.0.0/16")
-			s.service.AffinitySeconds, s.service.Balancing.Scheduler = 60, "rr"
+			s.service.Ingress = []cluster.Ingress{{Addr: addrs("198.51.100.1")[0]}}
+			s.service.SourceRanges = prefixes("10.9.0.0/16")
+			s.service.AffinitySeconds = 60
+			s.service.Balancing.Scheduler = "rr"
 		}}, nil},
 		"internal Local":             {edits{internal, one}, []string{`web: internal.*\(now 1 of 2\), connections are dropped, and no longer refused`}},
 		"internal Local, exposed":    {edits{internal, nodePort, one}, []string{`web: internal.*no longer sent to other nodes`}},
@@ -154,7 +157,8 @@ func BenchmarkDifferences(b *testing.B) {
 		var services []Input
 		for i := range size {
 			node := netip.AddrFrom4([4]byte{172, 16, byte(i >> 9), byte(i >> 1)})
-			s.peers.Kubelets[fmt.Sprint("n", i/2)], s.peers.Sources = netip.AddrPortFrom(node, 10250), append(s.peers.Sources, node)
+			s.peers.Kubelets[fmt.Sprint("n", i/2)] = netip.AddrPortFrom(node, 10250)
+			s.peers.Sources = append(s.peers.Sources, node)
 			s.peers.PodCIDRs = append(s.peers.PodCIDRs, netip.PrefixFrom(node, 32))
 			in := claimant(fmt.Sprint("s", i), i+1, []cluster.ServicePort{{Port: 80, NodePort: uint16(20000 + i), Protocol: ipvs.TCP}}, "192.0.2.2")
 			in.Service.ExternalLocal = true

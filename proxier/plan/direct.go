@@ -31,7 +31,8 @@ type directPort struct {
 
 // planDirect takes the first such frontend of a port.
 func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *directPort {
-	ipv6, d := f.Key.Addr.Addr().Is6(), &directPort{}
+	ipv6 := f.Key.Addr.Addr().Is6()
+	d := &directPort{}
 	switch fault := *p.node.TunnelFaults.Of(ipv6); {
 	case p.node.DirectForwarding == config.DirectOff:
 		return p.notDirect(d, "--direct-forwarding=off forbids it")
@@ -48,7 +49,9 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 	}
 
 	// Other nodes may send by tunnel even if this one cannot.
-	*p.plan.Tunnels.Of(ipv6), d.receives, d.delivered = true, true, p.delivered(c.cluster)
+	*p.plan.Tunnels.Of(ipv6) = true
+	d.receives = true
+	d.delivered = p.delivered(c.cluster)
 	switch {
 	case !p.node.KnowsPods(ipv6):
 		return p.notDirect(d, "pods cannot be told from outside clients until clusterCIDR is set")
@@ -58,7 +61,10 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 
 	// Every node must choose alike, so neither hints nor a Local policy count.
 	direct := p.directPlanner()
-	d.sends, d.steerTo, d.steered, d.endpoints = true, clusterIP, c.cluster, direct.gather(ipv6, f.Port)
+	d.sends = true
+	d.steerTo = clusterIP
+	d.steered = c.cluster
+	d.endpoints = direct.gather(ipv6, f.Port)
 	direct.eject(d.endpoints, func(all Endpoints) { direct.judge(all, anywhere, noHints) })
 	for i := range d.endpoints {
 		// IPVS wraps nothing for an address of this node.
@@ -96,7 +102,8 @@ func (p *planner) delivered(all Endpoints) (local []netip.AddrPort) {
 	for _, serving := range [...]bool{true, false} {
 		for _, e := range all {
 			if tag := ipvs.TunnelTag(e.Addr.Addr()); e.Serving() == serving && !tags[tag] && (p.isLocal(e.Origin) || p.node.isLocal(e.Addr.Addr())) {
-				tags[tag], local = true, append(local, e.Addr)
+				tags[tag] = true
+				local = append(local, e.Addr)
 			}
 		}
 	}
@@ -105,13 +112,16 @@ func (p *planner) delivered(all Endpoints) (local []netip.AddrPort) {
 
 func (p *planner) directPlanner() *planner {
 	if p.direct == nil {
-		direct, scheduler := *p, p.node.Scheduler
+		direct := *p
+		scheduler := p.node.Scheduler
 		if p.service.Balancing.Scheduler == "" && p.available("mh", "direct connections do not outlive the node that they came in by") {
 			scheduler = "mh"
 		}
 		direct.rules = nil
-		if direct.chooseSettings(scheduler); direct.rules != nil {
-			direct.rules.node, direct.rules.zone = "", "" // every node must weigh alike
+		direct.chooseSettings(scheduler)
+		if direct.rules != nil {
+			direct.rules.node = ""
+			direct.rules.zone = "" // every node must weigh alike
 		}
 		if direct.settings.Flags&ipvs.Persistent != 0 {
 			// A node sends all of a client's connections where it sent the first that it saw.
@@ -123,11 +133,17 @@ func (p *planner) directPlanner() *planner {
 }
 
 func (p *planner) applyDirect(f *Frontend, d *directPort) {
-	if f.Receives, f.Delivered = d.receives, d.delivered; !d.sends {
+	f.Receives = d.receives
+	f.Delivered = d.delivered
+	if !d.sends {
 		return
 	}
-	f.Direct, f.Local, f.Endpoints, f.Ramp = true, false, d.endpoints, p.direct.ramp(d.endpoints)
-	f.SteerTo, f.SteeredEndpoints = d.steerTo, d.steered
+	f.Direct = true
+	f.Local = false
+	f.Endpoints = d.endpoints
+	f.Ramp = p.direct.ramp(d.endpoints)
+	f.SteerTo = d.steerTo
+	f.SteeredEndpoints = d.steered
 	if f.Verdict == Drop {
 		f.Verdict = Forward
 	}

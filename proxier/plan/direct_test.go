@@ -13,7 +13,9 @@ import (
 // directScene has an external IP, whose frontend comes last.
 func directScene(edit func(*scene)) *scene {
 	s := newScene()
-	s.service.Balancing.Direct, s.service.ExternalIPs, s.service.Ports[0].NodePort = true, addrs("203.0.113.1"), 30080
+	s.service.Balancing.Direct = true
+	s.service.ExternalIPs = addrs("203.0.113.1")
+	s.service.Ports[0].NodePort = 30080
 	s.slice("10.0.1.1 here for-zone=a", "10.0.1.2 here unready", "10.0.2.1 for-zone=b")
 	edit(s)
 	return s
@@ -79,8 +81,10 @@ func TestTunnelSourcesAreNoPods(t *testing.T) {
 		"Calico's own blocks": {"10.0.1.0", "10.0.1.0", "[192.0.2.1 10.0.1.0 192.0.2.2]"},
 	} {
 		s := newScene()
-		s.local, s.object.Annotated = addrs(test.local), addrs(test.annotated)
-		s.peers.Sources, s.peers.PodCIDRs = addrs("192.0.2.2"), prefixes("10.0.2.0/24", "fd00:2::/64")
+		s.local = addrs(test.local)
+		s.object.Annotated = addrs(test.annotated)
+		s.peers.Sources = addrs("192.0.2.2")
+		s.peers.PodCIDRs = prefixes("10.0.2.0/24", "fd00:2::/64")
 		if got := fmt.Sprint(s.node().TunnelSources(false)); got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}

@@ -11,7 +11,8 @@ import (
 
 func ejecting(endpoints ...string) func(*scene) {
 	return func(s *scene) {
-		s.options.OutlierDetection, s.ejections = true, Ejections{}
+		s.options.OutlierDetection = true
+		s.ejections = Ejections{}
 		for _, addr := range addrs(endpoints...) {
 			s.ejections[addr] = Ejection{Evidence: EndpointSilent}
 		}
@@ -178,7 +179,8 @@ func TestHealthCheckCounts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(dualStack)
-			s.service.ExternalLocal, s.service.HealthCheckPort = true, 31000
+			s.service.ExternalLocal = true
+			s.service.HealthCheckPort = 31000
 			for _, endpoints := range test.slices {
 				s.slice(endpoints...)
 			}
@@ -197,7 +199,8 @@ func TestNodesStartOnDifferentEndpoints(t *testing.T) {
 	firsts := func(scheduler string) map[netip.AddrPort]int {
 		counts := map[netip.AddrPort]int{}
 		for i := range 400 {
-			node, first := fmt.Sprint("node", i), endpoints[0]
+			node := fmt.Sprint("node", i)
+			first := endpoints[0]
 			for _, other := range endpoints {
 				if Rank(node, scheduler, other) < Rank(node, scheduler, first) {
 					first = other

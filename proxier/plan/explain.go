@@ -139,7 +139,8 @@ type Path struct {
 
 // Path follows a connection through the rules that act on the frontend's set entries.
 func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
-	pods, ipv6 := node.Pods(), f.Key.Addr.Addr().Is6()
+	pods := node.Pods()
+	ipv6 := f.Key.Addr.Addr().Is6()
 	tellsPods := pods.Interface != "" || len(ofFamily(pods.CIDRs, ipv6)) > 0
 	if from == FromPod && !node.KnowsPods(ipv6) {
 		from = FromOutside
@@ -166,7 +167,8 @@ func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 	case f.Kind == ClusterIP:
 		path.Masqueraded = node.MasqueradeAll || tellsPods && from == FromOutside
 	default:
-		path.Masqueraded, path.Direct = !f.KeepsSource(), f.Direct && !steered
+		path.Masqueraded = !f.KeepsSource()
+		path.Direct = f.Direct && !steered
 	}
 	return path
 }

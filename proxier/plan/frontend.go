@@ -139,7 +139,8 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 				p.share(SharedPort{Number: number})
 			}
 			if f.Placement == Bound && kind != ClusterIP && !p.node.Peers.Known && !p.bound[addr] {
-				f.Placement, f.AwaitsPeers = Elsewhere, true // it may turn out to be another node's
+				f.Placement = Elsewhere
+				f.AwaitsPeers = true // it may turn out to be another node's
 			}
 			if !p.claim(f.Key) {
 				continue
@@ -156,7 +157,8 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 				p.applyDirect(&f, direct)
 			}
 			if kind == LoadBalancer {
-				f.SourceRanges, f.AdmitsNode = a.sourceRanges, a.admitsNode
+				f.SourceRanges = a.sourceRanges
+				f.AdmitsNode = a.admitsNode
 			}
 			if f.SteerTo.IsValid() {
 				p.plan.Frontends[first].SteeredFrom = append(p.plan.Frontends[first].SteeredFrom, f.Key)
@@ -224,7 +226,8 @@ func (p *planner) applyPolicy(f *Frontend, c choice, clusterIP netip.AddrPort) {
 	// packet only if the address is local. Either way the ClusterIP does for
 	// inside clients what this frontend cannot, unless it is Local itself.
 	if clusterIP.IsValid() && (f.Local || f.Placement == Elsewhere) && !p.service.InternalLocal {
-		f.SteerTo, f.SteeredEndpoints = clusterIP, c.cluster
+		f.SteerTo = clusterIP
+		f.SteeredEndpoints = c.cluster
 	}
 }
 

@@ -98,13 +98,18 @@ func endpoint(text string) cluster.Endpoint {
 		case "here":
 			e.Node = "node1"
 		case "unready":
-			e.Ready, e.Serving = false, false
+			e.Ready = false
+			e.Serving = false
 		case "terminating":
-			e.Ready, e.Terminating = false, true
+			e.Ready = false
+			e.Terminating = true
 		case "dead":
-			e.Ready, e.Serving, e.Terminating = false, false, true
+			e.Ready = false
+			e.Serving = false
+			e.Terminating = true
 		case "published":
-			e.Serving, e.Terminating = false, true
+			e.Serving = false
+			e.Terminating = true
 		case "for-zone":
 			e.Hints.Zones = append(e.Hints.Zones, value)
 		case "for-node":

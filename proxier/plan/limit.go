@@ -25,10 +25,12 @@ func (p *planner) excess() string {
 		if !p.node.proxies(clusterIP) {
 			continue
 		}
-		ipv6, a := clusterIP.Is6(), p.addresses(clusterIP)
+		ipv6 := clusterIP.Is6()
+		a := p.addresses(clusterIP)
 		sourceRanges += len(p.service.Ports) * len(a.balancers) * len(a.sourceRanges)
 		for _, port := range p.service.Ports {
-			frontends, ofPort := 1+len(a.balancers)+len(a.externalIPs), 0
+			frontends := 1 + len(a.balancers) + len(a.externalIPs)
+			ofPort := 0
 			if port.NodePort != 0 {
 				frontends += len(a.nodePorts)
 			}
@@ -38,7 +40,9 @@ func (p *planner) excess() string {
 			for _, match := range p.slicePorts[portName{port.Name, port.Protocol}] {
 				ofPort += match.endpoints.of(ipv6)
 			}
-			virtualServers, realServers, endpoints = virtualServers+frontends, realServers+frontends*ofPort, max(endpoints, ofPort)
+			virtualServers = virtualServers + frontends
+			realServers = realServers + frontends*ofPort
+			endpoints = max(endpoints, ofPort)
 		}
 	}
 
@@ -73,7 +77,9 @@ func count[T any](items []T, counts func(T) bool) (n int) {
 // allocated ports and clients that the Service no longer has, and follows its endpoints while they fit.
 func LastGood(last, now Input, node *Node) (Input, Plan) {
 	service := *last.Service
-	externalIPs, ingress, ports := setOf(now.Service.ExternalIPs), setOf(now.Service.Ingress), setOf(now.Service.Ports)
+	externalIPs := setOf(now.Service.ExternalIPs)
+	ingress := setOf(now.Service.Ingress)
+	ports := setOf(now.Service.Ports)
 	service.ClusterIPs = slices.DeleteFunc(slices.Clone(service.ClusterIPs), func(addr netip.Addr) bool { return !slices.Contains(now.Service.ClusterIPs, addr) })
 	if service.HealthCheckPort != now.Service.HealthCheckPort {
 		service.HealthCheckPort = 0
@@ -84,7 +90,8 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 		stillAdmitted(service.SourceRanges, now.Service.SourceRanges, cluster.NoSource4),
 		stillAdmitted(service.SourceRanges, now.Service.SourceRanges, cluster.NoSource6))
 
-	nodePorts, samePorts := map[uint16]bool{}, true
+	nodePorts := map[uint16]bool{}
+	samePorts := true
 	for _, port := range now.Service.Ports {
 		nodePorts[port.NodePort] = true
 	}
@@ -142,7 +149,8 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		port     uint16
 		protocol ipvs.Protocol
 	}
-	declared, origins := map[number]cluster.ServicePort{}, map[netip.Addr]cluster.Endpoint{}
+	declared := map[number]cluster.ServicePort{}
+	origins := map[netip.Addr]cluster.Endpoint{}
 	for _, port := range now.Service.Ports {
 		declared[number{port.Port, port.Protocol}] = port
 	}
@@ -153,8 +161,10 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	}
 
 	service := *now.Service
-	service.Ports, service.SourceRanges = nil, nil
-	last, seen := Input{Service: &service}, map[number]bool{}
+	service.Ports = nil
+	service.SourceRanges = nil
+	last := Input{Service: &service}
+	seen := map[number]bool{}
 	for key, found := range kernel {
 		if !slices.Contains(service.ClusterIPs, key.Addr.Addr()) {
 			continue
@@ -165,7 +175,8 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 			port = cluster.ServicePort{Name: fmt.Sprint(n.port), Port: n.port, Protocol: n.protocol}
 		}
 		if !seen[n] {
-			seen[n], service.Ports = true, append(service.Ports, port)
+			seen[n] = true
+			service.Ports = append(service.Ports, port)
 		}
 		last.Slices = append(last.Slices, slicesOf(port, found.RealServers, origins)...)
 	}
@@ -177,7 +188,8 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	// An address that lacks one of the ports is another Service's. The last port stands for the others' ranges.
 	lookUp := func(addr netip.Addr) (found Programmed, exists bool) {
 		for _, port := range service.Ports {
-			if found, exists = kernel[ipvs.Key{Addr: netip.AddrPortFrom(addr, port.Port), Protocol: port.Protocol}]; !exists {
+			found, exists = kernel[ipvs.Key{Addr: netip.AddrPortFrom(addr, port.Port), Protocol: port.Protocol}]
+			if !exists {
 				break
 			}
 		}
@@ -189,14 +201,16 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		found, exists := lookUp(in.Addr)
 		for _, prefix := range found.SourceRanges {
 			if !ranges[prefix] {
-				ranges[prefix], service.SourceRanges = true, append(service.SourceRanges, prefix)
+				ranges[prefix] = true
+				service.SourceRanges = append(service.SourceRanges, prefix)
 			}
 		}
 		return !exists
 	})
 	if newPlanner(last, node).excess() != "" {
 		// No good version was like this. The ClusterIPs alone ask for no more than the kernel has.
-		service.ExternalIPs, service.Ingress = nil, nil
+		service.ExternalIPs = nil
+		service.Ingress = nil
 	}
 	return last
 }
@@ -209,7 +223,8 @@ func slicesOf(port cluster.ServicePort, realServers []netip.AddrPort, origins ma
 		slice := byPort[addr.Port()]
 		if slice == nil {
 			slice = &cluster.Slice{Ports: []cluster.SlicePort{{Name: port.Name, Port: addr.Port(), Protocol: port.Protocol}}}
-			byPort[addr.Port()], all = slice, append(all, slice)
+			byPort[addr.Port()] = slice
+			all = append(all, slice)
 		}
 		endpoint, known := origins[addr.Addr()]
 		if !known {

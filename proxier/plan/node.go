@@ -225,7 +225,8 @@ func (n *Node) Pods() Pods {
 
 // KnowsPods reports whether the rules can tell this node's pods from outside clients, in one family.
 func (n *Node) KnowsPods(ipv6 bool) bool {
-	pods, inFamily := n.Pods(), func(p netip.Prefix) bool { return p.Addr().Is6() == ipv6 }
+	pods := n.Pods()
+	inFamily := func(p netip.Prefix) bool { return p.Addr().Is6() == ipv6 }
 	return pods.Interface != "" || slices.ContainsFunc(pods.CIDRs, inFamily) || slices.ContainsFunc(pods.NodeCIDRs, inFamily)
 }
 

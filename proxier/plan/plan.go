@@ -189,7 +189,8 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 	if port := p.service.HealthCheckPort; port != 0 && p.service.ExternalLocal {
 		p.plan.HealthCheckPort = port
 		p.plan.LocalEndpoints = append(p.plan.LocalEndpoints, p.readyLocalAddresses(ipv6)...)
-		p.plan.HealthCheck4, p.plan.HealthCheck6 = p.plan.HealthCheck4 || !ipv6, p.plan.HealthCheck6 || ipv6
+		p.plan.HealthCheck4 = p.plan.HealthCheck4 || !ipv6
+		p.plan.HealthCheck6 = p.plan.HealthCheck6 || ipv6
 	}
 }
 

@@ -148,7 +148,8 @@ func TestSettings(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene()
-			s.options.Scheduler, s.service.AffinitySeconds = test.scheduler, test.affinity
+			s.options.Scheduler = test.scheduler
+			s.service.AffinitySeconds = test.affinity
 			if got := s.plan().Frontends[0].Settings; got != test.want {
 				t.Errorf("settings %+v, want %+v", got, test.want)
 			}
@@ -158,7 +159,9 @@ func TestSettings(t *testing.T) {
 
 func TestAffinityOnPort21TakesNoOtherPort(t *testing.T) {
 	s := newScene()
-	s.service.AffinitySeconds, s.service.Ports[0].Port, s.service.Ports[0].NodePort = 600, 21, 30021
+	s.service.AffinitySeconds = 600
+	s.service.Ports[0].Port = 21
+	s.service.Ports[0].NodePort = 30021
 	want := []ipvs.Settings{{Scheduler: "mh", Flags: ipvs.Sched1}, {Scheduler: "rr", Flags: ipvs.Persistent, Timeout: 600}}
 	if f := s.plan().Frontends; f[0].Settings != want[0] || f[1].Settings != want[1] {
 		t.Errorf("port 21 has %+v and its NodePort %+v, want %+v", f[0].Settings, f[1].Settings, want)
@@ -257,7 +260,8 @@ func TestAffectsMissesNoChangedPlan(t *testing.T) {
 	for i, service := range services {
 		for j, first := range nodes {
 			for k, second := range nodes {
-				before, after := newScene(append(edits{first}, service...)...), newScene(append(edits{second}, service...)...)
+				before := newScene(append(edits{first}, service...)...)
+				after := newScene(append(edits{second}, service...)...)
 				affected := Affects(before.node(), after.node(), after.service, after.slices)
 				if differs := !reflect.DeepEqual(before.plan(), after.plan()); differs && !affected || j == k && affected {
 					t.Errorf("Service %d from node %d to %d: differs %v, Affects %v", i, j, k, differs, affected)

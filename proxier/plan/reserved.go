@@ -40,7 +40,8 @@ func (d Daemons) listensOn(key ipvs.Key, wildcard bool) (listens, root bool) {
 		}
 		key.Addr = netip.AddrPortFrom(everywhere, key.Addr.Port())
 		byRoot, found := d[key]
-		listens, root = listens || found, root || byRoot
+		listens = listens || found
+		root = root || byRoot
 	}
 	return listens, root
 }
@@ -71,7 +72,9 @@ func (n *Node) holder(key ipvs.Key, kind Kind) string {
 	if kind == ClusterIP {
 		return ""
 	}
-	addr, port, tcp := key.Addr.Addr(), key.Addr.Port(), key.Protocol == ipvs.TCP
+	addr := key.Addr.Addr()
+	port := key.Addr.Port()
+	tcp := key.Protocol == ipvs.TCP
 	if tcp && slices.Contains(n.Peers.APIServer, key.Addr) {
 		return "the API server"
 	}

@@ -15,7 +15,8 @@ func daemon(addr string, root bool) func(*scene) {
 func apiServer(addr string) func(*scene) {
 	return func(s *scene) {
 		server := netip.MustParseAddrPort(addr)
-		s.peers.APIServer, s.peers.Addrs[server.Addr()] = []netip.AddrPort{server}, struct{}{}
+		s.peers.APIServer = []netip.AddrPort{server}
+		s.peers.Addrs[server.Addr()] = struct{}{}
 	}
 }
 

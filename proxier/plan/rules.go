@@ -38,11 +38,15 @@ func (p *planner) checkRules() {
 	}
 	// What same-node and same-zone take differs from node to node, and makes no later rule a mistake.
 	anywhere := newRuleMatches(asked, &Node{})
-	usedHere, used, zoned := make([]bool, len(asked)+1), make([]bool, len(asked)+1), false
+	usedHere := make([]bool, len(asked)+1)
+	used := make([]bool, len(asked)+1)
+	zoned := false
 	for _, slice := range p.slices {
 		for i := range slice.Endpoints {
 			endpoint := &slice.Endpoints[i]
-			usedHere[p.rules.first(endpoint)], used[anywhere.first(endpoint)], zoned = true, true, zoned || endpoint.Zone != ""
+			usedHere[p.rules.first(endpoint)] = true
+			used[anywhere.first(endpoint)] = true
+			zoned = zoned || endpoint.Zone != ""
 		}
 	}
 	for i, rule := range asked {

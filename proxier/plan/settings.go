@@ -23,7 +23,8 @@ func (p *planner) chooseSettings(name string) {
 		case hasShares(asked.Weights) && !ipvs.SchedulerSharesByWeight(weighted):
 			p.problem("%s: the scheduler %s cannot follow percentages; use wrr", ignored, name)
 		case p.available(weighted, ignored):
-			name, p.rules = weighted, newRuleMatches(asked.Weights, p.node)
+			name = weighted
+			p.rules = newRuleMatches(asked.Weights, p.node)
 		}
 	}
 
@@ -42,7 +43,8 @@ func (p *planner) applySettings(f *Frontend) {
 	f.Settings = p.settings
 	if f.Settings.Flags&ipvs.Persistent != 0 && f.Key.Protocol == ipvs.TCP && f.Key.Addr.Port() == ftpPort {
 		// Persistence would take every unprivileged port of the address too. A hash of the client's address does not.
-		f.Settings.Flags, f.Settings.Timeout = f.Settings.Flags&^ipvs.Persistent, 0
+		f.Settings.Flags = f.Settings.Flags &^ ipvs.Persistent
+		f.Settings.Timeout = 0
 		if p.available("mh", "ClientIP affinity is ignored on port 21") {
 			f.Settings = ipvs.Settings{Scheduler: "mh", Flags: ipvs.SchedFallback}
 		}

@@ -28,10 +28,12 @@ func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
 // The plain weights divide what the percentages leave. An empty group's share goes to the others in
 // proportion, but to a group of pods only as the last resort: a lost zone must not promote a canary.
 func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
-	left, plain := cluster.WholeShare, 0.0
+	left := cluster.WholeShare
+	plain := 0.0
 	var ofPods, ofOthers cluster.Share // the groups that have endpoints
 	for i, rule := range rules {
-		left, plain = left-rule.Share, plain+float64(rule.Weight)*float64(matched[i])
+		left = left - rule.Share
+		plain = plain + float64(rule.Weight)*float64(matched[i])
 		if matched[i] > 0 && rule.Subject == cluster.PodName {
 			ofPods += rule.Share
 		} else if matched[i] > 0 {
@@ -45,7 +47,8 @@ func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 		left = 0
 	}
 	shares := make([]float64, len(rules))
-	pods, others := float64(ofPods)/float64(cluster.WholeShare), float64(ofOthers+left)
+	pods := float64(ofPods) / float64(cluster.WholeShare)
+	others := float64(ofOthers + left)
 	if others == 0 {
 		pods = 1
 	}
@@ -76,7 +79,8 @@ func wholeWeights(shares []float64, matched []int) (best []uint32) {
 		mostPicks     = 50      // of the lightest endpoint in a cycle; by then rounding is within both
 		heaviest      = 1 << 20 // leaves room in 31 bits for the steps of slow start
 	)
-	each, lightest := make([]float64, len(shares)), math.Inf(1)
+	each := make([]float64, len(shares))
+	lightest := math.Inf(1)
 	for i, share := range shares {
 		if share > 0 {
 			each[i] = share / float64(matched[i])
@@ -85,7 +89,9 @@ func wholeWeights(shares []float64, matched []int) (best []uint32) {
 	}
 	leastError := math.Inf(1)
 	for picks := 1.0; picks <= mostPicks; picks++ {
-		weights, step, cycle := make([]uint32, len(shares)), max(lightest/picks, slices.Max(each)/heaviest), 0.0
+		weights := make([]uint32, len(shares))
+		step := max(lightest/picks, slices.Max(each)/heaviest)
+		cycle := 0.0
 		for i := range weights {
 			if each[i] > 0 {
 				weights[i] = uint32(max(1, math.Round(each[i]/step)))
@@ -98,14 +104,16 @@ func wholeWeights(shares []float64, matched []int) (best []uint32) {
 			if share > 0 {
 				off := math.Abs(float64(weights[i])*float64(matched[i])/cycle - share)
 				near = near && off <= min(absoluteError, relativeError*share)
-				rounding, waiting = max(rounding, off), max(waiting, share*picksAhead(weights[i], weights, matched)/window)
+				rounding = max(rounding, off)
+				waiting = max(waiting, share*picksAhead(weights[i], weights, matched)/window)
 			}
 		}
 		if waiting >= 2*leastError {
 			break // it grows with the picks
 		}
 		if near && rounding+waiting < leastError-leastGain || best == nil && picks == mostPicks {
-			best, leastError = weights, rounding+waiting
+			best = weights
+			leastError = rounding + waiting
 		}
 	}
 	return best

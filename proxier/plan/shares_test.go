@@ -22,10 +22,12 @@ func weighed(rules []cluster.WeightRule, pods ...string) *scene {
 	slice := s.slice()
 	for i, pod := range pods {
 		e := endpoint(fmt.Sprintf("10.0.%d.%d", i/250, 1+i%250))
-		e.Pod, e.Zone = pod, "b"
+		e.Pod = pod
+		e.Zone = "b"
 		switch kind, _, _ := strings.Cut(pod, "-"); kind {
 		case "here":
-			e.Node, e.Zone = "node1", "a"
+			e.Node = "node1"
+			e.Zone = "a"
 		case "near":
 			e.Zone = "a"
 		}
@@ -43,7 +45,9 @@ func weightsOf(f *Frontend) (weights []uint32) {
 
 func TestShares(t *testing.T) {
 	type rules = []cluster.WeightRule
-	canary, sameNode, sameZone := share(cluster.PodName, "canary-*", 10), share(cluster.SameNode, "", 60), share(cluster.SameZone, "", 80)
+	canary := share(cluster.PodName, "canary-*", 10)
+	sameNode := share(cluster.SameNode, "", 60)
+	sameZone := share(cluster.SameZone, "", 80)
 	for name, tc := range map[string]struct {
 		rules rules
 		pods  string
@@ -140,16 +144,20 @@ func TestTheWidestSharesFitTheKernelsWeights(t *testing.T) {
 
 func TestDirectFrontendsWeighAlikeOnEveryNode(t *testing.T) {
 	s := weighed([]cluster.WeightRule{share(cluster.SameNode, "", 80)}, "here", "web")
-	s.service.Balancing.Direct, s.service.ExternalIPs = true, addrs("203.0.113.1")
+	s.service.Balancing.Direct = true
+	s.service.ExternalIPs = addrs("203.0.113.1")
 	f := s.plan().Frontends
-	if inside, direct := weightsOf(&f[0]), weightsOf(&f[1]); !f[1].Direct || !slices.Equal(inside, []uint32{4, 1}) || !slices.Equal(direct, []uint32{1, 1}) {
+	inside := weightsOf(&f[0])
+	direct := weightsOf(&f[1])
+	if !f[1].Direct || !slices.Equal(inside, []uint32{4, 1}) || !slices.Equal(direct, []uint32{1, 1}) {
 		t.Errorf("the ClusterIP has the weights %v, and the external IP %v", inside, direct)
 	}
 }
 
 func TestARuleThatMatchesNothingIsTold(t *testing.T) {
 	type rules = []cluster.WeightRule
-	canary, rest := share(cluster.PodName, "canary-*", 10), rule(cluster.Anything, "", 90)
+	canary := share(cluster.PodName, "canary-*", 10)
+	rest := rule(cluster.Anything, "", 90)
 	for name, tc := range map[string]struct {
 		rules         rules
 		pods          string

@@ -16,14 +16,16 @@ func (p *planner) weigh(endpoints Endpoints) {
 	if p.rules == nil {
 		return
 	}
-	ruleOf, matched := make([]int, len(endpoints)), make([]int, len(p.rules.list))
+	ruleOf := make([]int, len(endpoints))
+	matched := make([]int, len(p.rules.list))
 	for i, e := range endpoints {
 		if e.Weight > 0 {
 			ruleOf[i] = p.rules.first(e.Origin)
 			matched[ruleOf[i]]++
 		}
 	}
-	byRule, weights := weightsByRule(p.rules.list, matched), make([]uint32, len(endpoints))
+	byRule := weightsByRule(p.rules.list, matched)
+	weights := make([]uint32, len(endpoints))
 	for i, e := range endpoints {
 		weights[i] = e.Weight * byRule[ruleOf[i]]
 	}
@@ -104,16 +106,19 @@ func fitMaglev(weights []uint32) bool {
 	if len(distinct) == 0 || slices.Max(distinct) <= ipvs.MaglevTurns*divisor(distinct) {
 		return true
 	}
-	lightest, heaviest := float64(distinct[0]), float64(slices.Max(distinct))
+	lightest := float64(distinct[0])
+	heaviest := float64(slices.Max(distinct))
 	turns := func(weight uint32, step float64) float64 { return max(1, math.Round(float64(weight)/step)) }
 	var best float64
 	for most, leastError := float64(ipvs.MaglevTurns), math.Inf(1); most >= 1; most-- {
-		step, worst := heaviest/most, 0.0
+		step := heaviest / most
+		worst := 0.0
 		for _, weight := range distinct {
 			worst = max(worst, math.Abs(turns(weight, step)*step/float64(weight)-1))
 		}
 		if worst < leastError {
-			best, leastError = step, worst
+			best = step
+			leastError = worst
 		}
 	}
 	for i, weight := range weights {
@@ -128,7 +133,8 @@ func fitMaglev(weights []uint32) bool {
 func (e Endpoints) Cycle() (connections uint64) {
 	var common uint32
 	for _, endpoint := range e {
-		connections, common = connections+uint64(endpoint.Weight), gcd(common, endpoint.Weight)
+		connections = connections + uint64(endpoint.Weight)
+		common = gcd(common, endpoint.Weight)
 	}
 	return connections / uint64(max(common, 1))
 }
@@ -148,7 +154,8 @@ func divisor(weights []uint32) (common uint32) {
 
 func gcd(a, b uint32) uint32 {
 	for b != 0 {
-		a, b = b, a%b
+		a %= b
+		a, b = b, a
 	}
 	return a
 }

@@ -46,9 +46,12 @@ func TestWeights(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene()
-			s.service.Balancing, s.service.InternalLocal = tc.asked, tc.local
+			s.service.Balancing = tc.asked
+			s.service.InternalLocal = tc.local
 			endpoints := s.slice("10.0.0.1 here", "10.0.0.2", "10.0.0.3", "10.0.0.4 unready").Endpoints
-			endpoints[0].Pod, endpoints[0].Zone, endpoints[1].Zone = "canary-1", "b", "b"
+			endpoints[0].Pod = "canary-1"
+			endpoints[0].Zone = "b"
+			endpoints[1].Zone = "b"
 			var got []uint32
 			for _, e := range s.plan().Frontends[0].Endpoints {
 				got = append(got, e.Weight)
@@ -109,7 +112,8 @@ func TestMaglevIsRefusedWhereItsTableIsTooSmall(t *testing.T) {
 func TestWeightZeroSaysWhetherItCounts(t *testing.T) {
 	s := newScene()
 	s.service.Balancing.Weights = []cluster.WeightRule{rule(cluster.NodeName, "node1", 0)}
-	s.service.ExternalLocal, s.service.ExternalIPs = true, addrs("203.0.113.1")
+	s.service.ExternalLocal = true
+	s.service.ExternalIPs = addrs("203.0.113.1")
 	s.slice("10.0.0.1 here", "10.0.0.2")
 	if f := s.plan().Frontends; f[0].Endpoints[0].Reason != ZeroWeight || f[1].Endpoints[0].Reason != AllZero {
 		t.Errorf("in the cluster it %s, and on this node it %s", f[0].Endpoints[0].Reason, f[1].Endpoints[0].Reason)
@@ -136,7 +140,8 @@ func TestAShortCycleKeepsTheShares(t *testing.T) {
 
 func TestARampClimbsAndIsReadBackFromAWeight(t *testing.T) {
 	for _, full := range []uint32{10, 20, 50, 90, 1000} {
-		ramp, last := Ramp{Period: 7 * time.Second, divisor: 10}, uint32(1)
+		ramp := Ramp{Period: 7 * time.Second, divisor: 10}
+		last := uint32(1)
 		for age := time.Duration(0); age < ramp.Period; age += 100 * time.Millisecond {
 			weight := ramp.Weight(full, age)
 			if weight < last || weight >= full || ramp.Weight(full, ramp.Age(full, weight)) != weight {
@@ -160,7 +165,8 @@ func TestMaglevGetsWeightsThatItDoesNotCut(t *testing.T) {
 		s.service.Balancing = cluster.Balancing{Scheduler: "mh", Weights: byPod(tc.light, tc.heavy)}
 		s.slice("10.0.0.1", "10.0.0.2").Endpoints[0].Pod = "canary-1"
 		p := s.plan()
-		light, heavy := p.Frontends[0].Endpoints[0].Weight, p.Frontends[0].Endpoints[1].Weight
+		light := p.Frontends[0].Endpoints[0].Weight
+		heavy := p.Frontends[0].Endpoints[1].Weight
 		if ratio := float64(heavy) / float64(light); heavy/gcd(light, heavy) > 63 || math.Abs(ratio/tc.ratio-1) > 0.025 || (len(p.Problems) > 0) != tc.narrowed {
 			t.Errorf("%d:%d became %d:%d, with the problems %q", tc.heavy, tc.light, heavy, light, p.Problems)
 		}

@@ -25,7 +25,8 @@ import (
 
 func TestDockerfileBuildsTheSameImage(t *testing.T) {
 	need(t, "buildah", "buildah")
-	dir, storage := checkout(t, "022"), t.TempDir()
+	dir := checkout(t, "022")
+	storage := t.TempDir()
 	buildah := func(args ...string) string {
 		t.Helper()
 		// With no network, nothing can come from a registry or a module proxy.
@@ -37,7 +38,8 @@ func TestDockerfileBuildsTheSameImage(t *testing.T) {
 	buildah("build", "--tag="+name, context)
 
 	for _, arch := range architectures {
-		tag, archive := "localhost/dockerfile:"+arch, t.TempDir()+"/image.tar"
+		tag := "localhost/dockerfile:" + arch
+		archive := t.TempDir() + "/image.tar"
 		buildah(slices.Concat([]string{
 			"build", "--pull-never", "--identity-label=false", "--tag=" + tag, "--build-arg=VERSION=" + testVersion, "--platform=linux/" + arch,
 			"--build-arg=BUILDPLATFORM=linux/" + runtime.GOARCH, // buildah 1.28 would look for a builder of the target's

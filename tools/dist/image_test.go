@@ -75,7 +75,9 @@ func TestImage(t *testing.T) {
 			must(t, writeImage(out, imageName, "v1", maxImageSize, program(t, machine)))
 			return read(t, out)
 		}
-		if first, second := build(), build(); !bytes.Equal(first, second) {
+		first := build()
+		second := build()
+		if !bytes.Equal(first, second) {
 			t.Errorf("%s: two builds differ", arch)
 		}
 		image, err := tarball.ImageFromPath(out, nil)
@@ -117,7 +119,8 @@ func TestImageOfBothArchitectures(t *testing.T) {
 		must(t, writeImage(out, imageName, "v1", maxImageSize, binaries...))
 		return out
 	}
-	amd64, arm64 := program(t, elf.EM_X86_64), program(t, elf.EM_AARCH64)
+	amd64 := program(t, elf.EM_X86_64)
+	arm64 := program(t, elf.EM_AARCH64)
 	both := write(amd64, arm64)
 	if !bytes.Equal(read(t, both), read(t, write(arm64, amd64))) {
 		t.Error("the order of the binaries changes the archive")

@@ -39,7 +39,8 @@ func run(t *testing.T, dir string, command ...string) string {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Dir = dir
+	cmd.Stderr = &stderr
 	stdout, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s%s", strings.Join(command, " "), err, stdout, &stderr)
@@ -63,7 +64,8 @@ func runMake(t *testing.T, dir string, args ...string) {
 }
 
 func TestMakeDist(t *testing.T) {
-	first, second := checkout(t, "022"), checkout(t, "077")
+	first := checkout(t, "022")
+	second := checkout(t, "077")
 	for _, dir := range []string{first, second} {
 		runMake(t, dir, "dist", "ARCHES="+strings.Join(architectures, " "))
 	}
@@ -94,7 +96,8 @@ func startContainerd(t *testing.T) (ctr []string) {
 	daemon.Stderr = &log
 	must(t, daemon.Start())
 	t.Cleanup(func() {
-		if _ = daemon.Wait(); t.Failed() {
+		_ = daemon.Wait()
+		if t.Failed() {
 			t.Logf("containerd:\n%s", &log)
 		}
 	})
@@ -108,7 +111,8 @@ func startContainerd(t *testing.T) (ctr []string) {
 }
 
 func TestContainerdImportsTheImage(t *testing.T) {
-	dir, ctr := checkout(t, "022"), startContainerd(t)
+	dir := checkout(t, "022")
+	ctr := startContainerd(t)
 	for namespace, list := range map[string][]string{"one": {runtime.GOARCH}, "both": architectures} {
 		runMake(t, dir, "image", "ARCH="+strings.Join(list, " "))
 		for _, arch := range list {

@@ -39,7 +39,8 @@ func Pack(entries ...Entry) ([]byte, error) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for _, entry := range entries {
-		entry.header.Size, entry.header.ModTime = int64(len(entry.content)), time.Unix(0, 0)
+		entry.header.Size = int64(len(entry.content))
+		entry.header.ModTime = time.Unix(0, 0)
 		if err := w.WriteHeader(&entry.header); err != nil {
 			return nil, fmt.Errorf("pack %s: %w", entry.header.Name, err)
 		}

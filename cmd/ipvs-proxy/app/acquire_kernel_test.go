@@ -49,7 +49,10 @@ func TestMain(m *testing.M) {
 func startNeighbour(t *testing.T, attr syscall.SysProcAttr, env ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "--neighbour")
-	cmd.Env, cmd.Dir, cmd.Stderr, cmd.SysProcAttr = env, "/", os.Stderr, &attr
+	cmd.Env = env
+	cmd.Dir = "/"
+	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = &attr
 	out, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()

@@ -24,7 +24,8 @@ var version string
 func Run(ctx context.Context, args []string) (err error) {
 	var command string
 	if len(args) > 0 && (args[0] == "check" || args[0] == "hand-back") {
-		command, args = args[0], args[1:]
+		command = args[0]
+		args = args[1:]
 	}
 	if command == "check" && len(args) > 0 {
 		switch args[0] {

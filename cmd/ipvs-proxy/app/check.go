@@ -33,7 +33,8 @@ type checkInput struct {
 // check prints one line for each finding, and returns errNotReady if the proxy would not work.
 func check(ctx context.Context, out io.Writer, in checkInput) error {
 	r := &report{out: out}
-	if r.node(ctx, in); r.failed {
+	r.node(ctx, in)
+	if r.failed {
 		return errNotReady
 	}
 	return nil
@@ -50,13 +51,17 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 		for _, warning := range cfg.Warnings {
 			r.warn("config", warning)
 		}
-		if store = r.cluster(ctx, cfg); store != nil {
+		store = r.cluster(ctx, cfg)
+		if store != nil {
 			r.pods(cfg.DetectLocal, store)
 			if !r.forFleet {
 				r.services(cfg, store)
 			}
 		}
-	} else if cfg, _ = config.Parse(nil); cfg == nil {
+	} else {
+		cfg, _ = config.Parse(nil)
+	}
+	if cfg == nil {
 		return nil
 	}
 

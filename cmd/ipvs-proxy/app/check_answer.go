@@ -37,7 +37,8 @@ func checkAnswer(ctx context.Context, out io.Writer, args []string) error {
 		config.Usage(out)
 		return nil
 	case err == nil && cfg.Action() != "":
-		cfg, err = nil, fmt.Errorf("check cannot be combined with %s", cfg.Action())
+		err = fmt.Errorf("check cannot be combined with %s", cfg.Action())
+		cfg = nil
 	}
 	r := &report{out: out, forFleet: true}
 	store := r.node(ctx, checkInput{Config: cfg, ConfigErr: err})
@@ -47,7 +48,8 @@ func checkAnswer(ctx context.Context, out io.Writer, args []string) error {
 	var name string
 	var node *cluster.Node
 	if store != nil {
-		name, node = cfg.NodeName, store.Node()
+		name = cfg.NodeName
+		node = store.Node()
 	}
 	if err := os.WriteFile(args[0], encodeAnswer(withoutIdentity(r.findings, name, node)), 0o600); err != nil {
 		return fmt.Errorf("write the answer: %w", err)
@@ -65,7 +67,8 @@ func withoutIdentity(findings []finding, name string, node *cluster.Node) []find
 	if node != nil {
 		for _, addr := range node.Addrs {
 			bits := "/" + strconv.Itoa(addr.BitLen())
-			placeholders[addr.String()], placeholders[addr.String()+bits] = "<address>", "<address>"+bits
+			placeholders[addr.String()] = "<address>"
+			placeholders[addr.String()+bits] = "<address>" + bits
 		}
 		for _, prefix := range node.PodCIDRs {
 			placeholders[prefix.String()] = "<range>"

@@ -55,7 +55,8 @@ func (r *report) manifests(ctx context.Context, cfg *config.Config) *cluster.Sto
 	from, err := newSource(cfg, zap.New(core), true)
 	store := r.snapshot(ctx, subject, cfg, from, err)
 	for _, entry := range logged.All() {
-		values, details := entry.ContextMap(), make([]string, len(entry.Context))
+		values := entry.ContextMap()
+		details := make([]string, len(entry.Context))
 		for i, field := range entry.Context {
 			details[i] = fmt.Sprint(field.Key, " ", values[field.Key])
 		}

@@ -29,7 +29,8 @@ func (r *report) pods(detect config.DetectLocal, store *cluster.Store) {
 			continue
 		}
 		inFamily := func(p netip.Prefix) bool { return family.has(p.Addr()) }
-		ofCluster, ofNode := slices.IndexFunc(detect.ClusterCIDRs, inFamily), slices.IndexFunc(podCIDRs, inFamily)
+		ofCluster := slices.IndexFunc(detect.ClusterCIDRs, inFamily)
+		ofNode := slices.IndexFunc(podCIDRs, inFamily)
 		switch {
 		case ofCluster >= 0:
 			r.ok(subject, fmt.Sprintf("known by clusterCIDR %s", detect.ClusterCIDRs[ofCluster]))

@@ -11,7 +11,8 @@ import (
 )
 
 func TestPods(t *testing.T) {
-	v4, v6 := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, []netip.Prefix{netip.MustParsePrefix("fd00:244::/64")}
+	v4 := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
+	v6 := []netip.Prefix{netip.MustParsePrefix("fd00:244::/64")}
 	byCluster := config.DetectLocal{Mode: config.ClusterCIDR}
 	for name, c := range map[string]struct {
 		detect    config.DetectLocal
@@ -46,8 +47,10 @@ func TestPods(t *testing.T) {
 }
 
 func TestPodsAreKnownByFamily(t *testing.T) {
-	v4, v6 := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, []netip.Prefix{netip.MustParsePrefix("fd00:244::/64")}
-	ip4, ip6 := netip.MustParseAddr("10.96.0.9"), netip.MustParseAddr("fd00:96::9")
+	v4 := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
+	v6 := []netip.Prefix{netip.MustParsePrefix("fd00:244::/64")}
+	ip4 := netip.MustParseAddr("10.96.0.9")
+	ip6 := netip.MustParseAddr("fd00:96::9")
 	for name, c := range map[string]struct {
 		detect     config.DetectLocal
 		podCIDRs   []netip.Prefix

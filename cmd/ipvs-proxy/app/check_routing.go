@@ -24,9 +24,13 @@ func (r *report) routingRules(node *kernel) {
 }
 
 func (r *report) routingRulesOf(ipv6 bool, found netfilter.RoutingRules) {
-	family, command, module := "IPv4", "ip rule", "nft_dup_ipv4"
+	family := "IPv4"
+	command := "ip rule"
+	module := "nft_dup_ipv4"
 	if ipv6 {
-		family, command, module = "IPv6", "ip -6 rule", "nft_dup_ipv6"
+		family = "IPv6"
+		command = "ip -6 rule"
+		module = "nft_dup_ipv6"
 	}
 	if len(found.Served) > 0 {
 		r.ok(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and reaches Services by DNAT",

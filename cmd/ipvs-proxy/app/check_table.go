@@ -35,7 +35,10 @@ func foldAnswers(answers []source.Answer) nodeTable {
 		switch {
 		case answer.Silence != "":
 		case !readable:
-			answer.Silence, answer.Detail, answer.Message, findings = "the pod's message is no answer", answer.Message, "", nil
+			answer.Silence = "the pod's message is no answer"
+			answer.Detail = answer.Message
+			answer.Message = ""
+			findings = nil
 		case table.oldest.IsZero() || answer.Time.Before(table.oldest):
 			table.oldest = answer.Time
 		}
@@ -90,7 +93,9 @@ func (t nodeTable) count(results ...nodeResult) (nodes int) {
 }
 
 func (t nodeTable) verdict() error {
-	ready, failed, silent := t.count(resultOK, resultWarn), t.count(resultFail), t.count(resultSilent)
+	ready := t.count(resultOK, resultWarn)
+	failed := t.count(resultFail)
+	silent := t.count(resultSilent)
 	switch {
 	case len(t.groups) == 0:
 		return errors.New("the cluster has no Linux node")

@@ -84,7 +84,8 @@ func TestAnswersAreAwaitedWhileTheyMayCome(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), c.interrupted)
 			defer cancel()
-			began, lists := time.Now(), 0
+			began := time.Now()
+			lists := 0
 			answers, err := awaitAnswers(ctx, io.Discard, 2*time.Minute, func() ([]source.Answer, error) {
 				lists++
 				return []source.Answer{{Silence: "the Node is not Ready"}, {Expected: time.Since(began) < c.answersAt}}, nil

@@ -81,7 +81,8 @@ func (k *kernel) removeSets() error {
 		for _, id := range kubeproxy.Sets(true) {
 			switch err := unlessAbsent(k.Sets.Destroy(id.Set().Name)); {
 			case errors.Is(err, ipset.ErrInUse):
-				held, inUse = append(held, id.Set().Name), err
+				held = append(held, id.Set().Name)
+				inUse = err
 			case err != nil:
 				return err
 			}

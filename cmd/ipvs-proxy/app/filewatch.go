@@ -37,7 +37,8 @@ func (w fileWatch) Run(ctx context.Context) bool {
 	if info, err := os.Stat(w.Path); w.Path == "" || err == nil && !info.Mode().IsRegular() {
 		return false // a pipe cannot be read twice
 	}
-	last, tried := w.Running, time.Time{}
+	last := w.Running
+	tried := time.Time{}
 	for wait.Sleep(ctx, interval) {
 		content := w.read()
 		isNew := !bytes.Equal(content, last)
@@ -61,7 +62,8 @@ func (w fileWatch) Run(ctx context.Context) bool {
 		if isNew {
 			w.Refused(err)
 		}
-		last, tried = content, time.Now()
+		last = content
+		tried = time.Now()
 	}
 	return false
 }

@@ -36,7 +36,8 @@ func TestWatch(t *testing.T) {
 				path := filepath.Join(dir, "config")
 				// As the kubelet updates a ConfigMap.
 				write := func(content string) {
-					target, link := filepath.Join(dir, fmt.Sprint(time.Now().UnixNano(), content)), filepath.Join(dir, "link")
+					target := filepath.Join(dir, fmt.Sprint(time.Now().UnixNano(), content))
+					link := filepath.Join(dir, "link")
 					if err := errors.Join(os.WriteFile(target, []byte(content), 0o600), os.Symlink(target, link), os.Rename(link, path)); err != nil {
 						t.Error(err)
 					}

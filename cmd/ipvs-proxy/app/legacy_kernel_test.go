@@ -43,7 +43,9 @@ func TestFollowingTheAdviceEndsIt(t *testing.T) {
 			_, command, _ := strings.Cut(lines[0], " with: ")
 			testutil.Run(t, "POD_CIDR="+pods+"; "+command)
 		}
-		if lines, left := legacyAdvice(), run("%-save | grep KUBE | grep -v match-set"); len(lines) != 0 || left != ":KUBE-FIREWALL - [0:0]" {
+		lines := legacyAdvice()
+		left := run("%-save | grep KUBE | grep -v match-set")
+		if len(lines) != 0 || left != ":KUBE-FIREWALL - [0:0]" {
 			t.Errorf("%s: advice %q, and left %q", program, lines, left)
 		}
 	}

@@ -74,7 +74,9 @@ func TestLegacyIPv6ForwardChainCountsOnlyWhereIPv6IsRouted(t *testing.T) {
 	for _, forwarding := range []string{"0", "1"} {
 		testutil.Run(t, "echo "+forwarding+" >/proc/sys/net/ipv6/conf/all/forwarding")
 		_, err := h.Settings.Ensure()
-		if foreseen, want := xtables.CheckAccepts(), forwarding == "1"; (err != nil) != want || (foreseen != nil) != want {
+		foreseen := xtables.CheckAccepts()
+		want := forwarding == "1"
+		if (err != nil) != want || (foreseen != nil) != want {
 			t.Errorf("with forwarding=%s: Ensure() = %v, CheckAccepts() = %v", forwarding, err, foreseen)
 		}
 	}

@@ -13,7 +13,8 @@ import (
 )
 
 func TestOnlyTheClusterMayScrape(t *testing.T) {
-	addr, prefix := netip.MustParseAddr, netip.MustParsePrefix
+	addr := netip.MustParseAddr
+	prefix := netip.MustParsePrefix
 	store := cluster.NewStore()
 	handler := clusterClients{
 		nodeName:     "node1",

@@ -53,7 +53,8 @@ func (s *servers) try(cfg *config.Config) error {
 	if !cfg.BindHardFail {
 		return nil
 	}
-	health, metrics := cfg.HealthzAddress, cfg.MetricsAddress
+	health := cfg.HealthzAddress
+	metrics := cfg.MetricsAddress
 	if health.IsValid() && health.Port() == metrics.Port() &&
 		(health == metrics || health.Addr().IsUnspecified() || metrics.Addr().IsUnspecified()) {
 		return fmt.Errorf("healthzBindAddress and metricsBindAddress both need port %d, and bindAddressHardFail is set", health.Port())

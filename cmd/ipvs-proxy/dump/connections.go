@@ -41,7 +41,8 @@ func (c *command) showConnections(ctx context.Context, out io.Writer) error {
 		g.add(bold, "CLIENT", "VIRTUAL SERVER", "SERVICE", "REAL SERVER", "POD", "STATE", "AGE", "EXPIRES")
 	}
 	err = c.kernel.Connections(func(entry ipvs.Connection) error {
-		owner, pod := n.ofKey(entry.Key).owner, n.endpointAt(entry.Key, entry.Real).Pod
+		owner := n.ofKey(entry.Key).owner
+		pod := n.endpointAt(entry.Key, entry.Real).Pod
 		if !c.filter.admitsConnection(entry, owner, pod) {
 			return ctx.Err()
 		}
@@ -54,13 +55,15 @@ func (c *command) showConnections(ctx context.Context, out io.Writer) error {
 			writeLine(out, string(line))
 			return cmp.Or(err, ctx.Err())
 		}
-		if g.add(plain, found.cells()...); len(g.rows) == rowsPerPage {
+		g.add(plain, found.cells()...)
+		if len(g.rows) == rowsPerPage {
 			g.write(out, c.screen.colour)
 			g.rows = g.rows[:0]
 		}
 		return ctx.Err()
 	})
-	if g.write(out, c.screen.colour); c.format != formatJSON {
+	g.write(out, c.screen.colour)
+	if c.format != formatJSON {
 		c.writeGaps(out)
 	}
 	return err
@@ -89,7 +92,8 @@ func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod st
 }
 
 func (c connection) cells() []string {
-	service, since := "-", "-"
+	service := "-"
+	since := "-"
 	if c.Service != nil {
 		service = c.Service.Namespace + "/" + c.Service.Name
 	}

@@ -104,7 +104,8 @@ func (d *differences) addServers(k Kernel, n *names, ops []ipvs.Op) error {
 	var reals []ipvs.RealServer
 	var realsOf ipvs.Key
 	for _, op := range ops {
-		o, virtual := n.ofKey(op.Key), "virtual server "+op.Key.String()
+		o := n.ofKey(op.Key)
+		virtual := "virtual server " + op.Key.String()
 		switch op.Verb {
 		case ipvs.CreateVirtual:
 			d.add(missing, o, virtual)
@@ -131,7 +132,9 @@ func (d *differences) addServers(k Kernel, n *names, ops []ipvs.Op) error {
 }
 
 func (d *differences) addReal(n *names, op ipvs.Op, have ipvs.RealServer) {
-	switch o, name := n.ofKey(op.Key), n.realServer(op); {
+	o := n.ofKey(op.Key)
+	name := n.realServer(op)
+	switch {
 	case op.Verb == ipvs.DeleteReal && have.Weight == 0: // the end of a drain
 	case op.Verb == ipvs.DeleteReal:
 		d.add(surplus, o, name)

@@ -27,10 +27,16 @@ type Writes struct {
 
 // DryRun runs the proxier's first sync, but only notes the writes. It takes the configuration, the store and the kernel from options.
 func DryRun(ctx context.Context, options proxier.Options) (*Writes, error) {
-	w, k := &Writes{}, &options.Kernel
-	k.IPVS, k.Device, k.Sets, k.Rules = dryIPVS{k.IPVS, w}, dryDevice{k.Device, w}, drySets{k.Sets, w}, dryRules{k.Rules, w}
+	w := &Writes{}
+	k := &options.Kernel
+	k.IPVS = dryIPVS{k.IPVS, w}
+	k.Device = dryDevice{k.Device, w}
+	k.Sets = drySets{k.Sets, w}
+	k.Rules = dryRules{k.Rules, w}
 	k.Tunnels = dryTunnels{k.Tunnels, w}
-	k.Settings, options.Checks, options.Log = inert{}, inert{}, zap.NewNop() // and a single sync never scans flows
+	k.Settings = inert{}
+	options.Checks = inert{}
+	options.Log = zap.NewNop() // and a single sync never scans flows
 	return w, proxier.New(options).SyncOnce(ctx)
 }
 

@@ -160,7 +160,8 @@ func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
 		if c.store != nil {
 			c.store.Take() // or the changes would pile up
 		} else if c.format != formatIPVSAdm || c.proxyView != nil {
-			if c.askProxy(ctx); c.proxyView != nil {
+			c.askProxy(ctx)
+			if c.proxyView != nil {
 				c.noCluster = nil
 			}
 		}

@@ -74,7 +74,10 @@ func checkGolden(t *testing.T, name, got string) {
 
 var errNoAPI = errors.New("the API server is down")
 
-func withoutCluster(c *command) { c.store, c.noCluster = nil, errNoAPI }
+func withoutCluster(c *command) {
+	c.store = nil
+	c.noCluster = errNoAPI
+}
 
 func TestOutputs(t *testing.T) {
 	for name, tc := range map[string]struct {
@@ -138,7 +141,8 @@ func TestWatchRefreshesUntilItIsStopped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		defer cancel()
-		first, second := time.Now().Format(time.TimeOnly), time.Now().Add(refreshPeriod).Format(time.TimeOnly)
+		first := time.Now().Format(time.TimeOnly)
+		second := time.Now().Add(refreshPeriod).Format(time.TimeOnly)
 		time.AfterFunc(time.Second, func() { c.store.DeleteService(cluster.Name{Namespace: "default", Name: "web"}) })
 		got, err := output(ctx, c)
 		if err != nil {

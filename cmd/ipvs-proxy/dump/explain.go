@@ -128,7 +128,8 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 	for client, name := range [...]string{plan.FromPod: "a pod", plan.FromNode: "this node", plan.FromOutside: "outside"} {
 		path := e.plan.Path(f, plan.Client(client), e.node)
 		if path.Barred || !path.PassesBy && path.Via.Verdict != plan.Forward {
-			path.Masqueraded, path.Direct = false, false // which no longer tell clients apart
+			path.Masqueraded = false
+			path.Direct = false // which no longer tell clients apart
 		}
 		if clients[path] == nil {
 			paths = append(paths, path)

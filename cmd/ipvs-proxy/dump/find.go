@@ -31,7 +31,8 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 		c.config, err = configure(nil, in.ProxyArgs)
 	}
 	if err == nil && needsNames && (c.proxyView == nil || maybeSkipped) {
-		if c.store, c.noCluster = in.Follow(ctx, c.config); c.store != nil {
+		c.store, c.noCluster = in.Follow(ctx, c.config)
+		if c.store != nil {
 			c.proxyView = nil
 		}
 	}
@@ -41,7 +42,8 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 // askProxy keeps the last view if there is no new one.
 func (c *command) askProxy(ctx context.Context) {
 	view, err := c.proxy.ask(ctx, c.filter)
-	if c.noProxyView = err; err == nil {
+	c.noProxyView = err
+	if err == nil {
 		c.proxyView = view
 	} else if errors.Is(err, errNoProxy) && c.proxyView == nil {
 		c.noProxyView = nil

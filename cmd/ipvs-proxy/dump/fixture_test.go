@@ -132,5 +132,6 @@ func outOfStep(c *command) {
 	c.kernel.CompareRules = func(netfilter.Config) (netfilter.Differences, error) {
 		return netfilter.Differences{Missing: []string{"table ip ipvs-proxy"}}, nil
 	}
-	c.kernel.Leftovers, c.kernel.WrongSysctls = given(kubeproxy.IPVSMode), given([]string{"net.ipv4.ip_forward=1"})
+	c.kernel.Leftovers = given(kubeproxy.IPVSMode)
+	c.kernel.WrongSysctls = given([]string{"net.ipv4.ip_forward=1"})
 }

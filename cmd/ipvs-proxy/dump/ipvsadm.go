@@ -35,7 +35,8 @@ func writeIPVSAdm(out io.Writer, servers []virtualServer) {
 // compareWrapping orders addresses as ipvsadm does, by the signed difference of
 // their 32-bit words. That puts 192.168.0.1 before 10.96.0.1.
 func compareWrapping(a, b netip.AddrPort) int {
-	x, y := a.Addr().As16(), b.Addr().As16()
+	x := a.Addr().As16()
+	y := b.Addr().As16()
 	for i := 0; i < len(x); i += 4 {
 		if difference := int32(binary.BigEndian.Uint32(x[i:]) - binary.BigEndian.Uint32(y[i:])); difference != 0 {
 			return int(difference)

@@ -82,7 +82,8 @@ func (c *command) plan() (*names, error) {
 		for i, r := range view.Reals {
 			s.reals[realKey{r.Key, r.Addr}] = &view.Reals[i]
 		}
-		if s.selected = c.filter.selects(s); s.selected {
+		s.selected = c.filter.selects(s)
+		if s.selected {
 			n.selected = append(n.selected, s)
 		}
 		n.add(s)

@@ -70,7 +70,8 @@ type proxyFlag struct{ name, value string }
 
 // parse returns pflag.ErrHelp for --help.
 func parse(args []string) (o options, proxyFlags []proxyFlag, err error) {
-	own, all := o.flags(), config.Flags()
+	own := o.flags()
+	all := config.Flags()
 	all.AddFlagSet(own)
 	err = all.ParseAll(args, func(flag *pflag.Flag, value string) error {
 		switch {
@@ -136,7 +137,8 @@ func (f *filter) setTarget(text string) (err error) {
 func (f *filter) qualified(text, form string) (string, error) {
 	namespace, name, qualified := strings.Cut(text, "/")
 	if !qualified {
-		namespace, name = f.namespace, text
+		namespace = f.namespace
+		name = text
 	}
 	switch {
 	case namespace == "" || name == "" || strings.ContainsAny(name, "/:"):

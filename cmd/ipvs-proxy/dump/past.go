@@ -18,7 +18,8 @@ type past struct {
 
 // pastOf returns the zero value for an endpoint that is in no such state, for all that is known.
 func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
-	endpoint, view := f.Endpoints.Find(addr), s.reals[realKey{f.Key, addr}]
+	endpoint := f.Endpoints.Find(addr)
+	view := s.reals[realKey{f.Key, addr}]
 	switch {
 	case endpoint != nil && endpoint.Reason == plan.Ejected:
 		return past{state: stateEjected, reason: "it " + endpoint.Why(), since: s.view.EjectedAt[addr.Addr()]}

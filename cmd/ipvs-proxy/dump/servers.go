@@ -135,10 +135,12 @@ func (n *names) name(virtual ipvs.VirtualServer, reals []ipvs.RealServer, owners
 }
 
 func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServer {
-	server, frontend := realServer{RealServer: found, endpoint: n.endpointAt(virtual.Key, found.Addr)}, virtual.claim.Frontend
+	server := realServer{RealServer: found, endpoint: n.endpointAt(virtual.Key, found.Addr)}
+	frontend := virtual.claim.Frontend
 	var endpoint *plan.Endpoint
 	if frontend != nil {
-		endpoint, server.past = frontend.Endpoints.Find(found.Addr), virtual.claim.service.pastOf(frontend, found.Addr)
+		endpoint = frontend.Endpoints.Find(found.Addr)
+		server.past = virtual.claim.service.pastOf(frontend, found.Addr)
 	}
 	switch {
 	case found.Weight == 0 && endpoint != nil && endpoint.Reason == plan.Ejected:

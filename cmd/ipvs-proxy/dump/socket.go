@@ -157,12 +157,14 @@ func (s *Server) stream(ctx context.Context, asked request, send func(message) e
 	if err := send(message{Header: &header{Version: s.Version, Settings: settingsOf(s.Config), Node: node}}); err != nil {
 		return err
 	}
-	sent, rivals := map[cluster.Name]bool{}, []cluster.Name(nil)
+	sent := map[cluster.Name]bool{}
+	rivals := []cluster.Name(nil)
 	err = s.each(ctx, s.namesFor(asked), func(v *proxier.ServiceView) error {
 		if asked.Pod != "" && !hasPod(v, asked.Pod) {
 			return nil
 		}
-		sent[v.Object.Name], rivals = true, append(rivals, v.Rivals...)
+		sent[v.Object.Name] = true
+		rivals = append(rivals, v.Rivals...)
 		return send(serviceMessage(v))
 	})
 	if err != nil {

@@ -90,7 +90,8 @@ func (p *proxyClient) ask(ctx context.Context, f filter) (*snapshot, error) {
 		case m.Header != nil && !p.accepts(m.Header.Settings):
 			return nil, errNoProxy
 		case m.Header != nil:
-			seen.node, seen.excludeCIDRs = &m.Header.Node, m.Header.Settings.ExcludeCIDRs
+			seen.node = &m.Header.Node
+			seen.excludeCIDRs = m.Header.Settings.ExcludeCIDRs
 		case m.Service != nil:
 			seen.services = append(seen.services, m.Service)
 			if m.Balancing != nil {

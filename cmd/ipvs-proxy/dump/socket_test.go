@@ -60,19 +60,22 @@ func serve(t *testing.T) (*fixedProxy, Inputs) {
 		{Key: web, Addr: at("10.244.2.4:8080"), Since: noon.Add(-time.Minute), Until: noon.Add(4 * time.Minute)},
 		{Key: web, Addr: at("10.244.9.9:8080"), Pod: "web-gone", Since: noon.Add(-time.Hour)},
 	}
-	v.Ejections, v.EjectedAt = plan.Ejections{ip("10.244.2.6"): {Evidence: plan.EndpointSilent}}, map[netip.Addr]time.Time{ip("10.244.2.6"): noon.Add(-5 * time.Second)}
+	v.Ejections = plan.Ejections{ip("10.244.2.6"): {Evidence: plan.EndpointSilent}}
+	v.EjectedAt = map[netip.Addr]time.Time{ip("10.244.2.6"): noon.Add(-5 * time.Second)}
 	v.Suspects = plan.Suspects{ip("10.244.1.1"): plan.EjectionLimit}
 	v.FailedWrite = &proxier.FailedWrite{At: noon.Add(-2 * time.Second), Error: "bind 10.96.0.10: no buffer space", Pending: true}
 	v.Rivals = []cluster.Name{{Namespace: "kube-system", Name: "dns"}}
 
-	proxy, dir := &fixedProxy{snapshot: seen}, filepath.Join(t.TempDir(), "run")
+	proxy := &fixedProxy{snapshot: seen}
+	dir := filepath.Join(t.TempDir(), "run")
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
 	go func() {
 		done <- (&Server{Version: "v1", Config: c.config, Store: c.store, Proxier: proxy}).Serve(ctx, dir)
 	}()
 	t.Cleanup(func() {
-		if stop(); <-done != nil {
+		stop()
+		if <-done != nil {
 			t.Error("the server failed")
 		}
 	})

@@ -61,17 +61,21 @@ func (c *command) writeTable(out io.Writer, servers []virtualServer) {
 	for _, server := range servers {
 		var active, inactive uint32
 		for _, r := range server.reals {
-			active, inactive = active+r.Active, inactive+r.Inactive
+			active = active + r.Active
+			inactive = inactive + r.Inactive
 		}
-		service, port := "-", "-"
+		service := "-"
+		port := "-"
 		if server.claim.Service != nil {
-			service, port = server.claim.Service.Name.String(), orDash(server.claim.Frontend.Port.Name)
+			service = server.claim.Service.Name.String()
+			port = orDash(server.claim.Frontend.Port.Name)
 		}
 		cells := figures([]string{server.Key.String(), service, port, server.kind, server.Settings.Scheduler}, active, inactive, &server.Stats)
 		g.add(kindStyles[server.kind], append(cells, strings.Join(server.remarks(), ", "))...)
 		for _, r := range server.reals {
 			cells := []string{"  -> " + r.Addr.String(), orDash(r.endpoint.Pod), orDash(r.endpoint.Node), string(r.state), number(r.Weight)}
-			if cells = figures(cells, r.Active, r.Inactive, &r.Stats); server.silent(&r) {
+			cells = figures(cells, r.Active, r.Inactive, &r.Stats)
+			if server.silent(&r) {
 				g.add(red, append(cells, "does not reply")...)
 			} else {
 				g.add(stateStyles[r.state], cells...)

@@ -47,7 +47,8 @@ func (t *trial) deadEndpoint(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if ejections = append(ejections, lastLate.Seconds()); i == 0 {
+		ejections = append(ejections, lastLate.Seconds())
+		if i == 0 {
 			t.record(report.DeadFailures, 100*float64(failed)/(length.Seconds()*connectionsPerSecond))
 		}
 	}
@@ -76,8 +77,10 @@ func (t *trial) connectWhileSilent(endpoint netip.Addr, length time.Duration) (l
 	ticker := time.NewTicker(time.Second / connectionsPerSecond)
 	defer ticker.Stop()
 	for i := -connectionsPerSecond; i < int(length.Seconds())*connectionsPerSecond; i++ {
-		if <-ticker.C; i == 0 {
-			err, began = t.client.backends.Do(func() error { return blackhole(endpoint) }), time.Now()
+		<-ticker.C
+		if i == 0 {
+			err = t.client.backends.Do(func() error { return blackhole(endpoint) })
+			began = time.Now()
 		}
 		silentFor := time.Since(began)
 		connections.Go(func() {

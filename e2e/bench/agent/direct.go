@@ -41,7 +41,8 @@ func (t *trial) direct(ctx context.Context) (err error) {
 	for _, i := range rand.New(rand.NewPCG(1, 2)).Perm(100) {
 		d.unused = append(d.unused, fleet.EdgeNode(2+i%2).Pod(10+i))
 	}
-	d.endpoints, d.unused = slices.Clone(d.unused[:8]), d.unused[8:]
+	d.endpoints = slices.Clone(d.unused[:8])
+	d.unused = d.unused[8:]
 	if err := errors.Join(t.api.CreateService(ctx, fleet.Direct), t.api.CreateSlice(ctx, fleet.Direct, 0, d.endpoints), d.start(1), d.start(2), d.start(3)); err != nil {
 		return err
 	}
@@ -99,7 +100,8 @@ func (d *directTrial) download(context.Context) error {
 // replaceOldest makes two changes: an endpoint comes, and another goes.
 func (d *directTrial) replaceOldest(ctx context.Context) error {
 	const pause = 700 * time.Millisecond
-	d.endpoints, d.unused = append(d.endpoints, d.unused[0]), d.unused[1:]
+	d.endpoints = append(d.endpoints, d.unused[0])
+	d.unused = d.unused[1:]
 	err := d.api.SetEndpoints(ctx, fleet.Direct, d.endpoints...)
 	time.Sleep(pause)
 	d.endpoints = d.endpoints[1:]

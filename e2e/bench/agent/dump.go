@@ -34,9 +34,11 @@ func (t *trial) dump(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			times, peaks = append(times, took.Seconds()), append(peaks, peak)
+			times = append(times, took.Seconds())
+			peaks = append(peaks, peak)
 		}
-		if t.record(c.time, times...); c.memory != (report.Figure{}) {
+		t.record(c.time, times...)
+		if c.memory != (report.Figure{}) {
 			t.record(c.memory, peaks...)
 		}
 	}
@@ -49,7 +51,8 @@ func runDump(ctx context.Context, lines int, args ...string) (took time.Duration
 	cmd := exec.CommandContext(ctx, "/usr/bin/time", append([]string{"--format=%M", "--output=" + usage, programPath, "ipvsctl-dump"}, args...)...)
 	began := time.Now()
 	out, err := cmd.Output()
-	if took = time.Since(began); err != nil || bytes.Count(out, []byte("\n")) < lines {
+	took = time.Since(began)
+	if err != nil || bytes.Count(out, []byte("\n")) < lines {
 		return 0, 0, fmt.Errorf("%s ended with %v: %.300s", cmd, cmd.ProcessState, out)
 	}
 	text, readErr := os.ReadFile(usage)

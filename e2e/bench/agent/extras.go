@@ -64,7 +64,8 @@ func (t *trial) idle(context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.record(report.IdleCPU, 100*used.Seconds()/period.Seconds()); t.Contender != report.Ours {
+	t.record(report.IdleCPU, 100*used.Seconds()/period.Seconds())
+	if t.Contender != report.Ours {
 		return nil
 	}
 
@@ -147,7 +148,8 @@ func (t *trial) burst(ctx context.Context) error {
 	var checks []ipvs.Op
 	for range min(1000, t.Services) {
 		s := t.pick()
-		services, checks = append(services, s), append(checks, exists(tcpKey(s), t.spare()))
+		services = append(services, s)
+		checks = append(checks, exists(tcpKey(s), t.spare()))
 	}
 	write := func(ctx context.Context, i int) error {
 		return t.api.SetEndpoints(ctx, services[i], append(services[i].Endpoints()[1:], checks[i].Real.Addr())...)
@@ -223,7 +225,8 @@ func (t *trial) bigService(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		latencies, costs = append(latencies, took), append(costs, cpu)
+		latencies = append(latencies, took)
+		costs = append(costs, cpu)
 	}
 	t.record(report.BigChange, latencies...)
 	t.record(report.BigCPU, costs...)

@@ -105,7 +105,8 @@ func (t *trial) record(figure report.Figure, samples ...float64) {
 func (t *trial) emit(result report.Result) { t.emitFor(t.Contender, result) }
 
 func (t *trial) emitFor(contender report.Contender, result report.Result) {
-	result.Contender, result.Services = contender, t.Services
+	result.Contender = contender
+	result.Services = t.Services
 	if err := json.NewEncoder(os.Stdout).Encode(result); err != nil {
 		log.Fatal(err)
 	}

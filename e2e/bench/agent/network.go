@@ -42,7 +42,8 @@ func path(ns *netns.Namespace) string { return fmt.Sprintf("/proc/%d/fd/%d", os.
 // one that owns every endpoint's address. The latter is also the default
 // gateway, and drops what no Service has taken.
 func buildNetwork(first job.Step) (*client, error) {
-	loaded, serve := modules, answerConnections
+	loaded := modules
+	serve := answerConnections
 	switch first {
 	case job.FirstBoot:
 		loaded = bootModules

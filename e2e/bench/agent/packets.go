@@ -32,7 +32,8 @@ func (t *trial) packets(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	service, pod := fleet.Service(0).Addr(), netip.AddrPortFrom(t.spare(), fleet.BackendPort)
+	service := fleet.Service(0).Addr()
+	pod := netip.AddrPortFrom(t.spare(), fleet.BackendPort)
 	bare, err := t.costOf(listener, pod)
 	if err != nil {
 		return err
@@ -85,7 +86,8 @@ func (t *trial) packets(ctx context.Context) error {
 		t.record(chain.Straight, straight.connection-straightWithout.connection)
 		t.record(chain.LaterViaService, via.packet-viaWithout.packet)
 		t.record(chain.LaterStraight, straight.packet-straightWithout.packet)
-		via, straight = viaWithout, straightWithout
+		via = viaWithout
+		straight = straightWithout
 	}
 	t.record(report.RestViaService, via.connection)
 	t.record(report.RestStraight, straight.connection)

@@ -91,14 +91,18 @@ func (p *proxy) launch(syncPeriod time.Duration) (time.Time, error) {
 		return time.Time{}, err
 	}
 	defer output.Close()
-	cmd, done := exec.Command(programPath, "--config="+configPath, "--hostname-override="+fleet.NodeName), make(chan struct{})
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd := exec.Command(programPath, "--config="+configPath, "--hostname-override="+fleet.NodeName)
+	done := make(chan struct{})
+	cmd.Stdout = output
+	cmd.Stderr = output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: int(p.cgroup.Fd())}
 	began := time.Now()
 	if err := cmd.Start(); err != nil {
 		return began, err
 	}
-	p.cmd, p.done, p.period = cmd, done, syncPeriod
+	p.cmd = cmd
+	p.done = done
+	p.period = syncPeriod
 	go func() {
 		_ = cmd.Wait() // until reports an early end
 		close(done)

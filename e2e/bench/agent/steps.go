@@ -53,7 +53,8 @@ func (t *trial) floor(context.Context) error {
 		}
 	}
 	began := time.Now()
-	applied, bound := table.Apply(ops), device.Bind(addrs)
+	applied := table.Apply(ops)
+	bound := device.Bind(addrs)
 	took := time.Since(began)
 	for _, err := range append(applied, bound...) {
 		if err != nil {
@@ -119,7 +120,8 @@ func (t *trial) rate(context.Context) error {
 	var rates []float64
 	if err := t.client.Do(func() error {
 		for range 1 + 5 {
-			count, began := 0, time.Now()
+			count := 0
+			began := time.Now()
 			for ; time.Since(began) < 500*time.Millisecond; count++ {
 				if _, err := ask(fleet.Service(count%50*t.Services/50).Addr(), 3*time.Second); err != nil {
 					return err
@@ -138,7 +140,8 @@ func (t *trial) rate(context.Context) error {
 // change gives a Service one new endpoint in place of its others. It times the
 // write, and the write up to the first connection that the endpoint answers.
 func (t *trial) change(ctx context.Context) (write, landed time.Duration, err error) {
-	s, endpoint := t.pick(), t.spare()
+	s := t.pick()
+	endpoint := t.spare()
 	began := time.Now()
 	if err := t.api.SetEndpoints(ctx, s, endpoint); err != nil {
 		return 0, 0, err
@@ -147,7 +150,8 @@ func (t *trial) change(ctx context.Context) (write, landed time.Duration, err er
 	err = t.client.Do(func() error {
 		return t.proxy.until(func() error {
 			got, err := ask(s.Addr(), probeHandshake)
-			if landed = time.Since(began); err == nil && got != endpoint {
+			landed = time.Since(began)
+			if err == nil && got != endpoint {
 				return errors.New("an old endpoint still answers")
 			}
 			return err
@@ -165,7 +169,8 @@ func (t *trial) changes(ctx context.Context) error {
 	used, err := t.proxy.cpuOf(func() error {
 		for range t.Changes {
 			write, landed, err := t.change(ctx)
-			writes, latencies = append(writes, milliseconds(write)), append(latencies, milliseconds(landed))
+			writes = append(writes, milliseconds(write))
+			latencies = append(latencies, milliseconds(landed))
 			if err = cmp.Or(err, t.proxy.settle()); err != nil {
 				return err
 			}

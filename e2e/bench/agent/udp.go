@@ -60,7 +60,8 @@ func (t *trial) udpRemoval(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		latencies, costs = append(latencies, took), append(costs, cpu)
+		latencies = append(latencies, took)
+		costs = append(costs, cpu)
 		// The proxy rests as long as it scanned, which would put the next scan outside its sample.
 		time.Sleep(time.Duration(1.5 * cpu * float64(time.Millisecond)))
 	}

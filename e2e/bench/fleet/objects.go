@@ -99,7 +99,8 @@ func (s Service) object() *corev1.Service {
 	}
 	var externalIPs []string
 	if s == Direct {
-		meta.Annotations, externalIPs = map[string]string{"ipvs-proxy/forwarding": "direct"}, []string{DirectIP}
+		meta.Annotations = map[string]string{"ipvs-proxy/forwarding": "direct"}
+		externalIPs = []string{DirectIP}
 	}
 	return &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
 		ExternalIPs: externalIPs,

@@ -50,7 +50,8 @@ func (r *Run) Markdown() string {
 	head("Target", "Services", "Measured", "Bound", "Verdict")
 	for _, n := range r.sizes() {
 		for _, v := range r.verdicts(n) {
-			relation, outcome := "at most ", "missed"
+			relation := "at most "
+			outcome := "missed"
 			if v.atLeast {
 				relation = "at least "
 			}

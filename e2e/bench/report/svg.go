@@ -29,11 +29,14 @@ func (r *Run) SVG() string {
 	text(left, 26, "start", "#222", "From an EndpointSlice write to the first connection on the new endpoint (median)")
 	text((left+right)/2, bottom+42, "middle", "#222", "Services")
 
-	x, y := logAxis{math.Inf(1), 0, left, right}, logAxis{math.Inf(1), 0, bottom, top}
+	x := logAxis{math.Inf(1), 0, left, right}
+	y := logAxis{math.Inf(1), 0, bottom, top}
 	for _, result := range r.Results {
 		if v := Median(result.Samples); result.Figure == Change && v > 0 {
-			x.low, x.high = min(x.low, float64(result.Services)/1.3), max(x.high, float64(result.Services)*1.3)
-			y.low, y.high = min(y.low, math.Pow(10, math.Floor(math.Log10(v)))), max(y.high, math.Pow(10, math.Floor(math.Log10(v))+1))
+			x.low = min(x.low, float64(result.Services)/1.3)
+			x.high = max(x.high, float64(result.Services)*1.3)
+			y.low = min(y.low, math.Pow(10, math.Floor(math.Log10(v))))
+			y.high = max(y.high, math.Pow(10, math.Floor(math.Log10(v))+1))
 		}
 	}
 	if x.high == 0 {

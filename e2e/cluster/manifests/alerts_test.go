@@ -52,7 +52,8 @@ func TestEveryAlertIsSeenFiringAndNot(t *testing.T) {
 		}
 	}
 	must(t, yaml.Unmarshal([]byte(read(t, "testdata/alerts_test.yaml")), &file))
-	firing, quiet := map[string]bool{}, map[string]bool{}
+	firing := map[string]bool{}
+	quiet := map[string]bool{}
 	for _, test := range file.Tests {
 		for _, check := range test.Checks {
 			if len(check.Alerts) > 0 {

@@ -62,10 +62,12 @@ func TestLint(t *testing.T) {
 func TestDefaultsOfChartAndBase(t *testing.T) {
 	r := copyChart(t).render(t, "")
 	equal(t, "templates", slices.Sorted(maps.Keys(r)), []string{"daemonset.yaml", "rbac.yaml"})
-	account, binding := decode[corev1.ServiceAccount](t, r["rbac.yaml"][0]), decode[rbacv1.ClusterRoleBinding](t, r["rbac.yaml"][1])
+	account := decode[corev1.ServiceAccount](t, r["rbac.yaml"][0])
+	binding := decode[rbacv1.ClusterRoleBinding](t, r["rbac.yaml"][1])
 	equal(t, "subjects", binding.Subjects, []rbacv1.Subject{{Kind: "ServiceAccount", Name: account.Name, Namespace: account.Namespace}})
 
-	chart, base := r.daemonSet(t), decode[appsv1.DaemonSet](t, read(t, deploy+"/base/daemonset.yaml"))
+	chart := r.daemonSet(t)
+	base := decode[appsv1.DaemonSet](t, read(t, deploy+"/base/daemonset.yaml"))
 	for file, ds := range map[string]appsv1.DaemonSet{configFile(chart): chart, read(t, deploy+"/base/config.yaml"): base} {
 		// A selector cannot be changed, so another would break every upgrade.
 		equal(t, "selector", ds.Spec.Selector.MatchLabels, map[string]string{"app.kubernetes.io/name": "ipvs-proxy"})
@@ -121,8 +123,10 @@ func TestDirectForwardingReachesBothContainers(t *testing.T) {
 // Whatever a running pod reads and an upgrade changes would reach all nodes at once.
 func TestConfigurationChangesOnlyThePodTemplate(t *testing.T) {
 	c := copyChart(t)
-	before, after := c.render(t, monitoring), c.render(t, monitoring+"config: {ipvs: {scheduler: lc}, conntrack: {min: 4194304}}")
-	old, ds := before.daemonSet(t), after.daemonSet(t)
+	before := c.render(t, monitoring)
+	after := c.render(t, monitoring+"config: {ipvs: {scheduler: lc}, conntrack: {min: 4194304}}")
+	old := before.daemonSet(t)
+	ds := after.daemonSet(t)
 	cfg := proxyConfig(t, ds)
 	equal(t, "scheduler", cfg.Scheduler, "lc")
 	equal(t, "conntrack.min", cfg.Conntrack.Min, 4194304)
@@ -166,7 +170,8 @@ minReadySeconds: 30
 global: {of: the parent chart}
 `).daemonSet(t)
 	template := ds.Spec.Template
-	pod, proxy := template.Spec, template.Spec.Containers[0]
+	pod := template.Spec
+	proxy := template.Spec.Containers[0]
 	for _, container := range []corev1.Container{pod.InitContainers[0], proxy} {
 		equal(t, "image", container.Image, "localhost:5000/proxy:1.10")
 		equal(t, "pull policy", container.ImagePullPolicy, corev1.PullNever)
@@ -199,7 +204,8 @@ func TestProbesFollowTheHealthAddress(t *testing.T) {
 		t.Run(address, func(t *testing.T) {
 			t.Parallel()
 			ds := c.render(t, "config: {healthzBindAddress: '"+address+"'}").daemonSet(t)
-			proxy, listens := ds.Spec.Template.Spec.Containers[0], proxyConfig(t, ds).HealthzAddress
+			proxy := ds.Spec.Template.Spec.Containers[0]
+			listens := proxyConfig(t, ds).HealthzAddress
 			host := listens.Addr().String()
 			if listens.Addr().IsUnspecified() {
 				host = ""

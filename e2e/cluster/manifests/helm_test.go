@@ -49,7 +49,10 @@ func (c chart) run(t *testing.T, values string, args ...string) (string, error) 
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), program, args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = home, []string{"HOME=" + home}, &stdout, &stderr
+	cmd.Dir = home
+	cmd.Env = []string{"HOME=" + home}
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("helm %s: %w\n%s%s", args[0], err, &stdout, &stderr)
 	}

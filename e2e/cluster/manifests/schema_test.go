@@ -31,7 +31,8 @@ type schema struct {
 
 func valuesSchema(t *testing.T) string {
 	s := schemaOf(t, reflect.TypeFor[values]())
-	s.Draft, s.Comment = "http://json-schema.org/draft-07/schema#", "Generated from e2e/cluster/manifests/values_test.go."
+	s.Draft = "http://json-schema.org/draft-07/schema#"
+	s.Comment = "Generated from e2e/cluster/manifests/values_test.go."
 	text, err := json.MarshalIndent(s, "", "  ")
 	must(t, err)
 	return typeList.ReplaceAllStringFunc(string(text), func(list string) string { return strings.Join(strings.Fields(list), " ") }) + "\n"
@@ -89,7 +90,8 @@ func structSchema(t *testing.T, typ reflect.Type) *schema {
 		}
 		property := schemaOf(t, field.Type)
 		property.Pattern = field.Tag.Get("pattern")
-		property.Minimum, property.Maximum = json.Number(field.Tag.Get("minimum")), json.Number(field.Tag.Get("maximum"))
+		property.Minimum = json.Number(field.Tag.Get("minimum"))
+		property.Maximum = json.Number(field.Tag.Get("maximum"))
 		if enum, found := field.Tag.Lookup("enum"); found {
 			property.Enum = strings.Split(enum, ",")
 		}

@@ -35,7 +35,8 @@ func load(fresh, held string, limit time.Duration, out io.Writer) error {
 
 	count := tally.Tally{Answers: map[string]int{}}
 	fail := func(what string, err error) {
-		if count.Failed++; count.Failed <= maxFailures {
+		count.Failed++
+		if count.Failed <= maxFailures {
 			count.Failures = append(count.Failures, fmt.Sprintf("%s %s: %v", time.Now().UTC().Format(time.StampMilli), what, err))
 		}
 	}

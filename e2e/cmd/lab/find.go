@@ -50,7 +50,8 @@ func findSuites(ctx context.Context, tag, suffix, run string, patterns ...string
 			}
 			names = append(names, found...)
 		}
-		if names = slices.DeleteFunc(names, func(name string) bool { return !wanted.MatchString(name) }); len(names) == 0 {
+		names = slices.DeleteFunc(names, func(name string) bool { return !wanted.MatchString(name) })
+		if len(names) == 0 {
 			continue
 		}
 		pattern := "^(" + strings.Join(names, "|") + ")$"

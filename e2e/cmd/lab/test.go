@@ -70,7 +70,8 @@ func parseTestOptions(args []string) (testOptions, error) {
 	if o.scenarios && o.soak > 0 {
 		return o, errors.New("--scenarios and --soak cannot share a guest: choose one")
 	}
-	if o.packages = flags.Args(); len(o.packages) == 0 {
+	o.packages = flags.Args()
+	if len(o.packages) == 0 {
 		o.packages = []string{"./..."}
 	}
 	return o, nil
@@ -132,11 +133,14 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 		suites = found
 	}
 	if options.scenarios || options.soak > 0 || options.neighbours != "" {
-		tag, pkg := scenarioTag, "/e2e"
+		tag := scenarioTag
+		pkg := "/e2e"
 		if options.soak > 0 {
-			tag, pkg = soakTag, "/e2e/soak"
+			tag = soakTag
+			pkg = "/e2e/soak"
 		} else if options.neighbours != "" {
-			tag, pkg = neighboursTag, "/e2e/neighbours"
+			tag = neighboursTag
+			pkg = "/e2e/neighbours"
 		}
 		found, err := findSuites(ctx, tag, "_test.go", options.run, gobuild.Module+pkg)
 		if err != nil {
@@ -217,7 +221,8 @@ func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout tim
 		}
 		verdict := "ok  "
 		if status != 0 {
-			verdict, failure = "FAIL", exitStatus(1)
+			verdict = "FAIL"
+			failure = exitStatus(1)
 		}
 		summary += failureCauses(output.String()) + fmt.Sprintf("%s\t%s\t%.3fs\n", verdict, s.pkg, time.Since(began).Seconds())
 	}

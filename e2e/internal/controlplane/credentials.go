@@ -62,7 +62,8 @@ func writeCredentials(dir string) (credentials, error) {
 	if err != nil {
 		return credentials{}, err
 	}
-	admin, proxy := rand.Text(), rand.Text()
+	admin := rand.Text()
+	proxy := rand.Text()
 	kubeconfig := func(token string) []byte {
 		return fmt.Appendf(nil, kubeconfigFormat, apiServerURL(), filepath.Join(dir, certFile), token)
 	}

@@ -58,7 +58,8 @@ func Install(ctx context.Context, tools ...Tool) error {
 	var programs, packages []string
 	for _, tool := range tools {
 		if _, err := tool.Path(); err != nil {
-			programs, packages = append(programs, tool.Program), append(packages, tool.Package)
+			programs = append(programs, tool.Program)
+			packages = append(packages, tool.Package)
 		}
 	}
 	if len(packages) == 0 {

@@ -47,9 +47,11 @@ func Kubernetes(ctx context.Context, program string) (string, error) {
 }
 
 func fromConda(ctx context.Context, program string) (string, error) {
-	entry, pkg := "kubernetes-", "kubernetes-server="
+	entry := "kubernetes-"
+	pkg := "kubernetes-server="
 	if program == "kubectl" {
-		entry, pkg = "kubernetes-client-", "kubernetes-client="
+		entry = "kubernetes-client-"
+		pkg = "kubernetes-client="
 	}
 	dir, err := cached(entry+kubernetesVersion, func(dir string) error {
 		log.Printf("installing Kubernetes %s from conda-forge into the cache", kubernetesVersion)
@@ -77,7 +79,9 @@ func downloadVerified(ctx context.Context, url, path string) error {
 	if err := errors.Join(download(ctx, url, io.MultiWriter(file, hash, &progress{})), file.Close()); err != nil {
 		return err
 	}
-	if got, want := hex.EncodeToString(hash.Sum(nil)), strings.TrimSpace(published.String()); got != want {
+	got := hex.EncodeToString(hash.Sum(nil))
+	want := strings.TrimSpace(published.String())
+	if got != want {
 		return fmt.Errorf("%s has the checksum %s, but %.64q is published", url, got, want)
 	}
 	return os.Chmod(path, 0o755)
@@ -108,7 +112,8 @@ type progress struct{ bytes int }
 func (p *progress) Write(data []byte) (int, error) {
 	const step = 16 << 20
 	before := p.bytes
-	if p.bytes += len(data); p.bytes/step > before/step {
+	p.bytes += len(data)
+	if p.bytes/step > before/step {
 		log.Printf("  %d MiB", p.bytes>>20)
 	}
 	return len(data), nil

@@ -25,7 +25,8 @@ func Test(ctx context.Context, pkg, tag, out string) error {
 func compile(ctx context.Context, pkg string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "go", append(args, "-trimpath", "-ldflags=-s -w", pkg)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	cmd.Stdout = os.Stderr
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("build %s: %w", pkg, err)
 	}

@@ -77,7 +77,8 @@ func Boot(ctx context.Context, config Config) (*Guest, error) {
 		return nil, fmt.Errorf("make the initramfs: %w", err)
 	}
 
-	began, cpu := time.Now(), chooseCPU(config)
+	began := time.Now()
+	cpu := chooseCPU(config)
 	log.Printf("booting Linux %s (%s)", kernel.Release, cpu.description)
 	g, err := start(ctx, config, qemuArgs(config, cpu, kernel, initramfs))
 	if err != nil {
@@ -110,11 +111,13 @@ func start(ctx context.Context, config Config, args []string) (*Guest, error) {
 		return nil, fmt.Errorf("socketpair: %w", err)
 	}
 	// QEMU holds the only copy of its end, so a read of ours fails as soon as it dies.
-	ours, theirs := os.NewFile(uintptr(pair[0]), "port"), os.NewFile(uintptr(pair[1]), "port")
+	ours := os.NewFile(uintptr(pair[0]), "port")
+	theirs := os.NewFile(uintptr(pair[1]), "port")
 	defer theirs.Close()
 
 	qemu := exec.CommandContext(ctx, program, args...)
-	qemu.Stdout, qemu.Stderr = console, console
+	qemu.Stdout = console
+	qemu.Stderr = console
 	qemu.ExtraFiles = []*os.File{portFD - 3: theirs, tapFD - 3: config.Tap}
 	qemu.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := qemu.Start(); err != nil {
@@ -139,9 +142,11 @@ func (g *Guest) Run(ctx context.Context, command Command, stdout, stderr io.Writ
 		if event.Exited {
 			return event.Status, nil
 		}
-		out, text := stdout, event.Stdout
+		out := stdout
+		text := event.Stdout
 		if len(event.Stderr) > 0 {
-			out, text = stderr, event.Stderr
+			out = stderr
+			text = event.Stderr
 		}
 		if _, err := out.Write(text); err != nil {
 			g.Close()

@@ -32,7 +32,8 @@ func writeInitramfs(ctx context.Context, kernel fetch.Kernel, share string) (pat
 	if err != nil {
 		return "", err
 	}
-	files, setup := []string{init}, wire.Setup{Modules: kernel.Modules, Share: share}
+	files := []string{init}
+	setup := wire.Setup{Modules: kernel.Modules, Share: share}
 	for _, module := range loadOrder(string(dependencies), bootModules) {
 		files = append(files, filepath.Join(dir, module))
 		setup.BootModules = append(setup.BootModules, filepath.Base(module))

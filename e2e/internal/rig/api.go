@@ -42,7 +42,9 @@ func newAPIClient() (*apiClient, error) {
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion) // to decode errors
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.QPS, config.Timeout, config.WarningHandler = -1, time.Minute, rest.NoWarnings{}
+	config.QPS = -1
+	config.Timeout = time.Minute
+	config.WarningHandler = rest.NoWarnings{}
 	client, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {
 		return nil, err
@@ -67,7 +69,8 @@ func installProxyKubeconfig() error {
 
 // apply makes the stored object equal to this one, its status included.
 func (c *apiClient) apply(ctx context.Context, object Object) error {
-	spec, hasStatus := object, false
+	spec := object
+	hasStatus := false
 	switch o := object.(type) {
 	case *corev1.Service:
 		hasStatus = o.Spec.Type == corev1.ServiceTypeLoadBalancer
@@ -75,7 +78,8 @@ func (c *apiClient) apply(ctx context.Context, object Object) error {
 		hasStatus = true
 	case *corev1.Node:
 		// Server-side apply refuses two addresses of one type, which dual stack needs.
-		spec, hasStatus = &corev1.Node{TypeMeta: o.TypeMeta, ObjectMeta: o.ObjectMeta, Spec: o.Spec}, true
+		spec = &corev1.Node{TypeMeta: o.TypeMeta, ObjectMeta: o.ObjectMeta, Spec: o.Spec}
+		hasStatus = true
 	}
 	if err := send(ctx, c.patch(object), spec); err != nil || !hasStatus {
 		return err
@@ -106,7 +110,8 @@ func (c *apiClient) delete(ctx context.Context, object Object) error {
 }
 
 func pathOf(object Object) string {
-	kind, root := object.GetObjectKind().GroupVersionKind(), "/apis"
+	kind := object.GetObjectKind().GroupVersionKind()
+	root := "/apis"
 	if kind.Group == "" {
 		root = "/api"
 	}

@@ -37,7 +37,8 @@ func (s *Scenario) HoldSpread(target Target, atLeast int, backends ...*Host) (he
 			if err := s.onPath(path, answer, err); err != nil {
 				s.t.Fatalf("%s: %v", flow, err)
 			}
-			seen[answer.Backend.Addr()], held = true, append(held, HeldFlow{flow, answer})
+			seen[answer.Backend.Addr()] = true
+			held = append(held, HeldFlow{flow, answer})
 		}
 	}
 	return held
@@ -97,7 +98,8 @@ func (s *Scenario) ReportTooBig(flow *Flow, mtu uint16) {
 // AnswersWrapped reports whether Outside gets an answer to its datagram, if sender wraps that in IP and sends it to endpoint.
 func (s *Scenario) AnswersWrapped(sender, endpoint *Host, target Target) bool {
 	s.t.Helper()
-	flow, network := s.Open(s.Outside, target.UDP()), "ip4:4"
+	flow := s.Open(s.Outside, target.UDP())
+	network := "ip4:4"
 	if target.Family == corev1.IPv6Protocol {
 		network = "ip6:41"
 	}

@@ -57,13 +57,16 @@ func (h *Host) dial(target Target, timeout time.Duration) (f *Flow, err error) {
 }
 
 func (h *Host) dialFrom(port int, target Target, timeout time.Duration) (*Flow, error) {
-	network, dialer := "tcp", net.Dialer{Timeout: timeout, KeepAlive: -1, LocalAddr: &net.TCPAddr{Port: port}}
+	network := "tcp"
+	dialer := net.Dialer{Timeout: timeout, KeepAlive: -1, LocalAddr: &net.TCPAddr{Port: port}}
 	switch target.Protocol {
 	case corev1.ProtocolUDP:
-		network, dialer.LocalAddr = "udp", &net.UDPAddr{Port: port}
+		network = "udp"
+		dialer.LocalAddr = &net.UDPAddr{Port: port}
 	case corev1.ProtocolSCTP:
 		// Unbound, it would offer the backend every address of the host.
-		dialer.Control, dialer.LocalAddr = becomeSCTP, &net.TCPAddr{IP: h.Addrs.In(target.Family).AsSlice(), Port: port}
+		dialer.Control = becomeSCTP
+		dialer.LocalAddr = &net.TCPAddr{IP: h.Addrs.In(target.Family).AsSlice(), Port: port}
 	}
 	f := &Flow{from: h, target: target}
 	err := h.Do(func() (err error) {

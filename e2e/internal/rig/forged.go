@@ -38,9 +38,11 @@ func (s *Scenario) ForgeSegments(from *Host, port uint16, target Target, flags .
 func (s *Scenario) ReportTooBigTo(to netip.Addr, flow *Flow, mtu uint16) {
 	s.t.Helper()
 	server := flow.target.AddrPort()
-	network, header := "ip4:icmp", []byte{3, 4, 0, 0, 0, 0}
+	network := "ip4:icmp"
+	header := []byte{3, 4, 0, 0, 0, 0}
 	if server.Addr().Is6() {
-		network, header = "ip6:ipv6-icmp", []byte{2, 0, 0, 0, 0, 0}
+		network = "ip6:ipv6-icmp"
+		header = []byte{2, 0, 0, 0, 0, 0}
 	}
 	message := append(binary.BigEndian.AppendUint16(header, mtu), datagram(server, flow.Source())...)
 	if server.Addr().Is4() { // the kernel sums ICMPv6

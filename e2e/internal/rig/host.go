@@ -53,7 +53,8 @@ func (h *Host) Do(f func() error) error { return h.namespace.Do(f) }
 func (h *Host) run(script string) (string, error) {
 	var stdout, stderr strings.Builder
 	cmd := exec.Command("sh", "-ec", script)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := h.Do(cmd.Run); err != nil {
 		return stdout.String(), fmt.Errorf("on %s, %q: %w: %s", h, script, err, stderr.String())
 	}
@@ -83,7 +84,8 @@ func (h *Host) bringUp(name string, addrs Addrs, bits4, bits6 int) error {
 // routeVia routes a comma-separated list of prefixes through a neighbour.
 func (h *Host) routeVia(prefixes string, gateway Addrs) error {
 	for text := range strings.SplitSeq(prefixes, ",") {
-		prefix, via := netip.MustParsePrefix(text), gateway.V4
+		prefix := netip.MustParsePrefix(text)
+		via := gateway.V4
 		if prefix.Addr().Is6() {
 			via = gateway.V6
 		}
@@ -114,7 +116,8 @@ func (h *Host) cable(name string) *netlink.Veth {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name = name
 	veth := netlink.NewVeth(attrs)
-	veth.PeerName, veth.PeerNamespace = "eth0", netlink.NsFd(h.namespace.FD())
+	veth.PeerName = "eth0"
+	veth.PeerNamespace = netlink.NsFd(h.namespace.FD())
 	return veth
 }
 

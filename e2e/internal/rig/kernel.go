@@ -134,7 +134,8 @@ func (w *World) compareWeights(node *Node, target Target, weights Weights) error
 	if err != nil {
 		return err
 	}
-	got, want := map[string]int{}, map[string]int{}
+	got := map[string]int{}
+	want := map[string]int{}
 	for _, server := range vs.RealServers {
 		addr, _ := netip.AddrFromSlice(server.Address)
 		got[w.nameOf(addr.Unmap())] = server.Weight
@@ -152,7 +153,8 @@ func (w *World) compareWeights(node *Node, target Target, weights Weights) error
 // the entry up, because a listing in /proc skips some while others expire.
 func (s *Scenario) Tracked(node *Node, flow *Flow) bool {
 	s.t.Helper()
-	from, to := netip.MustParseAddrPort(flow.conn.LocalAddr().String()), flow.target.AddrPort()
+	from := netip.MustParseAddrPort(flow.conn.LocalAddr().String())
+	to := flow.target.AddrPort()
 	_, err := node.run(fmt.Sprintf("conntrack --get -p %s -s %s -d %s --sport %d --dport %d",
 		strings.ToLower(string(flow.target.Protocol)), from.Addr(), to.Addr(), from.Port(), to.Port()))
 	if err != nil && strings.Contains(err.Error(), "doesn't exist") {

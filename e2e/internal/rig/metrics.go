@@ -14,7 +14,8 @@ func (s *Scenario) Metric(node *Node, name string) (sum float64) {
 		if strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
 			s.check(err)
-			sum, found = sum+value, true
+			sum = sum + value
+			found = true
 		}
 	}
 	if !found {

@@ -55,11 +55,19 @@ func Mode(mode string) Option {
 
 // ConfigFile uses a file as it is, in place of the rig's configuration.
 func ConfigFile(path string) Option {
-	return func(s *proxySpec) { s.config, s.configFile = nil, path }
+	return func(s *proxySpec) {
+		s.config = nil
+		s.configFile = path
+	}
 }
 
 // Manifests reads objects from a folder, in the mode ipvs, with no API server and no configuration file.
-func Manifests(dir string) Option { return func(s *proxySpec) { s.config, s.manifests = nil, dir } }
+func Manifests(dir string) Option {
+	return func(s *proxySpec) {
+		s.config = nil
+		s.manifests = dir
+	}
+}
 
 // Flags adds to the command line.
 func Flags(flags ...string) Option { return func(s *proxySpec) { s.flags = append(s.flags, flags...) } }
@@ -69,7 +77,10 @@ func Program(path string) Option { return func(s *proxySpec) { s.program = path 
 
 // KubeProxy runs upstream kube-proxy in a mode.
 func KubeProxy(mode string) Option {
-	return func(s *proxySpec) { s.program, s.config.Mode = *kubeProxyPath, v1alpha1.ProxyMode(mode) }
+	return func(s *proxySpec) {
+		s.program = *kubeProxyPath
+		s.config.Mode = v1alpha1.ProxyMode(mode)
+	}
 }
 
 // Subcommand runs a command of the proxy's, such as "check".

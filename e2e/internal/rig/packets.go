@@ -79,7 +79,8 @@ func (s *Scenario) SendStray(flow *Flow, sender *Host) {
 	}
 	ports := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, peer.Port()), own.Port())
 	s.check(raw.SetDeadline(time.Now().Add(patience)))
-	got, data := make([]byte, 256), 0
+	got := make([]byte, 256)
+	data := 0
 	for data == 0 || !slices.Equal(got[:4], ports) {
 		n, _, err := raw.ReadFromIP(got)
 		if err != nil {

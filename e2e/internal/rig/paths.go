@@ -113,7 +113,8 @@ func (s *Scenario) try(path Path, target Target) error {
 }
 
 func (s *Scenario) tryBackends(path Path, target Target) error {
-	want, got := map[string]bool{}, map[string]bool{}
+	want := map[string]bool{}
+	got := map[string]bool{}
 	for _, backend := range path.backends {
 		want[backend.Name] = true
 	}

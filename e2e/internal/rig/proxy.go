@@ -182,7 +182,8 @@ func (s *Scenario) LogsOf(p *Proxy, pattern string) (match []string) {
 	s.t.Helper()
 	wanted := regexp.MustCompile(pattern)
 	s.Eventually(func() error {
-		if match = wanted.FindStringSubmatch(p.process.Output()); match == nil {
+		match = wanted.FindStringSubmatch(p.process.Output())
+		if match == nil {
 			p.mustBeRunning(s)
 			return fmt.Errorf("the proxy on %s has logged nothing that matches %q", p.node, pattern)
 		}

@@ -77,7 +77,8 @@ func (l *Load) Hold(from *Host, target Target) (release func()) {
 		if flow != nil {
 			flow.Close()
 		}
-		flow, backend = nil, netip.AddrPort{}
+		flow = nil
+		backend = netip.AddrPort{}
 	}
 	return l.start(fmt.Sprintf("a held connection from %s to %s", from, target), func() (err error) {
 		l.mu.Lock()
@@ -95,7 +96,8 @@ func (l *Load) Hold(from *Host, target Target) (release func()) {
 		if err == nil && backend.IsValid() && answer.Backend != backend {
 			err = fmt.Errorf("it moved from %s to %s", backend, answer.Backend)
 		}
-		if backend = answer.Backend; err != nil {
+		backend = answer.Backend
+		if err != nil {
 			hangUp()
 		}
 		return err
@@ -103,7 +105,8 @@ func (l *Load) Hold(from *Host, target Target) (release func()) {
 }
 
 func (l *Load) start(what string, request func() error, finish func()) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
+	quit := make(chan struct{})
+	done := make(chan struct{})
 	client := &loadClient{}
 	client.stop = sync.OnceFunc(func() {
 		close(quit)
@@ -132,7 +135,8 @@ func (l *Load) start(what string, request func() error, finish func()) (stop fun
 
 func (l *Load) record(client *loadClient, what string, request func() error) {
 	l.mu.Lock()
-	activity, began := l.activity, time.Now()
+	activity := l.activity
+	began := time.Now()
 	l.mu.Unlock()
 	err := request()
 	took := time.Since(began)
@@ -183,7 +187,8 @@ func (l *Load) Stop() {
 }
 
 func (l *Load) report() {
-	t, made := l.s.t, 0
+	t := l.s.t
+	made := 0
 	for _, protocol := range Protocols {
 		if n := l.fresh[protocol] + l.held[protocol]; n > 0 {
 			made += n

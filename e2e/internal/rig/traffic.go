@@ -41,7 +41,8 @@ func (s *Scenario) IsReset(flows ...*Flow) {
 // Reaches wants new connections to be answered by all of these backends and no other.
 func (s *Scenario) Reaches(from *Host, target Target, backends ...*Host) {
 	s.t.Helper()
-	want, got := map[string]bool{}, map[string]bool{}
+	want := map[string]bool{}
+	got := map[string]bool{}
 	for _, backend := range backends {
 		want[backend.Name] = true
 	}

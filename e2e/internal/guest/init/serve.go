@@ -26,7 +26,8 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	commands, host := gob.NewDecoder(port), &sender{events: gob.NewEncoder(port)}
+	commands := gob.NewDecoder(port)
+	host := &sender{events: gob.NewEncoder(port)}
 	if err := host.send(wire.Event{}); err != nil {
 		return err
 	}
@@ -55,7 +56,8 @@ func openPort() (*os.File, error) {
 
 func run(command wire.Command, host *sender) (status int) {
 	cmd := exec.Command(command.Args[0], command.Args[1:]...)
-	cmd.Dir, cmd.Env = command.Dir, append(os.Environ(), command.Env...)
+	cmd.Dir = command.Dir
+	cmd.Env = append(os.Environ(), command.Env...)
 	cmd.Stdout = writerFunc(func(p []byte) error { return host.send(wire.Event{Stdout: p}) })
 	cmd.Stderr = writerFunc(func(p []byte) error { return host.send(wire.Event{Stderr: p}) })
 	cmd.WaitDelay = 2 * time.Second // a daemon that it left may hold the pipes
