@@ -1,7 +1,6 @@
 package conntrack
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -38,8 +37,9 @@ func (c *Client) Start(protocol uint8, src, dst netip.AddrPort) (start time.Time
 	b.End()
 	b.End()
 	err = c.nl.Query(&b, func(_ uint16, payload []byte) error {
-		if stamp := nlsock.Find(nlsock.Find(nlsock.NetfilterAttrs(payload), nl.CTA_TIMESTAMP), nl.CTA_TIMESTAMP_START); len(stamp) == 8 {
-			start = time.Unix(0, int64(binary.BigEndian.Uint64(stamp)))
+		timestamps := nlsock.Find(nlsock.NetfilterAttrs(payload), nl.CTA_TIMESTAMP)
+		if nanoseconds := nlsock.Find(timestamps, nl.CTA_TIMESTAMP_START); nanoseconds != nil {
+			start = time.Unix(0, int64(nlsock.BigUint(nanoseconds)))
 		}
 		return nil
 	})

@@ -1,7 +1,6 @@
 package ipset
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -54,8 +53,9 @@ func (c *Client) Size(s Set) (size int, err error) {
 	b := request(nl.IPSET_CMD_LIST, unix.NLM_F_DUMP, s.Name)
 	b.BigUint32(nl.IPSET_ATTR_FLAGS|unix.NLA_F_NET_BYTEORDER, flagListHeader)
 	err = c.short.Query(b, func(_ uint16, payload []byte) error {
-		if count := nlsock.Find(nlsock.Find(nlsock.NetfilterAttrs(payload), nl.IPSET_ATTR_DATA), nl.IPSET_ATTR_ELEMENTS); len(count) == 4 {
-			size = int(binary.BigEndian.Uint32(count))
+		data := nlsock.Find(nlsock.NetfilterAttrs(payload), nl.IPSET_ATTR_DATA)
+		if count := nlsock.Find(data, nl.IPSET_ATTR_ELEMENTS); count != nil {
+			size = int(nlsock.BigUint(count))
 		}
 		return nil
 	})

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
 // A Summary is what the kernel can tell cheaply of an IPv4 virtual server.
@@ -70,21 +72,15 @@ func serviceEntries() ([]serviceEntry, error) {
 	}
 	defer unix.Close(fd)
 	var info getInfo
-	if err := getsockopt(fd, soGetInfo, unsafe.Pointer(&info), unsafe.Sizeof(info)); err != nil || info.services == 0 {
+	err = nlsock.Getsockopt(fd, unix.IPPROTO_IP, soGetInfo, unsafe.Slice((*byte)(unsafe.Pointer(&info)), unsafe.Sizeof(info)))
+	if err != nil || info.services == 0 {
 		return nil, err
 	}
 	// struct ip_vs_get_services has the count, in 8 bytes, ahead of the entries.
 	const entrySize = unsafe.Sizeof(serviceEntry{})
 	words := make([]uint64, 1+uintptr(info.services)*entrySize/8)
-	*(*uint32)(unsafe.Pointer(&words[0])) = info.services
-	err = getsockopt(fd, soGetServices, unsafe.Pointer(&words[0]), 8*uintptr(len(words)))
+	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), 8*len(words)) // words gives the entries their alignment
+	binary.NativeEndian.PutUint32(buffer, info.services)
+	err = nlsock.Getsockopt(fd, unix.IPPROTO_IP, soGetServices, buffer)
 	return unsafe.Slice((*serviceEntry)(unsafe.Pointer(&words[1])), info.services), err
-}
-
-func getsockopt(fd, option int, value unsafe.Pointer, size uintptr) error {
-	length := uint32(size)
-	if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_IP, uintptr(option), uintptr(value), uintptr(unsafe.Pointer(&length)), 0); errno != 0 {
-		return errno
-	}
-	return nil
 }

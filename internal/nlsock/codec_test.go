@@ -62,3 +62,12 @@ func TestSignalsDoNotFailACall(t *testing.T) {
 		t.Errorf("got %v with %d calls to go", err, len(results))
 	}
 }
+
+func TestBigUintDecodesOnly32And64Bits(t *testing.T) {
+	raw := []byte{1, 2, 3, 4, 5, 6, 7, 8, 9}
+	for length, want := range map[int]uint64{0: 0, 2: 0, 4: 0x01020304, 5: 0, 8: 0x0102030405060708, 9: 0} {
+		if got := BigUint(raw[:length]); got != want {
+			t.Errorf("%d bytes = %#x, want %#x", length, got, want)
+		}
+	}
+}

@@ -90,6 +90,19 @@ func BigUint16(b []byte) uint16 {
 	return binary.BigEndian.Uint16(b)
 }
 
+// BigUint decodes an attribute that is one integer of 32 or 64 bits, in network byte order.
+// It returns 0 for any other length, and therefore for a missing attribute.
+func BigUint(b []byte) uint64 {
+	switch len(b) {
+	case 4:
+		return uint64(binary.BigEndian.Uint32(b))
+	case 8:
+		return binary.BigEndian.Uint64(b)
+	default:
+		return 0
+	}
+}
+
 type message struct {
 	msgType, flags uint16
 	seq            uint32
