@@ -63,14 +63,14 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 			b.Reject(errors.New("the address is unspecified"))
 			continue
 		}
-		putNewAddress(&b, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, hostPrefix(addr), d.scope4)
+		b.AddAddress(unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, nlsock.HostPrefix(addr), d.scope4)
 	}
 	errs := d.nl.Send(&b)
 	for i, err := range errs {
 		if errors.Is(err, unix.EACCES) && addrs[i].Is6() {
 			err = fmt.Errorf(`%w; IPv6 is off on the device: run "sysctl -w net.ipv6.conf.%s.disable_ipv6=0" on this node`, err, DeviceName)
 		}
-		errs[i] = unless(err, unix.EEXIST)
+		errs[i] = nlsock.Ignore(err, unix.EEXIST)
 		if errs[i] != nil {
 			errs[i] = fmt.Errorf("bind %s to %s: %w", addrs[i], DeviceName, err)
 		}
@@ -92,7 +92,7 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 			b.Reject(err)
 			continue
 		}
-		putDeleteAddress(&b, index, hostPrefix(addr))
+		putDeleteAddress(&b, index, nlsock.HostPrefix(addr))
 	}
 	errs := d.nl.Send(&b)
 	widePrefixes := sync.OnceValues(func() (map[netip.Addr]netip.Prefix, error) { return d.widePrefixes6(index) })
@@ -105,7 +105,7 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 			}
 		}
 		// ENXIO: the device has no IPv6 at all.
-		errs[i] = unless(err, unix.EADDRNOTAVAIL, unix.ENODEV, unix.ENXIO)
+		errs[i] = nlsock.Ignore(err, unix.EADDRNOTAVAIL, unix.ENODEV, unix.ENXIO)
 		if errs[i] != nil {
 			errs[i] = fmt.Errorf("unbind %s from %s: %w", addrs[i], DeviceName, err)
 		}
@@ -131,24 +131,6 @@ func (d *Device) deleteAddress(index uint32, prefix netip.Prefix) error {
 	return d.nl.Send(&b)[0]
 }
 
-// deprecatedForever is a struct ifa_cacheinfo: preferred for no time, and valid without end.
-var deprecatedForever = []byte{4: 0xff, 0xff, 0xff, 0xff, 15: 0}
-
-// putNewAddress takes a scope for IPv4 alone. An IPv6 address has the scope of its range.
-func putNewAddress(b *nlsock.Batch, flags uint16, index uint32, prefix netip.Prefix, scope4 uint8) {
-	address := nlsock.Address{Family: addressFamily(prefix.Addr()), Device: index, Prefix: prefix}
-	if prefix.Addr().Is4() {
-		address.Scope = scope4
-		b.BeginAddress(unix.RTM_NEWADDR, flags, address)
-		return
-	}
-	address.Flags = unix.IFA_F_NODAD // every node holds the same address
-	b.BeginAddress(unix.RTM_NEWADDR, flags, address)
-	b.Bytes(unix.IFA_CACHEINFO, deprecatedForever)
-}
-
 func putDeleteAddress(b *nlsock.Batch, index uint32, prefix netip.Prefix) {
-	b.BeginAddress(unix.RTM_DELADDR, 0, nlsock.Address{Family: addressFamily(prefix.Addr()), Device: index, Prefix: prefix})
+	b.BeginAddress(unix.RTM_DELADDR, 0, nlsock.Address{Family: nlsock.AddressFamily(prefix.Addr()), Device: index, Prefix: prefix})
 }
-
-func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

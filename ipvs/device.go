@@ -50,7 +50,7 @@ func (d *Device) Close() { d.nl.Close() }
 func (d *Device) Check() error {
 	// Only the dummy driver itself refuses an all-zero MAC address this way.
 	invalid := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "dummy%d", HardwareAddr: make([]byte, 6)}}
-	if err := unless(netlink.LinkAdd(invalid), unix.EADDRNOTAVAIL); err != nil {
+	if err := nlsock.Ignore(netlink.LinkAdd(invalid), unix.EADDRNOTAVAIL); err != nil {
 		return fmt.Errorf("check for dummy interfaces: %w", err)
 	}
 	return nil
@@ -63,7 +63,7 @@ func (d *Device) Ensure() error {
 	if errors.Is(err, unix.ENODEV) {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name = DeviceName
-		if err = unless(netlink.LinkAdd(&netlink.Dummy{LinkAttrs: attrs}), unix.EEXIST); err == nil {
+		if err = nlsock.Ignore(netlink.LinkAdd(&netlink.Dummy{LinkAttrs: attrs}), unix.EEXIST); err == nil {
 			index, err = d.index()
 		}
 	}
@@ -104,7 +104,7 @@ func (d *Device) Delete() error {
 	if err == nil {
 		err = netlink.LinkDel(&netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Index: int(index)}})
 	}
-	if unless(err, unix.ENODEV) != nil {
+	if nlsock.Ignore(err, unix.ENODEV) != nil {
 		return fmt.Errorf("delete %s: %w", DeviceName, err)
 	}
 	return d.ClearSourceRoutes()

@@ -24,7 +24,7 @@ func (d *Device) AllowFragments(addrs []netip.Addr) error {
 	var b nlsock.Batch
 	for _, addr := range addrs {
 		found, err := d.lookUp(addr, 0, unix.RTM_F_FIB_MATCH)
-		if err = unless(err, unix.ENETUNREACH, unix.EHOSTUNREACH); err != nil {
+		if err = nlsock.Ignore(err, unix.ENETUNREACH, unix.EHOSTUNREACH); err != nil {
 			return fmt.Errorf("find the route to %s: %w", addr, err)
 		}
 		if found.device == index && found.protocol == unix.RTPROT_KERNEL {

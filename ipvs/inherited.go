@@ -31,7 +31,7 @@ func (d *Device) deprecate6(index uint32) error {
 	var b nlsock.Batch
 	for _, a := range found {
 		if canBeSource(a) {
-			putNewAddress(&b, unix.NLM_F_REPLACE, index, a.Prefix, d.scope4)
+			b.AddAddress(unix.NLM_F_REPLACE, index, a.Prefix, d.scope4)
 		}
 	}
 	if err = cmp.Or(err, cmp.Or(d.nl.Send(&b)...)); err == nil {
@@ -66,10 +66,10 @@ func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 	}
 	var b nlsock.Batch
 	putDeleteAddress(&b, index, prefix)
-	putNewAddress(&b, unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, prefix, d.scope4)
+	b.AddAddress(unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, prefix, d.scope4)
 	// Under --init-only the other proxy may still run, and be quicker.
 	errs := d.nl.Send(&b)
-	if err := cmp.Or(unless(errs[0], unix.EADDRNOTAVAIL), unless(errs[1], unix.EEXIST)); err != nil {
+	if err := cmp.Or(nlsock.Ignore(errs[0], unix.EADDRNOTAVAIL), nlsock.Ignore(errs[1], unix.EEXIST)); err != nil {
 		return err
 	}
 	return d.writeRoute(unix.RTM_DELROUTE, 0, hold.route())

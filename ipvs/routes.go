@@ -35,7 +35,7 @@ func beginRoute(b *nlsock.Batch, msgType, flags uint16, header unix.RtMsg) {
 
 func putRoute(b *nlsock.Batch, msgType, flags uint16, r route) {
 	beginRoute(b, msgType, flags, unix.RtMsg{
-		Family: addressFamily(r.addr), Dst_len: uint8(r.addr.BitLen()),
+		Family: nlsock.AddressFamily(r.addr), Dst_len: uint8(r.addr.BitLen()),
 		Table: unix.RT_TABLE_LOCAL, Protocol: r.protocol, Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL,
 	})
 	b.Addr(unix.RTA_DST, r.addr)
@@ -70,15 +70,15 @@ func (d *Device) ourRoutes(family uint8) ([]route, error) {
 	routes, err := nlsock.Collect(d.nl, &b, decodeRoute)
 	// Old kernels ignore the filter, and one without IPv6 ignores that family.
 	return slices.DeleteFunc(routes, func(r route) bool {
-		return !r.addr.IsValid() || addressFamily(r.addr) != family || r.table != unix.RT_TABLE_LOCAL || r.protocol != routeProtocol
-	}), unless(err, unix.ENOENT) // the table is made with its first route
+		return !r.addr.IsValid() || nlsock.AddressFamily(r.addr) != family || r.table != unix.RT_TABLE_LOCAL || r.protocol != routeProtocol
+	}), nlsock.Ignore(err, unix.ENOENT) // the table is made with its first route
 }
 
 // lookUp asks how the node would send to addr, through a device unless that is
 // 0. With RTM_F_FIB_MATCH the answer is the table's entry.
 func (d *Device) lookUp(addr netip.Addr, device uint32, flags uint32) (found route, err error) {
 	var b nlsock.Batch
-	beginRoute(&b, unix.RTM_GETROUTE, 0, unix.RtMsg{Family: addressFamily(addr), Dst_len: uint8(addr.BitLen()), Flags: flags})
+	beginRoute(&b, unix.RTM_GETROUTE, 0, unix.RtMsg{Family: nlsock.AddressFamily(addr), Dst_len: uint8(addr.BitLen()), Flags: flags})
 	b.Addr(unix.RTA_DST, addr)
 	if device != 0 {
 		b.Uint32(unix.RTA_OIF, device)

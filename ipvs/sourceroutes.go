@@ -84,7 +84,7 @@ func (d *Device) addSourceRoute(r SourceRoute) error {
 		return errors.New("the addresses are of different families")
 	}
 	if r.Addr.Is4() {
-		return unless(d.writeRoute(unix.RTM_NEWROUTE, unix.NLM_F_CREATE, r.route()), unix.EEXIST)
+		return nlsock.Ignore(d.writeRoute(unix.RTM_NEWROUTE, unix.NLM_F_CREATE, r.route()), unix.EEXIST)
 	}
 
 	index, err := d.index()
@@ -102,7 +102,7 @@ func (d *Device) addSourceRoute(r SourceRoute) error {
 	if err := d.writeRoute(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, r.route()); err != nil {
 		return err
 	}
-	return unless(d.writeRoute(unix.RTM_DELROUTE, 0, route{protocol: unix.RTPROT_KERNEL, device: index, addr: r.Addr}), unix.ESRCH)
+	return nlsock.Ignore(d.writeRoute(unix.RTM_DELROUTE, 0, route{protocol: unix.RTPROT_KERNEL, device: index, addr: r.Addr}), unix.ESRCH)
 }
 
 // RemoveSourceRoutes removes routes, and returns one result for each. A route
@@ -128,7 +128,7 @@ func (d *Device) RemoveSourceRoutes(routes []SourceRoute) []error {
 		default:
 			err = listErr
 		}
-		if err = unless(err, unix.ESRCH); err != nil {
+		if err = nlsock.Ignore(err, unix.ESRCH); err != nil {
 			errs[i] = fmt.Errorf("remove the %s: %w", r, err)
 		}
 	}
@@ -140,10 +140,10 @@ func (d *Device) RemoveSourceRoutes(routes []SourceRoute) []error {
 func (d *Device) restoreRoute6(addr netip.Addr) error {
 	index, err := d.index()
 	if err != nil {
-		return unless(err, unix.ENODEV)
+		return nlsock.Ignore(err, unix.ENODEV)
 	}
-	if err := d.deleteAddress(index, hostPrefix(addr)); err != nil {
-		return unless(err, unix.EADDRNOTAVAIL, unix.ENXIO)
+	if err := d.deleteAddress(index, nlsock.HostPrefix(addr)); err != nil {
+		return nlsock.Ignore(err, unix.EADDRNOTAVAIL, unix.ENXIO)
 	}
 	if err := d.Bind([]netip.Addr{addr})[0]; err != nil {
 		return err
@@ -155,12 +155,4 @@ func (d *Device) restoreRoute6(addr netip.Addr) error {
 func (d *Device) ClearSourceRoutes() error {
 	routes, err := d.SourceRoutes()
 	return errors.Join(append(d.RemoveSourceRoutes(routes), err)...)
-}
-
-// unless returns err, or nil if it is one of the harmless ones.
-func unless(err error, harmless ...unix.Errno) error {
-	if slices.ContainsFunc(harmless, func(errno unix.Errno) bool { return errors.Is(err, errno) }) {
-		return nil
-	}
-	return err
 }

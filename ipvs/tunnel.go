@@ -31,22 +31,8 @@ func (d TunnelDevice) Name() string {
 	return "kube-ipvs-tun4"
 }
 
-// The second is from the discard prefix of RFC 6666.
-var tunnelAddr4, tunnelAddr6 = netip.MustParseAddr("169.254.73.80"), netip.MustParseAddr("100::4950")
-
-// Addr is the device's address, and both its ends.
-func (d TunnelDevice) Addr() netip.Addr {
-	if d.IPv6 {
-		return tunnelAddr6
-	}
-	return tunnelAddr4
-}
-
-// TunnelTag is what a packet can carry of its real server's address once it is unwrapped: the last 32 bits.
-func TunnelTag(addr netip.Addr) [4]byte {
-	bytes := addr.As16()
-	return [4]byte(bytes[12:])
-}
+// Addr returns the device's address, which is also the local and the remote end of its tunnel.
+func (d TunnelDevice) Addr() netip.Addr { return TunnelEnd(d.IPv6) }
 
 // Modules names the kernel modules that the device needs.
 func (d TunnelDevice) Modules() []string {
@@ -64,7 +50,7 @@ func (d TunnelDevice) Modules() []string {
 // every network namespace a device of its own, tunl0 or ip6tnl0, which stays down.
 func (d TunnelDevice) Check() error {
 	// Only the driver itself refuses a protocol this way.
-	err := unless(netlink.LinkAdd(d.link(unix.IPPROTO_ICMP)), unix.EINVAL)
+	err := nlsock.Ignore(netlink.LinkAdd(d.link(unix.IPPROTO_ICMP)), unix.EINVAL)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("the kernel lacks the module %s", d.Modules()[0])
 	}
@@ -146,7 +132,7 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 	nl := nlsock.New(unix.NETLINK_ROUTE)
 	index := uint32(link.Attrs().Index)
 	defer nl.Close()
-	addrs, err := nl.Addresses(index, addressFamily(d.Addr()))
+	addrs, err := nl.Addresses(index, nlsock.AddressFamily(d.Addr()))
 	if err != nil {
 		return nil, err
 	}
@@ -187,7 +173,7 @@ func (d TunnelDevice) addAddress(index uint32) error {
 	nl := nlsock.New(unix.NETLINK_ROUTE)
 	defer nl.Close()
 	var b nlsock.Batch
-	putNewAddress(&b, unix.NLM_F_CREATE, index, hostPrefix(d.Addr()), unix.RT_SCOPE_LINK)
+	b.AddAddress(unix.NLM_F_CREATE, index, nlsock.HostPrefix(d.Addr()), unix.RT_SCOPE_LINK)
 	return nl.Send(&b)[0]
 }
 
@@ -196,7 +182,7 @@ func (d TunnelDevice) Delete() error {
 	link, err := d.find()
 	// Asking for a module that is not loaded would start modprobe.
 	if _, notLoaded := os.Stat("/sys/module/" + fouModule); err == nil && (link != nil || d.GUE && notLoaded == nil) {
-		err = unless(d.fou(fouCmdDel), unix.EINVAL, unix.ENOENT) // no such socket, and no such module
+		err = nlsock.Ignore(d.fou(fouCmdDel), unix.EINVAL, unix.ENOENT) // no such socket, and no such module
 	}
 	if err == nil && link != nil {
 		err = d.stopSchedulingICMP()

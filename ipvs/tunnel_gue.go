@@ -16,6 +16,8 @@ const fouModule = "fou"
 
 // From <linux/fou.h>.
 const (
+	fouGenlVersion = 1
+
 	fouCmdAdd = 1
 	fouCmdDel = 2
 	fouCmdGet = 3
@@ -72,8 +74,8 @@ func (d TunnelDevice) fou(cmd uint8) error {
 		return fmt.Errorf("find the module %s: %w", fouModule, err)
 	}
 	var b nlsock.Batch
-	begin(&b, family.ID, cmd, 0)
-	b.Uint8(fouAttrAF, addressFamily(d.Addr()))
+	b.BeginGeneric(family.ID, cmd, fouGenlVersion, 0)
+	b.Uint8(fouAttrAF, nlsock.AddressFamily(d.Addr()))
 	b.Uint8(fouAttrType, fouEncapGUE)
 	b.BigUint16(fouAttrPort, GUE.Port)
 	b.BigUint16(fouAttrPeerPort, GUE.Port)

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 )
 
@@ -29,5 +30,5 @@ func (d TunnelDevice) stopSchedulingICMP() error {
 		return err
 	}
 	// An unprivileged container can delete the device all the same.
-	return unless(os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("0\n"), 0), unix.EROFS, unix.EACCES)
+	return nlsock.Ignore(os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("0\n"), 0), unix.EROFS, unix.EACCES)
 }

@@ -118,6 +118,27 @@ type Encapsulation struct {
 // GUE wraps packets in UDP, to the port that IANA has for it and with no checksum.
 var GUE = Encapsulation{Type: 1, Port: 6080}
 
+var (
+	tunnelEnd4 = netip.MustParseAddr("169.254.73.80") // link-local
+	tunnelEnd6 = netip.MustParseAddr("100::4950")     // from the discard prefix of RFC 6666
+)
+
+// TunnelEnd returns the address of the device that unwraps tunnelled packets in one IP family.
+// The address is the same on every node, and no network routes it.
+func TunnelEnd(ipv6 bool) netip.Addr {
+	if ipv6 {
+		return tunnelEnd6
+	}
+	return tunnelEnd4
+}
+
+// TunnelTag returns the last 32 bits of a real server's address. A tunnelled packet can keep
+// only that much of the address once it is unwrapped, so the tag stands for the real server.
+func TunnelTag(addr netip.Addr) [4]byte {
+	bytes := addr.As16()
+	return [4]byte(bytes[12:])
+}
+
 // A RealServer is one backend of a virtual server.
 type RealServer struct {
 	Addr          netip.AddrPort

@@ -83,7 +83,7 @@ var commands = [...]uint8{
 
 // begin starts a generic netlink request.
 func begin(b *nlsock.Batch, family uint16, cmd uint8, flags uint16) {
-	b.Begin(family, flags, []byte{cmd, genlVersion, 0, 0})
+	b.BeginGeneric(family, cmd, genlVersion, flags)
 }
 
 // putOp appends the request for a valid op.
@@ -98,7 +98,7 @@ func putOp(b *nlsock.Batch, family uint16, op Op) {
 
 	if op.Verb == CreateReal || op.Verb == UpdateReal || op.Verb == DeleteReal {
 		b.Nest(cmdAttrDest)
-		b.Uint16(destAttrAddrFamily, uint16(addressFamily(op.Real.Addr())))
+		b.Uint16(destAttrAddrFamily, uint16(nlsock.AddressFamily(op.Real.Addr())))
 		b.Addr(destAttrAddr, op.Real.Addr())
 		b.BigUint16(destAttrPort, op.Real.Port())
 		if op.Verb != DeleteReal {
@@ -117,7 +117,7 @@ func putOp(b *nlsock.Batch, family uint16, op Op) {
 }
 
 func putKey(b *nlsock.Batch, key Key) {
-	b.Uint16(svcAttrAF, uint16(addressFamily(key.Addr.Addr())))
+	b.Uint16(svcAttrAF, uint16(nlsock.AddressFamily(key.Addr.Addr())))
 	if key.Fwmark != 0 {
 		b.Uint32(svcAttrFwmark, key.Fwmark)
 		return
@@ -280,11 +280,4 @@ func decodeNetmask(af uint16, raw []byte) netip.Addr {
 		return decodeAddr(af, net.CIDRMask(int(value), 128))
 	}
 	return netip.Addr{}
-}
-
-func addressFamily(addr netip.Addr) uint8 {
-	if addr.Is4() {
-		return unix.AF_INET
-	}
-	return unix.AF_INET6
 }

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Timeout bounds each wait for the kernel.
@@ -104,6 +107,14 @@ func (c *Client) withSocket(b *Batch, query func(*socket) error) error {
 	}
 	defer c.release(s)
 	return query(s)
+}
+
+// Ignore returns nil if err is or wraps one of the harmless errnos. Otherwise it returns err.
+func Ignore(err error, harmless ...unix.Errno) error {
+	if slices.ContainsFunc(harmless, func(errno unix.Errno) bool { return errors.Is(err, errno) }) {
+		return nil
+	}
+	return err
 }
 
 // Retry calls dump again, a few times at most, while it returns errInterrupted.
