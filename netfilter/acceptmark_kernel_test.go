@@ -259,10 +259,10 @@ func TestWeGiveWayToARuleThatInsistsOnBeingLast(t *testing.T) {
 		}
 		wantIntact(t, c, true, "once the rule insists")
 		run.ipv4(moveBack)
-		if _, err := c.Intact(); !errors.Is(err, errContested) || strings.Contains(err.Error(), "ip6") {
-			t.Errorf("Intact() fails with %v, want a note on IPv4", err)
+		if _, err := audit(c); !errors.Is(err, errContested) || strings.Contains(err.Error(), "ip6") {
+			t.Errorf("audit() fails with %v, want a note on IPv4", err)
 		}
-		wantIntact(t, c, true, "once reported")
+		wantStatus(t, c, InPlace, "once reported")
 		run.wantChain("FORWARD", "once the rule insists", "ours", "-j ENGINE")
 		outside.want(false, clusterIPs[:1], "80", "while the neighbour accepts nothing")
 		run.ipv4("% -A ENGINE -m conntrack --ctstate NEW -j ACCEPT")

@@ -16,16 +16,17 @@ import (
 // filterTable is one family's filter table in one backend.
 type filterTable struct {
 	xtables.Filter
-	name  string // for messages
-	write func() error
+	name      string // for messages
+	write     func() error
+	lockError func() error
 }
 
 func (c *Client) readFilters(f family) ([]filterTable, error) {
 	inNFTables, nftablesErr := c.readFilter(f)
 	legacy, legacyErr := xtables.ReadFilter(f == ipv6)
 	return []filterTable{
-		{inNFTables.Filter, fmt.Sprint(f, " ", iptablesFilter), func() error { return c.writeFilter(f) }},
-		{legacy, fmt.Sprint("legacy ", f, " ", iptablesFilter), func() error { return xtables.WriteAccepts(f == ipv6) }},
+		{inNFTables.Filter, fmt.Sprint(f, " ", iptablesFilter), func() error { return c.writeFilter(f) }, func() error { return nil }},
+		{legacy, fmt.Sprint("legacy ", f, " ", iptablesFilter), func() error { return xtables.WriteAccepts(f == ipv6) }, func() error { return xtables.LockError(f == ipv6) }},
 	}, cmp.Or(nftablesErr, legacyErr)
 }
 
@@ -39,16 +40,18 @@ func firewallOf(tables []filterTable, moved moves) firewall {
 	return found
 }
 
-// followFirewall keeps our accepts in their place, and the rules in step with the policies. It reports a
+// updateFirewall keeps our accepts in their place, and the rules in step with the policies. It reports a
 // repair only if something of ours was missing: a neighbour's new rule or policy is no damage. The caller holds c.mu.
-func (c *Client) followFirewall() (repaired bool, err error) {
+func (c *Client) updateFirewall(last *installation) (repaired bool, err error) {
+	defer c.publishFirewall()
 	var lasting []error
-	for f := range c.installed {
+	for _, installed := range last.families {
+		r := installed.rules
+		f := r.family
 		tables, err := c.readFilters(f)
 		if err != nil {
 			return false, err
 		}
-		r := c.rulesets[f]
 		c.moves[f].forgetGone(tables)
 		if firewallOf(tables, c.moves[f]) != r.firewall {
 			return repaired, c.install(r.config)
@@ -83,7 +86,7 @@ func (c *Client) installWithAccepts(f family, tables []filterTable, writeTable f
 			if table.movesBeforeTable() != beforeTable {
 				continue
 			}
-			// The lack of the legacy backend's lock must not hold up all Services. followFirewall reports it.
+			// The lack of the legacy backend's lock must not hold up all Services. updateFirewall reports it.
 			if err := c.moves[f].settle(table); err != nil && !xtables.IsNoLock(err) {
 				return err
 			}
@@ -183,12 +186,7 @@ func (m moves) forgetGone(tables []filterTable) {
 
 // settle writes a table, unless it has nothing wrong but rules that insist on standing behind our jump.
 func (m moves) settle(table filterTable) error {
-	table.Forward.Rules = slices.Clone(table.Forward.Rules)
-	for i, rule := range table.Forward.Rules {
-		if m.insists(rule) && rule.Kind == xtables.MayDeny {
-			table.Forward.Rules[i].Kind = xtables.NeverDenies
-		}
-	}
+	table = m.givingWay(table)
 	if table.Settled() {
 		return nil
 	}
@@ -206,4 +204,56 @@ func (m moves) settle(table filterTable) error {
 		}
 	}
 	return nil
+}
+
+func (m moves) givingWay(table filterTable) filterTable {
+	table.Forward.Rules = slices.Clone(table.Forward.Rules)
+	for i, rule := range table.Forward.Rules {
+		if m.insists(rule) && rule.Kind == xtables.MayDeny {
+			table.Forward.Rules[i].Kind = xtables.NeverDenies
+		}
+	}
+	return table
+}
+
+// firewallMemory is a copy of c.moves and c.reported, for Status.
+type firewallMemory struct {
+	moves    map[family]moves
+	reported map[string]bool
+}
+
+func (c *Client) publishFirewall() {
+	c.firewallSeen.Store(&firewallMemory{map[family]moves{ipv4: maps.Clone(c.moves[ipv4]), ipv6: maps.Clone(c.moves[ipv6])}, c.reported})
+}
+
+// firewallOutdated reports whether updateFirewall has anything to do.
+func (c *Client) firewallOutdated(last *installation) (bool, error) {
+	seen := c.firewallSeen.Load()
+	lasting := map[string]bool{}
+	for _, installed := range last.families {
+		r := installed.rules
+		tables, err := c.readFilters(r.family)
+		if err != nil {
+			return false, err
+		}
+		moved := maps.Clone(seen.moves[r.family])
+		moved.forgetGone(tables)
+		if len(moved) != len(seen.moves[r.family]) || firewallOf(tables, moved) != r.firewall {
+			return true, nil
+		}
+		if r.firewall.forwardContested {
+			lasting[fmt.Errorf("family %s: %w", r.family, errContested).Error()] = true
+		}
+		for _, table := range tables {
+			if moved.givingWay(table).Settled() {
+				continue
+			}
+			err := table.lockError()
+			if err == nil {
+				return true, nil
+			}
+			lasting[err.Error()] = true
+		}
+	}
+	return !maps.Equal(lasting, seen.reported), nil
 }

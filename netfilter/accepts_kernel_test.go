@@ -219,11 +219,11 @@ func TestAMissingLockIsReportedOnceAndStopsNothingElse(t *testing.T) {
 	run := iptables{t, "legacy"}
 	run.ipv4("% -P INPUT DROP; rm /run/xtables.lock")
 	c := installed(t)
-	_, err := c.Intact()
+	_, err := audit(c)
 	if !xtables.IsNoLock(err) {
-		t.Fatalf("Intact() fails with %v, want the lock", err)
+		t.Fatalf("audit() fails with %v, want the lock", err)
 	}
-	wantIntact(t, c, true, "once reported")
+	wantStatus(t, c, InPlace, "once reported")
 	wantDifferences(t, c, true, "without our rules")
 
 	_, command, _ := strings.Cut(err.Error(), " with: ")

@@ -12,7 +12,7 @@ import (
 type Differences struct{ Missing, Surplus, Wrong []string }
 
 // Compare is for a process that did not install the rules. It compares the
-// chains, their hooks, policies and numbers of rules; only Intact sees a rule that was edited.
+// chains, their hooks, policies and numbers of rules; only Status sees a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
 	otherNAT, err := c.readOtherNAT(lookOnly)
 	if err != nil {

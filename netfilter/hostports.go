@@ -64,7 +64,7 @@ var natFamilies = []family{ipv4, ipv6, {nft: nftables.TableFamilyINet}}
 
 // exemptHostPorts finds the rules that match every local address, in nftables and in the legacy backend, and puts an
 // exemption ahead of each. A write that fails is no error: the table may have an owner, or the legacy backend no lock.
-func (c *Client) exemptHostPorts(may access) (otherNAT, error) {
+func (c *Client) exemptHostPorts(legacy []xtables.State, may access) (otherNAT, error) {
 	var found otherNAT
 	for _, f := range natFamilies {
 		places, err := c.hostPortPlaces(f)
@@ -78,7 +78,7 @@ func (c *Client) exemptHostPorts(may access) (otherNAT, error) {
 			}
 		}
 	}
-	needed, missing := legacyExemption.Check()
+	needed, missing := legacyExemption.Check(legacy)
 	if missing && may == writeExemptions {
 		missing = legacyExemption.Ensure() != nil
 	}

@@ -1,7 +1,6 @@
 package netfilter
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,26 +26,40 @@ func (c *Client) Install(config Config) error {
 func (c *Client) Installed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.installed != nil
+	last := c.installed.Load()
+	return last != nil && !last.failed
 }
 
 // forgetInstall keeps the client from writing the rules again by itself.
 func (c *Client) forgetInstall() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.installed = nil
+	c.installed.Store(nil)
 	clear(c.rulesets)
 	c.schedulePinRenewal()
 }
 
+// install writes the rules and publishes the outcome for Status. The caller holds c.mu.
 func (c *Client) install(config Config) error {
-	c.installed = nil
 	defer c.schedulePinRenewal()
+	defer c.publishFirewall()
+	before := c.installed.Swap(nil)
+	var now installation
+	err := c.writeRules(config, &now)
+	switch {
+	case err == nil:
+		c.installed.Store(&now)
+	case before != nil:
+		c.installed.Store(&installation{failed: true})
+	}
+	return err
+}
+
+func (c *Client) writeRules(config Config, record *installation) error {
 	otherNAT, err := c.readOtherNAT(writeExemptions)
 	if err != nil {
 		return err
 	}
-	installed := map[family]fingerprint{}
 	routesPastIPVS := false
 	for _, f := range families(config.IPv6) {
 		r := &ruleset{family: f, config: config, copier: c.copier[f](), indexes: map[kubeproxy.SetKind]uint16{}}
@@ -92,11 +105,12 @@ func (c *Client) install(config Config) error {
 		if err != nil {
 			return err
 		}
-		if installed[f], err = c.readBack(f, chains); err != nil {
+		written, err := c.readBack(f, chains)
+		if err != nil {
 			return err
 		}
+		record.families = append(record.families, installedFamily{rules: r, fingerprint: written})
 	}
-	c.installed = installed
 	c.routesPastIPVS.Store(routesPastIPVS)
 	return nil
 }
@@ -205,50 +219,4 @@ func queueChains(conn *nftables.Conn, table *nftables.Table, chains []*chain) {
 			conn.AddRule(rule)
 		}
 	}
-}
-
-// Intact reports whether the kernel still holds the rules as Install left them. If so, it has them follow the node.
-// It does not look at the elements of sets. Our accepts in iptables it also puts right, so that a move costs no Install.
-func (c *Client) Intact() (bool, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for f, want := range c.installed {
-		got, err := c.fingerprint(f)
-		if err != nil || got != want || c.owned[f].missing() {
-			return false, err
-		}
-	}
-	// This comes first: until our jump has moved, it overrules a rule that a neighbour has appended.
-	repaired, firewallErr := c.followFirewall()
-	if repaired {
-		return false, nil
-	}
-	err := errors.Join(firewallErr, c.followNode())
-	return c.installed != nil && err == nil, err
-}
-
-// fingerprint stands for the kernel's own description of our rules. Comparing
-// two of them needs no decoder that could overlook a difference.
-type fingerprint struct {
-	digest [sha256.Size]byte
-	rules  int
-}
-
-func (c *Client) fingerprint(f family) (fingerprint, error) {
-	table, err := c.readTable(f)
-	if err != nil {
-		return fingerprint{}, fmt.Errorf("read nftables family %s: %w", f, err)
-	}
-	result := fingerprint{rules: len(table.rules)}
-	hash := sha256.New()
-	hash.Write(table.flags)
-	for _, chain := range table.chains {
-		hash.Write(chain.raw)
-	}
-	for _, rule := range table.rules {
-		hash.Write([]byte(rule.chain))
-		hash.Write(rule.exprs)
-	}
-	hash.Sum(result.digest[:0])
-	return result, nil
 }

@@ -64,7 +64,7 @@ func (c *Client) RemoveLeftovers(keep kubeproxy.Mode) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.followNode()
+	return c.reinstallIfNodeChanged()
 }
 
 func (c *Client) removeLeftoversFromNFTables(keep kubeproxy.Mode) error {

@@ -86,19 +86,21 @@ type Client struct {
 	trusted  map[family]bool
 
 	routesPastIPVS atomic.Bool
+	installed      atomic.Pointer[installation] // nil during an Install, and until one has succeeded
+	firewallSeen   atomic.Pointer[firewallMemory]
 
-	mu        sync.Mutex // guards the rest, and keeps Intact from reading a half-done Install
-	installed map[family]fingerprint
-	rulesets  map[family]*ruleset // of the last Install
-	pinTimer  *time.Timer
-	moves     map[family]moves
-	reported  map[string]bool // see reportOnce
+	mu       sync.Mutex          // protects the rest, and allows one write at a time
+	rulesets map[family]*ruleset // of the last Install
+	pinTimer *time.Timer
+	moves    map[family]moves
+	reported map[string]bool // see reportOnce
 }
 
 // New returns a client. setIndex gives the kernel's index of an ipset, by which rules refer to it.
 func New(setIndex func(name string) (uint16, error)) *Client {
 	c := &Client{setIndex: setIndex, reader: nlsock.New(unix.NETLINK_NETFILTER), owned: map[family]*ownedTable{}, moves: map[family]moves{}}
 	c.rulesets = map[family]*ruleset{}
+	c.firewallSeen.Store(&firewallMemory{})
 	c.trusted = map[family]bool{}
 	c.copier = map[family]func() copier{ipv4: sync.OnceValue(ipv4.findCopier), ipv6: sync.OnceValue(ipv6.findCopier)}
 	c.lacking = map[family]func() lacking{}

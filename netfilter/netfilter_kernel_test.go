@@ -50,10 +50,27 @@ func installed(t *testing.T) *Client {
 	return c
 }
 
+// audit does what the proxy does: it asks for the Status, and calls Update if that is Outdated.
+func audit(c *Client) (intact bool, err error) {
+	status, err := c.Status()
+	if err != nil || status != Outdated {
+		return status == InPlace, err
+	}
+	repaired, err := c.Update()
+	return !repaired, err
+}
+
 func wantIntact(t *testing.T, c *Client, want bool, when string) {
 	t.Helper()
-	if got, err := c.Intact(); err != nil || got != want {
-		t.Errorf("%s: Intact() = %v, %v; want %v", when, got, err, want)
+	if got, err := audit(c); err != nil || got != want {
+		t.Errorf("%s: audit() = %v, %v; want %v", when, got, err, want)
+	}
+}
+
+func wantStatus(t *testing.T, c *Client, want Status, when string) {
+	t.Helper()
+	if got, err := c.Status(); err != nil || got != want {
+		t.Errorf("%s: Status() = %v, %v; want %v", when, got, err, want)
 	}
 }
 

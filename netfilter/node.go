@@ -26,42 +26,54 @@ const (
 )
 
 func (c *Client) readOtherNAT(may access) (otherNAT, error) {
-	found, hostPortsErr := c.exemptHostPorts(may)
-	kubeProxy, kubeProxyErr := c.KubeProxyTranslates()
+	legacy, _ := xtables.Inspect() // legacy tables that cannot be read cannot be helped either
+	found, hostPortsErr := c.exemptHostPorts(legacy, may)
+	kubeProxy, kubeProxyErr := c.kubeProxyTranslates(legacy)
 	found.kubeProxy = kubeProxy
 	return found, cmp.Or(hostPortsErr, kubeProxyErr)
 }
 
 // KubeProxyTranslates reports whether kube-proxy has rules that forward Service traffic without IPVS, in either backend.
 func (c *Client) KubeProxyTranslates() (bool, error) {
+	legacy, _ := xtables.Inspect() // legacy tables that cannot be read cannot be helped either
+	return c.kubeProxyTranslates(legacy)
+}
+
+func (c *Client) kubeProxyTranslates(legacy []xtables.State) (bool, error) {
 	modes, err := c.Leftovers()
-	states, _ := xtables.Inspect() // legacy tables that cannot be read cannot be helped either
-	modes |= kubeproxy.LegacyModes(states...)
+	modes |= kubeproxy.LegacyModes(legacy...)
 	return modes&(kubeproxy.IPTablesMode|kubeproxy.NFTablesMode) != 0, err
 }
 
-// followNode installs the rules again if any of the three has changed. The caller holds c.mu.
-func (c *Client) followNode() error {
-	if c.installed == nil {
+// nodeChanged reports whether the uplinks, the routed devices or the other DNAT rules differ from those that an Install saw.
+func (c *Client) nodeChanged(last *installation, may access) (bool, error) {
+	now, err := c.readOtherNAT(may)
+	if err != nil {
+		return false, err
+	}
+	for _, installed := range last.families {
+		r := installed.rules
+		uplinksChanged, uplinksErr := r.uplinksChanged()
+		rerouted, routingErr := r.routedDevicesChanged()
+		if err := cmp.Or(uplinksErr, routingErr); err != nil {
+			return false, err
+		}
+		if uplinksChanged || rerouted || r.otherNAT != now {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// reinstallIfNodeChanged writes missing hostPort exemptions, and installs the rules again if nodeChanged says so. The caller holds c.mu.
+func (c *Client) reinstallIfNodeChanged() error {
+	last := c.installed.Load()
+	if last == nil || last.failed {
 		return nil
 	}
-	now, err := c.readOtherNAT(writeExemptions)
-	if err != nil {
+	changed, err := c.nodeChanged(last, writeExemptions)
+	if err != nil || !changed {
 		return err
 	}
-	for f := range c.installed {
-		r := c.rulesets[f]
-		changed, err := r.uplinksChanged()
-		if err != nil {
-			return err
-		}
-		rerouted, err := r.routedDevicesChanged()
-		if err != nil {
-			return err
-		}
-		if changed || rerouted || r.otherNAT != now {
-			return c.install(r.config)
-		}
-	}
-	return nil
+	return c.install(last.families[0].rules.config)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -24,6 +25,9 @@ const nftTableOwner = 0x2 // NFT_TABLE_F_OWNER
 // ownedTable is one family's. It exists only while a frontend is guarded, since it sees every packet.
 type ownedTable struct {
 	family
+
+	// lost is set while a failed write has removed the table. Status reads it without the mutex.
+	lost atomic.Bool
 
 	mu          sync.Mutex // guards the rest, and keeps the client to one socket
 	chains      []*chain   // nil before Install
@@ -86,15 +90,9 @@ func (t *ownedTable) holds(e Element) bool {
 
 func (t *ownedTable) wanted() bool { return !t.unsupported && t.chains != nil && len(t.elements) > 0 }
 
-// missing reports whether a failed write has taken the table.
-func (t *ownedTable) missing() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.wanted() && t.socket == nil
-}
-
 // write applies build to the table, which it first creates or else removes, as needed.
 func (t *ownedTable) write(build func(*nftables.Conn) error) (err error) {
+	defer func() { t.lost.Store(t.wanted() && t.socket == nil) }()
 	if t.wanted() && t.socket == nil {
 		t.socket = nlsock.New(unix.NETLINK_NETFILTER)
 		if err = t.create(); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
@@ -168,6 +166,7 @@ func (t *ownedTable) close() {
 	defer t.mu.Unlock()
 	t.chains = nil
 	clear(t.elements)
+	t.lost.Store(false)
 	t.closeSocket()
 }
 

@@ -89,7 +89,7 @@ func (c *Client) schedulePinRenewal() {
 func (c *Client) renewPin() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.followNode() // the reason for the pin may have gone
+	_ = c.reinstallIfNodeChanged() // the reason for the pin may have gone
 	for f, r := range c.rulesets {
 		if r.pins() {
 			_ = transact(f.queuePinRenewal)

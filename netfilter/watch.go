@@ -35,7 +35,7 @@ func Watch() (*Watcher, error) {
 	return &Watcher{events: events, routingRules: routingRules, changed: wait.NewSignal()}, nil
 }
 
-// Changed receives a value after such a change, our own included. Intact tells whether it matters.
+// Changed receives a value after such a change, our own included. Status tells whether it matters.
 func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 
 // Run follows the notifications until ctx ends, and closes the subscription.

@@ -101,6 +101,18 @@ func (e entry) kind() RuleKind {
 func WriteAccepts(isIPv6 bool) error {
 	f := familyFor(isIPv6)
 	err := f.editFilter(func(t filter) ([]entry, error) { return t.withAccepts(), nil })
+	return f.explainAccepts(err)
+}
+
+// LockError returns the error with which WriteAccepts would fail for want of the node's lock, or nil.
+func LockError(isIPv6 bool) error {
+	if HasLock() {
+		return nil
+	}
+	return familyFor(isIPv6).explainAccepts(checkLock())
+}
+
+func (f family) explainAccepts(err error) error {
 	if err == nil {
 		return nil
 	}

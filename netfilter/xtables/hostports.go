@@ -35,9 +35,9 @@ func takesLocalAddresses(e entry) bool {
 }
 
 // Check reports whether a nat table needs the exemption, and whether one lacks it. A table that cannot be read needs none.
-func (x Exemption) Check() (needed, missing bool) {
-	for _, f := range families {
-		t, _ := f.readTable("nat")
+func (x Exemption) Check(states []State) (needed, missing bool) {
+	for _, state := range states {
+		t, _ := state.nat.decodeFilter()
 		if slices.ContainsFunc(t.entries, takesLocalAddresses) {
 			needed = true
 			missing = missing || x.missingFrom(t)

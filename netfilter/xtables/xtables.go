@@ -23,6 +23,7 @@ type State struct {
 	InputErr error
 
 	tables []table
+	nat    table
 }
 
 // Mentions reports whether the nat or the filter table has a chain or a comment with this text.
@@ -85,6 +86,8 @@ func Inspect() ([]State, error) {
 			state.tables = append(state.tables, t)
 			if name == "filter" {
 				state.Input, state.InputErr = t.checkInput()
+			} else {
+				state.nat = t
 			}
 		}
 		states = append(states, state)

@@ -1,0 +1,142 @@
+package netfilter
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+)
+
+// Status is how the kernel's rules compare with those that the node needs.
+type Status uint8
+
+const (
+	// InPlace means that there is nothing to do.
+	InPlace Status = iota
+	// Outdated means that our tables are as Install wrote them, but the node has changed. The caller must call Update.
+	Outdated
+	// Damaged means that someone has changed our tables, or that the last attempt to write them failed. The caller must call Install.
+	Damaged
+)
+
+func (s Status) String() string { return [...]string{"in place", "outdated", "damaged"}[s] }
+
+// installation records the outcome of one Install. It never changes once it is published.
+type installation struct {
+	failed   bool
+	families []installedFamily // empty after a failure
+}
+
+// installedFamily is what Install wrote for one IP family.
+type installedFamily struct {
+	rules       *ruleset
+	fingerprint fingerprint
+}
+
+// Status compares the kernel's rules with the last Install, and with the node as it is now.
+// It does not look at the elements of sets.
+//
+// Status only reads, and never waits for a write, so any goroutine may call it. It answers InPlace
+// if no Install has succeeded yet, and if an Install ran during the call: what it read may then be half of each ruleset.
+// The Status means nothing beside an error.
+func (c *Client) Status() (Status, error) {
+	last := c.installed.Load()
+	if last == nil {
+		return InPlace, nil
+	}
+	status, err := c.statusOf(last)
+	if c.installed.Load() != last {
+		return InPlace, nil
+	}
+	return status, err
+}
+
+func (c *Client) statusOf(last *installation) (Status, error) {
+	damaged, err := c.damaged(last)
+	switch {
+	case err != nil:
+		return InPlace, err
+	case damaged:
+		return Damaged, nil
+	}
+	outdated, err := c.firewallOutdated(last)
+	if err == nil && !outdated {
+		outdated, err = c.nodeChanged(last, lookOnly)
+	}
+	if err != nil || !outdated {
+		return InPlace, err
+	}
+	return Outdated, nil
+}
+
+// Update makes the writes for which Status answered Outdated. It moves or rewrites our rules in the
+// host's iptables, and installs our tables again if a fact about the node has changed.
+// It does nothing while the tables are Damaged.
+//
+// repaired is true if a rule of ours was missing in iptables. A neighbour's new rule or policy is no repair.
+// An error that no retry can mend, such as a missing xtables lock, is returned only once.
+// If writing our tables fails, Status answers Damaged until an Install succeeds.
+func (c *Client) Update() (repaired bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	last := c.installed.Load()
+	if last == nil {
+		return false, nil
+	}
+	if damaged, err := c.damaged(last); err != nil || damaged {
+		return false, err
+	}
+	// The firewall comes first: until our jump has moved, it overrules a rule that a neighbour has appended.
+	repaired, firewallErr := c.updateFirewall(last)
+	return repaired, errors.Join(firewallErr, c.reinstallIfNodeChanged())
+}
+
+// Intact is Status, followed by Update if the rules are Outdated. It reports whether nothing of ours was damaged.
+func (c *Client) Intact() (bool, error) {
+	status, err := c.Status()
+	if err != nil || status != Outdated {
+		return err == nil && status == InPlace, err
+	}
+	repaired, err := c.Update()
+	return err == nil && !repaired, err
+}
+
+// damaged reports whether our tables differ from what an Install wrote.
+func (c *Client) damaged(last *installation) (bool, error) {
+	for _, want := range last.families {
+		f := want.rules.family
+		got, err := c.fingerprint(f)
+		if err != nil {
+			return false, err
+		}
+		if got != want.fingerprint || c.owned[f].lost.Load() {
+			return true, nil
+		}
+	}
+	return last.failed, nil
+}
+
+// fingerprint stands for the kernel's own description of our rules. Comparing
+// two of them needs no decoder that could overlook a difference.
+type fingerprint struct {
+	digest [sha256.Size]byte
+	rules  int
+}
+
+func (c *Client) fingerprint(f family) (fingerprint, error) {
+	table, err := c.readTable(f)
+	if err != nil {
+		return fingerprint{}, fmt.Errorf("read nftables family %s: %w", f, err)
+	}
+	result := fingerprint{rules: len(table.rules)}
+	hash := sha256.New()
+	hash.Write(table.flags)
+	for _, chain := range table.chains {
+		hash.Write(chain.raw)
+	}
+	for _, rule := range table.rules {
+		hash.Write([]byte(rule.chain))
+		hash.Write(rule.exprs)
+	}
+	hash.Sum(result.digest[:0])
+	return result, nil
+}
