@@ -45,7 +45,7 @@ func (b *bench) measure(ctx context.Context) error {
 	if err := b.preparePrograms(ctx); err != nil {
 		return err
 	}
-	// The disk would add its noise to every write.
+	// Turn off etcd's fsync, or the disk's latency would add noise to every API write.
 	if err := os.Setenv("ETCD_UNSAFE_NO_FSYNC", "true"); err != nil {
 		return err
 	}
@@ -140,7 +140,8 @@ func (b *bench) populate(ctx context.Context, n int, previous job.Job) error {
 	return err
 }
 
-// runJob records a guest's failure as a result, and fails only if the run cannot go on.
+// runJob runs a job in a new guest, and saves the results. A failure of the guest is recorded as a result.
+// runJob returns an error only if the run cannot go on.
 func (b *bench) runJob(ctx context.Context, j job.Job) error {
 	log.Printf("%s at %d Services", j.Contender, j.Services)
 	j.Share = b.dir
@@ -187,7 +188,7 @@ func (b *bench) inGuest(ctx context.Context, j job.Job) error {
 	return err
 }
 
-// Write takes the agent's output, a result on each line.
+// Write parses the agent's output, which has one result on each line.
 func (b *bench) Write(p []byte) (int, error) {
 	b.unread = append(b.unread, p...)
 	for {

@@ -39,7 +39,7 @@ func parseOptions(args []string) options {
 	flags.StringVar(&o.out, "out", "dist/bench", "the folder for the results")
 	flags.StringVar(&o.proxy, "proxy", "", "a binary to measure in place of ./cmd/ipvs-proxy")
 	flags.BoolVar(&o.profile, "profile", false, "save CPU profiles of ipvs-proxy, which disturbs its figures")
-	_ = flags.Parse(args) // it exits on an error
+	_ = flags.Parse(args) // Parse exits on an error
 	slices.Sort(o.sizes)
 	o.sizes = slices.Compact(o.sizes)
 	return o
@@ -94,7 +94,8 @@ func parseStep(word string) (job.Step, error) {
 	return job.Step(word), nil
 }
 
-// narrow leaves out the steps that were not asked for, but for the cold start that the others need.
+// narrow removes the steps that --only does not name, and the jobs that have no named step.
+// A job keeps its cold start, because its other steps need a running proxy.
 func (o options) narrow(jobs []job.Job) []job.Job {
 	if len(o.only) == 0 {
 		return jobs
@@ -107,7 +108,7 @@ func (o options) narrow(jobs []job.Job) []job.Job {
 	})
 }
 
-// directJobs run on three nodes, while the cluster has no other Service.
+// directJobs returns the jobs that measure direct return on three nodes. They run while the cluster has no other Service.
 func (o options) directJobs() (jobs []job.Job) {
 	for _, c := range []report.Contender{report.NFTables, report.Ours} {
 		if c == report.Ours || slices.Contains(o.peers, c) {
@@ -117,7 +118,7 @@ func (o options) directJobs() (jobs []job.Job) {
 	return jobs
 }
 
-// firstBootSize is the largest at which kube-proxy runs.
+// firstBootSize returns the size for the step FirstBoot: the largest size at which kube-proxy runs.
 func (o options) firstBootSize() (size int) {
 	for _, n := range o.sizes {
 		if n <= o.peerMax {
@@ -166,7 +167,8 @@ func (o options) jobs(n int) []job.Job {
 	if slices.Contains(o.peers, report.Released) {
 		jobs = append(jobs, job.Job{Contender: report.Released, Services: n, Steps: ours, Changes: changes})
 	}
-	// It comes last but for the deletion, so that the other figures are those with outlier detection off.
+	// DeadEndpoint turns outlier detection on. It runs as late as possible, so that the other figures
+	// are measured with detection off. Only DeleteAll comes after it.
 	ours = slices.Clone(ours)
 	if slices.Contains(ours, job.DeleteAll) {
 		ours = slices.Insert(ours, len(ours)-1, job.DeadEndpoint)

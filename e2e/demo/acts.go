@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// acts are played in order, and each starts from what the one before left.
+// acts are the parts of the demo. They run in order, and each starts from the state that the previous act left.
 var acts = []struct {
 	title string
 	play  func(*stage) error
@@ -22,7 +22,7 @@ var acts = []struct {
 	{"A pod's cable is pulled, and traffic goes on", pullPlug},
 }
 
-// rounds is how many requests each pod in service should answer.
+// rounds is how many requests each ready pod should answer.
 const rounds = 3
 
 func spread(s *stage) error {

@@ -66,7 +66,7 @@ func (s *stage) awaitWeight(p *pod, want uint32) error {
 	})
 }
 
-// setPlugged takes away the pod's address, or gives it back. Without one it answers nothing.
+// setPlugged removes the pod's address, or adds it again. A pod without its address answers nothing.
 func (p *pod) setPlugged(plugged bool) error {
 	return p.namespace.Do(func() error {
 		if plugged {

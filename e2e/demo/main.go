@@ -16,7 +16,7 @@ import (
 	"syscall"
 )
 
-// folderVariable marks the second run, and names its scratch folder.
+// folderVariable is set only in the run that rerunIsolated starts. Its value is that run's scratch folder.
 const folderVariable = "IPVS_PROXY_DEMO_FOLDER"
 
 func main() {
@@ -40,9 +40,8 @@ func main() {
 
 var errReported = errors.New("the second run has said why it failed")
 
-// rerunIsolated runs this program again in a fresh network namespace, which is
-// the only way to move all the threads of a Go program. It cleans up after
-// that run, however it ends.
+// rerunIsolated runs this program again in a fresh network namespace. A new process is the only way
+// to put all the threads of a Go program there. rerunIsolated cleans up after that process, however it ends.
 func rerunIsolated(proxyBinary string) error {
 	proxyBinary, err := exec.LookPath(proxyBinary)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/netns"
 )
 
-// prepareNode makes this network namespace the node. It refuses one that is in
-// use, which it tells by the loopback device: only in a fresh one is that down.
+// prepareNode makes this network namespace the node. It refuses a namespace that is in use.
+// A namespace counts as unused only while its loopback device is down.
 func prepareNode() error {
 	lo, err := netlink.LinkByName("lo")
 	if err != nil {

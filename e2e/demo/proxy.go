@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// The size of the conntrack table belongs to the whole machine, and maxPerCore 0
-// keeps the proxy off it. Its other sysctls belong to the network namespace.
+// proxyConfig sets maxPerCore to 0, so that the proxy does not resize the conntrack table, which the whole
+// machine shares. The proxy's other sysctls affect only the network namespace.
 const proxyConfig = `apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 mode: ipvs

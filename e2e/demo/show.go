@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// awaitServers waits until the kernel forwards to each pod as its state calls for, and returns a row for each.
+// awaitServers waits until each pod's real server matches the pod's state. It returns a table row for each pod.
 func (s *stage) awaitServers() (rows []string, err error) {
 	err = s.eventually(func() error {
 		servers, err := s.kernel.realServers(serviceAddr)
@@ -25,7 +25,7 @@ func (s *stage) awaitServers() (rows []string, err error) {
 			}
 			rows = append(rows, fmt.Sprintf("%-6s %-17s %6d %5d", p.name, server.Addr, server.Weight, server.Active))
 		}
-		// The address is written last, and packets reach IPVS only with it.
+		// The proxy binds the Service's address last. Until then, no packet reaches IPVS.
 		bound, err := s.kernel.device.Addresses()
 		if err == nil && !slices.Contains(bound, serviceAddr.Addr()) {
 			err = errors.New("the Service's address is not bound")
@@ -47,7 +47,7 @@ func (s *stage) showServers() error {
 	return nil
 }
 
-// connect makes new connections to the Service, and returns who answered each, and how often.
+// connect makes new connections to the Service. It returns the pod that answered each connection, and each pod's count.
 func (s *stage) connect(connections int) (answers []string, shares map[string]int, err error) {
 	shares = map[string]int{}
 	for range connections {

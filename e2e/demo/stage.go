@@ -23,7 +23,7 @@ type stage struct {
 	held      *connection // left open from one act to the next
 	kernel    *kernel
 	proxy     *proxy
-	manifests string // the folder that the proxy follows
+	manifests string // the folder from which the proxy reads its Services
 
 	// These are the Service's annotations.
 	weights         string
@@ -99,7 +99,7 @@ func (s *stage) publish() error {
 
 func (s *stage) unpublishService() error { return os.Remove(filepath.Join(s.manifests, serviceFile)) }
 
-// write replaces a manifest at one stroke. The proxy ignores names that start with a dot.
+// write replaces a manifest atomically, by renaming a temporary file. The proxy ignores that file, whose name starts with a dot.
 func (s *stage) write(name, content string) error {
 	draft := filepath.Join(s.manifests, "."+name)
 	if err := os.WriteFile(draft, []byte(content), 0o600); err != nil {

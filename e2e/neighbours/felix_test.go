@@ -167,7 +167,7 @@ func (c *cluster) probeDuring(what string, change func()) {
 		return p.entry == c.Node2 && (fromPod || fromOutside)
 	})
 	var (
-		mu       sync.Mutex // guards failures
+		mu       sync.Mutex // protects failures
 		failures []error
 		group    sync.WaitGroup
 		turns    int

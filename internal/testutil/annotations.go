@@ -7,10 +7,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// AnnotationCase is one line of cluster/source/testdata/annotations.yaml. It is valid unless Says is set.
+// AnnotationCase is one line of cluster/source/testdata/annotations.yaml. Says is set only if the value is invalid.
 type AnnotationCase struct{ Name, Value, Says string }
 
-// AnnotationCases reads that file.
+// AnnotationCases reads the file of AnnotationCase lines at path.
 func AnnotationCases(t *testing.T, path string) (cases []AnnotationCase) {
 	t.Helper()
 	text, err := os.ReadFile(path)

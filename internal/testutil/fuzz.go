@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// mutations is how many damaged copies one call makes, of all its samples together.
+// mutations is how many damaged copies one call of Corpus makes, over all its samples.
 const mutations = 300
 
 // Seed adds the Corpus of samples to a target that takes one []byte.
@@ -36,7 +36,7 @@ func Corpus[Sample string | []byte](samples ...Sample) [][]byte {
 // edgeBytes are bounds of lengths and numbers, and the punctuation of YAML and JSON.
 const edgeBytes = "\x00\x01\x04\x7f\x80\xff09 \n\"-,.:/[]{}&*"
 
-// edit changes input at one place. It may bring in a piece of donor.
+// edit changes input at one random place. The change may insert a piece of donor.
 func edit(random *rand.Rand, input, donor []byte) []byte {
 	if len(input) == 0 {
 		return slices.Clone(donor)

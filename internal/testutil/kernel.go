@@ -21,7 +21,7 @@ const isolatedEnv = "KERNELTEST_ISOLATED"
 // namespace holds nothing but lo. It returns true in the child. In the parent
 // it relays the child's output and result, and returns false:
 //
-//	if !kerneltest.Isolate(t) {
+//	if !testutil.Isolate(t) {
 //		return
 //	}
 //
@@ -84,8 +84,8 @@ func exactly(name string) string {
 	return "^" + strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^") + "$"
 }
 
-// bringUpLoopback matters beyond loopback traffic: IPVS refuses real servers
-// in a namespace whose lo was never up.
+// bringUpLoopback sets lo up. Even tests without loopback traffic need that,
+// because IPVS refuses real servers in a namespace whose lo was never up.
 func bringUpLoopback(t *testing.T) {
 	t.Helper()
 	lo, err := netlink.LinkByName("lo")

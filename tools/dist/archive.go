@@ -51,7 +51,7 @@ func writeArchive(binaryPath, out string) error {
 	return os.WriteFile(out, compressed.Bytes(), 0o644)
 }
 
-// readEntry keeps of a file only what git keeps, so that every checkout gives the same archive.
+// readEntry reads a file as a tar entry. It keeps only the metadata that git tracks, so that every checkout gives the same archive.
 func readEntry(repository fs.FS, name string) (tarfile.Entry, error) {
 	info, err := fs.Lstat(repository, name)
 	if err != nil {

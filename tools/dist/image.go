@@ -95,7 +95,7 @@ func readBinaries(paths []string) (map[string][]byte, error) {
 	return binaries, nil
 }
 
-// architecture reads it from the binary, so that an image cannot claim another.
+// architecture returns the GOARCH of a binary. It reads the ELF header, so that an image cannot be labelled with the wrong architecture.
 func architecture(binary []byte) (string, error) {
 	file, err := elf.NewFile(bytes.NewReader(binary))
 	if err != nil {

@@ -33,8 +33,8 @@ func Archive(image v1.Image, reference string) ([]byte, error) {
 	return l.pack(descriptor, reference, tarfile.File("manifest.json", list))
 }
 
-// IndexArchive returns an OCI archive in which one name stands for an image of
-// each architecture. Docker's list cannot say that, so it has none.
+// IndexArchive returns an OCI archive in which one name stands for an image of each architecture.
+// The archive lacks the list that "docker load" reads, because that list cannot express several architectures.
 func IndexArchive(images []v1.Image, reference string) ([]byte, error) {
 	var l layout
 	var manifests []v1.Descriptor
@@ -106,8 +106,8 @@ func marshalIndex(manifests ...v1.Descriptor) ([]byte, error) {
 	return json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: manifests})
 }
 
-// parseName wants the name in full. containerd stores it as it is, while the
-// kubelet asks for a short name with a registry and a tag filled in.
+// parseName accepts only a full image name, with a registry and a tag. containerd stores a name as it is given,
+// but the kubelet completes a short name before it asks, and would not find the image.
 func parseName(reference string) (name.Tag, error) {
 	host, _, hasPath := strings.Cut(reference, "/")
 	tag, err := name.NewTag(reference, name.WithDefaultTag(""))

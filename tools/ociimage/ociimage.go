@@ -25,7 +25,7 @@ type Spec struct {
 	Arch    string // as in GOARCH
 	Program string // the file's name, and the entry point
 	Binary  []byte
-	Others  []tarfile.Entry // links to it and other files, each after its folder
+	Others  []tarfile.Entry // links to the program, and other files; each comes after its folder
 	Labels  map[string]string
 }
 

@@ -18,11 +18,12 @@ import (
 const (
 	connectionsPerSecond = 50
 	connectTimeout       = 5 * time.Second
-	// retransmitted is a time that only a connection with a lost SYN takes.
+	// A connection that takes at least this long has had to retransmit its SYN.
 	retransmitted = 950 * time.Millisecond
 )
 
-// deadEndpoint silences one of three endpoints that stay Ready. The long round counts the failures.
+// deadEndpoint drops all packets to one of three endpoints, which stays Ready, and times how long
+// new connections still go there. The first, long round also counts the connections that fail.
 func (t *trial) deadEndpoint(ctx context.Context) error {
 	if err := errors.Join(t.api.Connect(ctx), t.api.CreateService(ctx, fleet.Outlier)); err != nil {
 		return err
@@ -68,8 +69,9 @@ func (t *trial) awaitAnswerFrom(endpoints []netip.Addr) error {
 	})
 }
 
-// connectWhileSilent returns when, after the silence began, the last connection started that was late or failed.
-// The load runs before the silence does, since the proxy sees a busy endpoint's a little later than an idle one's.
+// connectWhileSilent opens connections at a steady rate, and after one second silences the endpoint.
+// lastLate is the time from the silence to the start of the last connection that was slow or failed.
+// The load starts first, because the proxy detects the silence of a busy endpoint a little later than that of an idle endpoint.
 func (t *trial) connectWhileSilent(endpoint netip.Addr, length time.Duration) (lastLate time.Duration, failed int, err error) {
 	var mu sync.Mutex
 	var connections sync.WaitGroup

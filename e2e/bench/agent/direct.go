@@ -20,7 +20,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/process"
 )
 
-// directTrial measures a Service whose clients come in by the first node, which has none of its endpoints.
+// directTrial measures a Service whose clients enter through the first node. That node has no endpoint of the Service.
 type directTrial struct {
 	*trial
 	*edge
@@ -78,7 +78,7 @@ func (d *directTrial) download(context.Context) error {
 		if err != nil {
 			return 0, err
 		}
-		return cable.Attrs().Statistics.TxBytes, nil // those that go into the node
+		return cable.Attrs().Statistics.TxBytes, nil // what this end of the veth pair sends, the node receives
 	}
 	conn, _, err := d.open(connectTimeout)
 	if err != nil {
@@ -97,7 +97,7 @@ func (d *directTrial) download(context.Context) error {
 	return nil
 }
 
-// replaceOldest makes two changes: an endpoint comes, and another goes.
+// replaceOldest makes two changes: it adds a new endpoint, and then removes the oldest endpoint.
 func (d *directTrial) replaceOldest(ctx context.Context) error {
 	const pause = 700 * time.Millisecond
 	d.endpoints = append(d.endpoints, d.unused[0])
@@ -109,7 +109,8 @@ func (d *directTrial) replaceOldest(ctx context.Context) error {
 	return errors.Join(err, d.api.SetEndpoints(ctx, fleet.Direct, d.endpoints...))
 }
 
-// rollUnderLoad replaces every endpoint, beside clients whose connections each span a change or two.
+// rollUnderLoad replaces every endpoint, and counts the connections that are lost meanwhile.
+// Each connection stays open across one or two changes.
 func (d *directTrial) rollUnderLoad(ctx context.Context) (err error) {
 	const clients, requests = 20, 10
 	var lost atomic.Int64
@@ -141,7 +142,8 @@ func (d *directTrial) rollUnderLoad(ctx context.Context) (err error) {
 	return err
 }
 
-// changeInDifferentOrders makes 20 changes. The second and the third node each miss eight, and meet those together at a restart.
+// changeInDifferentOrders makes 20 changes. The proxies of the second and the third node are each down for eight changes.
+// Each proxy sees its eight changes all at once when it restarts.
 func (d *directTrial) changeInDifferentOrders(ctx context.Context) (err error) {
 	for _, n := range []fleet.EdgeNode{2, 3} {
 		d.proxies[n].Kill()

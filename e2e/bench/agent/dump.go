@@ -22,7 +22,7 @@ func (t *trial) dump(ctx context.Context) error {
 	for _, c := range []struct {
 		time, memory report.Figure
 		args         []string
-		lines, runs  int // at least so many lines
+		lines, runs  int // the fewest lines that the dump must print, and how often it runs
 	}{
 		{report.Dump, report.DumpMemory, nil, 2 * t.Services, 1},
 		{report.DumpOne, report.DumpOneMemory, []string{"default/kubernetes"}, 3, 3},
@@ -45,7 +45,8 @@ func (t *trial) dump(ctx context.Context) error {
 	return t.changesDuringDump(ctx)
 }
 
-// runDump goes through GNU time: a child of ours would start with our own peak of memory.
+// runDump runs ipvsctl-dump, and returns its duration and peak memory. It starts the dump through GNU time,
+// because a direct child would inherit the agent's own peak memory.
 func runDump(ctx context.Context, lines int, args ...string) (took time.Duration, peakMiB float64, err error) {
 	const usage = "/run/dump.usage"
 	cmd := exec.CommandContext(ctx, "/usr/bin/time", append([]string{"--format=%M", "--output=" + usage, programPath, "ipvsctl-dump"}, args...)...)

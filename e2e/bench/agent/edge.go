@@ -55,7 +55,7 @@ func onLAN(name, addr string) (*netns.Namespace, error) {
 		ns.Do(func() error { return ip("link set lo up\nlink set eth0 up\naddr add " + addr + "/24 dev eth0") }))
 }
 
-// addNode gives the node one namespace that has the lower half of its podCIDR.
+// addNode builds an edge node. One more network namespace stands for all its pods, and owns the lower half of its podCIDR.
 func (e *edge) addNode(n fleet.EdgeNode) error {
 	node, nodeErr := onLAN(n.Name(), n.Addr())
 	pods, podsErr := netns.New()
@@ -114,7 +114,7 @@ func serveRequests() error {
 	return err
 }
 
-// answerRequests leaves it to the client to report a failure.
+// answerRequests serves one connection. It ignores errors, because the client reports them.
 func answerRequests(conn net.Conn) {
 	defer conn.Close()
 	own := netip.MustParseAddrPort(conn.LocalAddr().String()).Addr().AsSlice()

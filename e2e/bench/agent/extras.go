@@ -13,7 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// audit makes the same changes without the audit first, since they have a tail of their own.
+// audit times changes while audits run back to back. It first times changes with no audit,
+// for comparison, because some changes are slow even then.
 func (t *trial) audit(ctx context.Context) error {
 	const backToBack = 10 * time.Millisecond
 	if err := t.quietWith(noAudit); err != nil {
@@ -29,7 +30,7 @@ func (t *trial) audit(ctx context.Context) error {
 		return err
 	}
 	defer t.profile("audit", 12)()
-	// These outlast a round of audits, whose last is the costliest.
+	// 600 changes last longer than a round of audits, so they include the round's last and costliest audit.
 	if latencies, err = t.manyChanges(ctx, 600); err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func (t *trial) audit(ctx context.Context) error {
 	return nil
 }
 
-// manyChanges returns the milliseconds that each took to land.
+// manyChanges makes count changes, and returns the milliseconds until each took effect.
 func (t *trial) manyChanges(ctx context.Context, count int) ([]float64, error) {
 	latencies := make([]float64, count)
 	for i := range latencies {
@@ -52,7 +53,7 @@ func (t *trial) manyChanges(ctx context.Context, count int) ([]float64, error) {
 	return latencies, nil
 }
 
-// idle measures one default syncPeriod.
+// idle measures the proxy's CPU use over one default syncPeriod with no changes.
 func (t *trial) idle(context.Context) error {
 	const period = 30 * time.Second
 	if err := t.quietWith(period); err != nil {
@@ -69,7 +70,8 @@ func (t *trial) idle(context.Context) error {
 		return nil
 	}
 
-	// A whole round would take minutes, so its audits run closer together, and the proxy's other work is added.
+	// A whole round of audits would take minutes at the default period. Run the round at a short period,
+	// scale its CPU use to the default period, and add the CPU that the proxy uses without audits.
 	const serversPerAudit, shortPeriod = 512, 2 * time.Second
 	audits := t.Services/serversPerAudit + 1
 	over := func(syncPeriod, window time.Duration) (share float64, err error) {
@@ -79,7 +81,7 @@ func (t *trial) idle(context.Context) error {
 		used, err := t.proxy.cpuOf(func() error { time.Sleep(window); return nil })
 		return used.Seconds() / window.Seconds(), err
 	}
-	window := time.Duration(audits)*shortPeriod + 5*time.Second // the last one takes a while
+	window := time.Duration(audits)*shortPeriod + 5*time.Second // the round's last audit takes longer
 	base, baseErr := over(noAudit, 15*time.Second)
 	busy, err := over(shortPeriod, window)
 	if err = errors.Join(baseErr, err); err == nil {
@@ -98,8 +100,8 @@ func (t *trial) quietWith(period time.Duration) error {
 	return t.proxy.settle()
 }
 
-// exists returns a write that changes nothing, and fails while a real server is
-// missing. It is far cheaper than listing the real servers or connecting to each.
+// exists returns an IPVS write that changes nothing, and that fails while the real server is missing.
+// Such a write is far cheaper than listing the real servers or connecting to each.
 func exists(key ipvs.Key, endpoint netip.Addr) ipvs.Op {
 	return ipvs.Op{Verb: ipvs.UpdateReal, Key: key, Real: netip.AddrPortFrom(endpoint, fleet.BackendPort), Weight: 1}
 }
@@ -120,7 +122,8 @@ func (t *trial) untilAll(checks ...ipvs.Op) error {
 	})
 }
 
-// bulk times many writes, alone and until the kernel has followed, and the proxy's CPU.
+// bulk runs write and then wait. It records the time of write as api, the time of both as total,
+// and the proxy's CPU time as cpu.
 func (t *trial) bulk(total, api, cpu report.Figure, write, wait func() error) error {
 	if err := t.quietWith(noAudit); err != nil {
 		return err

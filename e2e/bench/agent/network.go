@@ -16,10 +16,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/netns"
 )
 
-// bootModules are those that the guides to kube-proxy's IPVS mode have a node load as it boots.
+// bootModules are the modules that guides to kube-proxy's IPVS mode tell a node to load at boot.
 const bootModules = "veth dummy ip_vs ip_vs_rr ip_vs_wrr ip_vs_sh nf_conntrack"
 
-// modules are loaded beforehand, except for FirstBoot, so that no contender's start pays for them.
+// modules are loaded before the proxy starts, so that no contender's start includes loading them. FirstBoot loads only bootModules.
 const modules = bootModules + " nf_conntrack_netlink nf_tables nft_compat nft_chain_nat " +
 	"nft_nat nft_masq nft_ct nft_numgen nft_fib_ipv4 nft_reject_ipv4 xt_set xt_comment xt_mark xt_MASQUERADE xt_conntrack " +
 	"xt_addrtype ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet ip_set_bitmap_port " +
@@ -38,9 +38,8 @@ func ip(commands string) error { return shell("ip -batch - <<END\n" + commands +
 
 func path(ns *netns.Namespace) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), ns.FD()) }
 
-// buildNetwork makes the guest a node between two namespaces: a client pod, and
-// one that owns every endpoint's address. The latter is also the default
-// gateway, and drops what no Service has taken.
+// buildNetwork makes the guest a node between two network namespaces. One is the client pod.
+// The other owns every endpoint's address. It is also the default gateway, and drops packets that no Service matched.
 func buildNetwork(first job.Step) (*client, error) {
 	loaded := modules
 	serve := answerConnections
@@ -48,7 +47,7 @@ func buildNetwork(first job.Step) (*client, error) {
 	case job.FirstBoot:
 		loaded = bootModules
 	case job.Packets:
-		serve = func() error { return nil } // that step accepts its connections itself
+		serve = func() error { return nil } // the step Packets accepts its connections itself
 	}
 	pod, podErr := netns.New()
 	backends, backendsErr := netns.New()
@@ -79,7 +78,7 @@ func listen() (int, error) {
 	return listener, errors.Join(unix.Bind(listener, &unix.SockaddrInet4{Port: fleet.BackendPort}), unix.Listen(listener, 128))
 }
 
-// answerConnections answers each with the address that it reached.
+// answerConnections answers each connection with the address that the connection reached.
 func answerConnections() error {
 	listener, err := listen()
 	if err != nil {
@@ -106,7 +105,7 @@ func answerConnections() error {
 // A client is a pod that connects with bare system calls, to spare the guest's CPUs.
 type client struct {
 	*netns.Namespace
-	backends *netns.Namespace // where its connections end
+	backends *netns.Namespace // the namespace of the endpoints
 }
 
 func sockaddr(a netip.AddrPort) *unix.SockaddrInet4 {

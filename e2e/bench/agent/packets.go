@@ -15,13 +15,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
 )
 
-// In this step's guest a nanosecond is an instruction, of the client, the server and the kernel together.
+// In the guest of the step Packets, the clock gains one nanosecond for each instruction.
+// A duration therefore counts the instructions of the client, the server and the kernel together.
 
-// pathCost is what a connection takes, from its opening to its close, and what one later packet does.
+// pathCost is the instructions of a whole connection, from open to close, and of one packet on an open connection.
 type pathCost struct{ connection, packet float64 }
 
 func (t *trial) packets(ctx context.Context) error {
-	// Until the kernel has had reason to seed its random numbers, each connection pays for some.
+	// Connect to the API server first, which makes the kernel seed its random number generator.
+	// Until the generator is seeded, every connection costs extra instructions.
 	if err := t.api.Connect(ctx); err != nil {
 		return err
 	}
@@ -94,7 +96,8 @@ func (t *trial) packets(ctx context.Context) error {
 	return t.lookups(listener, pod)
 }
 
-// lookups adds rules that every packet crosses, and that match none.
+// lookups measures what one failed lookup costs, in an nftables set and in an ipset.
+// It adds rules that every packet passes and that match no packet.
 func (t *trial) lookups(listener int, pod netip.AddrPort) error {
 	const rules = 8
 	for _, lookup := range []struct {
@@ -159,7 +162,7 @@ func (t *trial) costOf(listener int, target netip.AddrPort) (cost pathCost, err 
 	return cost, err
 }
 
-// whenReady waits only if a call that does not block finds nothing to read.
+// whenReady makes a non-blocking call. If the call finds nothing to read, whenReady waits until fd is readable and calls again.
 func whenReady(fd int, call func() error) error {
 	if err := call(); !errors.Is(err, unix.EAGAIN) {
 		return err
@@ -170,7 +173,7 @@ func whenReady(fd int, call func() error) error {
 	return call()
 }
 
-// leastCost times each call, and returns the fastest: it has met no interrupt, and no new page to clear.
+// leastCost times 300 calls of f, and returns the fastest. That call had no interrupt, and no new page to clear.
 func leastCost(f func() error) (float64, error) {
 	costs := make([]float64, 300)
 	for i := range costs {

@@ -10,7 +10,8 @@ import (
 	"sync"
 )
 
-// profile starts a CPU profile, or for 0 seconds one of the heap, if the job asks for them, and returns a function that waits for its end.
+// profile starts a CPU profile of the proxy, or a heap profile if seconds is 0. The returned function waits for the profile.
+// profile does nothing unless the job asks for profiles.
 func (t *trial) profile(name string, seconds int) (wait func()) {
 	var background sync.WaitGroup
 	if t.Profile {

@@ -54,7 +54,7 @@ type proxy struct {
 	cmd     *exec.Cmd
 	done    chan struct{}
 	period  time.Duration
-	peakKiB int // of the processes so far
+	peakKiB int // the highest peak memory of all the proxy's processes so far
 }
 
 // installProxy puts the program and its helpers in memory, so that no start waits for the host's files.
@@ -78,7 +78,7 @@ func installProxy(j job.Job) (*proxy, error) {
 	return &proxy{job: j, cgroup: cgroup}, err
 }
 
-// launch replaces the process, and returns when the new one was started.
+// launch kills the proxy's process, starts a new process, and returns the time of that start.
 func (p *proxy) launch(syncPeriod time.Duration) (time.Time, error) {
 	p.kill()
 	mode := "ipvs"
@@ -104,7 +104,7 @@ func (p *proxy) launch(syncPeriod time.Duration) (time.Time, error) {
 	p.done = done
 	p.period = syncPeriod
 	go func() {
-		_ = cmd.Wait() // until reports an early end
+		_ = cmd.Wait() // poll reports a process that ends early
 		close(done)
 	}()
 	return began, nil
@@ -120,7 +120,7 @@ func (p *proxy) relaunch(syncPeriod time.Duration) (writes int, err error) {
 }
 
 func (p *proxy) kill() {
-	if p.cmd != nil && p.notePeak() == nil { // else it has ended already
+	if p.cmd != nil && p.notePeak() == nil { // notePeak fails if the process has already ended
 		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
 		<-p.done
 	}
@@ -157,7 +157,8 @@ func (p *proxy) cpuOf(f func() error) (time.Duration, error) {
 	return after - before, err
 }
 
-// quietWindow is a second for kube-proxy, so that its minSyncPeriod holds no change back.
+// quietWindow is how long the proxy must use almost no CPU to count as quiet.
+// For kube-proxy it is a second, so that minSyncPeriod cannot delay the next change.
 func (p *proxy) quietWindow() time.Duration {
 	if p.job.Contender.IsKubeProxy() {
 		return time.Second
@@ -179,7 +180,7 @@ func (p *proxy) settle() error {
 	})
 }
 
-// until waits for a condition. Its pauses are 1 ms, or 2% of the time so far.
+// until waits until condition returns nil. Between tries it pauses for 1 ms or 2% of the time so far, whichever is longer.
 func (p *proxy) until(condition func() error) error {
 	return p.poll(func(waited time.Duration) time.Duration { return max(time.Millisecond, waited/50) }, condition)
 }

@@ -73,7 +73,8 @@ func (t *trial) firstBoot(ctx context.Context) error {
 	return t.timeStart(ctx, report.FirstBoot, report.Figure{})
 }
 
-// timeStart records when pods are answered and, unless that figure is zero, when the proxy has no more to do.
+// timeStart starts the proxy. It records the time until a pod's connections are answered as the figure answered.
+// Unless quiet is the zero Figure, it also records the time until the proxy has no more to do.
 func (t *trial) timeStart(ctx context.Context, answered, quiet report.Figure) error {
 	if err := t.api.Connect(ctx); err != nil {
 		return err
@@ -106,7 +107,7 @@ func (t *trial) timeStart(ctx context.Context, answered, quiet report.Figure) er
 	return err
 }
 
-// restartWrites runs before any change, while no real server is draining.
+// restartWrites counts the kernel writes of a restart. It must run before any change, while no real server is draining.
 func (t *trial) restartWrites(context.Context) error {
 	writes, err := t.proxy.relaunch(noAudit)
 	if err != nil {
@@ -137,8 +138,8 @@ func (t *trial) rate(context.Context) error {
 	return nil
 }
 
-// change gives a Service one new endpoint in place of its others. It times the
-// write, and the write up to the first connection that the endpoint answers.
+// change replaces all endpoints of a Service with one new endpoint. It returns the time of the API write,
+// and the time from the start of that write to the first connection that the new endpoint answers.
 func (t *trial) change(ctx context.Context) (write, landed time.Duration, err error) {
 	s := t.pick()
 	endpoint := t.spare()

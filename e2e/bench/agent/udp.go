@@ -62,7 +62,8 @@ func (t *trial) udpRemoval(ctx context.Context) error {
 		}
 		latencies = append(latencies, took)
 		costs = append(costs, cpu)
-		// The proxy rests as long as it scanned, which would put the next scan outside its sample.
+		// After a conntrack scan, the proxy pauses for as long as the scan took.
+		// Wait out that pause, or the next scan would start too late for its sample.
 		time.Sleep(time.Duration(1.5 * cpu * float64(time.Millisecond)))
 	}
 	t.record(report.UDPRemoval, latencies...)

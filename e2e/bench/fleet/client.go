@@ -32,8 +32,8 @@ var errTimeout = errors.New("the API server ran out of time")
 // A Dial opens a connection to the API server.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-// A Client speaks protobuf and decodes no answer to a write, so that it takes
-// little from the guest that it measures.
+// A Client writes to the API server. It uses protobuf and does not decode the answers to writes,
+// so that it takes little CPU from the guest that is being measured.
 type Client struct {
 	http        *http.Client
 	host, token string
@@ -92,7 +92,7 @@ func (c *Client) write(ctx context.Context, method, path string, object marshale
 	return err
 }
 
-// Each calls f for the numbers in [from, to), several at a time, until one fails.
+// Each calls f for the numbers in [from, to), several at a time, until a call fails.
 func Each(ctx context.Context, from, to int, f func(context.Context, int) error) error {
 	group, inner := errgroup.WithContext(ctx)
 	group.SetLimit(workers)
@@ -140,7 +140,7 @@ func (c *Client) SetEndpoints(ctx context.Context, s Service, endpoints ...netip
 	return c.write(ctx, http.MethodPut, slicesPath+"/"+s.Name(), slice)
 }
 
-// DeleteServices deletes every Service of the benchmark, and leaves the slices.
+// DeleteServices deletes every Service of the benchmark, but not their slices.
 func (c *Client) DeleteServices(ctx context.Context) error {
 	return Each(ctx, 0, shards, func(ctx context.Context, shard int) (err error) {
 		for range 10 {
@@ -173,7 +173,7 @@ func (c *Client) Restore(ctx context.Context) error {
 	})
 }
 
-// DeleteExtras deletes the Services Big and UDP, with their slices.
+// DeleteExtras deletes the Services that steps have added for themselves, such as Big and UDP, with their slices.
 func (c *Client) DeleteExtras(ctx context.Context) error {
 	extras := selector(stateLabel, "extra")
 	return errors.Join(c.write(ctx, http.MethodDelete, servicesPath+extras, nil), c.write(ctx, http.MethodDelete, slicesPath+extras, nil))

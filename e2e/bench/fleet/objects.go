@@ -40,19 +40,19 @@ const (
 // DirectIP is the external IP of the Service Direct.
 const DirectIP = "203.0.113.90"
 
-// EdgeNodes is how many nodes serve that Service.
+// EdgeNodes is how many nodes serve the Service Direct.
 const EdgeNodes = 3
 
-// An EdgeNode is the number of one, from 1.
+// An EdgeNode is one of the nodes that serve the Service Direct. They are numbered from 1.
 type EdgeNode int
 
-// Name is that of its Node.
+// Name returns the name of the Node object.
 func (n EdgeNode) Name() string { return fmt.Sprint("edge", int(n)) }
 
-// Addr is its address beside the API server.
+// Addr returns the node's address on the API server's network.
 func (n EdgeNode) Addr() string { return fmt.Sprint("192.0.2.", 20+int(n)) }
 
-// Pod returns an address of its podCIDR.
+// Pod returns the i-th address of the node's podCIDR.
 func (n EdgeNode) Pod(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 245, byte(n), byte(i)}) }
 
 // Name is the name of the Service, and of its first slice.

@@ -8,7 +8,7 @@ import (
 // A Step is a measurement that yields one or more figures.
 type Step string
 
-// The steps. Floor, Direct, Packets and FirstBoot are jobs by themselves; every other begins with ColdStart.
+// The steps. Floor, Direct, Packets and FirstBoot are each a whole job. Every other job begins with ColdStart.
 const (
 	Floor         Step = "floor"
 	Direct        Step = "direct"

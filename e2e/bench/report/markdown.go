@@ -47,18 +47,18 @@ func (r *Run) Markdown() string {
 	}
 
 	b.WriteString("\nTargets whose figures were all measured.\n\n")
-	head("Target", "Services", "Measured", "Bound", "Verdict")
+	head("Target", "Services", "Measured", "Bound", "Outcome")
 	for _, n := range r.sizes() {
-		for _, v := range r.verdicts(n) {
+		for _, c := range r.comparisons(n) {
 			relation := "at most "
 			outcome := "missed"
-			if v.atLeast {
+			if c.atLeast {
 				relation = "at least "
 			}
-			if v.met() {
+			if c.met() {
 				outcome = "met"
 			}
-			row(v.target, fmt.Sprint(n), number(v.value), relation+number(v.bound), outcome)
+			row(c.target, fmt.Sprint(n), number(c.value), relation+number(c.bound), outcome)
 		}
 	}
 

@@ -84,7 +84,7 @@ var (
 	Guest           = figure("The guest", "set-up")
 )
 
-// A ChainCost is the figures of one of our base chains, with those that it calls.
+// A ChainCost is the figures of one of our base chains. They include the chains that the base chain jumps to.
 type ChainCost struct {
 	Chain                                                string
 	ViaService, Straight, LaterViaService, LaterStraight Figure
@@ -103,7 +103,8 @@ var ChainCosts = func() (all []ChainCost) {
 	return all
 }()
 
-// What is left without those is IPVS, conntrack and NAT, with one rule to keep the last two on.
+// The Rest figures are measured with all ChainCosts chains deleted or emptied. What remains is IPVS, conntrack and NAT,
+// with one rule that keeps conntrack and NAT on. The Lookup figures are the cost of one added rule.
 var (
 	RestViaService = figure("Without those chains, a connection through a Service", "instructions")
 	RestStraight   = figure("Without those chains, a connection straight to a pod", "instructions")
@@ -147,7 +148,7 @@ type Run struct {
 	Results []Result `json:"results"`
 }
 
-// Add records a result, in place of an earlier one of the same figure, contender and size.
+// Add records a result. It replaces an earlier result of the same figure, contender and size.
 func (r *Run) Add(result Result) {
 	if i := r.index(result.Figure, result.Contender, result.Services); i >= 0 {
 		r.Results[i] = result

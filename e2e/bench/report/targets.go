@@ -12,29 +12,29 @@ const (
 	large = 10_000
 )
 
-// A verdict holds a value to a bound. The value is NaN if a figure is missing.
-type verdict struct {
+// A comparison is a target's measured value and its bound. The value is NaN if a figure is missing.
+type comparison struct {
 	target  string
 	value   float64
 	atLeast bool
 	bound   float64
 }
 
-func (v verdict) met() bool {
-	if v.atLeast {
-		return v.value >= v.bound
+func (c comparison) met() bool {
+	if c.atLeast {
+		return c.value >= c.bound
 	}
-	return v.value <= v.bound
+	return c.value <= c.bound
 }
 
-// sameAsRelease bounds the figures that must not get worse than the latest release's. It allows for noise.
+// sameAsRelease is the largest ratio to the peer Released for figures that must not get worse. The margin allows for noise.
 const sameAsRelease = 1.2
 
-// verdicts judges every target whose figures were measured at a size.
-func (r *Run) verdicts(n int) []verdict {
+// comparisons returns every target whose figures were measured at a size.
+func (r *Run) comparisons(n int) []comparison {
 	ours := func(f Figure) float64 { return r.median(f, Ours, n) }
 	lead := func(f Figure) float64 { return r.bestPeer(f, n) / ours(f) }
-	all := []verdict{
+	all := []comparison{
 		{"Change: best peer / ours", lead(Change), true, 50},
 		{"CPU per change: best peer / ours", lead(ChangeCPU), true, 50},
 		{"Cold start: best peer / ours", lead(ColdStart), true, 5},
@@ -59,27 +59,27 @@ func (r *Run) verdicts(n int) []verdict {
 		{"Direct return: connections lost in a rolling update", ours(RollingLosses), false, 0},
 	}
 	if peer := r.samples(Rate, IPVS, n); len(peer) > 0 {
-		all = append(all, verdict{"New connections: ours / IPVS mode (bound: its slowest repeat)", ours(Rate) / Median(peer), true, slices.Min(peer) / Median(peer)})
+		all = append(all, comparison{"New connections: ours / IPVS mode (bound: its slowest repeat)", ours(Rate) / Median(peer), true, slices.Min(peer) / Median(peer)})
 	}
 	if n >= large {
 		smallest := slices.IndexFunc(r.sizes(), func(size int) bool { return size == n || len(r.samples(Ejection, Ours, size)) > 0 })
-		all = append(all, verdict{"Change: ours / ours at 100", ours(Change) / r.median(Change, Ours, small), false, 1.5},
-			verdict{"A dead endpoint: ours / ours at the smallest size", ours(Ejection) / r.median(Ejection, Ours, r.sizes()[smallest]), false, 1.5})
+		all = append(all, comparison{"Change: ours / ours at 100", ours(Change) / r.median(Change, Ours, small), false, 1.5},
+			comparison{"A dead endpoint: ours / ours at the smallest size", ours(Ejection) / r.median(Ejection, Ours, r.sizes()[smallest]), false, 1.5})
 	}
 	if n == large {
-		all = append(all, verdict{"Cold start: ours / floor", ours(ColdStart) / r.median(ColdStart, Floor, n), false, 2})
+		all = append(all, comparison{"Cold start: ours / floor", ours(ColdStart) / r.median(ColdStart, Floor, n), false, 2})
 	}
 	if n > large {
 		growth := func(f Figure, c Contender) float64 { return r.median(f, c, n) / r.median(f, c, large) }
 		for _, f := range []Figure{ColdStart, Memory} {
-			all = append(all, verdict{fmt.Sprintf("%s: growth from 10,000 (bound: that of the floor's time)", f.Name), growth(f, Ours), false, growth(ColdStart, Floor)})
+			all = append(all, comparison{fmt.Sprintf("%s: growth from 10,000 (bound: that of the floor's time)", f.Name), growth(f, Ours), false, growth(ColdStart, Floor)})
 		}
 	}
-	return slices.DeleteFunc(all, func(v verdict) bool { return math.IsNaN(v.value) || math.IsNaN(v.bound) })
+	return slices.DeleteFunc(all, func(c comparison) bool { return math.IsNaN(c.value) || math.IsNaN(c.bound) })
 }
 
-// bestPeer returns the lower of kube-proxy's two medians. It is NaN unless both
-// are known, since the missing one might be the better.
+// bestPeer returns the lower of the medians of kube-proxy's two modes. It returns NaN unless
+// both modes were measured, since the missing mode might be the better.
 func (r *Run) bestPeer(f Figure, services int) float64 {
 	return min(r.median(f, IPVS, services), r.median(f, NFTables, services))
 }

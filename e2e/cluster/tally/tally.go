@@ -7,7 +7,7 @@ type Tally struct {
 	Answers map[string]int
 	// Held counts the answers on the one connection that stays open.
 	Held int
-	// Failed counts the failures of both kinds, and Failures describes the first few.
+	// Failed counts the failures of new connections and of the held connection. Failures describes the first few.
 	Failed   int
 	Failures []string
 }

@@ -17,15 +17,15 @@ const (
 	interval       = 100 * time.Millisecond
 	roundsPerTally = 10
 	maxDuration    = 20 * time.Minute
-	maxFailures    = 10 // that are described
+	maxFailures    = 10 // how many failures the tally describes
 	// patience allows for an emulated node that is starting a container.
 	patience = 10 * time.Second
 )
 
 var errTimeLimit = errors.New("the load has reached its time limit")
 
-// load makes one new connection in each round, with no retry, and uses the held
-// one. It prints its tally as a line of JSON about once a second.
+// load runs rounds of requests. Each round opens one new connection to fresh, with no retry, and sends
+// on the connection to held that stays open. load prints its tally as a line of JSON about once a second.
 func load(fresh, held string, limit time.Duration, out io.Writer) error {
 	kept, err := net.DialTimeout("tcp", held, patience)
 	if err != nil {

@@ -8,9 +8,8 @@ import (
 // causeLines is how much of a failed test's output is repeated.
 const causeLines = 12
 
-// failureCauses returns the name and first lines of each test that failed in
-// the output of a verbose run. The cause comes before pages of logs and kernel
-// state, so a reader who has only the end of the output would not see it.
+// failureCauses returns the name and first lines of each test that failed in the output of a verbose run.
+// A test prints its cause before pages of logs and kernel state, so the end of the output does not show the cause.
 func failureCauses(output string) string {
 	var causes strings.Builder
 	printed := map[string][]string{} // by test

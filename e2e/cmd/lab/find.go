@@ -24,9 +24,9 @@ const (
 	neighboursTag = "neighbours"
 )
 
-// findSuites finds the tests that match run in the files whose names end in
-// suffix. A package's other tests are compiled with them, but have already run
-// on the host at ten times the speed, so each suite names its own.
+// findSuites finds the tests that match run in the files whose names end in suffix.
+// Each suite lists those tests by name. Its binary also holds the package's unit tests,
+// which should not run again in the guest: the host runs them ten times faster.
 func findSuites(ctx context.Context, tag, suffix, run string, patterns ...string) ([]*suite, error) {
 	top, subtests, nested := strings.Cut(run, "/")
 	wanted, err := regexp.Compile(top)

@@ -68,7 +68,7 @@ func dispatch(args []string) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	// A closed standard output must fail the write, not skip the cleanup.
+	// Catch SIGPIPE. A write to a closed standard output then returns an error, and the cleanup still runs.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	cache, err := fetch.CacheDir()
 	if err != nil {

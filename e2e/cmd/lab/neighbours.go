@@ -20,7 +20,7 @@ func neighboursFolder(dir string) (string, error) {
 	return filepath.Abs(dir)
 }
 
-// useNeighbours gives a suite the folder, which must hold all that the suite's tests need.
+// useNeighbours passes the folder of the neighbours' programs to a suite. It fails if a file that the suite's tests need is missing.
 func (s *suite) useNeighbours(dir string) error {
 	if missing := neighbours.Missing(dir, s.tests); len(missing) > 0 {
 		return fmt.Errorf("%s lacks %s; docs/testing.md says what they are", dir, strings.Join(missing, ", "))

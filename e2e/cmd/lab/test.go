@@ -18,7 +18,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
 )
 
-// suiteTimeout only bounds a hang. Under emulation the scenarios take a third of it.
+// suiteTimeout ends a suite that hangs. Under emulation the scenarios take a third of this time.
 const suiteTimeout = time.Hour
 
 type testOptions struct {
@@ -26,7 +26,7 @@ type testOptions struct {
 	short                  bool
 	run, proxy             string
 	soak                   time.Duration
-	neighbours             string // the folder with their programs
+	neighbours             string // the folder with the neighbours' programs
 	packages               []string
 }
 
@@ -121,8 +121,8 @@ func (l *lab) runInGuest(ctx context.Context, dir string, suites []*suite, timeo
 	return runSuites(ctx, g, suites, timeout)
 }
 
-// prepareSuites finds and compiles at least one suite. The scenarios or
-// the soak come first, since one of them needs a kernel that has loaded no module.
+// prepareSuites finds and compiles the suites, and fails if there is none. The scenarios or the soak
+// come first, because the first scenario needs a kernel that has loaded no module.
 func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite, error) {
 	var suites []*suite
 	if options.kernelTests {
@@ -202,7 +202,7 @@ func (l *lab) proxyUnderTest(ctx context.Context, choice string) (path string, e
 	}
 }
 
-// runSuites runs every suite, even after a failure, and sums up as go test does, with the causes.
+// runSuites runs every suite, even after a failure. It then prints a summary like that of go test, with the cause of each failure.
 func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout time.Duration) error {
 	var summary string
 	var failure error
@@ -219,12 +219,12 @@ func runSuites(ctx context.Context, g *guest.Guest, suites []*suite, timeout tim
 		if err != nil {
 			return err
 		}
-		verdict := "ok  "
+		outcome := "ok  "
 		if status != 0 {
-			verdict = "FAIL"
+			outcome = "FAIL"
 			failure = exitStatus(1)
 		}
-		summary += failureCauses(output.String()) + fmt.Sprintf("%s\t%s\t%.3fs\n", verdict, s.pkg, time.Since(began).Seconds())
+		summary += failureCauses(output.String()) + fmt.Sprintf("%s\t%s\t%.3fs\n", outcome, s.pkg, time.Since(began).Seconds())
 	}
 	fmt.Print(summary)
 	return failure

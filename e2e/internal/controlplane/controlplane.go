@@ -56,7 +56,7 @@ type ControlPlane struct {
 	controllers []*process.Process
 	remote      *http.Server
 
-	mu        sync.Mutex // guards apiServer, which the guest can stop and start
+	mu        sync.Mutex // protects apiServer, which the guest can stop and start
 	apiServer *process.Process
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// makeTap sets up the current, empty namespace. Its only route leads to the
-// guest, so neither side has a way out.
+// makeTap creates the tap device in the current network namespace, which must be empty.
+// The namespace's only route leads to the guest, so neither side can reach another network.
 func makeTap() (*os.File, error) {
 	tap := &netlink.Tuntap{
 		LinkAttrs:  netlink.LinkAttrs{Name: "guest"},

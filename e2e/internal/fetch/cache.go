@@ -30,9 +30,8 @@ func CacheDir() (string, error) {
 	return filepath.Abs(dir)
 }
 
-// cached returns the cache entry of that name, and calls fill to make it if it
-// is missing. An entry appears whole or not at all, so an interrupted download
-// is never mistaken for a finished one.
+// cached returns the path of the named cache entry. If the entry is missing, cached calls fill to make it.
+// An entry appears whole or not at all, so an interrupted download is never mistaken for a finished download.
 func cached(name string, fill func(dir string) error) (string, error) {
 	cache, err := CacheDir()
 	if err != nil {
@@ -50,7 +49,7 @@ func cached(name string, fill func(dir string) error) (string, error) {
 	if err := errors.Join(fill(partial), os.Chmod(partial, 0o755)); err != nil {
 		return "", err
 	}
-	// Losing the race against another run is as good as winning it.
+	// The rename fails if another run has made the same entry meanwhile. That entry is just as good.
 	if err := os.Rename(partial, entry); err != nil && !exists(entry) {
 		return "", err
 	}

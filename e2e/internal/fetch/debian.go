@@ -23,8 +23,8 @@ var (
 	Etcd   = Tool{"etcd", "etcd-server"}
 )
 
-// NetworkTools are what tests in the guest use for a second opinion on the
-// kernel's state. The guest runs this machine's copies.
+// NetworkTools are the programs with which tests in the guest read the kernel's state
+// independently of our code. The guest runs this machine's copies.
 var NetworkTools = []Tool{
 	{"conntrack", "conntrack"},
 	{"ip", "iproute2"},
@@ -52,8 +52,7 @@ func (t Tool) Path() (string, error) {
 	return "", fmt.Errorf("%s is missing; it is in the Debian package %s", t.Program, t.Package)
 }
 
-// Install installs the tools that are missing. If it may not, its error gives
-// the command to run.
+// Install installs the tools that are missing. Without root, it returns an error that gives the command to run.
 func Install(ctx context.Context, tools ...Tool) error {
 	var programs, packages []string
 	for _, tool := range tools {

@@ -75,8 +75,8 @@ func unpackKernel(ctx context.Context, source kernelSource, dir string) error {
 // kernelPackage matches, in apt-cache's list, the packages of one build. Newer kernels have several.
 var kernelPackage = regexp.MustCompile(`(?m)^linux-(image|binary|modules|base)-\d+\.\d+[.+~]\S*amd64$`)
 
-// downloadKernel keeps package lists of its own in dir: the system's may be
-// missing or stale, and only root can update them.
+// downloadKernel downloads a kernel's Debian packages into dir. It keeps its own apt lists there,
+// because the system's lists may be missing or stale, and only root can update them.
 func downloadKernel(ctx context.Context, source kernelSource, dir string) (debs []string, err error) {
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return nil, fmt.Errorf("the guest boots a Debian kernel, which needs a Debian host or container: %w", err)
@@ -110,7 +110,7 @@ func downloadKernel(ctx context.Context, source kernelSource, dir string) (debs 
 	return filepath.Glob(filepath.Join(dir, "*.deb"))
 }
 
-// writeSources names one suite, on the mirror from which this machine has Debian's main archive.
+// writeSources writes an apt sources file for one suite. It uses the mirror from which this machine gets Debian's main archive.
 func writeSources(ctx context.Context, path, suite string) error {
 	targets, err := exec.CommandContext(ctx, "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)").Output()
 	if err != nil {
@@ -136,7 +136,7 @@ func findKernel(dir string) (Kernel, error) {
 	return Kernel{Release: filepath.Base(modules), Image: image, Modules: filepath.Dir(modules)}, nil
 }
 
-// onlyMatch returns the file of the first pattern that matches exactly one.
+// onlyMatch tries the patterns in order. It returns the file of the first pattern that matches exactly one file.
 func onlyMatch(dir string, patterns ...string) (string, error) {
 	for _, pattern := range patterns {
 		if found, _ := filepath.Glob(filepath.Join(dir, pattern)); len(found) == 1 {

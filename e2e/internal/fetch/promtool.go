@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 )
 
-// Promtool returns the path of promtool. It takes the one on PATH, else Debian's,
-// whose package it only unpacks: to install that would start a Prometheus.
+// Promtool returns the path of promtool: from PATH, or else from Debian's package.
+// The package is only unpacked, because installing it would start a Prometheus.
 func Promtool(ctx context.Context) (string, error) {
 	if path, err := exec.LookPath("promtool"); err == nil {
 		log.Printf("using %s", path)
@@ -23,7 +23,7 @@ func Promtool(ctx context.Context) (string, error) {
 	return onlyMatch(dir, "usr/bin/promtool")
 }
 
-// unpackPackage keeps package lists of its own, so it needs no root.
+// unpackPackage downloads a Debian package and unpacks it into dir. It keeps its own apt lists, so it needs no root.
 func unpackPackage(ctx context.Context, name, dir string) error {
 	downloads := filepath.Join(dir, "apt")
 	defer os.RemoveAll(downloads)

@@ -13,7 +13,7 @@ import (
 // A Release is a version of ipvs-proxy that operators upgrade from, and go back to.
 type Release struct{ Version, Commit string }
 
-// Releases has the oldest first.
+// Releases lists the releases, oldest first.
 var Releases = []Release{
 	{"0.1.0", "44a96288b1080b78451bad04de2291c1934a7bea"},
 	{"0.2.0", "b1e70cbacd4ee1446c73a80cee035eda528cf221"},
@@ -45,7 +45,7 @@ func Released(ctx context.Context, release Release) (string, error) {
 
 // exportCommit writes a commit's files into a new folder.
 func exportCommit(ctx context.Context, commit, dir string) error {
-	// In a subfolder, git would export only that.
+	// Run git archive in the repository's root. In a subfolder, it would export only that subfolder.
 	root, err := exec.CommandContext(ctx, "git", "rev-parse", "--show-toplevel").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("the commit %s must come from a git clone: %w: %s", commit, err, strings.TrimSpace(string(root)))

@@ -21,7 +21,7 @@ func Test(ctx context.Context, pkg, tag, out string) error {
 	return compile(ctx, pkg, "test", "-c", "-vet=off", "-tags", tag, "-o", out)
 }
 
-// compile uses the Makefile's settings, so that both fill one build cache.
+// compile runs the go command with the Makefile's settings, so that the lab and make share one build cache.
 func compile(ctx context.Context, pkg string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "go", append(args, "-trimpath", "-ldflags=-s -w", pkg)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")

@@ -110,7 +110,7 @@ func start(ctx context.Context, config Config, args []string) (*Guest, error) {
 	if err != nil {
 		return nil, fmt.Errorf("socketpair: %w", err)
 	}
-	// QEMU holds the only copy of its end, so a read of ours fails as soon as it dies.
+	// Only QEMU keeps the other end of the socket pair open, so a read on our end fails as soon as QEMU dies.
 	ours := os.NewFile(uintptr(pair[0]), "port")
 	theirs := os.NewFile(uintptr(pair[1]), "port")
 	defer theirs.Close()

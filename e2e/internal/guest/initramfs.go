@@ -57,8 +57,8 @@ func writeInitramfs(ctx context.Context, kernel fetch.Kernel, share string) (pat
 	return path, os.WriteFile(path, archive.Bytes(), 0o644)
 }
 
-// loadOrder returns the files of the named modules, each after those that it
-// needs, given the text of modules.dep. A module that is built in has no file.
+// loadOrder returns the files of the named modules, each after the files that it depends on.
+// dependencies is the text of modules.dep. A module that is built in has no file.
 func loadOrder(dependencies string, names []string) []string {
 	var order []string
 	for line := range strings.Lines(dependencies) {

@@ -38,7 +38,7 @@ type cpu struct {
 }
 
 func chooseCPU(config Config) cpu {
-	// Some sandboxes have a /dev/kvm that the processor cannot back.
+	// Check the processor's flags too. Some sandboxes have a /dev/kvm although the processor has no virtualisation.
 	info, _ := os.ReadFile("/proc/cpuinfo")
 	if !config.CountInstructions && regexp.MustCompile(`\b(vmx|svm)\b`).Match(info) && unix.Access("/dev/kvm", unix.R_OK|unix.W_OK) == nil {
 		return cpu{"KVM", "kvm", "host"}
@@ -47,7 +47,7 @@ func chooseCPU(config Config) cpu {
 	if config.ParallelCPUs && !config.CountInstructions {
 		threads = "multi"
 	}
-	// The model has what TLS and hashing want, without AVX, which is slow to emulate.
+	// Westmere has the instructions that speed up TLS and hashing. It lacks AVX, which is slow to emulate.
 	return cpu{"software emulation", "tcg,thread=" + threads, "Westmere"}
 }
 

@@ -48,9 +48,8 @@ func (ns *Namespace) FD() int { return int(ns.file.Fd()) }
 // Close gives up this process's hold on the namespace.
 func (ns *Namespace) Close() error { return ns.file.Close() }
 
-// excursion lets f move its thread to another namespace, and moves it back.
-// The thread is not thrown away instead, because its end would send Pdeathsig
-// to the processes that it started.
+// excursion calls f, which may move its thread to another network namespace, and then moves the thread back.
+// Letting the thread exit would be simpler, but its exit would send Pdeathsig to the processes that it started.
 func excursion(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -70,8 +69,8 @@ func excursion(f func() error) error {
 	return f()
 }
 
-// isCurrent spares a process without privileges the way back from a namespace
-// that it never got into.
+// isCurrent reports whether the calling thread is already in the namespace.
+// A process without privileges can then skip the setns call, which would fail.
 func isCurrent(namespace *os.File) bool {
 	want, wantErr := namespace.Stat()
 	got, gotErr := os.Stat(ownNamespace)

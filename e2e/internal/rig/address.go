@@ -28,7 +28,7 @@ func (a Addrs) In(family corev1.IPFamily) netip.Addr {
 	return a.V4
 }
 
-// Has reports whether addr is one of the two.
+// Has reports whether addr is the IPv4 or the IPv6 address.
 func (a Addrs) Has(addr netip.Addr) bool { return addr == a.V4 || addr == a.V6 }
 
 func (a Addrs) plus(n int) Addrs {

@@ -9,7 +9,7 @@ import (
 )
 
 // BeginAlone starts a scenario that has a guest and an API server of its own, as each test of
-// "make test-neighbours" has. It may change the world in any way, and its end undoes nothing.
+// "make test-neighbours" has. The scenario may change the World in any way. Nothing is undone at its end.
 func BeginAlone(t *testing.T) *Scenario {
 	t.Helper()
 	s := &Scenario{World: world, t: t, touched: map[string]Object{}}
@@ -49,7 +49,8 @@ func AdminKubeconfig() string { return filepath.Join(*labDir, controlplane.Admin
 // Node returns the node that the host is or runs on, or nil for a host outside the cluster.
 func (h *Host) Node() *Node { return h.node }
 
-// AskWithin asks once on a new flow, and waits this long for each step. Any goroutine may call it.
+// AskWithin sends one request on a new flow. The timeout applies to the connect and again to the answer.
+// Any goroutine may call AskWithin.
 func (h *Host) AskWithin(timeout time.Duration, target Target) (Answer, error) {
 	return h.ask(target, timeout)
 }

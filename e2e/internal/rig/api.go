@@ -22,10 +22,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
 )
 
-// proxyKubeconfig is where kubeadm's configuration looks for it.
+// proxyKubeconfig is the path at which kubeadm's configuration expects the proxy's kubeconfig.
 const proxyKubeconfig = "/var/lib/kube-proxy/kubeconfig.conf"
 
-// An Object is a Service, an EndpointSlice, a Node or another of the API, with its kind filled in.
+// An Object is an API object, such as a Service, an EndpointSlice or a Node, with its kind filled in.
 type Object interface {
 	metav1.Object
 	runtime.Object
@@ -67,7 +67,7 @@ func installProxyKubeconfig() error {
 	return replaceFile(proxyKubeconfig, text)
 }
 
-// apply makes the stored object equal to this one, its status included.
+// apply creates or updates an object in the API server, and writes its status too.
 func (c *apiClient) apply(ctx context.Context, object Object) error {
 	spec := object
 	hasStatus := false

@@ -18,8 +18,8 @@ const (
 	OtherBackendPort = 9090
 )
 
-// serve starts the host's backends. They answer each line, or datagram, with
-// their own address and the client's, until the process ends.
+// serve starts the host's backends, which run until the process ends. A backend answers
+// each line or datagram with its own address and the client's address.
 func (h *Host) serve() error {
 	return h.Do(func() error {
 		for _, port := range []uint16{BackendPort, OtherBackendPort} {

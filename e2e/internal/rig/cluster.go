@@ -27,7 +27,7 @@ func (s *Scenario) SetEndpoints(svc *Service, endpoints ...Endpoint) {
 	s.ApplyObjects(svc.WithEndpoints(endpoints...).slices()...)
 }
 
-// ApplyObjects is like Apply, for any objects. The end of the scenario undoes it.
+// ApplyObjects is like Apply, for any objects. The writes are undone when the scenario ends.
 func (s *Scenario) ApplyObjects(objects ...Object) {
 	s.t.Helper()
 	for _, object := range objects {
@@ -37,13 +37,13 @@ func (s *Scenario) ApplyObjects(objects ...Object) {
 	s.Sync()
 }
 
-// DryRun returns the API server's answer to a Service, which it does not store.
+// DryRun has the API server validate a Service without storing it, and returns the server's error.
 func (s *Scenario) DryRun(svc *Service) error {
 	object := svc.Object()
 	return send(s.t.Context(), s.api.patch(object).Param("dryRun", metav1.DryRunAll), object)
 }
 
-// Delete deletes objects and waits for the proxies. Deleting a Service leaves its slices.
+// Delete deletes objects and waits for the proxies. Deleting a Service does not delete its EndpointSlices.
 func (s *Scenario) Delete(objects ...Object) {
 	s.t.Helper()
 	for _, object := range objects {
@@ -90,7 +90,7 @@ func (s *Scenario) Events(svc *Service) []corev1.Event {
 	return list.Items
 }
 
-// WithoutAPIServer kills the API server, calls f, and starts it again.
+// WithoutAPIServer kills the API server, calls f, and starts the API server again.
 func (s *Scenario) WithoutAPIServer(f func()) {
 	s.t.Helper()
 	s.check(controlplane.Request(s.t.Context(), controlplane.StopAPIServer))

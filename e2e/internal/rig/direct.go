@@ -15,14 +15,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// ComeInBy has Outside send a target's addresses to a node, as a router or MetalLB would.
+// ComeInBy routes the target's addresses from the host Outside to a node, as a router or MetalLB would.
 func (s *Scenario) ComeInBy(node *Node, target Target) {
 	s.t.Helper()
 	s.Run(s.Outside, "ip route replace %s via %s; ip route replace %s via %s", target.Addrs.V4, node.Addrs.V4, target.Addrs.V6, node.Addrs.V6)
 }
 
-// HoldSpread opens flows from Outside, in TCP and UDP and both families, until each of these
-// backends has one of each kind and there are at least so many. Every backend must see the client's address.
+// HoldSpread opens flows from the host Outside, in TCP and UDP and in both families. For each protocol
+// and family it opens atLeast flows or more, until every backend has a flow.
+// Every backend must see the client's own address.
 func (s *Scenario) HoldSpread(target Target, atLeast int, backends ...*Host) (held []HeldFlow) {
 	s.t.Helper()
 	path := From(s.Outside, target).Reaches(backends...).As(s.Outside)
@@ -44,7 +45,7 @@ func (s *Scenario) HoldSpread(target Target, atLeast int, backends ...*Host) (he
 	return held
 }
 
-// Keeps wants each flow to be answered now as it first was.
+// Keeps fails the test unless each flow still has its first backend, and that backend still sees the same client address.
 func (s *Scenario) Keeps(held []HeldFlow) {
 	s.t.Helper()
 	for _, h := range held {
@@ -56,12 +57,12 @@ func (s *Scenario) Keeps(held []HeldFlow) {
 	}
 }
 
-// Streams returns the flows that are not UDP's.
+// Streams returns the held flows without the UDP flows.
 func Streams(held []HeldFlow) []HeldFlow {
 	return slices.DeleteFunc(slices.Clone(held), func(h HeldFlow) bool { return h.flow.target.Protocol == corev1.ProtocolUDP })
 }
 
-// Uploads wants an answer to a request of many full segments.
+// Uploads sends a request that fills many segments, and fails the test unless it is answered.
 func (s *Scenario) Uploads(flow *Flow) {
 	s.t.Helper()
 	_, err := flow.conn.Write([]byte(strings.Repeat("x", 30_000)))
@@ -73,7 +74,7 @@ func (s *Scenario) Uploads(flow *Flow) {
 	}
 }
 
-// DiscoversPath repeats a datagram of this size until it is answered.
+// DiscoversPath repeats a datagram of this size until it is answered. Early tries may be lost to path MTU discovery.
 func (s *Scenario) DiscoversPath(flow *Flow, size int) {
 	s.t.Helper()
 	s.Eventually(func() error {
@@ -89,13 +90,15 @@ func (s *Scenario) DiscoversPath(flow *Flow, size int) {
 	})
 }
 
-// ReportTooBig has a UDP flow's client say, as a router on the way would, that a reply was larger than an MTU.
+// ReportTooBig sends an ICMP error from the client of a UDP flow, as a router on the path would.
+// The error says that a reply was larger than mtu.
 func (s *Scenario) ReportTooBig(flow *Flow, mtu uint16) {
 	s.t.Helper()
 	s.ReportTooBigTo(flow.target.AddrPort().Addr(), flow, mtu)
 }
 
-// AnswersWrapped reports whether Outside gets an answer to its datagram, if sender wraps that in IP and sends it to endpoint.
+// AnswersWrapped has sender wrap a datagram from Outside to target in an outer IP header, and send it to endpoint.
+// It reports whether Outside gets an answer.
 func (s *Scenario) AnswersWrapped(sender, endpoint *Host, target Target) bool {
 	s.t.Helper()
 	flow := s.Open(s.Outside, target.UDP())
@@ -109,7 +112,8 @@ func (s *Scenario) AnswersWrapped(sender, endpoint *Host, target Target) bool {
 	return err == nil
 }
 
-// AnswersGUE reports whether Outside gets an answer to its datagram, if sender wraps that in GUE and sends it to via.
+// AnswersGUE has sender wrap a datagram from Outside to target in GUE, and send it to via.
+// It reports whether Outside gets an answer.
 func (s *Scenario) AnswersGUE(sender *Host, via, target Target) bool {
 	s.t.Helper()
 	flow := s.Open(s.Outside, target.UDP())

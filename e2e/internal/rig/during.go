@@ -13,7 +13,7 @@ func (s *Scenario) RunAtEnd(h *Host, format string, args ...any) {
 	s.atEnd(func() error { _, err := h.run(fmt.Sprintf(format, args...)); return err })
 }
 
-// NeverAnswered sends a stream of datagrams from each client while change runs, and wants no answer.
+// NeverAnswered sends a stream of datagrams from each client while change runs. Any answer fails the test.
 func (s *Scenario) NeverAnswered(clients []*Host, target Target, change func()) {
 	s.t.Helper()
 	var probes []func() error
@@ -32,7 +32,8 @@ func (s *Scenario) NeverAnswered(clients []*Host, target Target, change func()) 
 	s.repeatDuring(change, probes)
 }
 
-// AlwaysAnswered opens one connection after another from each client while change runs, and wants all answered.
+// AlwaysAnswered opens one connection after another from each client while change runs.
+// A connection that is not answered fails the test.
 func (s *Scenario) AlwaysAnswered(clients []*Host, target Target, change func()) {
 	s.t.Helper()
 	var probes []func() error
@@ -51,7 +52,7 @@ func (s *Scenario) AlwaysAnswered(clients []*Host, target Target, change func())
 
 func (s *Scenario) repeatDuring(change func(), probes []func() error) {
 	s.t.Helper()
-	ctx, stop := context.WithCancel(s.t.Context()) // the waits in change bound it
+	ctx, stop := context.WithCancel(s.t.Context()) // no timeout is needed: every wait inside change has its own
 	errs := make([]error, len(probes))
 	var group sync.WaitGroup
 	for i, probe := range probes {

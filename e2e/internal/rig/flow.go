@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// patience is how long an answer may take when one is expected.
+	// patience is how long to wait for an answer that is expected.
 	patience = 5 * time.Second
-	// silence is how long to listen before concluding that none will come.
+	// silence is how long to listen before concluding that no answer will come.
 	silence = 400 * time.Millisecond
 )
 
-// An Answer is what a backend saw.
+// An Answer is a backend's reply: its own address, and the client's address as the backend saw it.
 type Answer struct {
 	Backend netip.AddrPort
 	Client  netip.AddrPort
@@ -37,15 +37,16 @@ func (f *Flow) String() string {
 	return fmt.Sprintf("the flow from %s (%s) to %s", f.from, f.conn.LocalAddr(), f.target)
 }
 
-// Flows take their source ports in turn, from a range below the NodePorts. A port of the
-// kernel's choice would now and then repeat an earlier flow's. In UDP the new flow would
-// follow the old. In any protocol, if it came to the same endpoint by another way, the
-// old flow's IPVS or conntrack entry would rewrite its replies.
+// Flows use these source ports in turn. The range lies below the NodePorts.
+// If the kernel chose the port, it would sometimes repeat the port of an earlier flow.
+// A new UDP flow would then go to the old flow's endpoint. And in any protocol, if the new flow reached the same
+// endpoint through another address, the old flow's IPVS or conntrack entry would rewrite its replies.
 const firstSourcePort, sourcePorts = 11000, 19000
 
 var dialled = map[corev1.Protocol]*atomic.Uint32{corev1.ProtocolTCP: {}, corev1.ProtocolUDP: {}, corev1.ProtocolSCTP: {}}
 
-// dial passes over the ports that are held or in TIME_WAIT, which a long run comes round to.
+// dial opens a flow from the next free source port. In a long run the ports wrap around,
+// so dial skips ports that are still open or in TIME_WAIT.
 func (h *Host) dial(target Target, timeout time.Duration) (f *Flow, err error) {
 	for range sourcePorts {
 		port := firstSourcePort + int(dialled[target.Protocol].Add(1)%sourcePorts)
@@ -64,7 +65,7 @@ func (h *Host) dialFrom(port int, target Target, timeout time.Duration) (*Flow, 
 		network = "udp"
 		dialer.LocalAddr = &net.UDPAddr{Port: port}
 	case corev1.ProtocolSCTP:
-		// Unbound, it would offer the backend every address of the host.
+		// An SCTP socket that is not bound to one address would offer the backend every address of the host.
 		dialer.Control = becomeSCTP
 		dialer.LocalAddr = &net.TCPAddr{IP: h.Addrs.In(target.Family).AsSlice(), Port: port}
 	}
@@ -79,7 +80,7 @@ func (h *Host) dialFrom(port int, target Target, timeout time.Duration) (*Flow, 
 	return f, nil
 }
 
-// ask asks once, on a new flow.
+// ask opens a new flow, sends one request and returns the answer.
 func (h *Host) ask(target Target, timeout time.Duration) (Answer, error) {
 	f, err := h.dial(target, timeout)
 	if err != nil {
@@ -107,8 +108,8 @@ func (f *Flow) ask(timeout time.Duration) (Answer, error) {
 	return Answer{backend, client}, errors.Join(backendErr, clientErr)
 }
 
-// Close ends the flow with a reset. IPVS forgets such a connection after ten
-// seconds, and an orderly one only after two minutes.
+// Close ends the flow with a reset. IPVS forgets a connection ten seconds after a reset,
+// but two minutes after an orderly close.
 func (f *Flow) Close() {
 	if stream, ok := f.conn.(*net.TCPConn); ok {
 		_ = stream.SetLinger(0)
@@ -116,5 +117,5 @@ func (f *Flow) Close() {
 	_ = f.conn.Close()
 }
 
-// Shutdown ends the flow in the orderly way.
+// Shutdown closes the flow without a reset.
 func (f *Flow) Shutdown() { _ = f.conn.Close() }

@@ -13,7 +13,7 @@ const (
 	ACK = 0x10
 )
 
-// ForgeSegments has a host send a TCP segment with each of these flags, from a port on which it has no socket.
+// ForgeSegments sends one TCP segment for each value in flags, from a port on which the host has no socket.
 func (s *Scenario) ForgeSegments(from *Host, port uint16, target Target, flags ...byte) {
 	s.t.Helper()
 	to := target.AddrPort()
@@ -34,7 +34,7 @@ func (s *Scenario) ForgeSegments(from *Host, port uint16, target Target, flags .
 	}
 }
 
-// ReportTooBigTo is ReportTooBig with an error that is addressed to any host.
+// ReportTooBigTo is like ReportTooBig, but sends the ICMP error to the given address.
 func (s *Scenario) ReportTooBigTo(to netip.Addr, flow *Flow, mtu uint16) {
 	s.t.Helper()
 	server := flow.target.AddrPort()
@@ -45,13 +45,13 @@ func (s *Scenario) ReportTooBigTo(to netip.Addr, flow *Flow, mtu uint16) {
 		header = []byte{2, 0, 0, 0, 0, 0}
 	}
 	message := append(binary.BigEndian.AppendUint16(header, mtu), datagram(server, flow.Source())...)
-	if server.Addr().Is4() { // the kernel sums ICMPv6
+	if server.Addr().Is4() { // for ICMPv6, the kernel computes the checksum
 		binary.BigEndian.PutUint16(message[2:], checksum(message))
 	}
 	s.check(flow.from.sendRaw(network, to, message))
 }
 
-// AskOn asks once on an open flow, which must be answered.
+// AskOn sends one request on an open flow, and fails the test unless it is answered.
 func (s *Scenario) AskOn(flow *Flow) Answer {
 	s.t.Helper()
 	answer, err := flow.ask(patience)

@@ -21,7 +21,7 @@ type Host struct {
 	Name  string
 	Addrs Addrs
 
-	node      *Node // where it runs; nil outside the cluster
+	node      *Node // the node that the host is or runs on; nil outside the cluster
 	namespace *netns.Namespace
 	netlink   *netlink.Handle
 }
@@ -38,7 +38,7 @@ func newHost(name string, addrs Addrs) (*Host, error) {
 		return nil, err
 	}
 	return h, errors.Join(
-		h.setSysctl("net.ipv6.conf.default.accept_dad", "0"), // it delays every address by a second
+		h.setSysctl("net.ipv6.conf.default.accept_dad", "0"), // duplicate address detection delays every address by a second
 		h.setSysctl("net.ipv6.conf.default.accept_redirects", "0"),
 		h.setSysctl("net.ipv4.conf.default.accept_redirects", "0"),
 		h.setSysctl("net.ipv4.conf.all.accept_redirects", "0"),
@@ -67,7 +67,7 @@ func (h *Host) setSysctl(name, value string) error {
 	return h.Do(func() error { return os.WriteFile(sysctlPath(name), []byte(value+"\n"), 0) })
 }
 
-// bringUp gives a device the addresses, with these prefix lengths, and sets it up.
+// bringUp gives a device the addresses, with these prefix lengths, and sets the device up.
 func (h *Host) bringUp(name string, addrs Addrs, bits4, bits6 int) error {
 	link, err := h.netlink.LinkByName(name)
 	if err != nil {
@@ -75,7 +75,8 @@ func (h *Host) bringUp(name string, addrs Addrs, bits4, bits6 int) error {
 	}
 	return errors.Join(
 		h.netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(addrs.V4, bits4))}),
-		// Without the flag it is tentative until a kernel thread has run, even with accept_dad off, and cannot be bound.
+		// Without IFA_F_NODAD the address is tentative until a kernel thread has run, even with accept_dad off.
+		// A socket cannot bind to a tentative address.
 		h.netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(addrs.V6, bits6)), Flags: unix.IFA_F_NODAD}),
 		h.netlink.LinkSetUp(link),
 	)
@@ -96,7 +97,7 @@ func (h *Host) routeVia(prefixes string, gateway Addrs) error {
 	return nil
 }
 
-// routeOnLink makes peer a neighbour on a device.
+// routeOnLink routes the peer's addresses straight to the named device, with no gateway.
 func (h *Host) routeOnLink(name string, peer Addrs) error {
 	link, err := h.netlink.LinkByName(name)
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// The kernel is read with the usual tools and libraries, never with the
-// product's packages, so that a fault in those cannot hide itself.
+// The rig reads the kernel with the usual tools and libraries, and never with the product's packages.
+// Otherwise a fault in a product package could hide itself.
 const (
 	stateScript = `ipvsadm --save -n
 		ip -oneline address | grep kube-ipvs || true
@@ -149,8 +149,8 @@ func (w *World) compareWeights(node *Node, target Target, weights Weights) error
 	return nil
 }
 
-// Tracked reports whether the node has a conntrack entry for a flow. It looks
-// the entry up, because a listing in /proc skips some while others expire.
+// Tracked reports whether the node has a conntrack entry for a flow. It looks up that single entry,
+// because a listing in /proc can skip live entries while other entries expire.
 func (s *Scenario) Tracked(node *Node, flow *Flow) bool {
 	s.t.Helper()
 	from := netip.MustParseAddrPort(flow.conn.LocalAddr().String())

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 )
 
-// legacyTools is a folder in which iptables and its kin are the legacy backend's.
+// legacyTools is a folder in which iptables, ip6tables and their -save and -restore commands link to the legacy backend.
 const legacyTools = workDir + "/legacy"
 
 const wipeLegacyScript = `for program in iptables-legacy ip6tables-legacy; do

@@ -1,4 +1,4 @@
-// Package rig is what the scenarios stand on, inside the guest. It builds this
+// Package rig gives the scenarios their hosts and helpers, inside the guest. It builds this
 // dual-stack world out of network namespaces, once for all scenarios:
 //
 //	   API server       Outside          Node1              Node2
@@ -10,7 +10,7 @@
 // Pods are routed, without an overlay. Outside sends Service addresses to Node1
 // and can reach every pod directly, so a reply that should have been
 // masqueraded bypasses the proxy and is lost. It is also the nodes' default
-// gateway and forwards nothing, so a packet that no Service takes is dropped.
+// gateway and forwards nothing, so a packet that matches no Service is dropped.
 // A scenario may add Node3, at 192.0.2.13, with ThirdPod.
 //
 // Every host answers on BackendPort and OtherBackendPort, over TCP, UDP and
@@ -55,7 +55,7 @@ func setUp() error {
 	if err := os.MkdirAll(workDir, 0o755); err != nil {
 		return err
 	}
-	// This copy starts faster than one on the host, and any user can run it.
+	// Copy the proxy into the guest's memory. The copy starts faster than the host's file, and any user can run it.
 	program, err := os.ReadFile(*proxyPath)
 	if err != nil {
 		return err

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Metric returns the sum of a metric's series at the node's proxy, which must have some.
+// Metric returns the sum of a metric's series at the node's proxy. It fails the test if the metric has no series.
 func (s *Scenario) Metric(node *Node, name string) (sum float64) {
 	s.t.Helper()
 	found := false

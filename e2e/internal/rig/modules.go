@@ -12,8 +12,8 @@ import (
 var netfilterModule = regexp.MustCompile(`(?m)^(ip_vs|ip_set|nf_|nft_|nfnetlink|xt_|x_tables|dummy|\w+_diag)\S*`)
 
 // BeginCold starts a scenario on a kernel that has loaded none of the modules
-// that a proxy needs, as after a boot. Only a guest's first scenario can.
-// The rig itself loads none before the first WaitReady.
+// that a proxy needs, as after a boot. Only a guest's first scenario can call BeginCold.
+// The rig itself loads none of these modules before the first WaitReady.
 func BeginCold(t *testing.T) *Scenario {
 	t.Helper()
 	s := newScenario(t)

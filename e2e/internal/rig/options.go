@@ -16,10 +16,10 @@ type Configuration = v1alpha1.KubeProxyConfiguration
 // An Option changes how a proxy is started.
 type Option func(*proxySpec)
 
-// proxySpec is all that tells two proxies on a node apart.
+// A proxySpec says how a proxy is started. Two proxies with equal specs are interchangeable.
 type proxySpec struct {
 	program    string
-	config     *Configuration // nil if there is none to write
+	config     *Configuration // nil if the rig writes no configuration file
 	configFile string
 	manifests  string
 	flags      []string
@@ -27,7 +27,7 @@ type proxySpec struct {
 	subcommand string
 	legacy     bool
 	confined   bool
-	mounts     string   // a script that runs before it is confined
+	mounts     string   // a script that runs before the proxy is confined
 	only       []string // if set, the whole command line
 }
 
@@ -48,7 +48,7 @@ func newProxySpec(options []Option) proxySpec {
 // and the cluster's CIDRs.
 func Config(edit func(*Configuration)) Option { return func(s *proxySpec) { edit(s.config) } }
 
-// Mode names a mode of kube-proxy in the configuration. It may be empty.
+// Mode sets the configuration's mode to one of kube-proxy's modes, or to the empty string.
 func Mode(mode string) Option {
 	return func(s *proxySpec) { s.config.Mode = v1alpha1.ProxyMode(mode) }
 }
@@ -106,7 +106,7 @@ const confineScript = `mount --bind -o ro /proc/sys /proc/sys
 // Unprivileged runs the proxy as the user nobody.
 func Unprivileged() Option { return func(s *proxySpec) { s.uid = 65534 } }
 
-// command writes the configuration file, and returns the command that uses it.
+// command writes the configuration file, and returns the command that starts the proxy with that file.
 func (s proxySpec) command(node *Node, configPath string) (*exec.Cmd, error) {
 	if s.only != nil {
 		return exec.Command(s.program, s.only...), nil

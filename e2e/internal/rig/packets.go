@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Frozen keeps the node's proxy from running, and so from repairing anything, while f does.
+// Frozen pauses the node's proxy while f runs, so that the proxy cannot repair anything.
 func (s *Scenario) Frozen(node *Node, f func()) {
 	node.proxy.process.Signal(syscall.SIGSTOP)
 	defer node.proxy.process.Signal(syscall.SIGCONT)
@@ -38,7 +38,7 @@ func (h *Host) AskFrom(source netip.AddrPort, target Target) (Answer, error) {
 	return f.ask(silence)
 }
 
-// AnswersDatagram wants an answer to a datagram of this size, on a UDP flow.
+// AnswersDatagram sends a datagram of this size on a UDP flow, and fails the test unless it is answered.
 func (s *Scenario) AnswersDatagram(flow *Flow, size int) {
 	s.t.Helper()
 	s.check(flow.conn.SetDeadline(time.Now().Add(patience)))
@@ -70,7 +70,7 @@ func (s *Scenario) SendStray(flow *Flow, sender *Host) {
 	}))
 	defer raw.Close()
 
-	// The stray answers the last segment with data that its sender got.
+	// Make one exchange first. The stray segment is built from the last data segment that the sender receives.
 	answer, err := flow.ask(patience)
 	s.check(err)
 	peer := answer.Client
@@ -95,7 +95,7 @@ func (s *Scenario) SendStray(flow *Flow, sender *Host) {
 	stray = append(stray, headerWords, pushAndAck, 1, 0, 0, 0, 0, 0, '?', '?')
 	pseudoHeader := slices.Concat(own.Addr().AsSlice(), peer.Addr().AsSlice(), []byte{0, syscall.IPPROTO_TCP, 0, byte(len(stray))})
 	binary.BigEndian.PutUint16(stray[16:], checksum(append(pseudoHeader, stray...)))
-	// EPERM is a drop by the sender's own rules.
+	// EPERM means that the sender's own netfilter rules dropped the segment.
 	if _, err := raw.WriteToIP(stray, &net.IPAddr{IP: peer.Addr().AsSlice()}); !errors.Is(err, syscall.EPERM) {
 		s.check(err)
 	}
@@ -111,7 +111,8 @@ func checksum(data []byte) uint16 {
 	return ^uint16(sum>>16 + sum)
 }
 
-// Survives reports on a flow that backend no longer answers, and lets the scenario go on.
+// Survives marks the test as failed if backend no longer answers on the flow. The scenario goes on either way.
+// The argument what names the preceding event in the failure message.
 func (s *Scenario) Survives(flow *Flow, backend *Host, what string) {
 	s.t.Helper()
 	if answer, err := flow.ask(patience); !backend.Addrs.Has(answer.Backend.Addr()) {

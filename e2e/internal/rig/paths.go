@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// A Path is what should become of new connections from a host to a target.
+// A Path is the expected outcome of new connections from a host to a target.
 type Path struct {
 	from     *Host
 	to       Target
@@ -29,7 +29,7 @@ const (
 	refused
 )
 
-// A Route is a Path that does not say yet what should happen.
+// A Route is a client and a target. Its methods add the expected outcome, which makes a Path.
 type Route struct {
 	from *Host
 	to   Target
@@ -38,21 +38,21 @@ type Route struct {
 // From starts a Path.
 func From(from *Host, to Target) Route { return Route{from, to} }
 
-// Reaches wants answers from all of these backends and no other.
+// Reaches expects answers from all of these backends, and from no other.
 func (r Route) Reaches(backends ...*Host) Path {
 	return Path{from: r.from, to: r.to, fate: answered, backends: backends}
 }
 
-// Dropped wants no reaction at all.
+// Dropped expects neither an answer nor an error packet.
 func (r Route) Dropped() Path { return Path{from: r.from, to: r.to, fate: dropped} }
 
-// Refused wants a refusal. Linux's SCTP ignores the one that IPv6 gets, so there it wants no answer.
+// Refused expects a refusal. For SCTP over IPv6 it expects silence, because Linux's SCTP ignores the ICMPv6 error.
 func (r Route) Refused() Path { return Path{from: r.from, to: r.to, fate: refused} }
 
-// As also wants the backends to see an address of source as the client's.
+// As also expects the backends to see an address of source as the client's address.
 func (p Path) As(source *Host) Path { p.source = source; return p }
 
-// Expect tries each path in both families and all three protocols, and reports every one that fails.
+// Expect tries each path in both families and all three protocols, and reports every combination that fails.
 func (s *Scenario) Expect(paths ...Path) {
 	s.t.Helper()
 	if slices.ContainsFunc(paths, func(p Path) bool { return p.fate == refused }) {
@@ -77,7 +77,7 @@ func (s *Scenario) Expect(paths ...Path) {
 				})
 			}
 		}
-		rotating.Wait() // the next path may share its round robin
+		rotating.Wait() // the next path may use the same virtual server, and would disturb its round robin
 	}
 	others.Wait()
 	close(failures)

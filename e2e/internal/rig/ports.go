@@ -5,7 +5,7 @@ import "net/netip"
 // Source returns the address and port that the flow's client sends from.
 func (f *Flow) Source() netip.AddrPort { return netip.MustParseAddrPort(f.conn.LocalAddr().String()) }
 
-// AskFromPort asks once, from a source port of the caller's choice, and gives up soon.
+// AskFromPort sends one request from the given source port, and waits only briefly for the answer.
 func (h *Host) AskFromPort(port int, target Target) (Answer, error) {
 	f, err := h.dialFrom(port, target, silence)
 	if err != nil {
@@ -15,7 +15,8 @@ func (h *Host) AskFromPort(port int, target Target) (Answer, error) {
 	return f.ask(patience)
 }
 
-// Serve starts one more backend on a host, for the rest of the run, and returns what stands for it in a scenario.
+// Serve starts one more backend on a host, for the rest of the run. The backend listens on target.
+// The returned Host only names that backend, for assertions such as Reaches.
 func (s *Scenario) Serve(h *Host, target Target) *Host {
 	s.t.Helper()
 	s.check(h.Do(func() error { return listen(target) }))

@@ -15,7 +15,7 @@ import (
 // MetricsPort is where a proxy serves its metrics, on Loopback.
 const MetricsPort = 10249
 
-// Loopback is each host's own address.
+// Loopback is the loopback address in each family.
 var Loopback = parseAddrs("127.0.0.1", "::1")
 
 // A Proxy is a proxy process on a node.
@@ -23,12 +23,11 @@ type Proxy struct {
 	node    *Node
 	spec    proxySpec
 	process *process.Process
-	ready   bool // whether Sync waits for it
+	ready   bool // whether Sync waits for this proxy
 }
 
-// Start makes sure that a proxy with these options runs on the node and has
-// caught up. One that already runs with the same options is kept, and any other
-// is stopped first.
+// Start makes sure that a proxy with these options runs on the node and has caught up.
+// A running proxy with the same options is kept. A proxy with other options is stopped first.
 func (s *Scenario) Start(node *Node, options ...Option) {
 	s.t.Helper()
 	if p := node.proxy; p != nil && p.ready && p.process.State() == nil && reflect.DeepEqual(p.spec, newProxySpec(options)) {
@@ -39,7 +38,7 @@ func (s *Scenario) Start(node *Node, options ...Option) {
 	s.WaitReady(node)
 }
 
-// Launch replaces the node's proxy with a new one, and does not wait for it.
+// Launch replaces the node's proxy with a new process, and does not wait for that process to catch up.
 func (s *Scenario) Launch(node *Node, options ...Option) {
 	s.t.Helper()
 	if node.proxy != nil {
@@ -61,7 +60,7 @@ func (s *Scenario) launch(node *Node, options []Option) *Proxy {
 	return p
 }
 
-// LaunchBeside starts a process that leaves the node's proxy in place. The end of the scenario kills it.
+// LaunchBeside starts a second process and keeps the node's proxy running. The new process is killed when the scenario ends.
 func (s *Scenario) LaunchBeside(node *Node, options ...Option) *Proxy {
 	s.t.Helper()
 	p := s.launch(node, options)
@@ -69,7 +68,7 @@ func (s *Scenario) LaunchBeside(node *Node, options ...Option) *Proxy {
 	return p
 }
 
-// Promote stops the node's proxy, and waits until p, which ran beside it, has caught up in its place.
+// Promote stops the node's proxy, and makes p, which LaunchBeside started, the node's proxy. It waits until p has caught up.
 func (s *Scenario) Promote(p *Proxy) {
 	s.t.Helper()
 	s.Stop(p.node)
@@ -77,7 +76,7 @@ func (s *Scenario) Promote(p *Proxy) {
 	s.WaitReady(p.node)
 }
 
-// Exec runs the proxy's program to its end, beside the node's proxy if there is one.
+// Exec runs the proxy's program until it exits. The node's proxy, if there is one, keeps running.
 func (s *Scenario) Exec(node *Node, options ...Option) Exit {
 	s.t.Helper()
 	return s.ExitOf(s.LaunchBeside(node, options...))
@@ -94,8 +93,8 @@ func (s *Scenario) WaitReady(node *Node) {
 	}
 }
 
-// slowness is the extra time that a sync may take. kube-proxy's first one
-// can fill most of waitLimit under emulation.
+// slowness is the extra time that a sync of this proxy may take. Under emulation,
+// kube-proxy's first sync alone can take most of waitLimit.
 func (p *Proxy) slowness() time.Duration {
 	if p.spec.program == *kubeProxyPath {
 		return 2 * time.Minute
@@ -105,12 +104,13 @@ func (p *Proxy) slowness() time.Duration {
 
 var ipv6Synced = regexp.MustCompile(`kubeproxy_sync_proxy_rules_last_timestamp_seconds\{ip_family="IPv6"\} [1-9]`)
 
-// waitIPv6Synced covers what the canary does not: kube-proxy syncs each family by itself.
+// waitIPv6Synced waits until kube-proxy's metrics show a sync of IPv6. kube-proxy syncs each family
+// separately, and the canary Service that Sync waits for has only IPv4.
 func (s *Scenario) waitIPv6Synced(node *Node) {
 	s.t.Helper()
 	s.EventuallyAfter(node.proxy.slowness(), func() error {
 		if !ipv6Synced.Match(s.Responds(node.Host, Loopback.At(MetricsPort), "/metrics", http.StatusOK)) {
-			time.Sleep(silence) // a scrape takes time from the sync
+			time.Sleep(silence) // frequent scrapes would slow the sync down
 			return fmt.Errorf("kube-proxy on %s has not synced IPv6", node)
 		}
 		return nil
@@ -156,8 +156,8 @@ func (s *Scenario) Kill(node *Node) {
 	node.proxy = nil
 }
 
-// KillWhen kills the node's proxy as soon as condition returns nil. The proxy
-// stands still while condition runs, so a slow one does not miss the moment.
+// KillWhen kills the node's proxy as soon as condition returns nil. The proxy is paused
+// while condition runs, so a slow condition cannot miss the moment.
 func (s *Scenario) KillWhen(node *Node, condition func() error) {
 	s.t.Helper()
 	s.Eventually(func() error {

@@ -9,15 +9,15 @@ import (
 )
 
 const (
-	// waitLimit only bounds a failure, so it is generous: an emulated guest on
-	// a busy machine can stall for seconds.
+	// waitLimit is how long a wait lasts before the test fails. It is generous,
+	// because an emulated guest on a busy machine can stall for seconds.
 	waitLimit    = 45 * time.Second
 	pollInterval = 20 * time.Millisecond
 	logLines     = 60
 )
 
-// A Scenario is one test's use of the world. Its methods end the test when
-// what they want is not so. Scenarios cannot run in parallel.
+// A Scenario is one test's use of the World. Its assertion methods end the test
+// when they fail. Scenarios cannot run in parallel.
 type Scenario struct {
 	*World
 
@@ -30,9 +30,9 @@ type Scenario struct {
 
 // Begin starts a scenario, with a proxy with these options on Node1.
 //
-// That proxy, and what it has programmed, outlive the scenario: starting one
+// That proxy, and what it has programmed, outlive the scenario, because starting a proxy
 // takes seconds. Node2 has no proxy and an empty kernel at every Begin, so
-// scenarios about a first start use it.
+// scenarios about a first start use Node2.
 func Begin(t *testing.T, options ...Option) *Scenario {
 	t.Helper()
 	s := BeginBare(t)
@@ -51,7 +51,7 @@ func BeginBare(t *testing.T) *Scenario {
 func newScenario(t *testing.T) *Scenario {
 	s := &Scenario{World: world, t: t, touched: map[string]Object{}}
 	if p := s.Node1.proxy; p != nil && p.process.State() != nil {
-		s.Node1.proxy = nil // the scenario that it died in has reported it
+		s.Node1.proxy = nil // the scenario in which the proxy died has already reported the death
 	}
 	t.Cleanup(s.end)
 	return s
@@ -63,7 +63,7 @@ func (s *Scenario) Eventually(condition func() error) {
 	s.EventuallyAfter(0, condition)
 }
 
-// EventuallyAfter is like Eventually, for what may first have to wait out a long timeout.
+// EventuallyAfter is like Eventually, but adds timeout to the time that it waits.
 func (s *Scenario) EventuallyAfter(timeout time.Duration, condition func() error) {
 	s.t.Helper()
 	if err := pollFor(timeout+waitLimit, condition); err != nil {
@@ -90,7 +90,7 @@ func (s *Scenario) check(err error) {
 	}
 }
 
-// atEnd is t.Cleanup, but runs after the report of a failure.
+// atEnd is like t.Cleanup, but undo runs after the report of a failure has been printed.
 func (s *Scenario) atEnd(undo func() error) { s.undo = append(s.undo, undo) }
 
 func (s *Scenario) end() {
@@ -131,7 +131,7 @@ func (s *Scenario) wipe(node *Node) error {
 			return err
 		}
 	}
-	// A set stays in use for a moment after the rules that match it have gone.
+	// Retry the wipe: an ipset stays in use for a moment after the rules that match it are deleted.
 	return poll(func() error { _, err := node.run(wipeScript); return err })
 }
 
@@ -150,7 +150,7 @@ func (s *Scenario) report() {
 	}
 }
 
-// Slow leaves a scenario to "make test-e2e" and "make test-kernels", which keeps "make test" short.
+// Slow skips the scenario in "make test", to keep that short. "make test-e2e" and "make test-kernels" run the scenario.
 func Slow(t *testing.T) {
 	t.Helper()
 	if testing.Short() {

@@ -90,7 +90,7 @@ func (s *Service) Annotated(name, value string) *Service {
 	return s.With(func(svc *corev1.Service) { metav1.SetMetaDataAnnotation(&svc.ObjectMeta, "ipvs-proxy/"+name, value) })
 }
 
-// With edits the finished object, for whatever has no method here.
+// With adds an edit of the finished Service object. Use it for fields that have no method here.
 func (s *Service) With(edit func(*corev1.Service)) *Service {
 	s.edits = append(s.edits, edit)
 	return s
@@ -157,8 +157,8 @@ func (s *Service) slices() []Object {
 	return slices
 }
 
-// Slice builds an EndpointSlice of the Service, for a scenario that needs more
-// than the one per family that Apply writes.
+// Slice builds an EndpointSlice of the Service. Apply writes one slice for each family;
+// Slice is for scenarios that need more.
 func (s *Service) Slice(name string, family corev1.IPFamily, endpoints ...Endpoint) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
 		TypeMeta: metav1.TypeMeta{APIVersion: "discovery.k8s.io/v1", Kind: "EndpointSlice"},

@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// loadPause follows each request of a client, and so bounds its rate.
+	// loadPause is a client's pause after each request. It bounds the client's rate.
 	loadPause = 200 * time.Millisecond
 	// loadPatience is how long a client waits to connect, and then for an answer.
 	loadPatience = 10 * time.Second
 	lossesShown  = 20
 )
 
-// A Load is a group of clients that run in the background and never retry. At
-// the end of the scenario it logs what they did, and fails if they lost anything.
+// A Load is a group of clients that run in the background and never retry. At the end
+// of the scenario the Load logs their counts, and fails the test if any request was lost.
 type Load struct {
 	s     *Scenario
 	began time.Time
@@ -45,7 +45,7 @@ func (s *Scenario) NewLoad() *Load {
 	return l
 }
 
-// During names what the scenario does from now on, for the report of a loss.
+// During names the scenario's current activity. The report of a lost request quotes that name.
 func (l *Load) During(activity string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -152,8 +152,8 @@ func (l *Load) record(client *loadClient, what string, request func() error) {
 		began.Format("15:04:05.000"), began.Sub(l.began).Seconds(), activity, what, err))
 }
 
-// Turns waits until each client has made n more requests from start to end.
-// Whatever was in flight at the call has ended by then.
+// Turns waits until each client has begun and finished n more requests.
+// By then, every request that was in flight at the call has ended.
 func (l *Load) Turns(n int) {
 	l.s.t.Helper()
 	goals := map[*loadClient]int{}

@@ -7,12 +7,11 @@ import (
 )
 
 // Sync waits until the running proxies have applied every change made so far,
-// so that a scenario can also assert what did not happen.
+// so that a scenario can also assert what did not happen. It works for any proxy.
 //
-// It moves a canary Service to a new port, in both the Service and its slice,
-// and waits for an answer there. The first answer may come in the middle of a
-// sync, so it does this twice, and waits until IPVS has lost the first port. It
-// works for any proxy.
+// Sync moves a canary Service to a new port, in both the Service and its slice, and waits
+// for an answer on that port. The answer may come in the middle of a proxy's sync.
+// Sync therefore moves the canary a second time, and waits until the first port is gone from IPVS.
 func (s *Scenario) Sync() {
 	s.t.Helper()
 	var targets []Target

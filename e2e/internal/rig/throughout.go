@@ -7,12 +7,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// TCP shows a reset, and UDP a single lost packet, which TCP would send again.
+// tcpAndUDP returns the target over TCP and UDP, in both families. TCP reveals a reset.
+// UDP reveals a single lost packet, which TCP would send again.
 func tcpAndUDP(target Target) []Target {
 	return slices.Concat(target.Over(corev1.ProtocolTCP).BothFamilies(), target.UDP().BothFamilies())
 }
 
-// A HeldFlow is a flow that must keep its backend, and the address under which that sees it.
+// A HeldFlow is an open flow with its first answer. The flow must keep its backend,
+// and the backend must keep seeing the same client address.
 type HeldFlow struct {
 	flow  *Flow
 	first Answer
@@ -45,9 +47,9 @@ func (s *Scenario) onPath(path Path, answer Answer, err error) error {
 	return nil
 }
 
-// Throughout goes round the held flows, and round the paths with new TCP and
-// UDP connections in both families, while change runs and once more after it.
-// Every one must be answered. A probe for each would leave the proxy no CPU.
+// Throughout sends requests while change runs, and once more afterwards. Every request must be answered.
+// It uses each held flow, and opens new TCP and UDP connections in both families on each path.
+// A few goroutines take the flows and paths in turn, because a goroutine for each would leave the proxy no CPU.
 func (s *Scenario) Throughout(held []HeldFlow, paths []Path, change func()) {
 	s.t.Helper()
 	rounds := []func() error{func() error {

@@ -28,7 +28,7 @@ func (s *Scenario) Try(from *Host, target Target) bool {
 	return err == nil
 }
 
-// IsReset wants the next request on each flow to end in a reset.
+// IsReset fails the test unless the next request on each flow ends in a reset.
 func (s *Scenario) IsReset(flows ...*Flow) {
 	s.t.Helper()
 	for _, flow := range flows {
@@ -38,7 +38,7 @@ func (s *Scenario) IsReset(flows ...*Flow) {
 	}
 }
 
-// Reaches wants new connections to be answered by all of these backends and no other.
+// Reaches fails the test unless new connections are answered by all of these backends, and by no other.
 func (s *Scenario) Reaches(from *Host, target Target, backends ...*Host) {
 	s.t.Helper()
 	want := map[string]bool{}
@@ -46,7 +46,7 @@ func (s *Scenario) Reaches(from *Host, target Target, backends ...*Host) {
 	for _, backend := range backends {
 		want[backend.Name] = true
 	}
-	// A round robin over these and a few more would show every one.
+	// With round robin, this many connections reach every wanted backend, and up to three unwanted backends too.
 	for range len(backends) + 3 {
 		got[s.nameOf(s.Ask(from, target).Backend.Addr())] = true
 	}
@@ -55,8 +55,8 @@ func (s *Scenario) Reaches(from *Host, target Target, backends ...*Host) {
 	}
 }
 
-// SeenAs wants backends to see an address of source as the client's: from
-// itself if the address is kept, a node if it is masqueraded.
+// SeenAs fails the test unless the backends see an address of source as the client's address.
+// Pass from as the source if the address is kept, and a node if it is masqueraded.
 func (s *Scenario) SeenAs(from *Host, target Target, source *Host) {
 	s.t.Helper()
 	for range 2 {
@@ -66,7 +66,7 @@ func (s *Scenario) SeenAs(from *Host, target Target, source *Host) {
 	}
 }
 
-// Refused wants a new connection to be refused.
+// Refused fails the test unless a new connection is refused.
 func (s *Scenario) Refused(from *Host, target Target) {
 	s.t.Helper()
 	if answer, err := from.ask(target, patience); !errors.Is(err, syscall.ECONNREFUSED) {
@@ -74,7 +74,7 @@ func (s *Scenario) Refused(from *Host, target Target) {
 	}
 }
 
-// Dropped wants a new connection to get no reaction at all.
+// Dropped fails the test if a new connection gets any reaction.
 func (s *Scenario) Dropped(from *Host, target Target) {
 	s.t.Helper()
 	answer, err := from.ask(target, silence)
@@ -109,7 +109,7 @@ func (s *Scenario) Hold(from *Host, target Target, backend *Host) *Flow {
 	return flow
 }
 
-// StaysOn wants backend to answer on these flows now.
+// StaysOn fails the test unless backend answers on each of these flows now.
 func (s *Scenario) StaysOn(backend *Host, flows ...*Flow) {
 	s.t.Helper()
 	for _, flow := range flows {
@@ -132,7 +132,7 @@ func (s *Scenario) MovesTo(backend *Host, flows ...*Flow) {
 	}
 }
 
-// Unanswered sends on each flow, and wants no backend to answer.
+// Unanswered sends on each flow, and fails the test if a backend answers.
 func (s *Scenario) Unanswered(flows ...*Flow) {
 	s.t.Helper()
 	for _, flow := range flows {

@@ -28,14 +28,14 @@ type World struct {
 	PodA, PodB, Client    *Host // on Node1
 	FarA, FarB, FarClient *Host // on Node2
 	Outside               *Host
-	// These are there only after AddNode3.
+	// Node3 and its pod exist only after AddNode3.
 	Node3    *Node
 	ThirdPod *Host
 
 	hosts    []*Host
 	lan      *netlink.Bridge
 	api      *apiClient
-	services int // how many were made, so that each gets addresses of its own
+	services int // how many Services were built, so that each gets addresses of its own
 	canaries int
 	launches int
 	hasNode3 bool
@@ -46,10 +46,10 @@ type Node struct {
 	*Host
 
 	podCIDRs string
-	gateway  Addrs // its address towards its pods
+	gateway  Addrs // the node's address towards its pods
 	pods     int
 	ipvs     *ipvs.Handle
-	proxy    *Proxy // nil if none was started, or it was stopped
+	proxy    *Proxy // nil if no proxy was started, or the proxy was stopped
 }
 
 func newWorld() (_ *World, err error) {
@@ -184,8 +184,8 @@ func (w *World) addRoutes() error {
 	return errors.Join(errs...)
 }
 
-// setMachineSysctls gives the conntrack table the size that a proxy wants by
-// default, since one in a namespace cannot set it.
+// setMachineSysctls gives the conntrack table the size that a proxy wants by default.
+// A proxy in a network namespace cannot set that size itself.
 func setMachineSysctls() error {
 	return os.WriteFile(sysctlPath("net.netfilter.nf_conntrack_max"), []byte("131072"), 0)
 }

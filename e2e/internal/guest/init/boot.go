@@ -20,8 +20,7 @@ type mount struct {
 	options                string
 }
 
-// boot leaves the initramfs for the host's root, with a layer in memory on top
-// that takes all writes.
+// boot switches from the initramfs to the host's root file system. An overlay in memory receives all writes.
 func boot() error {
 	var setup wire.Setup
 	text, err := os.ReadFile(wire.SetupFile)

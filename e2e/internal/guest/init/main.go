@@ -29,8 +29,8 @@ func main() {
 	log.Fatal(supervise())
 }
 
-// supervise reaps orphans. Commands are run by a child, so that reaping here
-// cannot steal their exit status.
+// supervise reaps orphaned processes. A child process runs the host's commands,
+// so that supervise cannot reap a command and lose its exit status.
 func supervise() error {
 	server, err := os.StartProcess("/proc/self/exe", []string{"init", "serve"},
 		&os.ProcAttr{Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})

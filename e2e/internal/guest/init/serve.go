@@ -60,7 +60,7 @@ func run(command wire.Command, host *sender) (status int) {
 	cmd.Env = append(os.Environ(), command.Env...)
 	cmd.Stdout = writerFunc(func(p []byte) error { return host.send(wire.Event{Stdout: p}) })
 	cmd.Stderr = writerFunc(func(p []byte) error { return host.send(wire.Event{Stderr: p}) })
-	cmd.WaitDelay = 2 * time.Second // a daemon that it left may hold the pipes
+	cmd.WaitDelay = 2 * time.Second // a daemon that the command started may keep the pipes open
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		fmt.Fprintln(cmd.Stderr, "guest:", err)
 		return 127
