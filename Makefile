@@ -84,8 +84,8 @@ soak: bin/lab ## Look for lost connections and leaks under updates, restarts and
 	$(LAB_TEST) --soak="$(or $(DURATION),10m)"
 
 option = $(if $($(1)),--$(2)="$($(1))")
-bench: bin/bench ## Measure against kube-proxy and the bare kernel [SIZES=100,2000 PEERS=none OUT=DIR; see docs/testing.md]
-	bin/bench $(strip $(call option,SIZES,sizes) $(call option,PEERS,peers) $(call option,PEER_MAX,peer-max) \
+bench: bin/bench ## Measure against kube-proxy and the bare kernel [SIZES=100,2000 PEERS=none BASELINE=COMMIT OUT=DIR; see docs/testing.md]
+	bin/bench $(strip $(call option,SIZES,sizes) $(call option,PEERS,peers) $(call option,BASELINE,baseline) $(call option,PEER_MAX,peer-max) \
 		$(call option,RATE_PEER_SIZES,rate-peer-sizes) $(call option,EXTRAS_SIZE,extras-size) $(call option,EXTRAS,extras) \
 		$(call option,ONLY,only) $(call option,OUT,out) $(call option,MERGE,merge) $(call option,PROFILE,profile) $(call option,PROXY,proxy))
 

@@ -85,6 +85,12 @@ func (b *bench) measure(ctx context.Context) error {
 func (b *bench) preparePrograms(ctx context.Context) (err error) {
 	b.kernel = cmp.Or(os.Getenv("KERNEL"), fetch.DefaultKernel)
 	b.agent = filepath.Join(b.dir, "agent")
+	// Build the peer Released first, so that a mistyped baseline fails at once.
+	if slices.Contains(b.peers, report.Released) {
+		if err := b.buildReleased(ctx); err != nil {
+			return err
+		}
+	}
 	if b.proxy == "" {
 		b.proxy = filepath.Join(b.dir, "ipvs-proxy")
 		err = gobuild.Program(ctx, gobuild.Module+"/cmd/ipvs-proxy", b.proxy)
@@ -94,17 +100,25 @@ func (b *bench) preparePrograms(ctx context.Context) (err error) {
 	if err := errors.Join(err, gobuild.Program(ctx, gobuild.Module+"/e2e/bench/agent", b.agent), fetch.Install(ctx, append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod, fetch.Time)...)); err != nil {
 		return err
 	}
-	if slices.Contains(b.peers, report.Released) {
-		if b.released, err = fetch.Released(ctx, fetch.LatestRelease()); err != nil {
-			return err
-		}
-	}
 	if slices.ContainsFunc(b.peers, report.Contender.IsKubeProxy) {
 		if b.kubeProxy, err = fetch.Kubernetes(ctx, "kube-proxy"); err != nil {
 			return err
 		}
 	}
 	b.results.Setup, err = b.describe(ctx)
+	return err
+}
+
+// buildReleased builds the program of the peer Released. If that is a baseline commit, the results name the commit.
+func (b *bench) buildReleased(ctx context.Context) error {
+	release, err := b.release(ctx)
+	if err != nil {
+		return err
+	}
+	if b.baseline != "" {
+		b.results.Baseline = release.Version
+	}
+	b.released, err = fetch.Released(ctx, release)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/fleet"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/job"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
 )
 
 // fullSize is the largest size at which a contender takes every step.
@@ -20,6 +22,7 @@ type options struct {
 	peers                             []report.Contender
 	peerMax                           int
 	extras, only                      []job.Step
+	baseline                          string // a git revision that replaces the latest release
 	out, proxy                        string
 	merge                             []string
 	profile                           bool
@@ -30,6 +33,7 @@ func parseOptions(args []string) options {
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.Func("sizes", "numbers of Services (default 100,500)", listOf(&o.sizes, parseSize))
 	flags.Func("peers", "some of ipvs,nftables,released, or none (default ipvs,nftables)", listOf(&o.peers, parsePeer))
+	flags.StringVar(&o.baseline, "baseline", "", "a commit to measure as the peer released, in place of the latest release")
 	flags.IntVar(&o.peerMax, "peer-max", 2000, "the largest size for kube-proxy")
 	flags.Func("rate-peer-sizes", "larger sizes at which the IPVS mode runs for its connection rate", listOf(&o.ratePeerSizes, parseSize))
 	flags.Func("extras-size", "the size at which to measure the extras", listOf(&o.extrasSizes, parseSize))
@@ -42,7 +46,18 @@ func parseOptions(args []string) options {
 	_ = flags.Parse(args) // Parse exits on an error
 	slices.Sort(o.sizes)
 	o.sizes = slices.Compact(o.sizes)
+	if o.baseline != "" && !slices.Contains(o.peers, report.Released) {
+		o.peers = append(o.peers, report.Released)
+	}
 	return o
+}
+
+// release returns what to build for the peer Released: the baseline commit, or else the latest release.
+func (o options) release(ctx context.Context) (fetch.Release, error) {
+	if o.baseline == "" {
+		return fetch.LatestRelease(), nil
+	}
+	return fetch.ReleaseAt(ctx, o.baseline)
 }
 
 func listOf[T any](list *[]T, parse func(string) (T, error)) func(string) error {

@@ -30,7 +30,11 @@ func (b *bench) describe(ctx context.Context) ([]string, error) {
 		fmt.Sprintf("ipvs-proxy: %s; tree at %s; %s", firstLine(ctx, b.proxy, "--version"), firstLine(ctx, "git", "describe", "--always", "--dirty"), runtime.Version()),
 	}
 	if b.released != "" {
-		lines = append(lines, "The release: "+firstLine(ctx, b.released, "--version"))
+		label := "The release: "
+		if b.baseline != "" {
+			label = "The baseline: "
+		}
+		lines = append(lines, label+firstLine(ctx, b.released, "--version"))
 	}
 	if b.kubeProxy != "" {
 		var versions []string

@@ -34,9 +34,9 @@ func (r *Run) Markdown() string {
 		}
 	}
 
-	if slices.ContainsFunc(r.Results, func(x Result) bool { return x.Contender == Released }) {
-		b.WriteString("\nAgainst the release. The ratio is of the medians.\n\n")
-		head("Figure", "Services", string(Ours), string(Released), "Ours / released")
+	if slices.ContainsFunc(r.Results, isOfReleased) {
+		fmt.Fprintf(&b, "\nAgainst %s. The ratio is of the medians.\n\n", r.releasedName())
+		head("Figure", "Services", string(Ours), r.releasedName(), "Ours / "+r.releasedName())
 		for _, f := range figures {
 			for _, n := range r.sizes() {
 				if released := r.spread(f, Released, n); released != "" {

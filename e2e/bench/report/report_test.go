@@ -102,3 +102,23 @@ func TestSVG(t *testing.T) {
 		}
 	}
 }
+
+func TestMarkdownNamesTheBaseline(t *testing.T) {
+	run := example()
+	run.Merge(Run{Results: []Result{{Memory, Released, 100, []float64{777}, ""}}})
+	run.Merge(Run{Baseline: "0123abc", Results: []Result{{IdleCPU, Released, 100, []float64{2}, ""}}})
+	run.Merge(Run{Results: []Result{{IdleCPU, Ours, 100, []float64{1}, ""}}})
+	got := run.Markdown()
+	for _, want := range []string{
+		"Against commit 0123abc.",
+		"| ipvs-proxy | commit 0123abc | Ours / commit 0123abc |",
+		"| Idle CPU: ours / commit 0123abc's | 100 | 0.5 | at most 1.2 | met |",
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("%q is missing from:\n%s", want, got)
+		}
+	}
+	if strings.Contains(got, "release") || strings.Contains(got, "777") {
+		t.Errorf("the release or its figure is in a report on a baseline:\n%s", got)
+	}
+}

@@ -146,7 +146,19 @@ func (r Result) spread() string {
 type Run struct {
 	Setup   []string `json:"setup"` // hardware and versions
 	Results []Result `json:"results"`
+	// Baseline is the commit that ran as the contender Released. It is empty if the latest release ran.
+	Baseline string `json:"baseline,omitempty"`
 }
+
+// releasedName says which program the contender Released was.
+func (r *Run) releasedName() string {
+	if r.Baseline != "" {
+		return "commit " + r.Baseline
+	}
+	return "the release"
+}
+
+func isOfReleased(result Result) bool { return result.Contender == Released }
 
 // Add records a result. It replaces an earlier result of the same figure, contender and size.
 func (r *Run) Add(result Result) {
@@ -157,8 +169,12 @@ func (r *Run) Add(result Result) {
 	r.Results = append(r.Results, result)
 }
 
-// Merge adds a later run.
+// Merge adds a later run. If the runs measured different programs as Released, only the later program's results stay.
 func (r *Run) Merge(later Run) {
+	if later.Baseline != r.Baseline && slices.ContainsFunc(later.Results, isOfReleased) {
+		r.Results = slices.DeleteFunc(r.Results, isOfReleased)
+		r.Baseline = later.Baseline
+	}
 	for _, line := range later.Setup {
 		if !slices.Contains(r.Setup, line) {
 			r.Setup = append(r.Setup, line)

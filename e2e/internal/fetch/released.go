@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 )
 
 // A Release is a version of ipvs-proxy that operators upgrade from, and go back to.
@@ -22,6 +24,17 @@ var Releases = []Release{
 // LatestRelease returns the last of Releases.
 func LatestRelease() Release { return Releases[len(Releases)-1] }
 
+// ReleaseAt returns a Release that stands for any git revision, such as HEAD~3. Its Version is the short hash.
+// Its Commit is the full hash, so that a branch that has moved never finds an old build in the cache.
+func ReleaseAt(ctx context.Context, revision string) (Release, error) {
+	out, err := exec.CommandContext(ctx, "git", "rev-parse", "--verify", "--end-of-options", revision+"^{commit}").Output()
+	if err != nil {
+		return Release{}, fmt.Errorf("%q names no commit of this git clone: %w; if the clone is shallow, run: git fetch --unshallow", revision, err)
+	}
+	commit := strings.TrimSpace(string(out))
+	return Release{Version: commit[:12], Commit: commit}, nil
+}
+
 // Released returns the path of a released ipvs-proxy, which it builds from
 // the history of the repository that holds the current folder. The program gives its commit as its version.
 func Released(ctx context.Context, release Release) (string, error) {
@@ -32,8 +45,9 @@ func Released(ctx context.Context, release Release) (string, error) {
 		if err := exportCommit(ctx, release.Commit, source); err != nil {
 			return err
 		}
-		// Each release has the variable in another package. The linker ignores the name that a release lacks.
-		ldflags := fmt.Sprintf("-ldflags=-s -w -X main.version=%[1]s -X github.com/ipvs-proxy/ipvs-proxy/internal/app.version=%[1]s", release.Commit)
+		// The package of the variable version depends on the commit. The linker ignores names that do not exist.
+		ldflags := fmt.Sprintf("-ldflags=-s -w -X main.version=%[1]s -X %[2]s/internal/app.version=%[1]s -X %[2]s/cmd/ipvs-proxy/app.version=%[1]s",
+			release.Commit, gobuild.Module)
 		return show(ctx, source, "env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-buildvcs=false",
 			ldflags, "-o", filepath.Join(dir, "ipvs-proxy"), "./cmd/ipvs-proxy")
 	})
