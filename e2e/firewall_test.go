@@ -23,15 +23,21 @@ func (f hostFirewall) run(line string) string {
 	return f.s.Run(f.s.Node2.Host, "for p in iptables-%s ip6tables-%[1]s; do %s; done", f.backend, line)
 }
 
-// dropByDefault admits only the API server and neighbour discovery: not lo, and not established connections.
-func (f hostFirewall) dropByDefault() {
+// acceptEssentials accepts only the API server and neighbour discovery in INPUT: not lo, and not established connections.
+func (f hostFirewall) acceptEssentials() {
 	f.s.Run(f.s.Node2.Host, "iptables-%s -A INPUT -s 192.0.2.1 -j ACCEPT; ip6tables-%[1]s -A INPUT -p ipv6-icmp -j ACCEPT", f.backend)
+}
+
+// dropByDefault has INPUT and FORWARD drop everything that acceptEssentials does not accept.
+func (f hostFirewall) dropByDefault() {
+	f.acceptEssentials()
 	f.run("$p -P INPUT DROP; $p -P FORWARD DROP")
 }
 
+// waitForOurJumpToEnd waits until the last rule of a chain is the jump to our accepts, in both families.
 func (f hostFirewall) waitForOurJumpToEnd(chain string) {
 	f.s.Eventually(func() error {
-		if last := f.run("$p -S " + chain + " | tail -n 1"); strings.Count(last, "-j IPVS-PROXY-ACCEPT") != 2 {
+		if last := f.run("$p -S " + chain + " | tail -n 1"); strings.Count(last, "-j IPVS-PROXY-ACCEPT\n") != 2 {
 			return fmt.Errorf("the last rules of %s are:\n%s", chain, last)
 		}
 		return nil

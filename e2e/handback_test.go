@@ -20,12 +20,20 @@ func otherModes() []string {
 	return []string{"iptables", "nftables"}
 }
 
+// beginForOtherMode starts a scenario that runs one of otherModes on Node2.
+// The iptables mode turns route_localnet on, so the end of the scenario restores that sysctl.
+func beginForOtherMode(t *testing.T) *rig.Scenario {
+	t.Helper()
+	s := rig.BeginBare(t)
+	s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0")
+	return s
+}
+
 func TestHandBackToAnotherMode(t *testing.T) {
 	rig.Slow(t)
 	for _, mode := range otherModes() {
 		t.Run(mode, func(t *testing.T) {
-			s := rig.BeginBare(t)
-			s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
+			s := beginForOtherMode(t)
 			web := balancerOf(s, "web", s.PodA)
 			s.Apply(web)
 			restoreARPAtEnd(s, s.Node2)

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -14,29 +13,21 @@ import (
 func TestLegacyInputPolicyDrop(t *testing.T) {
 	const lock = "/run/xtables.lock"
 	s := rig.BeginBare(t)
-	inBoth := func(line string) string {
-		return s.Run(s.Node2.Host, "for p in iptables-legacy ip6tables-legacy; do %s; done", line)
-	}
+	firewall := hostFirewall{s, "legacy"}
 	web := balancerOf(s, "web", s.PodA)
 	hostNetwork := balancerOf(s, "host-network", s.Node2.Host).With(policyExternalLocal)
 	s.Apply(web, hostNetwork)
 	s.RunAtEnd(s.Node2.Host, "touch %s", lock)
 
 	// Only the API server and neighbour discovery are let in. The lack of the lock does not stop the start.
-	s.Run(s.Node2.Host, "iptables-legacy -A INPUT -s 192.0.2.1 -j ACCEPT; ip6tables-legacy -A INPUT -p ipv6-icmp -j ACCEPT")
-	inBoth("$p -P INPUT DROP; rm " + lock)
+	firewall.acceptEssentials()
+	firewall.run("$p -P INPUT DROP; rm " + lock)
 	s.Launch(s.Node2, rig.LegacyIPTables(), auditingEvery(time.Second))
 	s.Logs(s.Node2, "Cannot check or restore.*xtables.lock is not mounted.*with: iptables-legacy -N")
 	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check")), 0, `warn +iptables backend .*with: iptables-legacy -N`, `warn +INPUT policy .*cannot add`)
 
 	s.Run(s.Node2.Host, "touch %s", lock)
-	endsInOurJump := func() error {
-		if last := inBoth("$p -S INPUT | tail -n 1"); strings.Count(last, "-j IPVS-PROXY-ACCEPT") != 2 {
-			return fmt.Errorf("the last rules of INPUT are:\n%s", last)
-		}
-		return nil
-	}
-	s.Eventually(endsInOurJump)
+	firewall.waitForOurJumpToEnd("INPUT")
 	s.WaitReady(s.Node2)
 	paths := []rig.Path{
 		rig.From(s.Outside, web.NodePort(s.Node2)).Dropped(),
@@ -50,12 +41,12 @@ func TestLegacyInputPolicyDrop(t *testing.T) {
 	wantExit(t, s.Exec(s.Node2, rig.Subcommand("check")), 0, `warn +INPUT policy .*add --input-accept-outside`)
 
 	s.Run(s.Node2.Host, "iptables-legacy -A INPUT -d %s -j DROP", web.ClusterIP().Addrs.V4)
-	s.Eventually(endsInOurJump)
+	firewall.waitForOurJumpToEnd("INPUT")
 	s.Dropped(s.FarClient, web.ClusterIP())
 
 	s.Stop(s.Node2)
 	wantExit(t, s.Exec(s.Node2, rig.Confined(), rig.Flags("--cleanup")), 0, "Removed")
-	if left := inBoth("$p -S; ipset list -n"); strings.Contains(left, "IPVS") || strings.Contains(left, "KUBE") {
+	if left := firewall.run("$p -S; ipset list -n"); strings.Contains(left, "IPVS") || strings.Contains(left, "KUBE") {
 		t.Errorf("--cleanup has left:\n%s", left)
 	}
 }

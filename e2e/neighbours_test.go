@@ -256,18 +256,11 @@ func TestNeighbourInputPolicyDrop(t *testing.T) {
 	waitBalancerBound(s, s.Node2, steered)
 	s.Expect(rig.From(s.FarClient, steered.LoadBalancerIP()).Reaches(s.PodA).As(s.FarClient))
 
-	endsInOurJump := func() error {
-		for _, program := range []string{"iptables-nft", "ip6tables-nft"} {
-			if rules := s.Run(s.Node2.Host, "%s -S INPUT", program); !strings.HasSuffix(rules, "-j IPVS-PROXY-ACCEPT\n") {
-				return fmt.Errorf("%s has no jump of ours at the end:\n%s", program, rules)
-			}
-		}
-		return nil
-	}
+	firewall := hostFirewall{s, "nft"}
 	// Only the API server and neighbour discovery are let in: not lo, and not established connections.
 	s.Run(s.Node2.Host, `printf '*filter\n:INPUT DROP\n-A INPUT -s 192.0.2.1 -j ACCEPT\nCOMMIT\n' | iptables-nft-restore
 		printf '*filter\n:INPUT DROP\n-A INPUT -p ipv6-icmp -j ACCEPT\nCOMMIT\n' | ip6tables-nft-restore`)
-	s.Eventually(endsInOurJump)
+	firewall.waitForOurJumpToEnd("INPUT")
 	paths := []rig.Path{
 		rig.From(s.Outside, web.NodePort(s.Node2)).Dropped(),
 		rig.From(s.FarClient, s.Node2.Addrs.At(rig.BackendPort)).Dropped(),
@@ -289,7 +282,7 @@ func TestNeighbourInputPolicyDrop(t *testing.T) {
 	}
 
 	s.Run(s.Node2.Host, "iptables-nft -A INPUT -d %s -j DROP", web.ClusterIP().Addrs.V4)
-	s.Eventually(endsInOurJump)
+	firewall.waitForOurJumpToEnd("INPUT")
 	s.Dropped(s.FarClient, web.ClusterIP())
 
 	s.Start(s.Node2, noClusterCIDR, rig.Flags("--input-accept-outside"))

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
 )
 
@@ -16,13 +14,9 @@ func TestKubeProxyComesBackUnannounced(t *testing.T) {
 	rig.Slow(t)
 	for _, mode := range otherModes() {
 		t.Run(mode, func(t *testing.T) {
-			s := rig.BeginBare(t)
-			s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
+			s := beginForOtherMode(t)
 			// Without a clusterCIDR, kube-proxy masquerades no connection to a ClusterIP.
 			noClusterCIDR := rig.Config(func(c *rig.Configuration) { c.ClusterCIDR = "" })
-			admitting := func(ranges ...string) func(*corev1.Service) {
-				return func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = ranges }
-			}
 			web := balancerOf(s, "web", s.PodA)
 			guarded := balancerOf(s, "guarded", s.PodA).With(admitting("198.51.100.0/24", "2001:db8:ffff::/64"))
 			empty := balancerOf(s, "empty")

@@ -146,8 +146,7 @@ func TestTakeOverFromAnotherMode(t *testing.T) {
 	rig.Slow(t)
 	for _, mode := range otherModes() {
 		t.Run(mode, func(t *testing.T) {
-			s := rig.BeginBare(t)
-			s.SetSysctl(s.Node2.Host, "net.ipv4.conf.all.route_localnet", "0") // to undo the iptables mode's change
+			s := beginForOtherMode(t)
 			web := balancerOf(s, "web", s.PodA)
 			s.Apply(web)
 			restoreARPAtEnd(s, s.Node2)
@@ -202,15 +201,13 @@ func TestTakeOverUnderTheLegacyBackend(t *testing.T) {
 func TestLegacyForwardPolicyDrop(t *testing.T) {
 	const lock = "/run/xtables.lock"
 	s := rig.BeginBare(t)
-	inBoth := func(line string) string {
-		return s.Run(s.Node2.Host, "for p in iptables-legacy ip6tables-legacy; do %s; done", line)
-	}
+	firewall := hostFirewall{s, "legacy"}
 	web := balancerOf(s, "web", s.PodA)
 	s.Apply(web)
 	s.RunAtEnd(s.Node2.Host, "touch %s", lock)
 
 	// As after a reboot, with no KUBE-FORWARD, and in a container that lacks the node's lock.
-	inBoth("$p -P FORWARD DROP; rm " + lock)
+	firewall.run("$p -P FORWARD DROP; rm " + lock)
 	options := []rig.Option{rig.LegacyIPTables(), auditingEvery(time.Second)}
 	s.Launch(s.Node2, options...)
 	s.Logs(s.Node2, "xtables.lock is not mounted.*with: iptables-legacy -I FORWARD")
@@ -226,9 +223,9 @@ func TestLegacyForwardPolicyDrop(t *testing.T) {
 	works()
 
 	// As when the firewall is loaded anew, or only after we have started.
-	inBoth("$p -F FORWARD")
+	firewall.run("$p -F FORWARD")
 	s.Eventually(func() error {
-		if rules := inBoth("$p -S FORWARD"); strings.Count(rules, "-j IPVS-PROXY-ACCEPT") != 2 {
+		if rules := firewall.run("$p -S FORWARD"); strings.Count(rules, "-j IPVS-PROXY-ACCEPT") != 2 {
 			return fmt.Errorf("want our jump in each family:\n%s", rules)
 		}
 		return nil
@@ -237,7 +234,7 @@ func TestLegacyForwardPolicyDrop(t *testing.T) {
 
 	s.Stop(s.Node2)
 	wantExit(t, s.Exec(s.Node2, rig.Confined(), rig.Flags("--cleanup")), 0, "Removed")
-	if rules := inBoth("$p -S FORWARD"); strings.Contains(rules, "-A") || strings.Count(rules, "-P FORWARD DROP") != 2 {
+	if rules := firewall.run("$p -S FORWARD"); strings.Contains(rules, "-A") || strings.Count(rules, "-P FORWARD DROP") != 2 {
 		t.Errorf("--cleanup has left:\n%s", rules)
 	}
 }

@@ -123,9 +123,7 @@ func TestUpgradeBehindAFirewallAndBack(t *testing.T) {
 	local := balancerOf(s, "local", s.FarA, s.PodA).With(policyExternalLocal)
 	s.Apply(web, local)
 	routeToNode2(s, web, local)
-	// Only the API server and neighbour discovery are let in.
-	s.Run(node, `iptables-nft -A INPUT -s 192.0.2.1 -j ACCEPT; ip6tables-nft -A INPUT -p ipv6-icmp -j ACCEPT
-		for p in iptables-nft ip6tables-nft; do $p -P INPUT DROP; $p -P FORWARD DROP; done`)
+	hostFirewall{s, "nft"}.dropByDefault()
 	admitOutside := rig.Flags("--input-accept-outside")
 	s.Start(s.Node2, rig.Released(), admitOutside)
 	waitBalancerBound(s, s.Node2, local)

@@ -30,12 +30,7 @@ func TestCluster(t *testing.T) {
 	l := startLab(t)
 	l.installKubeProxy(t, "ipvs")
 	l.addStandIn(t, secondNode)
-	l.joinNode(t, *imageArchive)
-	l.kubectl(t, "apply -f testdata/servers.yaml")
-	l.awaitPod(t, firstNode, kubeadmPods, kubeProxyImage)
-	l.kubectl(t, "rollout status deployment/web")
-	clients := l.startLoad(t)
-	clients.flows(t, "v1")
+	clients := l.joinNodeUnderLoad(t)
 	original := l.template(t)
 	rollBack := func(t *testing.T, version string) {
 		t.Helper()
@@ -150,6 +145,19 @@ func TestCluster(t *testing.T) {
 		}
 		l.reportsWithoutFlags(t, pod)
 	})
+}
+
+// joinNodeUnderLoad joins the real node, and starts the servers and the clients.
+// It returns once the clients get answers through kube-proxy, which must be installed.
+func (l *lab) joinNodeUnderLoad(t *testing.T) load {
+	t.Helper()
+	l.joinNode(t, *imageArchive)
+	l.kubectl(t, "apply -f testdata/servers.yaml")
+	l.awaitPod(t, firstNode, kubeadmPods, kubeProxyImage)
+	l.kubectl(t, "rollout status deployment/web")
+	clients := l.startLoad(t)
+	clients.flows(t, "v1")
+	return clients
 }
 
 // step is a subtest that those after it depend on.

@@ -41,12 +41,7 @@ func thereAndBack(t *testing.T, mode otherMode) {
 	page := readMigration(t)
 	l := startLab(t)
 	l.installKubeProxy(t, mode.setting)
-	l.joinNode(t, *imageArchive)
-	l.kubectl(t, "apply -f testdata/servers.yaml")
-	l.awaitPod(t, firstNode, kubeadmPods, kubeProxyImage)
-	l.kubectl(t, "rollout status deployment/web")
-	clients := l.startLoad(t)
-	clients.flows(t, "v1")
+	clients := l.joinNodeUnderLoad(t)
 	l.awaitKubeProxyRules(t, mode, true)
 	l.wantLocalhostNodePort(t, mode.servesLocalhost)
 	const configMapVersion = "-n kube-system get configmap/kube-proxy -o jsonpath={.metadata.resourceVersion}"
