@@ -4,9 +4,13 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
 // Who connects to this abstract socket learns from the kernel which process the proxy is.
@@ -41,39 +45,75 @@ func announcer() (peer *unix.Ucred, found bool) {
 	return peer, err == nil
 }
 
-// ProxyArgs returns the running proxy's arguments and moves to its working
-// folder, since its paths may be relative. With none running, it returns those
-// that the proxy would have in this pod, if this is its pod.
-func ProxyArgs() []string {
-	if args, dir, found := commandLine(); found && os.Chdir(dir) == nil {
-		return args
+// CommandLine is a proxy's arguments, without the program's name.
+type CommandLine struct {
+	Args []string
+	// Dir is the folder at which the proxy's relative paths start. If it is empty, they start at our working folder.
+	Dir string
+}
+
+// Parse returns the configuration that the arguments give, with the flags in more added at the end.
+// The paths of the configuration file, the manifests and the kubeconfig are resolved against Dir.
+// client-go resolves the paths inside a kubeconfig against that file's own folder.
+func (c CommandLine) Parse(more ...string) (*config.Config, error) {
+	args := slices.Concat(c.Args, more)
+	flags := config.Flags()
+	if flags.Parse(args) == nil { // config.Parse reports the error
+		file := flags.Lookup("config").Value.String()
+		if c.resolve(file) != file {
+			args = append(args, "--config="+c.resolve(file))
+		}
+	}
+	cfg, err := config.Parse(args)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Manifests = c.resolve(cfg.Manifests)
+	cfg.Client.Kubeconfig = c.resolve(cfg.Client.Kubeconfig)
+	return cfg, nil
+}
+
+func (c CommandLine) resolve(path string) string {
+	if c.Dir == "" || path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(c.Dir, path)
+}
+
+// ProxyArgs returns the running proxy's command line. If no proxy runs but this is a proxy's pod, it returns
+// the command line that the proxy would have. Otherwise the command line is empty.
+func ProxyArgs() CommandLine {
+	if running, found := runningCommandLine(); found {
+		return running
 	}
 	// Where the DaemonSets of kubeadm and of deploy/base mount the configuration.
 	return PodArgs("/var/lib/kube-proxy/config.conf", "/etc/ipvs-proxy/config.yaml")
 }
 
 // PodArgs returns the arguments of a proxy whose pod has the first of these files that exists.
-func PodArgs(configs ...string) []string {
+func PodArgs(configs ...string) CommandLine {
 	for _, path := range configs {
 		if _, err := os.Stat(path); err == nil {
-			return []string{"--config=" + path, "--hostname-override=" + os.Getenv("NODE_NAME")}
+			return CommandLine{Args: []string{"--config=" + path, "--hostname-override=" + os.Getenv("NODE_NAME")}}
 		}
 	}
-	return nil
+	return CommandLine{}
 }
 
 // commandLine finds a proxy whose paths mean to it what they mean to us. A
 // kubeconfig can name a program to run, so the proxy must have no less privilege than we.
-func commandLine() (args []string, dir string, found bool) {
+func runningCommandLine() (CommandLine, bool) {
 	peer, found := announcer()
 	if !found {
-		return nil, "", false
+		return CommandLine{}, false
 	}
 	proc := fmt.Sprintf("/proc/%d", peer.Pid)
 	trusted := peer.Uid == 0 || int(peer.Uid) == os.Geteuid() && grantedNetAdmin(proc)
 	line, err := os.ReadFile(proc + "/cmdline")
 	if !trusted || err != nil || !sameFile(proc+"/root", "/") {
-		return nil, "", false
+		return CommandLine{}, false
 	}
-	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:], proc + "/cwd", true
+	dir, err := os.Readlink(proc + "/cwd")
+	args := strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:]
+	return CommandLine{Args: args, Dir: dir}, err == nil
 }

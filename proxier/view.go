@@ -13,17 +13,27 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// ServiceView is a snapshot of what the loop knows of one Service.
+// ServiceView is what a Proxier knows of one Service at one moment: the inputs of its plan, the plan, and what
+// became of the plan. ViewServices takes views from the running loop, and PlanOnly makes them without a loop.
+//
+// A view shares memory with the Proxier, but only memory that is never modified. So any goroutine may read
+// a view, and none may modify what it points to.
 type ServiceView struct {
-	// These are what was planned: the last good version of a Service that is too large.
+	// Object, Slices and Ejections are the inputs of Plan. For a Service that is too large, Object and Slices
+	// are its last good version, and Plan.TooLarge names the limit.
 	Object    *cluster.Service
 	Slices    []*cluster.Slice
 	Ejections plan.Ejections
-	TooLarge  string
+	Plan      plan.Plan
 
-	// Rivals are the other Services that claim one of its virtual servers.
+	// LostTo names the winner of each frontend in Plan that another Service has won. The Service has won all the rest.
+	LostTo map[ipvs.Key]cluster.Name
+	// Rivals are the other Services that claim one of this Service's virtual servers, in the order of their names.
 	Rivals []cluster.Name
-	// Reals are those of its real servers that warm up or drain.
+
+	// The fields below are empty in a view from PlanOnly.
+
+	// Reals lists the Service's real servers that warm up or drain.
 	Reals       []RealView
 	EjectedAt   map[netip.Addr]time.Time
 	Suspects    plan.Suspects
@@ -54,13 +64,13 @@ var ErrNoView = errors.New("it has not synced yet, or is busy with a sync")
 // viewPatience is how long a snapshot may wait for the loop.
 const viewPatience = 5 * time.Second
 
-func view[T any](ctx context.Context, p *Proxier, snapshot func(*Proxier) T) (answer T, err error) {
+func view[T any](ctx context.Context, p *Proxier, take func(*Proxier) T) (answer T, err error) {
 	if !p.status.looping.Load() {
 		return answer, ErrNoView
 	}
 	ctx, cancel := context.WithTimeout(ctx, viewPatience)
 	defer cancel()
-	if taken := ask(ctx, reader{loop: p.inbox}, func(p *Proxier) *T { return new(snapshot(p)) }); taken != nil {
+	if taken := ask(ctx, reader{loop: p.inbox}, func(p *Proxier) *T { return new(take(p)) }); taken != nil {
 		return *taken, nil
 	}
 	return answer, ErrNoView
@@ -85,8 +95,19 @@ func (p *Proxier) ViewServices(ctx context.Context, names []cluster.Name) ([]Ser
 	})
 }
 
+// ViewEjections returns the ejections of every Service that has any.
+func (p *Proxier) ViewEjections(ctx context.Context) (map[cluster.Name]plan.Ejections, error) {
+	return view(ctx, p, func(p *Proxier) map[cluster.Name]plan.Ejections {
+		all := make(map[cluster.Name]plan.Ejections, len(p.services.ejections))
+		for name, ejections := range p.services.ejections {
+			all[name] = maps.Clone(ejections)
+		}
+		return all
+	})
+}
+
 func (t *serviceTable) view(s *service) ServiceView {
-	v := ServiceView{Object: s.object, Slices: s.slices, Ejections: maps.Clone(t.ejections[s.object.Name]), TooLarge: s.plan.TooLarge, EjectedAt: s.ejectedAt}
+	v := ServiceView{Object: s.object, Slices: s.slices, Ejections: maps.Clone(t.ejections[s.object.Name]), Plan: s.plan, EjectedAt: s.ejectedAt}
 	if s.failedWrite != nil {
 		v.FailedWrite = new(*s.failedWrite)
 	}
@@ -97,6 +118,12 @@ func (t *serviceTable) view(s *service) ServiceView {
 			if claim.Frontend != frontend {
 				v.Rivals = append(v.Rivals, claim.Service.Name)
 			}
+		}
+		if winner := server.claims[0]; winner.Frontend != frontend {
+			if v.LostTo == nil {
+				v.LostTo = map[ipvs.Key]cluster.Name{}
+			}
+			v.LostTo[frontend.Key] = winner.Service.Name
 		}
 		if server.want != frontend {
 			continue

@@ -56,6 +56,7 @@ func TestAViewKeepsTheTimeOfAnEjection(t *testing.T) {
 		if v := r.view(t, "web"); time.Since(at) > 3*time.Second || !v.EjectedAt[ip(podA)].Equal(at) || len(v.Ejections) != 1 {
 			t.Errorf("ejected at %v, and after a change: %+v", at, v)
 		}
+		expect(t, "all ejections", must(r.proxier.ViewEjections(t.Context()))[named("web")], r.view(t, "web").Ejections)
 	})
 }
 
@@ -63,6 +64,10 @@ func TestAViewNamesRivals(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		r.startWith(put(svc("web", webIP, externalIP(publicIP))), put(svc("api", apiIP, externalIP(publicIP))))
 		expect(t, "rivals", r.view(t, "web").Rivals, []cluster.Name{named("api")})
+		expect(t, "what the winner lost", len(r.view(t, "api").LostTo), 0)
+		lost := r.view(t, "web").LostTo
+		expect(t, "what the loser lost", len(lost), 1)
+		expect(t, "winner", lost[tcp(publicIP)], named("api"))
 	})
 }
 

@@ -7,8 +7,9 @@ import (
 	"net/netip"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/ipvs-proxy/ipvs-proxy/host"
-	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
@@ -16,29 +17,36 @@ import (
 // process as the proxy. It calls waiting with each new reason to wait. If ctx
 // ends first, it returns ctx's error.
 func acquire(ctx context.Context, metrics netip.AddrPort, waiting func(reason string)) (release func(), err error) {
-	for last := ""; ; {
-		unlock, err := host.Lock()
-		reason := host.ErrLocked.Error()
-		if err == nil {
-			mode, err := kubeproxy.RunningMode(ctx, metrics)
-			if mode == "" && err == nil {
-				withdraw := host.Announce()
-				return func() { withdraw(); unlock() }, nil
-			}
-			unlock()
-			if err != nil {
-				return nil, err
-			}
-			reason = fmt.Sprintf("kube-proxy runs on this node, in %s mode: it answers on %s", mode, metrics)
-		} else if !errors.Is(err, host.ErrLocked) {
-			return nil, err
-		}
-		if reason != last {
+	var lastReason string
+	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (done bool, err error) {
+		var reason string
+		release, reason, err = tryAcquire(ctx, metrics)
+		if reason != "" && reason != lastReason {
 			waiting(reason)
 		}
-		last = reason
-		if !wait.Sleep(ctx, 500*time.Millisecond) {
-			return nil, ctx.Err()
-		}
+		lastReason = reason
+		return release != nil, err
+	})
+	return release, err
+}
+
+// tryAcquire is one try of acquire. While another proxy runs, it returns the reason to wait and no release function.
+func tryAcquire(ctx context.Context, metrics netip.AddrPort) (release func(), reason string, err error) {
+	unlock, err := host.Lock()
+	if errors.Is(err, host.ErrLocked) {
+		return nil, host.ErrLocked.Error(), nil
+	} else if err != nil {
+		return nil, "", err
 	}
+	mode, err := kubeproxy.RunningMode(ctx, metrics)
+	if err != nil {
+		unlock()
+		return nil, "", err
+	}
+	if mode != "" {
+		unlock()
+		return nil, fmt.Sprintf("kube-proxy runs on this node, in %s mode: it answers on %s", mode, metrics), nil
+	}
+	withdraw := host.Announce()
+	return func() { withdraw(); unlock() }, "", nil
 }

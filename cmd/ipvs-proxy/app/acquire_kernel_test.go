@@ -105,7 +105,7 @@ func TestOnlyThePrivilegedAreBelieved(t *testing.T) {
 			if host.Locked() != c.believed {
 				t.Errorf("Held() = %t, want %t", !c.believed, c.believed)
 			}
-			if args := host.ProxyArgs(); slices.Equal(args, []string{"--neighbour"}) != c.flags {
+			if args := host.ProxyArgs().Args; slices.Equal(args, []string{"--neighbour"}) != c.flags {
 				t.Errorf("got the flags %q; want them taken: %t", args, c.flags)
 			}
 		})

@@ -12,8 +12,9 @@ import (
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/check"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
-	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
 )
 
@@ -22,37 +23,22 @@ var version string
 
 // Run runs the proxy, or the command or action that the arguments name.
 func Run(ctx context.Context, args []string) (err error) {
-	var command string
-	if len(args) > 0 && (args[0] == "check" || args[0] == "hand-back") {
-		command = args[0]
+	if len(args) > 0 && args[0] == "check" {
+		return check.Run(ctx, args[1:], versionString())
+	}
+	isHandBack := len(args) > 0 && args[0] == "hand-back"
+	if isHandBack {
 		args = args[1:]
-	}
-	if command == "check" && len(args) > 0 {
-		switch args[0] {
-		case "nodes":
-			return checkNodes(ctx, os.Stdout, os.Stderr, args[1:])
-		case "services":
-			return checkServices(ctx, os.Stdout, args[1:])
-		case "answer":
-			return checkAnswer(ctx, os.Stdout, args[1:])
-		}
-	}
-	var taken []string
-	if command == "check" && len(args) == 0 {
-		taken = host.ProxyArgs()
-		args = taken
 	}
 	cfg, err := config.Parse(args)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		config.Usage(os.Stdout)
 		return nil
-	case command != "" && err == nil && cfg.Action() != "":
-		return fmt.Errorf("%w: %s cannot be combined with %s", config.ErrUsage, command, cfg.Action())
-	case command == "check" && !errors.Is(err, config.ErrUsage):
-		return check(ctx, os.Stdout, checkInput{Config: cfg, ConfigErr: err, ProxyArgs: taken})
 	case err != nil:
 		return err
+	case isHandBack && cfg.Action() != "":
+		return fmt.Errorf("%w: hand-back cannot be combined with %s", config.ErrUsage, cfg.Action())
 	case cfg.Version:
 		fmt.Println("ipvs-proxy", versionString())
 		return nil
@@ -66,7 +52,7 @@ func Run(ctx context.Context, args []string) (err error) {
 		}
 	}()
 	switch {
-	case command == "hand-back":
+	case isHandBack:
 		return handBack(ctx, cfg, log)
 	case cfg.WriteConfigTo != "":
 		warnOf(log, cfg.Warnings)
@@ -74,7 +60,7 @@ func Run(ctx context.Context, args []string) (err error) {
 	case cfg.Cleanup:
 		return cleanup(ctx, cfg, log)
 	case cfg.InitOnly:
-		return prepare(cfg, log)
+		return node.Prepare(cfg, log)
 	default:
 		return proxy(ctx, cfg, log)
 	}

@@ -2,7 +2,6 @@ package app
 
 import (
 	"context"
-	"net/netip"
 	"os"
 	"sync"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/dump"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -36,7 +36,7 @@ func serveDump(ctx context.Context, cfg *config.Config, store *cluster.Store, en
 }
 
 func follow(ctx context.Context, cfg *config.Config) (*cluster.Store, error) {
-	from, err := quietSource(cfg)
+	from, err := node.QuietSource(cfg, versionString())
 	if err != nil {
 		return nil, err
 	}
@@ -44,64 +44,25 @@ func follow(ctx context.Context, cfg *config.Config) (*cluster.Store, error) {
 }
 
 func openForDump(cfg *config.Config) (dump.Kernel, func(), error) {
-	k, err := openKernel(cfg)
+	k, err := node.Open(cfg)
 	if err != nil {
 		return dump.Kernel{}, nil, err
 	}
 	return dump.Kernel{
-		VirtualServers:    k.IPVS.VirtualServers,
-		VirtualServer:     k.IPVS.VirtualServer,
-		Connections:       ipvs.Connections,
-		FlowStart:         k.Flows.Start,
-		RealServers:       k.IPVS.RealServers,
-		Bound:             k.Device.Addresses,
-		Local:             localAddresses,
-		Networks:          localNetworks,
-		Daemons:           k.daemons,
-		Entries:           k.Sets.Entries,
-		Elements:          k.Rules.Elements,
-		HasIPv6:           sync.OnceValue(func() bool { return k.checkIPv6() == nil }),
-		MissingSchedulers: ipvs.NewSchedulerModules(k.IPVS.CheckScheduler).Missing,
-		CheckTunnel:       tunnels{k}.Check,
-		DryRun:            k.dryRun,
-		CompareRules:      k.Rules.Compare,
-		Leftovers:         k.Rules.Leftovers,
-		WrongSysctls:      k.Settings.Sysctls.Wrong,
+		VirtualServers: k.IPVS.VirtualServers,
+		VirtualServer:  k.IPVS.VirtualServer,
+		Connections:    ipvs.Connections,
+		FlowStart:      k.Flows.Start,
+		RealServers:    k.IPVS.RealServers,
+		Bound:          k.Device.Addresses,
+		Networks:       node.LocalNetworks,
+		Entries:        k.Sets.Entries,
+		Elements:       k.Rules.Elements,
+		HasIPv6:        sync.OnceValue(func() bool { return k.CheckIPv6() == nil }),
+		ProxierOptions: k.OneShotOptions,
+		DryRun:         dump.DryRun,
+		CompareRules:   k.Rules.Compare,
+		Leftovers:      k.Rules.Leftovers,
+		WrongSysctls:   k.Settings.Sysctls.Wrong,
 	}, k.Close, nil
-}
-
-func localAddresses() ([]netip.Addr, error) {
-	local, err := host.WatchAddresses(zap.NewNop())
-	if err != nil {
-		return nil, err
-	}
-	defer local.Close()
-	return local.Addrs(), nil
-}
-
-func localNetworks() ([]netip.Prefix, error) {
-	local, err := host.WatchAddresses(zap.NewNop())
-	if err != nil {
-		return nil, err
-	}
-	defer local.Close()
-	return local.Networks(), nil
-}
-
-// dryRun returns what the proxy's first sync would write.
-func (k *kernel) dryRun(ctx context.Context, store *cluster.Store) (*dump.Writes, error) {
-	local, err := host.WatchAddresses(zap.NewNop())
-	if err != nil {
-		return nil, err
-	}
-	defer local.Close()
-	ipv6 := k.checkIPv6() == nil
-	elements, err := k.Rules.Elements(ipv6)
-	if err != nil {
-		return nil, err
-	}
-	return dump.DryRun(ctx, proxier.Options{
-		Config: k.config, IPv6: ipv6, Store: store, Kernel: k.forProxier(local, nil),
-		Ports: readOnlyPorts{k.Ports}, Ejections: proxier.RecordedEjections(elements, store.Services()),
-	})
 }

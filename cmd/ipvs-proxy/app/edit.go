@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
@@ -46,16 +47,16 @@ func tryStart(ctx context.Context, args []string, running source.Source, listeni
 	if err != nil {
 		return err
 	}
-	from, err := quietSource(next)
+	from, err := node.QuietSource(next, versionString())
 	if err != nil {
 		return err
 	}
-	node, err := openKernel(next)
+	kernel, err := node.Open(next)
 	if err != nil {
 		return err
 	}
-	defer node.Close()
-	if err := node.check(); err != nil {
+	defer kernel.Close()
+	if err := kernel.Check(); err != nil {
 		return err
 	}
 	if err := listening.try(next); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
@@ -40,10 +41,10 @@ func cleanup(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	} else if mode == "ipvs" {
 		return errors.New("kube-proxy runs on this node in ipvs mode, and would lose its connections; stop it first")
 	}
-	if err := removeAll(cfg); err != nil {
+	if err := node.RemoveAll(cfg); err != nil {
 		return err
 	}
-	warnOf(log, legacyAdvice())
+	warnOf(log, node.LegacyAdvice())
 	log.Info("Removed the virtual servers, sets, rules and device of the IPVS proxy")
 	return nil
 }

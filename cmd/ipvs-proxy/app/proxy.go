@@ -11,6 +11,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
@@ -28,16 +29,16 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	from, err := newSource(cfg, log, false)
+	from, err := node.NewSource(cfg, versionString(), log, false)
 	if err != nil {
 		return err
 	}
-	answered := logIfSlow(log)
-	node, err := openKernel(cfg)
+	answered := node.LogIfSlow(log)
+	kernel, err := node.Open(cfg)
 	if err != nil {
 		return err
 	}
-	defer node.Close()
+	defer kernel.Close()
 
 	// Listing the cluster changes nothing, so it need not wait for the checks.
 	signalled := ctx.Done()
@@ -46,13 +47,13 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	group, ctx := errgroup.WithContext(ctx)
 	seen := clusterInput{from: from, store: cluster.NewStore(), synced: make(chan struct{})}
 	out := outputs{counters: metrics.New(seen.store, versionString()), raise: func(metrics.Problem) {}, servers: &servers{}}
-	out.counters.ExportEndpoints(node.IPVS.RealServers)
+	out.counters.ExportEndpoints(kernel.IPVS.RealServers)
 	if cfg.ServiceMetrics {
-		out.counters.ExportServices(node.IPVS.VirtualServers)
+		out.counters.ExportServices(kernel.IPVS.VirtualServers)
 	}
 	group.Go(func() error { return from.Run(ctx, seen.store, func() { close(seen.synced) }) })
-	node.Rules.TrustInstalled()
-	if err := node.check(); err != nil {
+	kernel.Rules.TrustInstalled()
+	if err := kernel.Check(); err != nil {
 		return err
 	}
 	answered()
@@ -61,7 +62,7 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	if cfg.Mode != config.ModeIPVS {
 		log.Info("Running IPVS, with the defaults of kube-proxy's " + string(cfg.Mode) + " mode")
 	}
-	warnOf(log, cfg.Warnings, node.Settings.Sysctls.Warnings(), legacyAdvice())
+	warnOf(log, cfg.Warnings, kernel.Settings.Sysctls.Warnings(), node.LegacyAdvice())
 	if err := host.SetOOMScoreAdj(cfg.OOMScoreAdj); err != nil {
 		log.Warn("Cannot set the OOM score", zap.Error(err))
 	}
@@ -82,7 +83,7 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 			return err
 		}
 		defer release()
-		return runAlone(ctx, cfg, seen, node, out, log)
+		return runAlone(ctx, cfg, seen, kernel, out, log)
 	})
 	return await(group, signalled)
 }
@@ -102,9 +103,9 @@ type outputs struct {
 }
 
 // runAlone wires the parts together and runs them, once no other proxy does.
-func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *kernel, out outputs, log *zap.Logger) error {
+func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel *node.Kernel, out outputs, log *zap.Logger) error {
 	// The API server may be out of reach until a full conntrack table has grown. The proxier reports what fails.
-	if changed, _ := node.Settings.Sysctls.Ensure(); len(changed) > 0 {
+	if changed, _ := kernel.Settings.Sysctls.Ensure(); len(changed) > 0 {
 		log.Info("Changed kernel settings", zap.Strings("settings", changed))
 	}
 	local, err := host.WatchAddresses(log)
@@ -112,7 +113,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 		return err
 	}
 	defer local.Close()
-	noIPv6 := node.checkIPv6()
+	noIPv6 := kernel.CheckIPv6()
 	if noIPv6 != nil {
 		log.Warn("Proxying IPv4 only", zap.Error(noIPv6))
 	}
@@ -137,22 +138,25 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, node *
 		},
 	})
 	defer checks.Close()
+	clients := kernel.ForProxier()
+	clients.Local = local
+	clients.Alarms = proxier.Alarms{Rules: ruleChanges.Changed(), Unbound: local.Unbound()}
 	engine = proxier.New(proxier.Options{
 		Config:      cfg,
 		IPv6:        noIPv6 == nil,
-		Ports:       node.Ports,
+		Ports:       kernel.Ports,
 		Store:       seen.store,
 		Checks:      checks,
 		Log:         log,
-		Predecessor: node.predecessor(),
-		FelixRules:  node.Rules.FelixRules,
+		Predecessor: kernel.Predecessor(),
+		FelixRules:  kernel.Rules.FelixRules,
 		Observer:    out.counters,
 		Events:      out.raise,
-		Kernel:      node.forProxier(local, ruleChanges.Changed()),
+		Kernel:      clients,
 	})
 
 	group.Go(func() error { local.Run(ctx); return nil })
-	group.Go(func() error { halfclose.Run(ctx, node.Flows, node.Rules.Installed, log); return nil })
+	group.Go(func() error { halfclose.Run(ctx, kernel.Flows, kernel.Rules.Installed, log); return nil })
 	group.Go(func() error { engine.Run(ctx, seen.synced); return nil })
 	group.Go(func() error { serveDump(ctx, cfg, seen.store, engine, log); return nil })
 	group.Go(func() error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
@@ -28,7 +29,7 @@ type clusterClients struct {
 type podEndpoints struct {
 	mu    sync.Mutex
 	walks *rate.Limiter
-	addrs map[netip.Addr]bool
+	addrs sets.Set[netip.Addr]
 }
 
 func newPodEndpoints() *podEndpoints {
@@ -75,19 +76,19 @@ func (c clusterClients) isPodEndpoint(addr netip.Addr) bool {
 	if c.pods.walks.Allow() {
 		c.pods.addrs = c.findPodEndpoints()
 	}
-	return c.pods.addrs[addr]
+	return c.pods.addrs.Has(addr)
 }
 
 // findPodEndpoints counts only the endpoints that name a pod and one of the cluster's nodes.
 // The others are often outside hosts, or pods of another cluster.
-func (c clusterClients) findPodEndpoints() map[netip.Addr]bool {
-	found := map[netip.Addr]bool{}
+func (c clusterClients) findPodEndpoints() sets.Set[netip.Addr] {
+	found := sets.New[netip.Addr]()
 	otherNodes := c.store.Peers().Kubelets
 	for _, slice := range c.store.Slices() {
 		for i := range slice.Endpoints {
 			endpoint := &slice.Endpoints[i]
 			if endpoint.Pod != "" && (endpoint.Node == c.nodeName || otherNodes[endpoint.Node].IsValid()) {
-				found[endpoint.Addr] = true
+				found.Insert(endpoint.Addr)
 			}
 		}
 	}

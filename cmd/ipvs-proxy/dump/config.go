@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 )
 
 // configure gives the proxy's configuration. Unless the flags name a file or a
 // folder of their own, they only add to those that the proxy has on this node.
-func configure(flags []proxyFlag, proxyArgs func() []string) (*config.Config, error) {
+func configure(flags []proxyFlag, proxyArgs func() host.CommandLine) (*config.Config, error) {
 	var args []string
 	var kubeconfig string
 	for _, flag := range flags {
@@ -19,10 +20,11 @@ func configure(flags []proxyFlag, proxyArgs func() []string) (*config.Config, er
 			kubeconfig, _ = filepath.Abs(flag.value) // fails only if the working folder is gone
 		}
 	}
+	var base host.CommandLine
 	if !hasFlag(flags, "config") && !hasFlag(flags, "manifests") {
-		args = append(proxyArgs(), args...)
+		base = proxyArgs()
 	}
-	cfg, err := config.Parse(args)
+	cfg, err := base.Parse(args...)
 	switch {
 	case err != nil:
 		return nil, err

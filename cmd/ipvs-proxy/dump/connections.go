@@ -29,7 +29,7 @@ type connection struct {
 const rowsPerPage = 1000
 
 func (c *command) showConnections(ctx context.Context, out io.Writer) error {
-	n, err := c.plan()
+	n, err := c.readNames()
 	if err != nil {
 		return err
 	}
@@ -77,10 +77,7 @@ func (f filter) admitsConnection(entry ipvs.Connection, owner *service, pod stri
 func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod string) (found connection, err error) {
 	found = connection{
 		Protocol: entry.Key.Protocol.String(), Client: entry.Client, VirtualServer: entry.Key.Addr, RealServer: entry.Real,
-		Pod: pod, State: entry.State, ExpiresIn: int(entry.Expires.Seconds()),
-	}
-	if s := winner.Service; s != nil {
-		found.Service = &jsonService{Namespace: s.Name.Namespace, Name: s.Name.Name, PortName: winner.Frontend.Port.Name}
+		Service: winner.toJSON(), Pod: pod, State: entry.State, ExpiresIn: int(entry.Expires.Seconds()),
 	}
 	found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Client, entry.Key.Addr)
 	if err == nil && found.Since.IsZero() && entry.Real.Addr().Is6() == entry.Client.Addr().Is6() {

@@ -53,19 +53,21 @@ func (d *differences) addForNode(f fault, what string) {
 }
 
 func (c *command) showDiff(ctx context.Context, out io.Writer) error {
-	n, err := c.plan()
+	n, err := c.readNames()
 	if err != nil {
 		return err
 	}
-	writes, err := c.kernel.DryRun(ctx, c.store)
+	options, err := c.proxierOptions()
+	if err != nil {
+		return err
+	}
+	writes, err := c.kernel.DryRun(ctx, options)
 	if err != nil {
 		return err
 	}
 	d := &differences{filter: c.filter}
 	d.addShared(n, writes)
-	for _, name := range writes.Tunnels {
-		d.addForNode(wrong, "tunnel device "+name)
-	}
+	d.addDevices(writes)
 	if err := errors.Join(d.addServers(c.kernel, n, writes.IPVS), d.addRulesAndSysctls(c.kernel, writes.Rules)); err != nil {
 		return err
 	}

@@ -17,7 +17,9 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // These two are findings rather than failures.
@@ -31,7 +33,7 @@ type Inputs struct {
 	// SocketDir is where a running proxy of this Version has its socket.
 	SocketDir, Version string
 	// ProxyArgs returns the arguments that the proxy has on this node.
-	ProxyArgs  func() []string
+	ProxyArgs  func() host.CommandLine
 	OpenKernel func(*config.Config) (kernel Kernel, release func(), err error)
 	// Follow returns a store that is kept up to date until ctx ends.
 	Follow func(context.Context, *config.Config) (*cluster.Store, error)
@@ -74,10 +76,13 @@ type command struct {
 	screen screen
 
 	// The names come from one of these, or from neither.
-	proxyView *snapshot
+	proxyView *view
 	store     *cluster.Store
 	// These say why one is missing, unless it was not needed.
 	noProxyView, noCluster error
+
+	// ejections are the running proxy's ejections, for planning the store.
+	ejections map[cluster.Name]plan.Ejections
 
 	proxy proxyClient
 }
@@ -112,7 +117,7 @@ func (c *command) run(ctx context.Context, out *bufio.Writer) error {
 
 // show prints what the kernel holds.
 func (c *command) show(out io.Writer) error {
-	names, err := c.plan()
+	names, err := c.readNames()
 	if err != nil {
 		return err
 	}
@@ -159,6 +164,7 @@ func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
 		}
 		if c.store != nil {
 			c.store.Take() // or the changes would pile up
+			c.askEjections(ctx)
 		} else if c.format != formatIPVSAdm || c.proxyView != nil {
 			c.askProxy(ctx)
 			if c.proxyView != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -71,6 +71,8 @@ func checkGolden(t *testing.T, name, got string) {
 		t.Errorf("%s, which -update rewrites (-want +got):\n%s", path, diff)
 	}
 }
+
+var webName = cluster.Name{Namespace: "default", Name: "web"}
 
 var errNoAPI = errors.New("the API server is down")
 
@@ -126,9 +128,7 @@ func TestAnEjectionShowsWithItsEvidence(t *testing.T) {
 		for _, detects := range []bool{true, false} {
 			c := newCommand(t, args)
 			c.config.OutlierDetection = detects
-			c.kernel.Elements = func(bool) ([]netfilter.Element, error) {
-				return []netfilter.Element{{Set: netfilter.NodeSilent, Key: tcp("10.96.0.10:0"), Target: at("10.244.2.2:0")}}, nil
-			}
+			c.ejections = map[cluster.Name]plan.Ejections{webName: {ip("10.244.2.2"): {Evidence: plan.NodeSilent}}}
 			if got, err := output(t.Context(), c); err != nil || strings.Contains(got, want) != detects {
 				t.Errorf("%s, with detection %t: got %v and\n%s", args, detects, err, got)
 			}
@@ -225,7 +225,7 @@ func TestFlagsForAnotherActionAreRefused(t *testing.T) {
 			t.Errorf("--%s: got %v, want a usage error that names it", flag.name, err)
 		}
 	}
-	if _, err := configure(nil, func() []string { return []string{"--cleanup"} }); err != nil {
+	if _, err := configure(nil, func() host.CommandLine { return host.CommandLine{Args: []string{"--cleanup"}} }); err != nil {
 		t.Errorf("beside a running --cleanup: %v", err)
 	}
 }
@@ -256,8 +256,30 @@ func TestInAPodWithNoProxyRunningTheConfigIsFound(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("NODE_NAME", "node7")
-	cfg, err := configure([]proxyFlag{{"kubeconfig", "/mine"}}, func() []string { return host.PodArgs("/nowhere", path) })
+	cfg, err := configure([]proxyFlag{{"kubeconfig", "/mine"}}, func() host.CommandLine { return host.PodArgs("/nowhere", path) })
 	if err != nil || cfg.Scheduler != "lc" || cfg.NodeName != "node7" || cfg.Client.Kubeconfig != "/mine" {
 		t.Errorf("got %+v and %v", cfg, err)
+	}
+}
+
+func TestRelativePathsStartAtTheProxysFolder(t *testing.T) {
+	dir := t.TempDir()
+	const text = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nclientConnection: {kubeconfig: auth/kubeconfig}\n"
+	if err := os.WriteFile(filepath.Join(dir, "config.conf"), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for args, want := range map[string][2]string{
+		"--config config.conf":    {filepath.Join(dir, "auth/kubeconfig"), ""},
+		"--kubeconfig=admin.conf": {filepath.Join(dir, "admin.conf"), ""},
+		"--kubeconfig=/admin":     {"/admin", ""},
+		"--manifests=objects":     {"", filepath.Join(dir, "objects")},
+	} {
+		cfg, err := configure(nil, func() host.CommandLine { return host.CommandLine{Args: strings.Fields(args), Dir: dir} })
+		if err != nil {
+			t.Fatalf("%s: %v", args, err)
+		}
+		if got := [2]string{cfg.Client.Kubeconfig, cfg.Manifests}; got != want {
+			t.Errorf("%s: the kubeconfig and the manifests are %q, want %q", args, got, want)
+		}
 	}
 }

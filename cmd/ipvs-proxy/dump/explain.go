@@ -14,7 +14,7 @@ import (
 // This file only puts into words what package plan has decided.
 
 func (c *command) showExplanations(out io.Writer) error {
-	n, err := c.plan()
+	n, err := c.readNames()
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (c *command) showExplanations(out io.Writer) error {
 		if i > 0 {
 			writeLine(out, "")
 		}
-		e := explainer{out: out, names: n, service: s}
+		e := explainer{out: out, node: n.node, service: s}
 		e.explain()
 	}
 	return nil
@@ -33,8 +33,8 @@ func (c *command) showExplanations(out io.Writer) error {
 
 // explainer explains one Service.
 type explainer struct {
-	out io.Writer
-	*names
+	out  io.Writer
+	node *plan.Node
 	*service
 }
 
@@ -55,7 +55,7 @@ func (e *explainer) explain() {
 	for _, sentence := range plan.Omissions(e.Service, e.node) {
 		e.say(1, sentence)
 	}
-	for _, problem := range slices.Concat(e.plan.Problems, e.plan.Unguarded, e.plan.Reserved, e.plan.NotDirect) {
+	for _, problem := range slices.Concat(e.plan.Problems, e.plan.Unguarded, e.plan.Reserved, forwardingProblems(e.plan)) {
 		e.say(1, "Problem: "+problem+".")
 	}
 	if failed := e.view.FailedWrite; failed != nil {
@@ -73,8 +73,8 @@ func (e *explainer) explain() {
 		f := &e.plan.Frontends[i]
 		e.say(0, "")
 		e.say(0, fmt.Sprintf("%s, its %s for port %s:", f.Key, kindWords[f.Kind], portName(f.Port)))
-		if winner := e.winners[f.Key]; winner.Frontend != f {
-			e.say(1, fmt.Sprintf("It is not programmed: Service %s has this address and port.", winner.Service.Name))
+		if winner, lost := e.view.LostTo[f.Key]; lost {
+			e.say(1, fmt.Sprintf("It is not programmed: Service %s has this address and port.", winner))
 			continue
 		}
 		if f.Settings != e.plan.Frontends[0].Settings {
@@ -100,7 +100,7 @@ func portName(port *cluster.ServicePort) string {
 }
 
 func sameEndpoints(a, b *plan.Frontend) bool {
-	return a.Port == b.Port && len(a.Endpoints) > 0 && slices.Equal(a.Endpoints, b.Endpoints)
+	return *a.Port == *b.Port && len(a.Endpoints) > 0 && slices.Equal(a.Endpoints, b.Endpoints)
 }
 
 // explainSettings takes any one frontend, since only port 21 can differ.
@@ -128,8 +128,7 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 	for client, name := range [...]string{plan.FromPod: "a pod", plan.FromNode: "this node", plan.FromOutside: "outside"} {
 		path := e.plan.Path(f, plan.Client(client), e.node)
 		if path.Barred || !path.PassesBy && path.Via.Verdict != plan.Forward {
-			path.Masqueraded = false
-			path.Direct = false // which no longer tell clients apart
+			path = withoutForwarding(path)
 		}
 		if clients[path] == nil {
 			paths = append(paths, path)
@@ -161,14 +160,7 @@ func fate(f *plan.Frontend, path plan.Path) string {
 	if path.Via != f {
 		text += " of " + path.Via.Key.String()
 	}
-	switch {
-	case path.Direct:
-		return text + ", by tunnel if that is on another node; it sees the client's own address, and replies directly"
-	case path.Masqueraded:
-		return text + ", which sees this node's address as the source"
-	default:
-		return text + ", which sees the client's own address"
-	}
+	return text + describeForwarding(path)
 }
 
 func sourceRanges(f *plan.Frontend) string {
@@ -210,19 +202,6 @@ func (e *explainer) explainEndpoints(f *plan.Frontend) {
 	}
 	if cycle := f.Endpoints.Cycle(); f.Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) {
 		e.say(1, fmt.Sprintf("These shares hold over every %d connections, of which the heaviest endpoints get the first.", cycle))
-	}
-}
-
-// explainSuspect says why an endpoint that leaves connections unanswered still gets new ones.
-func (e *explainer) explainSuspect(endpoint plan.Endpoint) {
-	addr := endpoint.Addr.Addr()
-	_, found := e.view.Ejections[addr]
-	switch why := e.view.Suspects[addr]; {
-	case endpoint.Weight == 0 || !e.Balancing.DetectsOutliers(e.node.OutlierDetection):
-	case found:
-		e.say(3, "It has left connections unanswered. It is not ejected here, because too few other endpoints could be used.")
-	case why != 0:
-		e.say(3, fmt.Sprintf("It has left connections unanswered. It is not ejected, because %s.", why))
 	}
 }
 

@@ -34,6 +34,7 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 		c.store, c.noCluster = in.Follow(ctx, c.config)
 		if c.store != nil {
 			c.proxyView = nil
+			c.askEjections(ctx)
 		}
 	}
 	return err

@@ -7,11 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 var ip, at = netip.MustParseAddr, netip.MustParseAddrPort
@@ -80,9 +81,7 @@ func fixedKernel() Kernel {
 		},
 		RealServers: func(key ipvs.Key) ([]ipvs.RealServer, error) { return slices.Clone(reals[key]), nil },
 		Bound:       given([]netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}),
-		Local:       given([]netip.Addr{nodePort.Addr.Addr()}),
 		Networks:    given([]netip.Prefix{netip.PrefixFrom(nodePort.Addr.Addr(), 24)}),
-		Daemons:     func() map[ipvs.Key]bool { return nil },
 		Entries: func(set ipset.Set) (entries []ipset.Entry, _ error) {
 			for _, m := range all {
 				if m.Set.Set() == set {
@@ -94,8 +93,10 @@ func fixedKernel() Kernel {
 		Elements: func(bool) ([]netfilter.Element, error) {
 			return []netfilter.Element{{Set: netfilter.SteerTo, Key: nodePort, Target: ingress.Addr}, {Set: netfilter.Dropped, Key: nodePort}}, nil
 		},
-		HasIPv6:           func() bool { return true },
-		MissingSchedulers: func(ipvs.SchedulerSet) ipvs.SchedulerSet { return 0 },
+		HasIPv6: func() bool { return true },
+		ProxierOptions: given(proxier.Options{IPv6: true, Ports: noPorts{}, Kernel: proxier.Kernel{
+			IPVS: everyScheduler{}, Device: fixedDevice{}, Local: fixedAddresses{}, Listeners: given([]host.Listener(nil)),
+		}}),
 
 		// Only a drain ends.
 		DryRun:       writing(Writes{IPVS: []ipvs.Op{{Verb: ipvs.DeleteReal, Key: web, Real: at("10.244.2.4:8080")}}}),
@@ -105,8 +106,8 @@ func fixedKernel() Kernel {
 	}
 }
 
-func writing(w Writes) func(context.Context, *cluster.Store) (*Writes, error) {
-	return func(context.Context, *cluster.Store) (*Writes, error) { return &w, nil }
+func writing(w Writes) func(context.Context, proxier.Options) (*Writes, error) {
+	return func(context.Context, proxier.Options) (*Writes, error) { return &w, nil }
 }
 
 // outOfStep has the dry run make every kind of write.
@@ -134,4 +135,23 @@ func outOfStep(c *command) {
 	}
 	c.kernel.Leftovers = given(kubeproxy.IPVSMode)
 	c.kernel.WrongSysctls = given([]string{"net.ipv4.ip_forward=1"})
+}
+
+// These fakes have only what planning needs. Any other call, and so any write, panics.
+type (
+	everyScheduler struct{ *ipvs.Client }
+	fixedDevice    struct{ *ipvs.Device }
+	fixedAddresses struct{ *host.AddressWatcher }
+	noPorts        struct{ proxier.LocalPorts }
+)
+
+func (everyScheduler) CheckScheduler(string) error { return nil }
+func (fixedAddresses) Addrs() []netip.Addr         { return []netip.Addr{nodePort.Addr.Addr()} }
+
+func (fixedDevice) Addresses() ([]netip.Addr, error) {
+	return []netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}, nil
+}
+
+func (noPorts) SourcePorts() (func(uint16) bool, error) {
+	return func(uint16) bool { return false }, nil
 }

@@ -72,6 +72,14 @@ type jsonService struct {
 	LastFailedWrite *jsonFailure `json:"lastFailedWrite,omitempty"`
 }
 
+// toJSON names the claim's Service and port. It returns nil for the zero claim.
+func (c claim) toJSON() *jsonService {
+	if c.Service == nil {
+		return nil
+	}
+	return &jsonService{Namespace: c.Service.Name.Namespace, Name: c.Service.Name.Name, PortName: c.Frontend.Port.Name}
+}
+
 type jsonReal struct {
 	Address  netip.Addr `json:"address"`
 	Port     uint16     `json:"port"`
@@ -156,7 +164,7 @@ func (s *virtualServer) toJSON() jsonVirtual {
 		v.AffinitySeconds = s.Settings.Timeout
 	}
 	if service := s.claim.service; service != nil {
-		v.Service = &jsonService{Namespace: service.Name.Namespace, Name: service.Name.Name, PortName: s.claim.Frontend.Port.Name}
+		v.Service = s.claim.toJSON()
 		if failed := service.view.FailedWrite; failed != nil {
 			v.Service.LastFailedWrite = &jsonFailure{failed.At.UTC(), failed.Error, failed.Pending}
 		}

@@ -5,11 +5,11 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // Kernel is all that the dump asks of the node. None of it writes.
@@ -17,23 +17,21 @@ type Kernel struct {
 	VirtualServers func() ([]ipvs.VirtualServer, error)
 	VirtualServer  func(ipvs.Key) (ipvs.VirtualServer, bool, error)
 	RealServers    func(ipvs.Key) ([]ipvs.RealServer, error)
-	Bound, Local   func() ([]netip.Addr, error)
+	Bound          func() ([]netip.Addr, error)
 	Networks       func() ([]netip.Prefix, error)
-	Daemons        func() map[ipvs.Key]bool
 	Entries        func(ipset.Set) ([]ipset.Entry, error)
 	Elements       func(withIPv6 bool) ([]netfilter.Element, error)
 
-	HasIPv6           func() bool
-	MissingSchedulers func(wanted ipvs.SchedulerSet) ipvs.SchedulerSet
-	// CheckTunnel may load modules, so it is only for a Service that asks.
-	CheckTunnel func(ipv6 bool) error
+	HasIPv6 func() bool
+	// ProxierOptions returns the kernel's part of the options for a Proxier in this process.
+	ProxierOptions func() (proxier.Options, error)
 
 	// For --connections.
 	Connections func(visit func(ipvs.Connection) error) error
 	FlowStart   func(protocol uint8, src, dst netip.AddrPort) (time.Time, error)
 
 	// For --diff.
-	DryRun       func(context.Context, *cluster.Store) (*Writes, error)
+	DryRun       func(context.Context, proxier.Options) (*Writes, error)
 	CompareRules func(netfilter.Config) (netfilter.Differences, error)
 	Leftovers    func() (kubeproxy.Mode, error)
 	WrongSysctls func() ([]string, error)

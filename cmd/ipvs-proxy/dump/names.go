@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -14,7 +13,7 @@ import (
 
 // names tells which Service a kernel object is for. Without the cluster it is empty.
 type names struct {
-	*snapshot
+	*view
 	selected []*service // by the filter, in the order of their names
 
 	winners map[ipvs.Key]claim
@@ -28,7 +27,7 @@ type service struct {
 	*cluster.Service
 	view     *proxier.ServiceView
 	reals    map[realKey]*proxier.RealView // the view's
-	plan     plan.Plan
+	plan     *plan.Plan                    // view.Plan
 	selected bool
 }
 
@@ -47,35 +46,18 @@ type namedEntry struct {
 	entry ipset.Entry
 }
 
-// plan plans every Service of a snapshot, as the proxy would.
-func (c *command) plan() (*names, error) {
-	n := &names{snapshot: c.proxyView, winners: map[ipvs.Key]claim{}, byAddr: map[netip.Addr]*service{}, byEntry: map[namedEntry]*service{}}
-	if n.snapshot == nil {
+// readNames indexes the live view or, if there is none, a new dry view.
+func (c *command) readNames() (*names, error) {
+	n := &names{view: c.proxyView, winners: map[ipvs.Key]claim{}, byAddr: map[netip.Addr]*service{}, byEntry: map[namedEntry]*service{}}
+	if n.view == nil {
 		var err error
-		if n.snapshot, err = c.gather(); err != nil {
+		if n.view, err = c.dryView(); err != nil {
 			return nil, err
 		}
 	}
-	isBound := map[netip.Addr]bool{}
-	if n.node != nil && !n.node.Peers.Known && slices.ContainsFunc(n.services, func(v *proxier.ServiceView) bool { return v.Object.HasExternalAddr() }) {
-		bound, err := c.kernel.Bound()
-		if err != nil {
-			return nil, err
-		}
-		for _, addr := range bound {
-			isBound[addr] = true
-		}
-	}
-
 	slices.SortFunc(n.services, func(a, b *proxier.ServiceView) int { return a.Object.Name.Compare(b.Object.Name) })
 	for _, view := range n.services {
-		in := plan.Input{Service: view.Object, Slices: view.Slices, Bound: isBound, Ejections: view.Ejections}
-		s := &service{Service: view.Object, view: view, plan: plan.For(in, n.node)}
-		for !n.fromProxy && c.kernel.MissingSchedulers(s.plan.Schedulers) != n.node.MissingSchedulers {
-			n.node.MissingSchedulers = c.kernel.MissingSchedulers(0)
-			s.plan = plan.For(in, n.node)
-		}
-		s.plan.TooLarge = cmp.Or(view.TooLarge, s.plan.TooLarge)
+		s := &service{Service: view.Object, view: view, plan: &view.Plan}
 		if len(view.Reals) > 0 {
 			s.reals = make(map[realKey]*proxier.RealView, len(view.Reals))
 		}
@@ -123,12 +105,11 @@ func (n *names) add(s *service) {
 			prefer(n.byAddr, ingress.Addr, s)
 		}
 	}
-	entries := proxier.HealthCheckEntries(&s.plan)
+	entries := proxier.HealthCheckEntries(s.plan)
 	for i := range s.plan.Frontends {
 		frontend := &s.plan.Frontends[i]
-		mine := plan.Claim{Service: s.Service, Frontend: frontend}
-		if best, taken := n.winners[frontend.Key]; !taken || mine.Beats(best.Claim) {
-			n.winners[frontend.Key] = claim{mine, s}
+		if _, lost := s.view.LostTo[frontend.Key]; !lost {
+			n.winners[frontend.Key] = claim{plan.Claim{Service: s.Service, Frontend: frontend}, s}
 		}
 		if frontend.Placement == plan.Bound {
 			prefer(n.byAddr, frontend.Key.Addr.Addr(), s)

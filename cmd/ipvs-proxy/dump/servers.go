@@ -3,6 +3,8 @@ package dump
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -49,7 +51,7 @@ const fewFrontends = 256
 
 // candidates lists the virtual servers among which a filter is to choose.
 func (c *command) candidates(n *names) (found []ipvs.VirtualServer, err error) {
-	if !n.fromProxy || c.filter.namespace == "" || len(n.winners) > fewFrontends {
+	if !n.live || c.filter.namespace == "" || len(n.winners) > fewFrontends {
 		return c.kernel.VirtualServers()
 	}
 	for key := range n.winners {
@@ -96,16 +98,13 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 // ownership reads an ipset only once a virtual server that no Service wants calls for it.
 func (c *command) ownership(n *names) (proxier.Ownership, error) {
 	networks, err := c.kernel.Networks()
-	sets := map[kubeproxy.SetID]map[ipset.Entry]bool{}
+	read := map[kubeproxy.SetID]sets.Set[ipset.Entry]{}
 	return proxier.Ownership{Excluded: n.excludeCIDRs, Networks: networks, HasEntry: func(e kubeproxy.SetEntry) bool {
-		if sets[e.Set] == nil {
-			sets[e.Set] = map[ipset.Entry]bool{}
+		if read[e.Set] == nil {
 			entries, _ := c.kernel.Entries(e.Set.Set()) // the proxy too takes a set of the wrong type for an empty one
-			for _, entry := range entries {
-				sets[e.Set][entry] = true
-			}
+			read[e.Set] = sets.New(entries...)
 		}
-		return sets[e.Set][e.Entry]
+		return read[e.Set].Has(e.Entry)
 	}}, err
 }
 
@@ -153,7 +152,7 @@ func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServ
 		server.state = stateOrphan
 	case endpoint.Reason == plan.LastResort:
 		server.state = stateTerminating
-	case server.past.state == stateWarming, !n.fromProxy && frontend.Ramp.Age(endpoint.Weight, found.Weight) < frontend.Ramp.Period:
+	case server.past.state == stateWarming, !n.live && frontend.Ramp.Age(endpoint.Weight, found.Weight) < frontend.Ramp.Period:
 		server.state = stateWarming
 	default:
 		server.state = stateReady
@@ -167,12 +166,4 @@ func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServ
 // silent reports whether clients have lately sent TCP packets to a real server, and IPVS has seen no reply.
 func (s *virtualServer) silent(r *realServer) bool {
 	return s.Key.Protocol == ipvs.TCP && r.Forwarding == ipvs.Masquerade && r.Stats.PacketRateIn > 0 && r.Stats.ByteRateOut == 0
-}
-
-// ejected lists the virtual server's ejected endpoints. Their real servers may be gone.
-func (s *virtualServer) ejected() plan.Endpoints {
-	if s.claim.Frontend == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(s.claim.Frontend.Endpoints), func(e plan.Endpoint) bool { return e.Reason != plan.Ejected })
 }

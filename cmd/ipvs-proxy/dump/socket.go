@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/gob"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
@@ -26,33 +26,6 @@ import (
 // This file is the running proxy's side of its socket, and socket_client.go the dump's. The dump
 // sends a request, and gets a stream of messages, all in gob, which is several times
 // cheaper than JSON. Both sides must be of one version.
-
-// request asks for the Services that match each field that is set.
-type request struct{ Namespace, Name, Pod string }
-
-// message is one of four kinds. The header comes first, and End or Error last.
-type message struct {
-	Header  *header
-	Service *proxier.ServiceView
-	// Balancing has the Service's as JSON if it asks for a value that gob would lose: a pointer to zero.
-	Balancing []byte
-	Error     string
-	End       bool
-}
-
-func serviceMessage(v *proxier.ServiceView) message {
-	m := message{Service: v}
-	if b := &v.Object.Balancing; b.Flags != nil || b.DrainTimeout != nil || b.OutlierDetection != nil {
-		m.Balancing, _ = json.Marshal(b) // it has no field that could fail
-	}
-	return m
-}
-
-type header struct {
-	Version  string
-	Settings settings
-	Node     plan.Node
-}
 
 // socketPath names the network namespace, since proxies in several may share /run.
 func socketPath(dir string) (string, error) {
@@ -71,6 +44,7 @@ type Server struct {
 	Proxier interface {
 		ViewNode(context.Context) (plan.Node, error)
 		ViewServices(context.Context, []cluster.Name) ([]proxier.ServiceView, error)
+		ViewEjections(context.Context) (map[cluster.Name]plan.Ejections, error)
 	}
 }
 
@@ -157,23 +131,30 @@ func (s *Server) stream(ctx context.Context, asked request, send func(message) e
 	if err := send(message{Header: &header{Version: s.Version, Settings: settingsOf(s.Config), Node: node}}); err != nil {
 		return err
 	}
-	sent := map[cluster.Name]bool{}
-	rivals := []cluster.Name(nil)
+	if asked.EjectionsOnly {
+		ejections, err := s.Proxier.ViewEjections(ctx)
+		if err != nil {
+			return err
+		}
+		return send(message{Ejections: ejections})
+	}
+	sent := sets.New[cluster.Name]()
+	rivals := sets.New[cluster.Name]()
 	err = s.each(ctx, s.namesFor(asked), func(v *proxier.ServiceView) error {
 		if asked.Pod != "" && !hasPod(v, asked.Pod) {
 			return nil
 		}
-		sent[v.Object.Name] = true
-		rivals = append(rivals, v.Rivals...)
-		return send(serviceMessage(v))
+		sent.Insert(v.Object.Name)
+		rivals.Insert(v.Rivals...)
+		return send(message{View: pack(v)})
 	})
 	if err != nil {
 		return err
 	}
 	// The dump needs these to tell who has an address.
-	slices.SortFunc(rivals, cluster.Name.Compare)
-	rivals = slices.DeleteFunc(slices.Compact(rivals), func(name cluster.Name) bool { return sent[name] })
-	return s.each(ctx, rivals, func(v *proxier.ServiceView) error { return send(serviceMessage(v)) })
+	unsent := rivals.Difference(sent).UnsortedList()
+	slices.SortFunc(unsent, cluster.Name.Compare)
+	return s.each(ctx, unsent, func(v *proxier.ServiceView) error { return send(message{View: pack(v)}) })
 }
 
 func (s *Server) namesFor(asked request) (names []cluster.Name) {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/gob"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -53,54 +52,68 @@ func (p *proxyClient) accepts(have settings) bool {
 	if !hasFlag(p.flags, "outlier-detection") {
 		want.Plan.OutlierDetection = have.Plan.OutlierDetection
 	}
-	if !hasFlag(p.flags, "direct-forwarding") {
-		want.Plan.DirectForwarding = have.Plan.DirectForwarding
-	}
+	p.assumeForwarding(&want, have)
 	return len(p.flags) == 0 || fmt.Sprint(want) == fmt.Sprint(have) // to gob, an empty list is none
 }
 
 // ask returns the Services that a filter may admit, and their rivals.
-func (p *proxyClient) ask(ctx context.Context, f filter) (*snapshot, error) {
-	path, err := socketPath(p.dir)
+func (p *proxyClient) ask(ctx context.Context, f filter) (*view, error) {
+	live := &view{live: true}
+	err := p.exchange(ctx, request{Namespace: f.namespace, Name: f.name, Pod: f.pod}, func(m *message) error {
+		switch {
+		case m.Header != nil && !p.accepts(m.Header.Settings):
+			return errNoProxy
+		case m.Header != nil:
+			live.node = &m.Header.Node
+			live.excludeCIDRs = m.Header.Settings.ExcludeCIDRs
+		case m.View != nil:
+			service, err := m.View.unpack()
+			live.services = append(live.services, service)
+			return err
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
+	return live, nil
+}
+
+// exchange sends a request to the running proxy, and calls receive for each message before the end of the stream.
+// It returns errNoProxy if nothing listens on the socket.
+func (p *proxyClient) exchange(ctx context.Context, asked request, receive func(*message) error) error {
+	path, err := socketPath(p.dir)
+	if err != nil {
+		return err
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) {
-		return nil, errNoProxy
+		return errNoProxy
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := gob.NewEncoder(conn).Encode(request{f.namespace, f.name, f.pod}); err != nil {
-		return nil, err
+	if err := gob.NewEncoder(conn).Encode(asked); err != nil {
+		return err
 	}
 
-	seen := &snapshot{fromProxy: true}
-	for decoder := gob.NewDecoder(bufio.NewReaderSize(conn, 32<<10)); ; {
+	decoder := gob.NewDecoder(bufio.NewReaderSize(conn, 32<<10))
+	for {
 		var m message
-		switch err := errors.Join(conn.SetDeadline(time.Now().Add(socketPatience)), decoder.Decode(&m)); {
+		err := errors.Join(conn.SetDeadline(time.Now().Add(socketPatience)), decoder.Decode(&m))
+		switch {
 		case err != nil:
-			return nil, err
+			return err
 		case m.Error != "":
-			return nil, errors.New(m.Error)
+			return errors.New(m.Error)
+		case m.End:
+			return nil
 		case m.Header != nil && m.Header.Version != p.version:
-			return nil, fmt.Errorf("its version is %s, and this program's %s", m.Header.Version, p.version)
-		case m.Header != nil && !p.accepts(m.Header.Settings):
-			return nil, errNoProxy
-		case m.Header != nil:
-			seen.node = &m.Header.Node
-			seen.excludeCIDRs = m.Header.Settings.ExcludeCIDRs
-		case m.Service != nil:
-			seen.services = append(seen.services, m.Service)
-			if m.Balancing != nil {
-				if err := json.Unmarshal(m.Balancing, &m.Service.Object.Balancing); err != nil {
-					return nil, err
-				}
-			}
-		default:
-			return seen, nil
+			return fmt.Errorf("its version is %s, and this program's %s", m.Header.Version, p.version)
+		}
+		if err := receive(&m); err != nil {
+			return err
 		}
 	}
 }

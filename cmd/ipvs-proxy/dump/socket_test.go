@@ -17,6 +17,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
@@ -25,7 +26,7 @@ import (
 
 // fixedProxy is a running proxy that knows testdata/cluster.
 type fixedProxy struct {
-	*snapshot
+	*view
 	err error
 }
 
@@ -40,6 +41,12 @@ func (p *fixedProxy) ViewServices(_ context.Context, names []cluster.Name) (view
 	return views, nil
 }
 
+var liveEjections = map[cluster.Name]plan.Ejections{webName: {ip("10.244.2.6"): {Evidence: plan.EndpointSilent}}}
+
+func (p *fixedProxy) ViewEjections(context.Context) (map[cluster.Name]plan.Ejections, error) {
+	return liveEjections, nil
+}
+
 // noon is 12 hours into the time of a synctest bubble.
 var noon = time.Date(2000, 1, 1, 12, 0, 0, 0, time.UTC)
 
@@ -47,26 +54,27 @@ var noon = time.Date(2000, 1, 1, 12, 0, 0, 0, time.UTC)
 func serve(t *testing.T) (*fixedProxy, Inputs) {
 	t.Helper()
 	c := newCommand(t, "")
-	seen, err := c.gather()
+	object, _ := c.store.Service(webName)
+	object.Balancing.OutlierDetection = new(true)
+	object.Balancing.Flags = new(ipvs.Flags(0))
+	c.ejections = liveEjections
+	seen, err := c.dryView()
 	if err != nil {
 		t.Fatal(err)
 	}
 	seen.node.Daemons = plan.Daemons{tcp("0.0.0.0:22"): true}
 	v := seen.services[slices.IndexFunc(seen.services, func(v *proxier.ServiceView) bool { return v.Object.Name.Name == "web" })]
-	v.Object.Balancing.OutlierDetection = new(true)
-	v.Object.Balancing.Flags = new(ipvs.Flags(0))
 	v.Reals = []proxier.RealView{
 		{Key: web, Addr: at("10.244.2.2:8080"), Warming: true, Since: noon.Add(-20 * time.Second), Until: noon.Add(40 * time.Second)},
 		{Key: web, Addr: at("10.244.2.4:8080"), Since: noon.Add(-time.Minute), Until: noon.Add(4 * time.Minute)},
 		{Key: web, Addr: at("10.244.9.9:8080"), Pod: "web-gone", Since: noon.Add(-time.Hour)},
 	}
-	v.Ejections = plan.Ejections{ip("10.244.2.6"): {Evidence: plan.EndpointSilent}}
 	v.EjectedAt = map[netip.Addr]time.Time{ip("10.244.2.6"): noon.Add(-5 * time.Second)}
 	v.Suspects = plan.Suspects{ip("10.244.1.1"): plan.EjectionLimit}
 	v.FailedWrite = &proxier.FailedWrite{At: noon.Add(-2 * time.Second), Error: "bind 10.96.0.10: no buffer space", Pending: true}
 	v.Rivals = []cluster.Name{{Namespace: "kube-system", Name: "dns"}}
 
-	proxy := &fixedProxy{snapshot: seen}
+	proxy := &fixedProxy{view: seen}
 	dir := filepath.Join(t.TempDir(), "run")
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
@@ -85,7 +93,7 @@ func serve(t *testing.T) (*fixedProxy, Inputs) {
 		}
 	}
 	return proxy, Inputs{
-		SocketDir: dir, Version: "v1", ProxyArgs: func() []string { return nil },
+		SocketDir: dir, Version: "v1", ProxyArgs: func() host.CommandLine { return host.CommandLine{} },
 		Follow: func(context.Context, *config.Config) (*cluster.Store, error) { return nil, errNoAPI },
 	}
 }
@@ -121,13 +129,13 @@ func TestOutputsBesideAProxy(t *testing.T) {
 	}
 }
 
-func TestASnapshotCrossesTheSocketWhole(t *testing.T) {
+func TestAViewCrossesTheSocketWhole(t *testing.T) {
 	proxy, in := serve(t)
 	got := beside(t, in, "").proxyView
 	byName := func(a, b *proxier.ServiceView) int { return a.Object.Name.Compare(b.Object.Name) }
 	slices.SortFunc(got.services, byName)
 	want := slices.SortedFunc(slices.Values(proxy.services), byName)
-	alike := cmp.Options{cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})}
+	alike := cmp.Options{cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}), cmpopts.IgnoreUnexported(plan.Ramp{})}
 	if diff := cmp.Diff(proxy.node, got.node, alike) + cmp.Diff(want, got.services, alike); diff != "" {
 		t.Errorf("-sent +received:\n%s", diff)
 	}
@@ -187,6 +195,31 @@ func TestTheSocketIsClosedToOtherUsers(t *testing.T) {
 	for _, name := range []string{dir, path} {
 		if info, err := os.Stat(name); err != nil || info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s: %v, %v", name, info.Mode(), err)
+		}
+	}
+}
+
+func TestADryRunHasOnlyARunningProxysEjections(t *testing.T) {
+	_, in := serve(t)
+	in.Follow = func(context.Context, *config.Config) (*cluster.Store, error) { return newCommand(t, "").store, nil }
+	alone := in
+	alone.SocketDir = t.TempDir()
+	for _, tc := range []struct {
+		in   Inputs
+		args string
+		want map[cluster.Name]plan.Ejections
+	}{{in, "--diff", liveEjections}, {in, "--diff --ipvs-scheduler=lc", liveEjections}, {alone, "--diff", nil}} {
+		c := beside(t, tc.in, tc.args)
+		var got map[cluster.Name]plan.Ejections
+		c.kernel.DryRun = func(_ context.Context, options proxier.Options) (*Writes, error) {
+			got = options.Ejections
+			return &Writes{}, nil
+		}
+		if _, err := output(t.Context(), c); err != nil {
+			t.Fatal(err)
+		}
+		if diff := cmp.Diff(tc.want, got); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", tc.args, diff)
 		}
 	}
 }

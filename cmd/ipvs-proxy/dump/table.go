@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -83,11 +85,11 @@ func (c *command) writeTable(out io.Writer, servers []virtualServer) {
 		}
 	}
 	g.write(out, c.screen.colour)
-	told := map[string]bool{}
+	told := sets.New[string]()
 	for _, server := range servers {
 		for _, line := range server.notes() {
-			if !told[line] {
-				told[line] = true
+			if !told.Has(line) {
+				told.Insert(line)
 				writeLine(out, line)
 			}
 		}
@@ -137,9 +139,7 @@ func (s *virtualServer) remarks() []string {
 		if frontend.Local {
 			remarks = append(remarks, "policy Local")
 		}
-		if frontend.Direct {
-			remarks = append(remarks, "direct")
-		}
+		remarks = append(remarks, forwardingRemarks(frontend)...)
 		switch frontend.Verdict {
 		case plan.Refuse:
 			remarks = append(remarks, "refuses: no endpoint")

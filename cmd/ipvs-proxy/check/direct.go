@@ -1,0 +1,38 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+)
+
+// forwarding tries the tunnel's driver only if a Service asks for it. The store is nil if the cluster could not be read.
+func (r *report) forwarding(kernel *node.Kernel, store *cluster.Store) {
+	const subject = "direct return"
+	if kernel.Config.DirectForwarding == config.DirectOff {
+		r.ok(subject, "forbidden")
+		return
+	}
+	var services []*cluster.Service
+	if store != nil {
+		services = store.Services()
+	}
+	var fault error
+	for _, ipv6 := range [...]bool{false, true} {
+		inFamily := func(s *cluster.Service) bool { return s.HasFamily(ipv6) }
+		switch {
+		case slices.ContainsFunc(services, func(s *cluster.Service) bool { return inFamily(s) && s.AsksForDirect() }):
+			fault = cmp.Or(fault, kernel.CheckTunnel(ipv6))
+		case !ipv6 || slices.ContainsFunc(services, inFamily):
+			fault = cmp.Or(fault, kernel.ForeseeTunnel(ipv6))
+		}
+	}
+	if fault != nil {
+		r.warn(subject, fault.Error()+"; a Service that asks for it gets ordinary forwarding here, and its pods on this node get no tunnelled packet")
+	} else {
+		r.ok(subject, "available, by "+string(kernel.Config.DirectForwarding))
+	}
+}

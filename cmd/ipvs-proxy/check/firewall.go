@@ -1,0 +1,18 @@
+package check
+
+import (
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
+)
+
+// closedInputChains warns of each chain that Service traffic cannot pass unless the operator lets it.
+func (r *report) closedInputChains(kernel *node.Kernel) {
+	const subject = "input firewall"
+	chains, err := kernel.Rules.ClosedInputChains()
+	if !r.must(subject, err, "") {
+		return
+	}
+	for _, chain := range chains {
+		r.warn(subject, "the chain "+chain+" drops what it does not accept, and IPVS traffic crosses it, unlike that of kube-proxy's other modes; "+
+			"the proxy cannot open it, so have it accept established connections, the Service range, load-balancer and external IPs, and the NodePort range")
+	}
+}

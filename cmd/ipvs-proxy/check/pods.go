@@ -1,0 +1,70 @@
+package check
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// pods says how pods are told from other clients, in each family that has Services.
+func (r *report) pods(detect config.DetectLocal, store *cluster.Store) {
+	const subject = "pods"
+	if detect.Interface != "" {
+		r.ok(subject, fmt.Sprintf("known by %s %s", detect.Mode, detect.Interface))
+		return
+	}
+	var podCIDRs []netip.Prefix
+	if node := store.Node(); node != nil {
+		podCIDRs = node.PodCIDRs
+	}
+	for _, family := range []struct {
+		name string
+		has  func(netip.Addr) bool
+	}{{"IPv4", netip.Addr.Is4}, {"IPv6", netip.Addr.Is6}} {
+		if !slices.ContainsFunc(store.Services(), func(s *cluster.Service) bool { return slices.ContainsFunc(s.ClusterIPs, family.has) }) {
+			continue
+		}
+		inFamily := func(p netip.Prefix) bool { return family.has(p.Addr()) }
+		ofCluster := slices.IndexFunc(detect.ClusterCIDRs, inFamily)
+		ofNode := slices.IndexFunc(podCIDRs, inFamily)
+		switch {
+		case ofCluster >= 0:
+			r.ok(subject, fmt.Sprintf("known by clusterCIDR %s", detect.ClusterCIDRs[ofCluster]))
+		case ofNode >= 0 && detect.Mode == config.NodeCIDR:
+			r.ok(subject, fmt.Sprintf("known by the Node's podCIDR %s", podCIDRs[ofNode]))
+		case ofNode >= 0:
+			r.ok(subject, fmt.Sprintf("clusterCIDR has no %s range, so the Node's podCIDR %s says who is an inside client of a Local address",
+				family.name, podCIDRs[ofNode]))
+		default:
+			fix := "set clusterCIDR to the pods' range, or detectLocalMode to InterfaceNamePrefix or BridgeInterface"
+			if detect.Mode == config.NodeCIDR {
+				fix = "set detectLocalMode to ClusterCIDR with a clusterCIDR, or to InterfaceNamePrefix or BridgeInterface"
+			}
+			r.warn(subject, fmt.Sprintf("%s pods cannot be told from other clients, since the Node has no such podCIDR: where this node has no endpoint, "+
+				"an external address with a Local policy falls back on the whole cluster's, masqueraded; %s", family.name, fix))
+		}
+	}
+}
+
+// podsKnown reports whether anything tells pods from other clients, in each family that
+// has Services or, with none, in either. The store is nil if the cluster could not be read.
+func podsKnown(detect config.DetectLocal, store *cluster.Store) bool {
+	node := plan.Node{Options: plan.Options{DetectLocal: detect}}
+	var services []*cluster.Service
+	if store != nil {
+		services = store.Services()
+		if object := store.Node(); object != nil {
+			node.Object = *object
+		}
+	}
+	for _, service := range services {
+		if slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !node.KnowsPods(addr.Is6()) }) {
+			return false
+		}
+	}
+	return node.KnowsPods(false) || node.KnowsPods(true)
+}

@@ -1,0 +1,48 @@
+package check
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+)
+
+const routingSubject = "routing rules"
+
+// routingRules tells of the routing rules that come before the table of local addresses, if there are any.
+func (r *report) routingRules(kernel *node.Kernel) {
+	for _, ipv6 := range []bool{false, true} {
+		if ipv6 && !host.IPv6Enabled() {
+			continue
+		}
+		found, err := kernel.Rules.RoutingRules(ipv6)
+		if r.must(routingSubject, err, "") {
+			r.routingRulesOf(ipv6, found)
+		}
+	}
+}
+
+func (r *report) routingRulesOf(ipv6 bool, found netfilter.RoutingRules) {
+	family := "IPv4"
+	command := "ip rule"
+	module := "nft_dup_ipv4"
+	if ipv6 {
+		family = "IPv6"
+		command = "ip -6 rule"
+		module = "nft_dup_ipv6"
+	}
+	if len(found.Served) > 0 {
+		r.ok(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and reaches Services by DNAT",
+			family, strings.Join(found.Served, ", ")))
+	}
+	if len(found.NeedDup) > 0 {
+		r.warn(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and reaches no Service without the module %s",
+			family, strings.Join(found.NeedDup, ", "), module))
+	}
+	for _, priority := range found.Unserved {
+		r.warn(routingSubject, fmt.Sprintf(`rule %d of %q comes before the local table, so a packet that it routes never reaches IPVS; `+
+			`move it behind "lookup local", or have it select by "iif" and not by destination`, priority, command))
+	}
+}

@@ -1,0 +1,149 @@
+package dump
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// This file has what crosses the proxy's socket. The dump sends one request, and gets a stream of messages.
+// All are in gob, which is several times cheaper than JSON. Both sides must be of one version.
+
+// request asks for the views of the Services that match every name that is set.
+type request struct {
+	Namespace, Name, Pod string
+	// EjectionsOnly asks for the ejections of all Services, and for no view.
+	EjectionsOnly bool
+}
+
+// message has one of its fields set. Header comes first in a stream, and End or Error comes last.
+type message struct {
+	Header    *header
+	View      *packedView
+	Ejections map[cluster.Name]plan.Ejections
+	Error     string
+	End       bool
+}
+
+type header struct {
+	Version  string
+	Settings settings
+	Node     plan.Node
+}
+
+// packedView is a ServiceView in a form that suits gob. Frontends share lists of endpoints, and each endpoint
+// points into a slice. gob would send a full copy for every pointer, so indexes replace the pointers.
+type packedView struct {
+	// View has frontends without Endpoints and SteeredEndpoints.
+	View proxier.ServiceView
+	// Lists holds each distinct list of endpoints once.
+	Lists []packedEndpoints
+	// ListOf has two indexes into Lists for each frontend: for Endpoints and for SteeredEndpoints. -1 means none.
+	ListOf []int
+	// Balancing is the Service's Balancing as JSON, if that has a pointer: gob turns a pointer to zero into nil.
+	Balancing []byte
+}
+
+// packedEndpoints is one list of endpoints. Its three fields have the same length.
+type packedEndpoints struct {
+	// Endpoints lack Addr and Origin, unless the origin is in none of the view's slices.
+	Endpoints plan.Endpoints
+	// Origins are indexes into the result of originsOf.
+	Origins []int
+	Ports   []uint16
+}
+
+// originsOf lists the endpoints of all the view's slices.
+func originsOf(v *proxier.ServiceView) []*cluster.Endpoint {
+	var origins []*cluster.Endpoint
+	for _, slice := range v.Slices {
+		origins = slices.Grow(origins, len(slice.Endpoints))
+		for i := range slice.Endpoints {
+			origins = append(origins, &slice.Endpoints[i])
+		}
+	}
+	return origins
+}
+
+// pack prepares a view for sending. It modifies nothing that the view points to.
+func pack(v *proxier.ServiceView) *packedView {
+	p := &packedView{View: *v}
+	if b := &v.Object.Balancing; b.Flags != nil || b.DrainTimeout != nil || b.OutlierDetection != nil {
+		p.Balancing, _ = json.Marshal(b) // it has no field that could fail
+	}
+	origins := originsOf(v)
+	originIndex := make(map[*cluster.Endpoint]int, len(origins))
+	for i, origin := range origins {
+		originIndex[origin] = i
+	}
+	type listID struct {
+		first  *plan.Endpoint
+		length int
+	}
+	listIndex := map[listID]int{}
+	indexOf := func(list plan.Endpoints) int {
+		if len(list) == 0 {
+			return -1
+		}
+		id := listID{&list[0], len(list)}
+		if _, packed := listIndex[id]; !packed {
+			listIndex[id] = len(p.Lists)
+			p.Lists = append(p.Lists, packEndpoints(list, originIndex))
+		}
+		return listIndex[id]
+	}
+	p.View.Plan.Frontends = slices.Clone(v.Plan.Frontends)
+	for i := range p.View.Plan.Frontends {
+		f := &p.View.Plan.Frontends[i]
+		p.ListOf = append(p.ListOf, indexOf(f.Endpoints), indexOf(f.SteeredEndpoints))
+		f.Endpoints = nil
+		f.SteeredEndpoints = nil
+	}
+	return p
+}
+
+func packEndpoints(list plan.Endpoints, originIndex map[*cluster.Endpoint]int) packedEndpoints {
+	p := packedEndpoints{Endpoints: slices.Clone(list), Origins: make([]int, len(list)), Ports: make([]uint16, len(list))}
+	for i := range p.Endpoints {
+		e := &p.Endpoints[i]
+		if index, found := originIndex[e.Origin]; found {
+			p.Origins[i] = index
+			p.Ports[i] = e.Addr.Port()
+			e.Origin = nil
+			e.Addr = netip.AddrPort{}
+		}
+	}
+	return p
+}
+
+// unpack returns the view that pack was given. Of each frontend's Ramp, only Period crosses the socket.
+func (p *packedView) unpack() (*proxier.ServiceView, error) {
+	v := &p.View
+	origins := originsOf(v)
+	for _, list := range p.Lists {
+		for i := range list.Endpoints {
+			if e := &list.Endpoints[i]; e.Origin == nil {
+				e.Origin = origins[list.Origins[i]]
+				e.Addr = netip.AddrPortFrom(e.Origin.Addr, list.Ports[i])
+			}
+		}
+	}
+	listAt := func(index int) plan.Endpoints {
+		if index < 0 {
+			return nil
+		}
+		return p.Lists[index].Endpoints
+	}
+	for i := range v.Plan.Frontends {
+		v.Plan.Frontends[i].Endpoints = listAt(p.ListOf[2*i])
+		v.Plan.Frontends[i].SteeredEndpoints = listAt(p.ListOf[2*i+1])
+	}
+	if p.Balancing == nil {
+		return v, nil
+	}
+	return v, json.Unmarshal(p.Balancing, &v.Object.Balancing)
+}

@@ -1,0 +1,43 @@
+package dump
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// askEjections gets the running proxy's ejections, for a dry view or a dry run. The kernel holds their effect
+// even if the dump was given other flags than that proxy. If no proxy answers, there are none, as after a restart.
+func (c *command) askEjections(ctx context.Context) {
+	c.ejections = nil
+	if c.noProxyView != nil {
+		return // the proxy has already failed to answer, and a second wait would be as long
+	}
+	_ = c.proxy.exchange(ctx, request{EjectionsOnly: true}, func(m *message) error {
+		c.ejections = m.Ejections
+		return nil
+	})
+}
+
+// ejected lists the virtual server's ejected endpoints. Their real servers may be gone.
+func (s *virtualServer) ejected() plan.Endpoints {
+	if s.claim.Frontend == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.claim.Frontend.Endpoints), func(e plan.Endpoint) bool { return e.Reason != plan.Ejected })
+}
+
+// explainSuspect says why an endpoint that leaves connections unanswered still gets new ones.
+func (e *explainer) explainSuspect(endpoint plan.Endpoint) {
+	addr := endpoint.Addr.Addr()
+	_, found := e.view.Ejections[addr]
+	switch why := e.view.Suspects[addr]; {
+	case endpoint.Weight == 0 || !e.Balancing.DetectsOutliers(e.node.OutlierDetection):
+	case found:
+		e.say(3, "It has left connections unanswered. It is not ejected here, because too few other endpoints could be used.")
+	case why != 0:
+		e.say(3, fmt.Sprintf("It has left connections unanswered. It is not ejected, because %s.", why))
+	}
+}

@@ -1,0 +1,136 @@
+// Package node opens this node's kernel clients and its source of cluster objects, for the proxy and the other commands.
+// It also tests the kernel for what the proxy needs, and removes what the proxy has left in the kernel.
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
+)
+
+// Kernel holds a client for each part of the kernel.
+type Kernel struct {
+	IPVS     *ipvs.Client
+	Device   *ipvs.Device
+	Sets     *ipset.Client
+	Rules    *netfilter.Client
+	Flows    *conntrack.Client
+	Settings *settings
+	Ports    *host.LocalPorts
+
+	Config *config.Config
+}
+
+// Open reaches the kernel, and changes nothing in it.
+func Open(cfg *config.Config) (*Kernel, error) {
+	client, err := ipvs.Open()
+	if err != nil {
+		return nil, withFix(err, `run "modprobe ip_vs" on this node`)
+	}
+	return newKernel(cfg, client), nil
+}
+
+func newKernel(cfg *config.Config, client *ipvs.Client) *Kernel {
+	sets := ipset.New()
+	arp := arpPolicy(cfg)
+	device := ipvs.NewDevice()
+	if arp == host.ARPHideHostScope {
+		device.UseHostScope()
+	}
+	return &Kernel{
+		IPVS:   client,
+		Device: device,
+		Sets:   sets,
+		Rules:  netfilter.New(sets.Index),
+		Flows:  conntrack.New(),
+		Ports:  host.NewLocalPorts(portRecord{sets}),
+		Settings: &settings{
+			Sysctls:  host.NewSysctls(host.SysctlOptions{ARP: arp, Conntrack: cfg.Conntrack}),
+			ipvs:     client,
+			timeouts: ipvs.Timeouts{TCP: cfg.TCPTimeout, TCPFin: cfg.TCPFinTimeout, UDP: cfg.UDPTimeout},
+		},
+		Config: cfg,
+	}
+}
+
+// arpPolicy keeps to kube-proxy's strictARP in its IPVS mode. A cluster in another mode
+// has not asked for that, so its other addresses must get the answers that they got before.
+func arpPolicy(cfg *config.Config) host.ARPPolicy {
+	switch {
+	case !cfg.StrictARP:
+		return host.ARPUnchanged
+	case cfg.Mode == config.ModeIPVS:
+		return host.ARPStrict
+	default:
+		return host.ARPHideHostScope
+	}
+}
+
+// ForProxier gathers all that the proxier reads and writes.
+func (k *Kernel) ForProxier() proxier.Kernel {
+	return k.withForwarding(proxier.Kernel{
+		IPVS:      k.IPVS,
+		Device:    k.Device,
+		Sets:      k.Sets,
+		Rules:     k.Rules,
+		Flows:     k.Flows,
+		Outliers:  k.Rules,
+		Dial:      outlier.DialTCP,
+		Settings:  k.Settings,
+		Listeners: host.Listeners,
+
+		RoutesPastIPVS: k.Rules.RoutesPastIPVS,
+	})
+}
+
+// CheckIPv6 tells why the proxy must do without IPv6, if it must.
+func (k *Kernel) CheckIPv6() error {
+	if !host.IPv6Enabled() {
+		return errors.New("IPv6 is switched off on this node")
+	}
+	// Any other failure of these two may pass, and the first writes are retried.
+	if err := k.IPVS.CheckIPv6(); errors.Is(err, ipvs.ErrNoIPv6) {
+		return err
+	}
+	if err := k.Rules.CheckIPv6(); errors.Is(err, netfilter.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// Close releases the clients. All that they wrote stays.
+func (k *Kernel) Close() {
+	if k.IPVS != nil {
+		k.IPVS.Close()
+	}
+	k.Device.Close()
+	k.Sets.Close()
+	k.Rules.Close()
+	k.Flows.Close()
+}
+
+// withFix adds to an error what the operator can do about it.
+func withFix(err error, fix string) error {
+	if err == nil {
+		return nil
+	}
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		fix = "run as root with the NET_ADMIN capability"
+	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, nlsock.ErrOverflow), errors.Is(err, unix.ENOMEM), errors.Is(err, unix.ENOBUFS):
+		fix = "the kernel is short of memory or time; try again"
+	}
+	return fmt.Errorf("%w; %s", err, fix)
+}

@@ -1,0 +1,59 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// reservedPortsSet holds the ports that the proxy has added to ip_local_reserved_ports, so that a later
+// process can tell them from the operator's. No rule refers to it, and it exists only while it has a port.
+var reservedPortsSet = ipset.Set{Name: "IPVS-PROXY-RESERVED-PORTS", Type: ipset.BitmapPort}
+
+// portRecord keeps a host.PortRecord in reservedPortsSet.
+type portRecord struct{ sets *ipset.Client }
+
+func (r portRecord) Read() (host.Ports, error) {
+	entries, err := r.sets.Entries(reservedPortsSet)
+	if unlessAbsent(err) != nil {
+		return host.Ports{}, fmt.Errorf("read which ports the proxy has reserved: %w", err)
+	}
+	ports := make([]int, len(entries))
+	for i, entry := range entries {
+		ports[i] = int(entry.Port)
+	}
+	return cpuset.New(ports...), nil
+}
+
+func (r portRecord) Replace(ports host.Ports) error {
+	if ports.IsEmpty() {
+		return r.sets.Destroy(reservedPortsSet.Name)
+	}
+	if err := r.sets.Ensure(reservedPortsSet); err != nil {
+		return err
+	}
+	have, err := r.Read()
+	if err != nil {
+		return err
+	}
+	var ops []ipset.Op
+	for _, port := range ports.Difference(have).List() {
+		ops = append(ops, ipset.Op{Set: reservedPortsSet, Entry: ipset.Entry{Port: uint16(port)}})
+	}
+	for _, port := range have.Difference(ports).List() {
+		ops = append(ops, ipset.Op{Set: reservedPortsSet, Entry: ipset.Entry{Port: uint16(port)}, Delete: true})
+	}
+	return cmp.Or(r.sets.Apply(ops)...)
+}
+
+// Daemons finds the ports of this node's programs as the proxy does, for a command that runs once.
+func (k *Kernel) Daemons() map[ipvs.Key]bool {
+	prober := host.DaemonProber{Listeners: host.Listeners, SourcePorts: k.Ports.SourcePorts}
+	daemons, _ := prober.Probe() // the proxy too goes on with those that it can read, and check reports the error
+	return daemons
+}

@@ -1,0 +1,80 @@
+package node
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// patience is how long the kernel may take before the log says so.
+const patience = 5 * time.Second
+
+// LogIfSlow explains a long wait for Open or check, unless done is called first.
+// There is no deadline: the kernel loads a module inside the call that needs it,
+// and a new start would only wait for the same module again.
+func LogIfSlow(log *zap.Logger) (done func()) {
+	timer := time.AfterFunc(patience, func() { log.Warn("Still waiting for the kernel, which may be loading modules") })
+	return func() { timer.Stop() }
+}
+
+// Prepare does all that needs a privileged container, so that the proxy's own
+// needs NET_ADMIN alone, and can do without loading a module or writing a sysctl.
+func Prepare(cfg *config.Config, log *zap.Logger) error {
+	defer LogIfSlow(log)()
+	k, err := Open(cfg)
+	if err != nil {
+		return err
+	}
+	defer k.Close()
+	if err := k.Check(); err != nil {
+		return err
+	}
+	changed, err := k.Settings.Ensure()
+	if err = errors.Join(err, k.Device.Ensure()); err != nil {
+		return err
+	}
+	for _, warning := range k.Settings.Sysctls.Warnings() {
+		log.Warn(warning)
+	}
+	if err := k.Ports.ReserveDefaultRange(); err != nil {
+		log.Warn("Cannot keep outgoing connections off the NodePorts", zap.Error(err))
+	}
+
+	var group sync.WaitGroup
+	for _, extra := range k.Extras() {
+		group.Go(func() {
+			if err := extra.Check(); err != nil {
+				log.Warn("The proxy will run without a feature", zap.String("feature", extra.Name), zap.Error(err))
+			}
+		})
+	}
+	// A Service's annotation may name any scheduler, and gets an Event for one that is missing.
+	var absent []string
+	for _, name := range ipvs.Schedulers {
+		if errors.Is(k.IPVS.CheckScheduler(name), ipvs.ErrNoScheduler) {
+			absent = append(absent, name)
+		}
+	}
+	loadForwardingModules(k, log)
+	k.Rules.LoadFilterMatches()
+	loadLegacyMatches()
+	group.Wait()
+	log.Info("The node is prepared", zap.Strings("changed", changed), zap.Strings("absentSchedulers", absent))
+	return nil
+}
+
+// loadLegacyMatches loads what our rules in the legacy iptables backend use besides the matches that check has loaded.
+func loadLegacyMatches() {
+	nl := nlsock.New(unix.NETLINK_NETFILTER)
+	defer nl.Close()
+	// Most nodes never need these, and a write that does says so.
+	_ = nl.FindMatch(unix.NFPROTO_IPV4, "comment", 0)
+	_ = nl.FindMatch(unix.NFPROTO_IPV4, "connmark", 1)
+}
