@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -12,13 +11,15 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// AddressWatcher reads the addresses once and then follows the kernel's notifications.
+// AddressWatcher keeps the list of the node's addresses, except those on kube-ipvs0.
+// It reads the list once, and then updates the list from the kernel's notifications.
 type AddressWatcher struct {
 	log     *zap.Logger
 	client  *nlsock.Client
@@ -29,7 +30,7 @@ type AddressWatcher struct {
 	device uint32 // the index of kube-ipvs0, or 0; only WatchAddresses and Run use it
 
 	mu    sync.Mutex
-	addrs map[assignment]struct{}
+	addrs sets.Set[assignment]
 }
 
 // assignment is one address on one device. A device can hold an address twice,
@@ -39,9 +40,9 @@ type assignment struct {
 	prefix netip.Prefix
 }
 
-// WatchAddresses reads the addresses. Run keeps them current.
+// WatchAddresses reads the node's addresses and returns a watcher. Call Run to keep the addresses current.
 func WatchAddresses(log *zap.Logger) (*AddressWatcher, error) {
-	// Subscribing first leaves no gap after the read.
+	// Subscribe before reading, so that no change between the two is missed.
 	events, err := nlsock.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to address changes: %w", err)
@@ -71,7 +72,7 @@ func (w *AddressWatcher) Addrs() []netip.Addr {
 	return addrs
 }
 
-// Networks returns the same addresses, each with its prefix length.
+// Networks returns the addresses of Addrs, each with its prefix length.
 func (w *AddressWatcher) Networks() []netip.Prefix {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -85,12 +86,13 @@ func (w *AddressWatcher) Networks() []netip.Prefix {
 // Changed receives a value after the addresses have changed.
 func (w *AddressWatcher) Changed() <-chan struct{} { return w.changed }
 
-// Unbound receives each address that leaves kube-ipvs0. The zero address stands
-// for any: the device itself has gone, or notifications were lost.
+// Unbound receives each address that is removed from kube-ipvs0. The zero address means that
+// any address may be gone, because the device was deleted or notifications were lost.
 func (w *AddressWatcher) Unbound() <-chan netip.Addr { return w.unbound }
 
 func (w *AddressWatcher) tellUnbound(addr netip.Addr) {
-	// Only Run sends, so there is always room for the zero address that covers the rest.
+	// Never block. The channel's last free slot gets the zero address, which stands for all addresses that are dropped later.
+	// Only Run sends, so the free room cannot shrink between the check and the send.
 	switch cap(w.unbound) - len(w.unbound) {
 	case 0:
 	case 1:
@@ -100,7 +102,7 @@ func (w *AddressWatcher) tellUnbound(addr netip.Addr) {
 	}
 }
 
-// Run follows changes until ctx ends. While the kernel cannot be read, the last good list stays.
+// Run applies the kernel's notifications until ctx ends. While the kernel cannot be read, the watcher keeps the last good list.
 func (w *AddressWatcher) Run(ctx context.Context) {
 	defer context.AfterFunc(ctx, w.events.Close)()
 	for ctx.Err() == nil {
@@ -138,9 +140,9 @@ func (w *AddressWatcher) handle(msgType uint16, payload []byte) {
 		defer w.mu.Unlock()
 		before := len(w.addrs)
 		if msgType == unix.RTM_NEWADDR {
-			w.addrs[a] = struct{}{}
+			w.addrs.Insert(a)
 		} else {
-			delete(w.addrs, a)
+			w.addrs.Delete(a)
 		}
 		if len(w.addrs) != before {
 			w.changed.Raise()
@@ -148,8 +150,8 @@ func (w *AddressWatcher) handle(msgType uint16, payload []byte) {
 	}
 }
 
-// noteLink returns a link's index. If the link is kube-ipvs0, it has the kernel drop the
-// notifications of our own binds. That only saves work, so a failure does not matter.
+// noteLink returns the index in a link message. If the link is a new kube-ipvs0, noteLink remembers the index, and
+// makes the kernel drop the notifications of new addresses on that device. The filter only saves work, so a failure is ignored.
 func (w *AddressWatcher) noteLink(payload []byte) uint32 {
 	index, name := decodeLink(payload)
 	if name == ipvs.DeviceName && index != w.device {
@@ -159,8 +161,8 @@ func (w *AddressWatcher) noteLink(payload []byte) uint32 {
 	return index
 }
 
-// read replaces the list with the kernel's. It asks device by device, because
-// a dump of all would spend its time on the Service addresses.
+// read replaces the list with the kernel's current addresses. It asks device by device, because
+// a dump of all devices would spend most of its time on the Service addresses of kube-ipvs0.
 func (w *AddressWatcher) read() error {
 	var request nlsock.Batch
 	request.Begin(unix.RTM_GETLINK, unix.NLM_F_DUMP, make([]byte, unix.SizeofIfInfomsg))
@@ -169,7 +171,7 @@ func (w *AddressWatcher) read() error {
 		return fmt.Errorf("list network devices: %w", err)
 	}
 
-	addrs := map[assignment]struct{}{}
+	addrs := sets.New[assignment]()
 	for _, device := range slices.DeleteFunc(devices, func(device uint32) bool { return device == w.device }) {
 		found, err := w.client.Addresses(device, unix.AF_UNSPEC)
 		if err != nil && !errors.Is(err, unix.ENODEV) {
@@ -177,14 +179,14 @@ func (w *AddressWatcher) read() error {
 		}
 		for _, address := range found {
 			if a, ok := assignmentOf(address); ok {
-				addrs[a] = struct{}{}
+				addrs.Insert(a)
 			}
 		}
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !maps.Equal(w.addrs, addrs) {
+	if !w.addrs.Equal(addrs) {
 		w.changed.Raise()
 	}
 	w.addrs = addrs

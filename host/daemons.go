@@ -6,14 +6,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// DaemonProber finds the ports on which this node's programs listen. Where a
-// read fails it keeps its last good answer. It is for one goroutine.
+// DaemonProber finds the ports on which this node's programs listen. If a read fails,
+// DaemonProber uses the last good result of that read. It is not safe for concurrent use.
 type DaemonProber struct {
-	// Listeners and SourcePorts are [Listeners] and [LocalPorts.SourcePorts].
+	// In production, these two fields are the functions [Listeners] and [LocalPorts.SourcePorts].
 	Listeners   func() ([]Listener, error)
 	SourcePorts func() (func(port uint16) bool, error)
 
@@ -22,28 +23,28 @@ type DaemonProber struct {
 	isSourcePort func(port uint16) bool // nil until it has been read
 }
 
-// The first probe has no earlier answer to keep, so it tries a few times.
-const (
-	firstProbeTries = 5
-	firstProbePause = 100 * time.Millisecond
-)
+// firstProbeBackoff gives the first probe a few tries, because that probe has no earlier result to fall back on.
+var firstProbeBackoff = wait.Backoff{Steps: 5, Duration: 100 * time.Millisecond}
 
-// Probe returns the addresses of the listeners.
-// The value is true for those that even a NodePort must give way to. The result
-// is the best that is known, and is to be used even beside an error.
-func (p *DaemonProber) Probe() (map[ipvs.Key]bool, error) {
-	daemons, err := p.probe()
-	// ENOENT stands for a missing module, which another try does not mend.
-	for try := 1; !p.probed && try < firstProbeTries && err != nil && !errors.Is(err, unix.ENOENT); try++ {
-		time.Sleep(firstProbePause)
-		daemons, err = p.probe()
+// Probe returns the address, port and protocol of each listener. The value is true if even a NodePort must not
+// take the listener's port: root owns the socket, and the socket cannot be a UDP client.
+// With an error, the map is still the best answer known, and the caller should use it.
+func (p *DaemonProber) Probe() (daemons map[ipvs.Key]bool, err error) {
+	if p.probed {
+		return p.probe()
 	}
 	p.probed = true
+	// When the tries run out, the last probe's error says more than the backoff's.
+	_ = wait.ExponentialBackoff(firstProbeBackoff, func() (done bool, _ error) {
+		daemons, err = p.probe()
+		// ENOENT means that a module is missing, which another try does not fix.
+		return err == nil || errors.Is(err, unix.ENOENT), nil
+	})
 	return daemons, err
 }
 
 func (p *DaemonProber) probe() (map[ipvs.Key]bool, error) {
-	// The sockets are read first, so that none can have drawn its port from a newer range than ours.
+	// Read the sockets before the range of source ports, so that no listed socket got its port from a newer range.
 	found, listErr := p.Listeners()
 	isSourcePort, portsErr := p.SourcePorts()
 	if portsErr == nil {
@@ -69,15 +70,15 @@ func (p *DaemonProber) probe() (map[ipvs.Key]bool, error) {
 }
 
 func (p *DaemonProber) add(daemons map[ipvs.Key]bool, l Listener) {
-	// The kernel does not say whether a UDP socket chose its port or drew it. So on a source
-	// port it may be a client, to which a NodePort must not give way, or a daemon, from which
-	// an external IP must not take the port.
+	// The kernel does not report whether a program chose a UDP socket's port or the kernel picked it. A UDP socket
+	// in the range of source ports may therefore be a client or a daemon. A client must not block a NodePort,
+	// so the value is false. An external IP must not take a daemon's port, so the key is still listed.
 	mayBeClient := l.Protocol == ipvs.UDP && !l.Tunnel && p.isSourcePort != nil && p.isSourcePort(l.Addr.Port())
 	key := ipvs.Key{Addr: l.Addr, Protocol: l.Protocol}
 	daemons[key] = daemons[key] || l.UID == 0 && !mayBeClient
 }
 
-// isUnread reports whether an error of Listeners concerns a protocol.
+// isUnread reports whether err, an error from Listeners, means that the protocol's sockets were not all listed.
 func isUnread(err error, protocol ipvs.Protocol) bool {
 	if unread, ok := errors.AsType[*UnreadError](err); ok {
 		return slices.Contains(unread.Protocols, protocol)

@@ -7,18 +7,18 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// The lock keeps two proxies in one network namespace from fighting over its kernel
-// state. It believes only what a user without privileges cannot forge.
+// The lock keeps two proxies in one network namespace from overwriting each other's kernel state.
+// A user without privileges can neither take the lock nor make it look taken.
 
 // ErrLocked reports that another ipvs-proxy runs.
 var ErrLocked = errors.New("another ipvs-proxy runs in this network namespace")
 
-// The lock is a netfilter netlink socket that has joined these multicast groups,
-// which the kernel does not use. Only a process with NET_ADMIN can join one,
-// anyone can see who has, and the socket goes with its process. A name or a
-// port would not do, since any user could take it first.
+// lockGroups is a mask of netfilter multicast groups that the kernel does not use. A process holds the lock while it
+// has a netlink socket in these groups. Joining needs NET_ADMIN, anyone can list the members, and the socket closes
+// when its process ends. A socket name or a port would not work as a lock, because any user could take it first.
 const lockGroups = 0x49500000
 
 // Lock takes the namespace for this process until release is called, or fails with ErrLocked.
@@ -40,7 +40,7 @@ func Lock() (release func(), err error) {
 		err = fmt.Errorf("lock the network namespace: %w; run as root with the NET_ADMIN capability", err)
 	case err != nil:
 		err = fmt.Errorf("lock the network namespace: %w", err)
-	case holders > 1: // of two that join at once, at least one sees the other
+	case holders > 1: // if two processes join at once, at least one of them sees the other
 		err = ErrLocked
 	default:
 		return release, nil
@@ -55,18 +55,19 @@ func Locked() bool {
 	return holders > 0
 }
 
+// countHolders counts the sockets of this network namespace that have joined lockGroups.
 func countHolders() (int, error) {
 	table, err := os.ReadFile("/proc/net/netlink")
 	if err != nil {
 		return 0, err
 	}
 	const protocol, portID, groups = 1, 2, 3 // the columns
-	holders := map[string]bool{}             // a socket may be listed twice while the table grows
+	holders := sets.New[string]()            // a socket may be listed twice while the table grows
 	for line := range strings.Lines(string(table)) {
 		f := strings.Fields(line)
 		if len(f) > groups && f[protocol] == fmt.Sprint(unix.NETLINK_NETFILTER) && f[groups] == fmt.Sprintf("%08x", lockGroups) {
-			holders[f[portID]] = true
+			holders.Insert(f[portID])
 		}
 	}
-	return len(holders), nil
+	return holders.Len(), nil
 }

@@ -5,15 +5,16 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/cpuset"
 )
 
-// IPVS takes every packet for a virtual server, even the reply to an outgoing connection
-// that has the same source port. So the ports that Services have on the node's addresses
-// are reserved, and the kernel draws none of them as a source port.
+// IPVS intercepts every packet to a virtual server's address and port. That includes the reply to an outgoing
+// connection that happens to have this port as its source port. We therefore reserve the ports that
+// Services use on the node's addresses, so that the kernel never picks them as source ports.
 
-// Reserve makes the proxy's reservations those of the given ports that lie in the range of source ports.
-// It writes nothing if they are reserved already, so that it works in a container that --init-only prepared.
+// Reserve reserves the given ports that lie in the range of source ports, and releases the proxy's other reservations.
+// It writes nothing if the list is already right, so it works in a container that --init-only prepared.
 func (l *LocalPorts) Reserve(nodePorts, otherPorts []uint16) error {
 	state, err := l.read()
 	if err != nil {
@@ -27,15 +28,15 @@ func (l *LocalPorts) Reserve(nodePorts, otherPorts []uint16) error {
 	if leftOut > 0 {
 		return fmt.Errorf("%d ports of Services are not reserved, since too few source ports would be left; widen %s", leftOut, portRangeSysctl)
 	}
-	// A reservation that could not be released costs only a source port.
+	// Ignore a failure to release a port. It only leaves the node with one source port fewer.
 	return nil
 }
 
 // The API server's default --service-node-port-range.
 const firstDefaultNodePort, lastDefaultNodePort = 30000, 32767
 
-// ReserveDefaultRange adds the default range of NodePorts to the proxy's reservations, as far as it lies
-// in the range of source ports. It is for a process that does not know the Services.
+// ReserveDefaultRange reserves the default NodePorts that lie in the range of source ports, and keeps
+// the proxy's other reservations. It is for a process that does not know the Services.
 func (l *LocalPorts) ReserveDefaultRange() error {
 	state, err := l.read()
 	if err != nil {
@@ -58,8 +59,9 @@ func (l *LocalPorts) Release() error {
 	return l.write(state, cpuset.New())
 }
 
-// choose returns the ports that the proxy is to reserve, and counts those that it must leave out.
-// NodePorts may take all source ports but one. Any tenant can name the other ports, so those may take half.
+// choose returns the ports to reserve, and counts the ports that it left out to keep enough source ports free.
+// NodePorts may use up all source ports but one. The other ports must leave half of
+// the range free, because any tenant can put such ports in a Service.
 func (s portState) choose(nodePorts, otherPorts []uint16) (wanted Ports, leftOut int) {
 	size := s.last - s.first + 1
 	free := size
@@ -69,13 +71,13 @@ func (s portState) choose(nodePorts, otherPorts []uint16) (wanted Ports, leftOut
 		}
 	}
 	var chosen []int
-	seen := map[uint16]bool{}
+	seen := sets.New[uint16]()
 	add := func(ports []uint16, keepFree int) {
 		for _, port := range slices.Sorted(slices.Values(ports)) {
-			if seen[port] || !s.inRange(int(port)) || s.others.Contains(int(port)) {
+			if seen.Has(port) || !s.inRange(int(port)) || s.others.Contains(int(port)) {
 				continue
 			}
-			seen[port] = true
+			seen.Insert(port)
 			if free <= keepFree {
 				leftOut++
 				continue
@@ -89,8 +91,8 @@ func (s portState) choose(nodePorts, otherPorts []uint16) (wanted Ports, leftOut
 	return cpuset.New(chosen...), leftOut
 }
 
-// write makes wanted the proxy's reservations. A port is in the record for as
-// long as it is in the sysctl, so that a process may die between any two steps.
+// write replaces the proxy's reservations with wanted. A port is recorded before it enters the sysctl, and stays
+// recorded until it has left the sysctl. A crash between two steps therefore never loses track of a reservation.
 func (l *LocalPorts) write(state portState, wanted Ports) error {
 	recorded := state.recorded
 	if list := state.others.Union(wanted); !list.Equals(state.reserved) {
