@@ -1,7 +1,7 @@
-// Package conntrack removes stale flows from the kernel's connection tracking table.
+// Package conntrack reads the kernel's connection tracking table, and deletes stale flows from it.
 //
-// A client that keeps sending keeps its entry alive, and with it an address
-// translation, or the lack of one, that may lead nowhere.
+// An entry fixes where a flow's packets go, and stays alive as long as the client keeps sending.
+// After a Service changes, an old entry can therefore send a client's packets to nowhere for ever.
 package conntrack
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// A Flow is what decides whether an entry is stale.
+// A Flow holds the fields of a conntrack entry that a caller needs to decide whether the entry is stale.
 type Flow struct {
 	Destination netip.AddrPort // where the client sends
 	Backend     netip.AddrPort // where replies come from; Destination if untranslated
@@ -47,12 +47,15 @@ func New() *Client { return &Client{nl: nlsock.New(unix.NETLINK_NETFILTER)} }
 // Close releases the Client's sockets.
 func (c *Client) Close() { c.nl.Close() }
 
-// Delete scans the flows of all zones that pass a filter, deletes those for
-// which stale returns true, and returns how many it deleted. Its memory does
-// not grow with the table.
+// Delete deletes stale flows. It dumps the flows that match filter, in all conntrack zones, and deletes
+// each flow for which stale returns true. The dump is streamed, so memory does not grow with the table.
+// If the dump is interrupted and restarts, stale may see a flow twice.
 //
-// A flow that is gone by then is neither counted nor an error. One that the
-// kernel refuses to delete is reported after the others have been tried.
+// Delete returns the number of deleted flows, even with an error. A flow that is already gone is
+// neither counted nor an error. If the kernel refuses to delete a flow, Delete continues
+// with the other flows and reports the refusal at the end. It stops early when ctx ends.
+//
+// A flow is deleted by its reply tuple, so a flow that was meanwhile re-created towards another backend survives.
 func (c *Client) Delete(ctx context.Context, filter Filter, stale func(Flow) bool) (deleted int, err error) {
 	var d deleter
 	defer d.close()
@@ -77,18 +80,17 @@ func (c *Client) Delete(ctx context.Context, filter Filter, stale func(Flow) boo
 	return d.deleted, nil
 }
 
-// A deleter deletes entries over a connection that it opens for the first one.
+// A deleter deletes entries and counts the results. It opens its netlink connection at the first deletion.
 type deleter struct {
 	conn *ct.Conn
-	// watchdog closes conn under a request that takes too long, since the
-	// library has no deadlines.
+	// watchdog closes conn if a request takes too long, because the library has no deadlines.
 	watchdog *time.Timer
 
 	deleted, refused int
 	firstRefusal     error
 }
 
-// delete returns an error only if the connection cannot be used any further.
+// delete deletes one entry, and counts the success or the refusal. It returns an error only if the connection is unusable.
 func (d *deleter) delete(e entry) error {
 	if d.conn == nil {
 		conn, err := ct.Dial(nil)
@@ -126,8 +128,8 @@ func (d *deleter) close() {
 // client's flow, already re-created towards a healthy backend.
 func (e entry) selector() ct.Flow {
 	return ct.Flow{
-		// The library takes the IP family from both tuples, and leaves out one
-		// that has no protocol.
+		// The library needs addresses in both tuples to find the IP family. It does not
+		// send a tuple that has no protocol, so the kernel gets only the reply tuple.
 		TupleOrig: ct.Tuple{IP: ct.IPTuple{SourceAddress: e.orig.src.Addr(), DestinationAddress: e.orig.dst.Addr()}},
 		TupleReply: ct.Tuple{
 			IP:    ct.IPTuple{SourceAddress: e.reply.src.Addr(), DestinationAddress: e.reply.dst.Addr()},

@@ -15,10 +15,11 @@ import (
 // tcpConntrackCloseWait is TCP_CONNTRACK_CLOSE_WAIT: one end has sent a FIN, and the other has only acknowledged it.
 const tcpConntrackCloseWait = 5
 
-// HalfClosed calls visit for each TCP connection that IPVS translates and that just one
-// end has closed. It scans both families at once, and its memory does not grow with the table.
+// HalfClosed calls visit for each TCP connection that IPVS translates and that only one end has closed.
+// It scans both IP families in one dump, and its memory does not grow with the table.
 func (c *Client) HalfClosed(ctx context.Context, visit func(client, destination netip.AddrPort)) error {
-	// The kernel filters by protocol only within one family, and by status since Linux 5.15.
+	// Ask for assured entries without DNAT, which the kernel can filter since Linux 5.15.
+	// Its filter by protocol works only within one IP family, so inCloseWait selects TCP instead.
 	var b nlsock.Batch
 	b.BeginNetfilter(unix.NFNL_SUBSYS_CTNETLINK, nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, unix.AF_UNSPEC)
 	b.BigUint32(nl.CTA_STATUS, uint32(ct.StatusAssured))

@@ -12,8 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// Start returns when a flow began, given the addresses of either of its directions. It is the
-// zero time if there is no such entry, or net.netfilter.nf_conntrack_timestamp was off when it began.
+// Start returns the time at which a flow began. src and dst may be those of either direction. The time is zero if
+// the flow has no entry, or if net.netfilter.nf_conntrack_timestamp was off when the flow began.
 func (c *Client) Start(protocol uint8, src, dst netip.AddrPort) (start time.Time, err error) {
 	family := uint8(unix.AF_INET)
 	srcAttr := uint16(nl.CTA_IP_V4_SRC)

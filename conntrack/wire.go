@@ -11,7 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// What package nl lacks of <linux/netfilter/nfnetlink_conntrack.h>.
+// Constants of <linux/netfilter/nfnetlink_conntrack.h> that package nl lacks.
 const (
 	ctaFilter          = 25
 	ctaStatusMask      = 26
@@ -24,13 +24,13 @@ const (
 type entry struct {
 	status      ct.Status
 	orig, reply tuple
-	zone        uint16 // if it holds for both directions
+	zone        uint16 // set if the zone applies to both directions
 }
 
 type tuple struct {
 	src, dst netip.AddrPort
 	protocol uint8
-	zone     uint16 // if it holds for this direction only
+	zone     uint16 // set if the zone applies to this direction only
 }
 
 func (e entry) flow() Flow {
@@ -40,12 +40,14 @@ func (e entry) flow() Flow {
 	}
 }
 
-// passes repeats the kernel's filter, which ignores the protocol before Linux 5.8 and the status before 5.15.
+// passes reports whether an entry matches the filter. The kernel filters the dump too,
+// but ignores the protocol before Linux 5.8 and the status before Linux 5.15.
 func (f Filter) passes(e entry) bool {
 	return e.orig.protocol == f.Protocol && (!f.Unreplied || !e.status.SeenReply())
 }
 
-// dumpRequest does not filter on addresses, because some kernels match IPv6 ones inverted.
+// dumpRequest builds a dump that the kernel filters by family, protocol and status. It does not filter by address,
+// because ctnetlink_filter_match_tuple inverts the comparison of IPv6 addresses in many kernels (since commit cb8aa9a3affb).
 func dumpRequest(filter Filter) *nlsock.Batch {
 	family := uint8(unix.AF_INET)
 	if filter.IPv6 {
@@ -77,7 +79,7 @@ func decodeEntry(payload []byte) (entry, error) {
 		case nl.CTA_TUPLE_REPLY:
 			e.reply = decodeTuple(value)
 		case nl.CTA_STATUS:
-			e.status = ct.Status(nlsock.BigUint16(nlsock.Skip(value, 2))) // the half that has our bits
+			e.status = ct.Status(nlsock.BigUint16(nlsock.Skip(value, 2))) // the low 16 of 32 bits hold all the flags that we read
 		case nl.CTA_ZONE:
 			e.zone = nlsock.BigUint16(value)
 		}

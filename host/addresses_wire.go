@@ -9,10 +9,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// offsetIndex is the same in struct ifaddrmsg and struct ifinfomsg.
+// offsetIndex is the offset of the interface index, in both struct ifaddrmsg and struct ifinfomsg.
 const offsetIndex = 4
 
-// withoutNewAddressesOn is a socket filter. Its loads are big-endian and netlink is not.
+// withoutNewAddressesOn returns a socket filter that drops the RTM_NEWADDR messages of one device.
+// BPF loads values as big-endian, but netlink uses host byte order, so the constants are converted.
 func withoutNewAddressesOn(device uint32) []unix.SockFilter {
 	const offsetType = 4 // in struct nlmsghdr
 	newAddr := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, unix.RTM_NEWADDR))
@@ -33,11 +34,12 @@ func decodeLink(payload []byte) (index uint32, name string) {
 }
 
 func decodeAddress(payload []byte) (assignment, bool) {
-	found, _ := nlsock.DecodeAddress(payload) // an error leaves it zero
+	found, _ := nlsock.DecodeAddress(payload) // after an error the address is zero, which assignmentOf refuses
 	return assignmentOf(found)
 }
 
-// assignmentOf leaves out link-local IPv6 addresses: each pod's device brings one.
+// assignmentOf converts an address, and returns false if the watcher ignores that address.
+// Link-local IPv6 addresses are ignored because every pod's device has one.
 func assignmentOf(found nlsock.Address) (assignment, bool) {
 	if addr := found.Prefix.Addr(); !addr.IsValid() || addr.Is4In6() || addr.Is6() && addr.IsLinkLocalUnicast() {
 		return assignment{}, false

@@ -10,18 +10,18 @@ import (
 type ARPPolicy uint8
 
 const (
-	// ARPUnchanged leaves the node to answer for every address that it has.
+	// ARPUnchanged changes no sysctl. By default the node answers for every address that it has.
 	ARPUnchanged ARPPolicy = iota
 	// ARPStrict is ipvs.strictARP: each device answers for its own addresses alone.
 	ARPStrict
-	// ARPHideHostScope answers for all addresses but those of host scope, which Service addresses then have.
-	// A floating address on lo or on a dummy device still gets its answers.
+	// ARPHideHostScope makes the node answer for all addresses except those of host scope. Service addresses are
+	// then bound with host scope. The node still answers for a floating address on lo or on a dummy device.
 	ARPHideHostScope
 )
 
 const allARPIgnore = "net.ipv4.conf.all.arp_ignore"
 
-// The values of arp_ignore. The kernel uses the higher of a device's value and the value for all.
+// The values of arp_ignore. The kernel uses the higher of a device's value and the value for all devices (IN_DEV_ARP_IGNORE).
 const (
 	ignoreOtherDevices = 1
 	ignoreOtherSubnets = 2
@@ -29,7 +29,7 @@ const (
 	ignoreAll          = 8
 )
 
-// arpSettings returns what a policy needs now. The answer depends on the devices, which come and go.
+// arpSettings returns the sysctls that a policy needs. The result depends on the node's current devices, so it must not be cached.
 func (h procfs) arpSettings(policy ARPPolicy) []setting {
 	if policy == ARPUnchanged {
 		return nil
@@ -38,19 +38,22 @@ func (h procfs) arpSettings(policy ARPPolicy) []setting {
 	if policy == ARPHideHostScope {
 		ignore = h.leastARPIgnore()
 	}
-	// With a lower value, a request names the source of the packet that waits for it. That may be a Service's address.
+	// With arp_announce below 2, an ARP request carries the source address of the packet
+	// that caused the request. That address may be a Service's.
 	announce := setting{name: "net.ipv4.conf.all.arp_announce", value: 2}
 	return []setting{ignore, announce}
 }
 
-// leastARPIgnore returns the setting that hides addresses of host scope, and makes no device answer more than it does.
+// leastARPIgnore returns a value of arp_ignore for all devices that hides addresses of host scope.
+// The value never makes a device answer a request that the device ignores now.
 func (h procfs) leastARPIgnore() setting {
-	current, _ := h.readInt(sysctlPath(allARPIgnore)) // the pass reports a value that cannot be read
+	current, _ := h.readInt(sysctlPath(allARPIgnore)) // Sysctls.pass reads the value again, and reports a failure
 	switch {
 	case current == ignoreOtherDevices, current == ignoreOtherSubnets, current == ignoreAll:
 		return setting{name: allARPIgnore, value: current}
 	case h.hasStrictDevice():
-		// ignoreHostScope would overrule that device's value. Where it is set, Service addresses are hidden already.
+		// ignoreHostScope is higher than the strict device's value, and would make that device answer more.
+		// If the node already has ignoreHostScope, Service addresses are hidden, so the change is optional.
 		return setting{name: allARPIgnore, value: ignoreOtherDevices, optional: current == ignoreHostScope}
 	default:
 		return setting{name: allARPIgnore, value: ignoreHostScope}

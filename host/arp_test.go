@@ -28,7 +28,7 @@ func TestHidingHostScopeMakesNoDeviceAnswerMore(t *testing.T) {
 			if _, err := newSysctls(SysctlOptions{ARP: ARPHideHostScope}, h, "6.12").Ensure(); err != nil {
 				t.Fatal(err)
 			}
-			got := snapshot(h)
+			got := allValues(h)
 			ignore := got[allARPIgnore]
 			announce := got["net.ipv4.conf.all.arp_announce"]
 			if ignore != c.want || announce != "2" {

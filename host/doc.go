@@ -1,3 +1,3 @@
-// Package host is this node apart from Services: its sysctls, its addresses, the
-// ports that its programs listen on, and the lock that keeps it to one proxy.
+// Package host reads and sets the state of this node that belongs to no Service: its sysctls, its addresses,
+// the ports that its programs listen on, and the lock that allows only one proxy to run.
 package host

@@ -17,7 +17,7 @@ import (
 
 // A Listener is one address of a socket that takes new clients.
 type Listener struct {
-	// Addr is unmapped. It is the family's unspecified address if the socket has them all.
+	// Addr is never IPv4-mapped. For a socket that listens on all addresses, Addr is the family's unspecified address.
 	Addr     netip.AddrPort
 	Protocol ipvs.Protocol
 	// UID is the user who made the socket, and Inode its number under /proc/PID/fd.
@@ -35,12 +35,12 @@ type UnreadError struct {
 func (e *UnreadError) Error() string { return e.Err.Error() }
 func (e *UnreadError) Unwrap() error { return e.Err }
 
-// Listeners returns the listening TCP and SCTP sockets, and the UDP sockets that are
-// bound and not connected. A dual-stack socket is listed for both families. If
-// one protocol cannot be read, the others' sockets come with an [UnreadError].
+// Listeners returns the listening TCP and SCTP sockets, and the UDP sockets that are bound and not
+// connected. A dual-stack socket is listed for both families. If a protocol cannot be read,
+// Listeners returns the other protocols' sockets together with an [UnreadError].
 //
-// The kernel filters by state, so TCP connections cost nothing. It does not
-// load sctp to answer.
+// The kernel filters by socket state, so established TCP connections cost nothing.
+// The request does not make the kernel load the module sctp.
 func Listeners() ([]Listener, error) {
 	nl := nlsock.NewForShortDumps(unix.NETLINK_SOCK_DIAG)
 	defer nl.Close()
@@ -55,7 +55,7 @@ func Listeners() ([]Listener, error) {
 			})
 			if errors.Is(err, unix.ENOENT) {
 				if protocol == ipvs.SCTP {
-					break // no program has used it
+					break // the module sctp is not loaded, so no SCTP socket exists
 				}
 				err = fmt.Errorf("the kernel has no module %s_diag (%w)", strings.ToLower(protocol.String()), err)
 			}
@@ -94,7 +94,7 @@ const (
 func listenersRequest(family uint8, protocol ipvs.Protocol) *nlsock.Batch {
 	state := unix.BPF_TCP_LISTEN
 	if protocol == ipvs.UDP {
-		state = unix.BPF_TCP_CLOSE // a connected one counts as established
+		state = unix.BPF_TCP_CLOSE // the state of an unconnected UDP socket; a connected socket is "established"
 	}
 	header := make([]byte, sizeofInetDiagReqV2)
 	header[0] = family
@@ -111,7 +111,7 @@ func decodeListener(payload []byte, protocol ipvs.Protocol) ([]Listener, error) 
 	}
 	attrs := payload[sizeofInetDiagMsg:]
 	addrs := []netip.Addr{listenerAddress(uint16(payload[0]), payload[offSrc:], payload[offSrc:])}
-	// An SCTP socket may be bound to several.
+	// An SCTP socket may be bound to several addresses.
 	if locals := nlsock.Find(attrs, inetDiagLocals); len(locals) > 0 && len(locals)%sizeofSockaddrStorage == 0 {
 		addrs = nil
 		for sockaddr := range slices.Chunk(locals, sizeofSockaddrStorage) {
@@ -121,8 +121,8 @@ func decodeListener(payload []byte, protocol ipvs.Protocol) ([]Listener, error) 
 	if slices.Contains(addrs, netip.IPv6Unspecified()) && nlsock.Uint8(nlsock.Find(attrs, inetDiagSKV6Only)) == 0 {
 		addrs = append(addrs, netip.IPv4Unspecified())
 	}
-	// Nothing says that a socket is the kernel's. But setup_udp_tunnel_sock turns off the
-	// loopback of multicast, which is on in an ordinary client. Linux 5.10 and later report that.
+	// The kernel has no flag for the socket of a tunnel. But setup_udp_tunnel_sock turns multicast loopback off,
+	// and an ordinary client leaves it on. Linux 5.10 and later report that option.
 	options := nlsock.Find(attrs, inetDiagSockopt)
 	tunnel := protocol == ipvs.UDP && len(options) > 0 && options[0]&sockoptMulticastLoop == 0
 	found := make([]Listener, len(addrs))
@@ -138,7 +138,7 @@ func decodeListener(payload []byte, protocol ipvs.Protocol) ([]Listener, error) 
 	return found, nil
 }
 
-// listenerAddress reads an address from the place that its family keeps it in.
+// listenerAddress decodes an address from the start of ipv4 or of ipv6, depending on the family.
 func listenerAddress(family uint16, ipv4, ipv6 []byte) netip.Addr {
 	if family == unix.AF_INET {
 		return netip.AddrFrom4([4]byte(ipv4))

@@ -6,9 +6,9 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// IsRoutedPod reports whether an address has a route of its own onto a link that leads into a pod.
+// IsRoutedPod reports whether an address has a host route, without a gateway, onto a veth or netkit device.
 // Calico and Amazon's VPC CNI attach pods that way, with addresses from outside the Node's podCIDRs.
-// It says no if the kernel cannot be asked.
+// It returns false if the route or the device cannot be read.
 func IsRoutedPod(addr netip.Addr) bool {
 	routes, err := netlink.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
 	if err != nil || len(routes) != 1 {

@@ -11,36 +11,36 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// These two hold for both IP families and all protocols.
+// Both sysctls apply to IPv4 and IPv6, and to all protocols.
 const (
 	portRangeSysctl     = "net.ipv4.ip_local_port_range"
 	reservedPortsSysctl = "net.ipv4.ip_local_reserved_ports"
 )
 
-// Ports is a set of ports. The kernel prints ports as it does CPUs: "80,30000-32767".
+// Ports is a set of ports. It is a CPUSet because the kernel prints port lists and CPU lists alike: "80,30000-32767".
 type Ports = cpuset.CPUSet
 
-// PortRecord says which of the reserved ports the proxy has reserved. It outlives the process.
+// PortRecord stores which of the node's reserved ports were reserved by the proxy. The record survives a restart.
 type PortRecord interface {
 	Read() (Ports, error)
 	Replace(Ports) error
 }
 
-// LocalPorts reads the ports that outgoing connections draw from, and reserves
-// some of them. It is for one goroutine.
+// LocalPorts reads the range from which the kernel picks source ports, and reserves ports
+// in that range so that the kernel does not pick them. It is not safe for concurrent use.
 type LocalPorts struct {
 	host   procfs
 	record PortRecord
-	ours   Ports // as last written, in case someone flushes the record
+	ours   Ports // the proxy's reservations as last written, in case someone flushes the record
 }
 
-// NewLocalPorts returns those of the running kernel. It changes nothing.
+// NewLocalPorts returns a LocalPorts for the running kernel. It changes nothing.
 func NewLocalPorts(record PortRecord) *LocalPorts {
 	return &LocalPorts{host: machine, record: record}
 }
 
-// SourcePorts returns a test for the ports that a socket may have drawn. That
-// includes the proxy's own reservations, since a socket may be older than those.
+// SourcePorts returns a function that reports whether the kernel may have picked a port as a socket's source port.
+// Ports that the proxy has reserved count too, because a socket may be older than the reservation.
 func (l *LocalPorts) SourcePorts() (func(port uint16) bool, error) {
 	state, err := l.read()
 	if err != nil {
@@ -51,9 +51,9 @@ func (l *LocalPorts) SourcePorts() (func(port uint16) bool, error) {
 
 // portState is one reading of the two sysctls and of the record.
 type portState struct {
-	first, last        int // of the range
+	first, last        int // the range of source ports
 	reserved, recorded Ports
-	// ours and others divide reserved by who has reserved each port.
+	// ours is the part of reserved that the proxy has reserved, and others is the rest.
 	ours, others Ports
 }
 
@@ -80,9 +80,9 @@ func (l *LocalPorts) read() (state portState, err error) {
 	return state, nil
 }
 
-// ourReservations returns the recorded ports that are still the proxy's. An unbroken range of reserved
-// ports that is mostly someone else's is all theirs: an operator who reserves 30000-32767 after
-// the proxy has reserved some NodePorts must not find holes in that range later.
+// ourReservations returns the recorded ports that still count as the proxy's reservations. If most ports of an unbroken
+// reserved range are not recorded, the whole range counts as someone else's. For example, an operator may reserve
+// 30000-32767 after the proxy has reserved some NodePorts. The proxy must not later cut holes in that range.
 func ourReservations(reserved, recorded Ports) Ports {
 	if recorded.IsEmpty() {
 		return recorded
@@ -106,8 +106,8 @@ func ourReservations(reserved, recorded Ports) Ports {
 	return cpuset.New(ours...)
 }
 
-// reservedPorts needs a buffer that holds the whole list: the kernel cuts the list
-// to the size of the first read, and answers a second read with the end of the file.
+// reservedPorts reads the list of reserved ports, with a larger buffer each time until the whole list fits. The kernel
+// cuts the list to the size of the first read, and answers a second read with end of file (proc_do_large_bitmap).
 func (h procfs) reservedPorts() (Ports, error) {
 	f, err := os.Open(filepath.Join(h.root, sysctlPath(reservedPortsSysctl)))
 	if err != nil {

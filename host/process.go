@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// grantedNetAdmin reports whether the process with this folder in /proc was
-// given NET_ADMIN, as by systemd's AmbientCapabilities. The effective set would
-// prove nothing: any user can run a set-user-ID program, or make a user namespace.
+// grantedNetAdmin reports whether a process has NET_ADMIN as an ambient capability in our user namespace,
+// as systemd's AmbientCapabilities gives it. proc is the process's folder in /proc. The effective set would
+// prove nothing, because any user can run a set-user-ID program or create a user namespace.
 func grantedNetAdmin(proc string) bool {
 	status, _ := os.ReadFile(proc + "/status") // a process that has ended has none
 	_, rest, _ := strings.Cut(string(status), "\nCapAmb:\t")
@@ -21,7 +21,8 @@ func grantedNetAdmin(proc string) bool {
 	return err == nil && ambient&(1<<unix.CAP_NET_ADMIN) != 0 && sameFile(proc+"/ns/user", "/proc/self/ns/user")
 }
 
-// HeldWithNetAdmin reports whether a process that we can see, and that was given NET_ADMIN, has a socket open.
+// HeldWithNetAdmin reports whether the socket with this inode is open in a process that was granted NET_ADMIN.
+// It sees only the processes in our /proc.
 func HeldWithNetAdmin(inode uint32) bool {
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, proc := range processes {
@@ -44,7 +45,8 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-// LowerPriority lets every other process go first, as far as it can. Linux keeps that for each thread, and a new one inherits it.
+// LowerPriority gives this process the lowest CPU priority, and ignores failures. Linux keeps a
+// priority for each thread, so every thread is changed. New threads inherit the priority.
 func LowerPriority() {
 	const nicest = 19
 	threads, _ := os.ReadDir("/proc/self/task")

@@ -21,8 +21,8 @@ import (
 // SetOOMScoreAdj sets this process's oom_score_adj, unless it has that value.
 func SetOOMScoreAdj(score int) error { return machine.setOOMScoreAdj(score) }
 
-// IPv6Enabled reports whether the kernel has IPv6, and it is switched on for new
-// devices or for one of the node's own.
+// IPv6Enabled reports whether the node can use IPv6: either new devices get IPv6,
+// or one of the node's own devices has an IPv6 address.
 func IPv6Enabled() bool { return machine.ipv6Enabled() }
 
 // KernelRelease returns what "uname -r" prints.
@@ -32,8 +32,8 @@ func KernelRelease() string {
 	return unix.ByteSliceToString(name.Release[:])
 }
 
-// LacksModule reports whether a kernel module is neither loaded, nor in the lists of those that are built in or installed.
-// It loads nothing, and says no where it cannot read those lists.
+// LacksModule reports whether a kernel module is certainly missing: not loaded, not built in and not installed.
+// It loads nothing. It returns false if it cannot read the lists in /lib/modules.
 func LacksModule(name string) bool {
 	if _, err := os.Stat("/sys/module/" + name); err == nil {
 		return false
@@ -84,8 +84,8 @@ func (h procfs) write(path, value string) error {
 	return f.Close()
 }
 
-// checkWritable opens the file, which is where the kernel checks both the
-// mount and the caller's privileges.
+// checkWritable returns nil if the file could be written. Opening the file is enough,
+// because open checks both for a read-only mount and for the caller's privileges.
 func (h procfs) checkWritable(path string) error {
 	f, err := h.openFile(sysctl.WritePath(h.root, path), os.O_WRONLY, 0)
 	if err != nil {
@@ -94,8 +94,8 @@ func (h procfs) checkWritable(path string) error {
 	return f.Close()
 }
 
-// inInitialNetns looks for a parameter that the kernel registers only in the
-// initial network namespace. Comparing with PID 1 would not work in a container.
+// inInitialNetns reports whether this process is in the machine's initial network namespace. It looks for a parameter
+// that the kernel registers only there. Comparing namespaces with PID 1 would not work in a container.
 func (h procfs) inInitialNetns() bool {
 	_, err := h.read(sysctlPath("net.core.netdev_max_backlog"))
 	return err == nil
@@ -124,10 +124,10 @@ func (h procfs) setOOMScoreAdj(score int) error {
 }
 
 func (h procfs) ipv6Enabled() bool {
-	// A write to "all" sets the default too.
+	// Reading "default" is enough, because a write to "all" sets "default" too.
 	if disabled, err := h.readInt(sysctlPath("net.ipv6.conf.default.disable_ipv6")); err != nil || disabled == 0 {
 		return err == nil
 	}
-	// New devices get no IPv6, but kube-ipvs0 is given it if the node has any.
+	// New devices get no IPv6. But ipvs.Device.Ensure turns IPv6 on for kube-ipvs0 if the node has an IPv6 address.
 	return ipvs.NodeHasIPv6(os.DirFS(h.root))
 }

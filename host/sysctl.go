@@ -18,7 +18,7 @@ type SysctlOptions struct {
 	Conntrack config.Conntrack
 }
 
-// Sysctls keeps the kernel's parameters right. It never writes a value that is
+// Sysctls checks and sets the kernel parameters that the proxy needs. It never writes a value that is
 // already right, so it needs no privilege on a node that --init-only prepared.
 // The IPVS and conntrack parameters exist only once ip_vs is loaded.
 //
@@ -28,11 +28,11 @@ type Sysctls struct {
 	settings []setting
 	arp      ARPPolicy
 
-	mu       sync.Mutex // serialises passes and guards warnings
+	mu       sync.Mutex // serialises reads and writes of the parameters, and protects warnings
 	warnings []string
 }
 
-// NewSysctls returns those of the running kernel. It changes nothing.
+// NewSysctls returns a Sysctls for the running kernel. It changes nothing.
 func NewSysctls(opts SysctlOptions) *Sysctls {
 	return newSysctls(opts, machine, KernelRelease())
 }
@@ -47,8 +47,8 @@ func (t *Sysctls) Check() error {
 	return err
 }
 
-// Wrong returns, as "name=value", the parameters that are wrong, apart from optional
-// ones and table sizes that cannot be raised from here. It changes nothing.
+// Wrong returns "name=value", with the wanted value, for each parameter that is wrong. It omits optional
+// parameters, and conntrack table sizes that this process cannot raise. It changes nothing.
 func (t *Sysctls) Wrong() ([]string, error) {
 	return t.pass(func(s setting) error {
 		if s.optional {
@@ -60,14 +60,18 @@ func (t *Sysctls) Wrong() ([]string, error) {
 	})
 }
 
-// Ensure writes the parameters that are wrong and returns them as "name=value".
-// One that fails does not stop the others.
+// Ensure reads every wanted parameter, and writes each parameter that is wrong. It returns "name=value"
+// for each parameter that it changed, even with an error. On a node that is already right it writes nothing.
+//
+// A parameter that fails does not stop the others. The error names all required parameters that
+// failed, with the fix where we know one. A conntrack table size that cannot be raised goes to Warnings instead,
+// and the failure of an optional parameter is ignored. A table size is never lowered.
 func (t *Sysctls) Ensure() (changed []string, err error) {
 	return t.pass(func(s setting) error { return t.host.writeInt(sysctlPath(s.name), s.value) })
 }
 
-// KeepingConnections runs f while a real server that is deleted keeps its connections.
-// If the process dies meanwhile, the next Ensure ends that.
+// KeepingConnections runs f with net.ipv4.vs.expire_nodest_conn off, so that a real server that f deletes
+// keeps its connections. If the process dies during f, the next Ensure turns the sysctl on again.
 func (t *Sysctls) KeepingConnections(f func() error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -77,7 +81,7 @@ func (t *Sysctls) KeepingConnections(f func() error) error {
 	return errors.Join(f(), t.host.writeInt(sysctlPath(expireNodestConn), 1))
 }
 
-// CheckKeepingConnections fails if KeepingConnections would. It changes nothing.
+// CheckKeepingConnections fails if KeepingConnections could not write its sysctl. It changes nothing.
 func (t *Sysctls) CheckKeepingConnections() error {
 	if err := t.host.checkWritable(sysctlPath(expireNodestConn)); err != nil {
 		return fmt.Errorf("sysctl %s cannot be written: %w", expireNodestConn, cause(err))
@@ -85,9 +89,8 @@ func (t *Sysctls) CheckKeepingConnections() error {
 	return nil
 }
 
-// Warnings names the sizes of the conntrack table that the last Check or Ensure
-// found too low and could not raise. They are no error, since Services work
-// until the table fills.
+// Warnings describes each size of the conntrack table that the last Check, Wrong or Ensure found too low
+// and could not raise. A low size is not an error, because Services work until the table is full.
 func (t *Sysctls) Warnings() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -96,7 +99,7 @@ func (t *Sysctls) Warnings() []string {
 
 var errNotHostNamespace = errors.New("it belongs to the whole machine, and this is not the initial network namespace")
 
-// pass calls fix for each wrong parameter, and returns those it succeeded on.
+// pass calls fix for each wrong parameter, and returns "name=value" for each parameter for which fix returned nil.
 func (t *Sysctls) pass(fix func(setting) error) (fixed []string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -109,7 +112,8 @@ func (t *Sysctls) pass(fix func(setting) error) (fixed []string, err error) {
 		case s.satisfiedBy(current):
 			continue
 		case s.limit && !t.host.inInitialNetns():
-			// Older kernels would take the write, and apply it to the host.
+			// Older kernels accept this write in any network namespace, and apply it to the whole machine.
+			// The commit "netfilter: conntrack: Make global sysctls readonly in non-init netns" of 2021 ended that.
 			err = errNotHostNamespace
 		default:
 			err = fix(s)
@@ -129,7 +133,7 @@ func (t *Sysctls) pass(fix func(setting) error) (fixed []string, err error) {
 	return fixed, failed.err()
 }
 
-// cause drops the path from a file error: the parameter's name says the same.
+// cause removes the path from a file error, because our messages already name the parameter.
 func cause(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err

@@ -76,7 +76,7 @@ func refusing(h procfs, part string, errno syscall.Errno) procfs {
 	return h
 }
 
-func snapshot(h procfs) map[string]string {
+func allValues(h procfs) map[string]string {
 	values := map[string]string{}
 	for name := range stock {
 		values[name], _ = h.read(sysctlPath(name)) // an absent one reads as empty
@@ -151,10 +151,10 @@ func TestEnsure(t *testing.T) {
 				h = refusing(h, tt.readOnly, syscall.EACCES)
 			}
 			tuner := newSysctls(tt.opts, h, tt.release)
-			state := snapshot(h)
+			state := allValues(h)
 
-			if err := tuner.Check(); err != nil || !maps.Equal(state, snapshot(h)) {
-				t.Fatalf("Check() = %v and left %v, want nil and no change", err, snapshot(h))
+			if err := tuner.Check(); err != nil || !maps.Equal(state, allValues(h)) {
+				t.Fatalf("Check() = %v and left %v, want nil and no change", err, allValues(h))
 			}
 			want := slices.Concat(basics, tt.more)
 			if changed, err := tuner.Ensure(); err != nil || !slices.Equal(changed, want) {
@@ -164,7 +164,7 @@ func TestEnsure(t *testing.T) {
 				name, value, _ := strings.Cut(assignment, "=")
 				state[name] = value
 			}
-			if diff := cmp.Diff(state, snapshot(h)); diff != "" {
+			if diff := cmp.Diff(state, allValues(h)); diff != "" {
 				t.Errorf("sysctls (-want +got):\n%s", diff)
 			}
 			if got := tuner.Warnings(); len(got) != tt.warnings {

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// maxScaledEntries is kube-proxy's cap on what the number of CPUs makes of the conntrack table.
+// maxScaledEntries limits the conntrack table size that is computed from the number of CPUs. kube-proxy has the same limit.
 const maxScaledEntries = 1 << 20
 
 const expireNodestConn = "net.ipv4.vs.expire_nodest_conn"
@@ -18,7 +18,7 @@ type setting struct {
 	// limit marks a size of the conntrack table. It is only ever raised, it is
 	// shared by all network namespaces, and Services work without it.
 	limit bool
-	// optional marks one that no Service needs. Where it cannot be set, nothing is said.
+	// optional marks a sysctl that no Service needs. A failure to set it is not reported.
 	optional bool
 }
 
@@ -39,13 +39,14 @@ func wanted(opts SysctlOptions, release string, cpus int) []setting {
 		// Let a client with session affinity leave a real server of weight 0.
 		{name: "net.ipv4.vs.expire_quiescent_template", value: 1},
 		{name: "net.ipv4.ip_forward", value: 1},
-		// IPVS does not note when a connection began.
+		// IPVS does not record when a connection began, so have conntrack record it.
 		{name: "net.netfilter.nf_conntrack_timestamp", value: 1, optional: true},
 	}
-	// Before Linux 5.9, rescheduling a reused source port drops the first SYN,
-	// which costs a second. Later kernels are right with their default.
-	// This alone goes by the version. The fix added no sysctl, flag or attribute to
-	// ask for, and only a connection through a virtual server would show it.
+	// Before Linux 5.9, IPVS drops the first SYN when it reschedules a reused source port, which costs
+	// a second. Commit f0a5e4d7a594 ("ipvs: allow connection reuse for unconfirmed conntrack") fixed that,
+	// so later kernels keep their default.
+	// This is our only decision by kernel version. The fix added no sysctl, flag or attribute that we
+	// could detect, and only a real connection through a virtual server would reveal it.
 	if kernel, err := version.ParseGeneric(release); err == nil && kernel.LessThan(version.MajorMinor(5, 9)) {
 		settings = append(settings, setting{name: "net.ipv4.vs.conn_reuse_mode", value: 0})
 	}
@@ -68,8 +69,8 @@ func wanted(opts SysctlOptions, release string, cpus int) []setting {
 		entries := max(int(min(int64(ct.MaxPerCore)*int64(cpus), maxScaledEntries)), ct.Min)
 		settings = append(settings,
 			setting{name: "net.netfilter.nf_conntrack_max", value: entries, limit: true},
-			// The module's hashsize parameter by another name, which anyone may
-			// read and which does not need a writable /sys.
+			// This sysctl is the module's parameter hashsize. Unlike the parameter,
+			// it is readable by anyone and needs no writable /sys.
 			setting{name: "net.netfilter.nf_conntrack_buckets", value: entries / 4, limit: true})
 	}
 	return settings

@@ -1,8 +1,8 @@
 // Package ipset manages the kernel's IP sets over netlink.
 //
-// Sets and entries are validated before they are sent, writes are pipelined
-// with one result for each, and every write is safe to repeat. Sets are created
-// with kube-proxy's parameters, because it refuses to share any others.
+// Sets and entries are validated before they are sent. Writes are pipelined with one result
+// for each, and every write is safe to repeat. Sets are created with kube-proxy's
+// parameters, because kube-proxy refuses to use an existing set that has other parameters.
 package ipset
 
 import (
@@ -24,14 +24,15 @@ const (
 )
 
 // A Client manages the sets of the process's network namespace. It is safe for
-// concurrent use. A read holds up only the writes that grow or destroy a set.
+// concurrent use. A read blocks only the writes that grow or destroy a set.
 type Client struct {
+	// short has a small read buffer, which makes short dumps cheaper. sock serves everything else.
 	sock, short *nlsock.Client
 
-	// writing serializes writes, so that none is lost in a set being copied.
+	// writing serializes writes, so that no write goes to a set while grow copies that set.
 	writing sync.Mutex
-	// listing is held shared by dumps, and exclusively to swap or destroy a
-	// set, which the kernel refuses during one. It is taken after writing.
+	// listing is read-locked during a dump, and write-locked to swap or destroy a set. The kernel refuses both
+	// while the set is being dumped (ip_set_swap and ip_set_destroy check ref_netlink). Lock writing before listing.
 	listing sync.RWMutex
 }
 
@@ -46,14 +47,14 @@ func (c *Client) Close() {
 	c.short.Close()
 }
 
-// CheckProtocol reports whether the kernel speaks the protocol that Index needs.
-// It fails with errors.ErrUnsupported if not.
+// CheckProtocol returns nil if the kernel speaks the ipset protocol version that Index needs.
+// If the kernel's version is too old, it fails with errors.ErrUnsupported.
 func (c *Client) CheckProtocol() error {
 	newest, _, err := netlink.IpsetProtocol()
 	if err == nil {
 		err = checkProtocol(newest)
 	}
-	if errors.Is(err, unix.EINVAL) { // nfnetlink's answer for an unknown subsystem
+	if errors.Is(err, unix.EINVAL) { // nfnetlink_rcv_msg returns EINVAL for an unknown subsystem
 		err = fmt.Errorf("the kernel has no ipset support (%w)", err)
 	}
 	if err != nil {
@@ -69,18 +70,17 @@ func checkProtocol(newest uint8) error {
 	return nil
 }
 
-// CheckType reports whether sets of a type can be created. It may load the
-// type's module, but creates nothing. Without CAP_NET_ADMIN it fails with
-// os.ErrPermission.
+// CheckType returns nil if sets of a type can be created. It may load the type's module,
+// but creates nothing. Without CAP_NET_ADMIN it fails with os.ErrPermission.
 func (c *Client) CheckType(t Type) error {
 	var b nlsock.Batch
 	begin(&b, nl.IPSET_CMD_TYPE, 0)
 	b.String(nl.IPSET_ATTR_TYPENAME, t.String())
 	b.Uint8(nl.IPSET_ATTR_FAMILY, unix.NFPROTO_IPV4)
 	switch err := c.sock.Query(&b, nil); {
-	case errors.Is(err, unix.EINVAL): // nfnetlink's answer for an unknown subsystem
+	case errors.Is(err, unix.EINVAL): // nfnetlink_rcv_msg returns EINVAL for an unknown subsystem
 		return fmt.Errorf("check ipset type %s: the kernel has no ipset support (%w)", t, err)
-	case errors.Is(err, unix.EEXIST): // the type is missing although a module of its name loaded
+	case errors.Is(err, unix.EEXIST): // a module of the type's name loaded, but the type is still missing
 		return fmt.Errorf("check ipset type %s: %w", t, explain(unix.Errno(nl.IPSET_ERR_FIND_TYPE)))
 	case err != nil:
 		return fmt.Errorf("check ipset type %s: %w", t, explain(err))
@@ -88,9 +88,9 @@ func (c *Client) CheckType(t Type) error {
 	return nil
 }
 
-// Ensure creates the set if it is missing. One of the same type and family is
-// kept with its entries, whatever its size. Any other is replaced by an empty
-// set, which fails with ErrInUse while rules refer to it.
+// Ensure creates the set if it is missing. An existing set of the same type and family keeps
+// its entries and its size. An existing set of another type or family is replaced by an
+// empty set. That replacement fails with ErrInUse while rules refer to the old set.
 func (c *Client) Ensure(s Set) error {
 	if err := s.validate(); err != nil {
 		return fmt.Errorf("create ipset: %w", err)
@@ -120,8 +120,8 @@ func (c *Client) Ensure(s Set) error {
 	return nil
 }
 
-// Destroy removes a set. One that is gone is a success, and one that rules
-// refer to fails with ErrInUse.
+// Destroy removes a set, and any copy left over from growing it. It succeeds if the set
+// is already gone, and fails with ErrInUse while rules refer to the set.
 func (c *Client) Destroy(name string) error {
 	if err := validateName(name); err != nil {
 		return fmt.Errorf("destroy ipset: %w", err)

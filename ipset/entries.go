@@ -12,8 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// Entries lists a set, in no particular order. A missing set is empty; one of
-// another type or family fails with ErrWrongType.
+// Entries lists a set's entries, in no particular order. A missing set has no entries.
+// If the kernel's set has another type or family than s, Entries fails with ErrWrongType.
 func (c *Client) Entries(s Set) ([]Entry, error) {
 	if err := s.validate(); err != nil {
 		return nil, fmt.Errorf("list ipset: %w", err)
@@ -78,18 +78,21 @@ func (c *Client) Contains(s Set, e Entry) (bool, error) {
 	return err == nil, nil
 }
 
-// Apply runs the ops in order and returns one result for each. A failure does
-// not stop the ops after it, and an op whose outcome is unknown counts as failed.
+// Apply adds and deletes entries in the order of ops, many in each system call. The ops may concern different sets.
 //
-// Adding an entry that is there succeeds, as does deleting one that is gone,
-// even with its set. Adding to a missing set fails with os.ErrNotExist. A full
-// set is grown.
+// The result has one error for each op, at the same index. A nil error means that the op's aim is
+// met: adding an existing entry succeeds, and so does deleting from a set that lacks the entry or does not exist.
+// Adding to a missing set fails with os.ErrNotExist. Every op is therefore safe to repeat.
+//
+// The ops are not a transaction: a failure neither stops later ops nor undoes earlier ones.
+// An op whose answer was lost counts as failed, although the kernel may have done it.
+// If a set is full, Apply replaces it atomically by a larger copy, and repeats that set's ops.
 func (c *Client) Apply(ops []Op) []error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 
 	errs := c.send(ops)
-	var growErrs map[Set]error // holds each set that was found full
+	var growErrs map[Set]error // for each set that was full, the result of growing it
 	for i, op := range ops {
 		if !isFull(op, errs[i]) {
 			continue
@@ -132,9 +135,8 @@ func isFull(op Op, err error) bool {
 	return op.Set.Type != BitmapPort && errors.Is(err, errHashFull)
 }
 
-// growAndRepeat makes room in s, runs its ops again and updates their errs. The
-// ops that succeeded are repeated too, or an add that is retried could undo a
-// delete that came after it.
+// growAndRepeat grows s, repeats the ops that concern s, and stores their new results in errs.
+// It also repeats the ops that had succeeded. Otherwise a repeated add could undo a later delete of the same entry.
 func (c *Client) growAndRepeat(s Set, ops []Op, errs []error) error {
 	again := slices.DeleteFunc(slices.Clone(ops), func(op Op) bool { return op.Set != s })
 	if err := c.grow(s, len(again)); err != nil {
@@ -150,8 +152,8 @@ func (c *Client) growAndRepeat(s Set, ops []Op, errs []error) error {
 	return nil
 }
 
-// grow swaps s for a copy with room for extra entries, and as many again as it
-// then holds. The swap is atomic, and rules that refer to s follow it.
+// grow replaces s by a copy with room for twice the sum of its entries and extra.
+// The swap is atomic, and rules that referred to s then refer to the copy.
 func (c *Client) grow(s Set, extra int) error {
 	entries, err := c.Entries(s)
 	if err != nil {
@@ -162,12 +164,12 @@ func (c *Client) grow(s Set, extra int) error {
 		return fmt.Errorf("destroy ipset %s: %w", temp.Name, explain(err))
 	}
 	maxElem := uint32(max(defaultMaxElem, 2*(len(entries)+extra)))
-	// A table that starts large saves rehashing it at each doubling.
+	// Start with a large hash table, so that the kernel need not rehash it while the entries are copied.
 	hashSize := uint32(max(defaultHashSize, len(entries)/2))
 	if err := c.sock.Query(createRequest(temp, hashSize, maxElem), nil); err != nil {
 		return fmt.Errorf("create ipset %s: %w", temp.Name, explain(err))
 	}
-	// A copy that stays behind is harmless, and the next grow or Destroy takes it.
+	// If this fails, the leftover set is harmless, and the next grow or Destroy removes it.
 	defer func() { _ = c.destroy(temp.Name) }()
 
 	var b nlsock.Batch
@@ -193,8 +195,8 @@ func (c *Client) swap(name, other string) error {
 	return nil
 }
 
-// tempName names the copy that is made to grow a set. It is a checksum because
-// the set's own name may leave no room for a suffix.
+// tempName returns the name of the copy that grow makes of a set. It uses a checksum
+// of the set's name, because the name itself may be too long to take a suffix.
 func tempName(name string) string {
 	return fmt.Sprintf("ipvs-proxy-grow-%08x", crc32.ChecksumIEEE([]byte(name)))
 }

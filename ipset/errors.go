@@ -39,7 +39,7 @@ var meanings = map[unix.Errno]string{
 	errMissingProto:             "the protocol is missing",
 }
 
-// explain puts the kernel's answer into words, keeping the number in the chain.
+// explain adds a description to an ipset error number. The result still wraps the number, for errors.Is.
 func explain(err error) error {
 	errno, ok := errors.AsType[unix.Errno](err)
 	switch {

@@ -52,8 +52,8 @@ type Set struct {
 	IPv6 bool // ignored for BitmapPort, which holds no addresses
 }
 
-// An Entry is what a set holds. The fields that the set's Type does not use
-// are zero. It reads back equal to what was written, so it can be a map key.
+// An Entry is one element of a set. The fields that the set's Type does not use are zero.
+// An Entry reads back from the kernel exactly as it was written, so it can be a map key.
 type Entry struct {
 	Addr     netip.Addr
 	Source   netip.Prefix // the second address or network
@@ -122,8 +122,7 @@ func validateName(name string) error {
 	return nil
 }
 
-// ValidateEntry reports why the set could not hold e, or would hold it as
-// something else.
+// ValidateEntry returns an error if the kernel would refuse to add e to the set, or would store a different entry.
 func (s Set) ValidateEntry(e Entry) error {
 	if err := s.validate(); err != nil {
 		return err

@@ -11,24 +11,24 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// What package nl lacks of <linux/netfilter/ipset/ip_set.h>.
+// Constants of <linux/netfilter/ipset/ip_set.h> that package nl lacks.
 const (
 	cmdGetByName = 14
 	attrIndex    = 11
-	// protocolWithIndex, of Linux 5.0, is the first that has them.
+	// protocolWithIndex is the first protocol version that has cmdGetByName and attrIndex. It came with Linux 5.0.
 	protocolWithIndex = 7
 )
 
 const (
 	netOrder = unix.NLA_F_NET_BYTEORDER
 
-	// revision is the oldest of each type that has all we use. The ipset
-	// program refuses to touch a set whose revision is newer than it knows.
+	// revision is the oldest revision of each set type that has all the features we use. We avoid newer
+	// revisions because the ipset program refuses to touch a set whose revision it does not know.
 	revision = 1
 )
 
-// begin starts a request. Without NLM_F_EXCL, adding an entry that is there
-// and deleting one that is gone both succeed.
+// begin starts a request. We never set NLM_F_EXCL, so adding an existing entry
+// and deleting a missing entry both succeed.
 func begin(b *nlsock.Batch, cmd, flags uint16) {
 	b.BeginNetfilter(unix.NFNL_SUBSYS_IPSET, cmd, flags, unix.AF_INET)
 	if cmd == cmdGetByName {
@@ -142,7 +142,7 @@ func decodeAddr(nested []byte) (addr netip.Addr) {
 	return addr
 }
 
-// A header is what two sets must share to hold the same entries.
+// A header is a set's type and IP family. Two sets with equal headers can hold the same entries.
 type header struct {
 	typeName string
 	family   uint8
@@ -168,7 +168,7 @@ func (s header) String() string {
 	return s.typeName
 }
 
-// decodeHeader leaves the type name empty in a message that has no header.
+// decodeHeader reads a set's type and family from a reply. If the reply has no header, typeName is empty.
 func decodeHeader(attrs []byte) header {
 	return header{nlsock.String(nlsock.Find(attrs, nl.IPSET_ATTR_TYPENAME)), nlsock.Uint8(nlsock.Find(attrs, nl.IPSET_ATTR_FAMILY))}
 }

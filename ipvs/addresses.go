@@ -13,8 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// Addresses returns the device's addresses in order, without IPv6 link-local
-// ones, which the kernel assigns by itself. A missing device has none.
+// Addresses returns the device's addresses, sorted. It omits link-local IPv6 addresses,
+// which the kernel assigns by itself. A missing device has no addresses.
 func (d *Device) Addresses() ([]netip.Addr, error) {
 	var v4, v6 []nlsock.Address
 	index, err := d.index()
@@ -44,9 +44,9 @@ func (d *Device) Addresses() ([]netip.Addr, error) {
 	return slices.Compact(addrs), nil
 }
 
-// Bind adds host addresses to the device, in a form that keeps them from being
-// the source of other traffic, and returns one result for each. An address that
-// is there already is a success; a missing device is ENODEV.
+// Bind adds each address to the device as a /32 or /128, and returns one result for each.
+// The kernel will not choose these addresses as the source of other traffic.
+// Binding an address twice succeeds. If the device is missing, every result is ENODEV.
 func (d *Device) Bind(addrs []netip.Addr) []error {
 	if len(addrs) == 0 {
 		return nil
@@ -59,7 +59,7 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 			b.Reject(err)
 			continue
 		}
-		if addr.IsUnspecified() { // the kernel would report success and add nothing
+		if addr.IsUnspecified() { // for 0.0.0.0, inet_rtm_newaddr reports success and adds nothing
 			b.Reject(errors.New("the address is unspecified"))
 			continue
 		}
@@ -78,9 +78,9 @@ func (d *Device) Bind(addrs []netip.Addr) []error {
 	return errs
 }
 
-// Unbind removes addresses from the device, whatever their prefix length, and
-// returns one result for each. An address or device that is gone is a success.
-// An IPv4 address that is there with several lengths takes a call for each.
+// Unbind removes addresses from the device, whatever their prefix length, and returns one result for each.
+// It succeeds if the address or the device is already gone.
+// If an IPv4 address is bound with several prefix lengths, each call removes only one of them.
 func (d *Device) Unbind(addrs []netip.Addr) []error {
 	if len(addrs) == 0 {
 		return nil
@@ -97,7 +97,8 @@ func (d *Device) Unbind(addrs []netip.Addr) []error {
 	errs := d.nl.Send(&b)
 	widePrefixes := sync.OnceValues(func() (map[netip.Addr]netip.Prefix, error) { return d.widePrefixes6(index) })
 	for i, err := range errs {
-		// An IPv4 request matches any prefix length, but an IPv6 one must name it.
+		// An IPv4 deletion matches any prefix length (inet_rtm_deladdr), but an IPv6 deletion must
+		// give the exact length (inet6_addr_del). So if the /128 was not found, look for a shorter prefix.
 		if addrs[i].Is6() && errors.Is(err, unix.EADDRNOTAVAIL) {
 			var wide map[netip.Addr]netip.Prefix
 			if wide, err = widePrefixes(); wide[addrs[i]].IsValid() {

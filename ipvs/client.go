@@ -1,5 +1,5 @@
-// Package ipvs programs the kernel's IP Virtual Server, the dummy device that holds the
-// virtual servers' addresses, and the devices at which its tunnels end, over netlink.
+// Package ipvs programs the kernel's IP Virtual Server over netlink, and the dummy
+// device that holds the virtual servers' addresses.
 //
 // Writes are given as a list and pipelined, with one result for each. Errors
 // name the operation and wrap the kernel's errno.
@@ -29,21 +29,22 @@ var (
 )
 
 // A Client reads and writes the IPVS table of the process's network namespace.
-// It is safe for concurrent use, and a read never holds up a write.
+// It is safe for concurrent use, and a read never blocks a write.
 type Client struct {
+	// short has a small read buffer, which makes short dumps cheaper. nl serves everything else.
 	nl, short *nlsock.Client
 	family    uint16 // the generic netlink family's number
-	// deletedAt is when Apply last deleted something.
+	// deletedAt is when Apply last deleted a virtual or real server. Recreate waits for longestWalk after that time.
 	deletedAt atomic.Pointer[time.Time]
 }
 
-// Open checks that IPVS can be used. It fails with ErrUnavailable, or with
-// os.ErrPermission without CAP_NET_ADMIN.
+// Open loads IPVS if necessary, and returns a Client. It fails with ErrUnavailable
+// if the kernel has no IPVS, and with os.ErrPermission without CAP_NET_ADMIN.
 func Open() (*Client, error) {
 	family, err := resolveFamily()
 	c := &Client{nl: nlsock.New(unix.NETLINK_GENERIC), short: nlsock.NewForShortDumps(unix.NETLINK_GENERIC), family: family}
 	if err == nil {
-		// Anyone may resolve the family, but even its reads need the capability.
+		// Resolving the family needs no privilege. Every IPVS request needs CAP_NET_ADMIN, so try a read.
 		var b nlsock.Batch
 		begin(&b, c.family, cmdGetInfo, 0)
 		err = c.nl.Query(&b, nil)
@@ -55,11 +56,12 @@ func Open() (*Client, error) {
 	return c, nil
 }
 
-// resolveFamily finds the generic netlink family's number, and so has the kernel load ip_vs.
+// resolveFamily returns the number of IPVS's generic netlink family. Asking for the family makes the kernel load ip_vs.
 func resolveFamily() (uint16, error) {
 	family, err := netlink.GenlFamilyGet(genlName)
 	if errors.Is(err, unix.ENOENT) {
-		// Before Linux 5.16 it takes the xtables match "ipvs", which depends on the module.
+		// Before Linux 5.16, asking for the family does not load ip_vs.
+		// Ask for the xtables match "ipvs" instead, whose module depends on ip_vs.
 		nl := nlsock.New(unix.NETLINK_NETFILTER)
 		defer nl.Close()
 		if err := nl.FindMatch(unix.NFPROTO_IPV4, "ipvs", 0); errors.Is(err, unix.EPERM) {
@@ -83,7 +85,7 @@ func (c *Client) Close() {
 }
 
 // VirtualServers lists every virtual server, in no particular order.
-// One that is created or deleted during the call may or may not be listed.
+// A virtual server that is created or deleted during the call may or may not be listed.
 func (c *Client) VirtualServers() ([]VirtualServer, error) {
 	var b nlsock.Batch
 	begin(&b, c.family, cmdGetService, unix.NLM_F_DUMP)
@@ -109,10 +111,11 @@ func (c *Client) VirtualServer(key Key) (VirtualServer, bool, error) {
 	return servers[0], true, nil
 }
 
-// RealServers lists a virtual server's real servers, the newest first. A missing one has none.
-// One that is created or deleted during the call may or may not be listed.
+// RealServers lists a virtual server's real servers, the newest first. A missing virtual server has none.
+// A real server that is created or deleted during the call may or may not be listed.
 func (c *Client) RealServers(key Key) ([]RealServer, error) {
-	// Most lists fit one short datagram. To abandon a dump costs its socket, so a few more are read to the end.
+	// Most lists fit in one short datagram, so try the cheap socket first, and use dumpWhole if the list is longer.
+	// Abandoning a dump closes its socket, so a dump of up to mostInShortDump entries is read to its end anyway.
 	const mostInShortDump = 32
 	request := c.requestFor(key, cmdGetDest, unix.NLM_F_DUMP)
 	count := 0
@@ -133,8 +136,15 @@ func (c *Client) RealServers(key Key) ([]RealServer, error) {
 	return servers, nil
 }
 
-// Apply runs the ops in order and returns one result for each. A failure does
-// not stop the ops after it. An op whose outcome is unknown counts as failed.
+// Apply writes the ops to the kernel in order, many in each system call.
+//
+// The result has one error for each op, at the same index. A nil error means that the
+// kernel has done the op, or that the server to delete was already gone. Any other error
+// names the op, and wraps the errno if the kernel refused the op. A missing scheduler is ErrNoScheduler.
+//
+// The ops are not a transaction: a failure neither stops later ops nor undoes earlier ones.
+// An op whose answer was lost counts as failed, although the kernel may have done it.
+// The caller can therefore record every op with a nil error as done.
 func (c *Client) Apply(ops []Op) []error {
 	errs := c.apply(ops)
 	if slices.ContainsFunc(ops, Op.Deletes) {
@@ -162,7 +172,7 @@ func (c *Client) apply(ops []Op) []error {
 	return errs
 }
 
-// opError says what the kernel means by err, or returns nil if op's aim is met.
+// opError explains the errno that the kernel returned for op. It returns nil if op deletes a server that is already gone.
 func opError(op Op, err error) error {
 	noVirtual := errors.Is(err, unix.ESRCH)
 	noEntry := errors.Is(err, unix.ENOENT)
@@ -187,8 +197,9 @@ func (c *Client) CheckScheduler(name string) error {
 	if err := validateName("scheduler", name); err != nil {
 		return fmt.Errorf("check scheduler %q: %w: %w", name, ErrNoScheduler, err)
 	}
-	// The kernel looks up the scheduler before it refuses an IPv6 netmask of
-	// no bits, so this always fails and the errno gives the answer.
+	// Ask for an IPv6 virtual server with a netmask of 0 bits, which the kernel always refuses.
+	// ip_vs_add_service looks up the scheduler before it checks the netmask.
+	// ENOENT therefore means that the scheduler is missing, and EINVAL that it is there.
 	var b nlsock.Batch
 	putOp(&b, c.family, Op{
 		Verb:     CreateVirtual,

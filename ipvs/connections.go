@@ -20,7 +20,8 @@ type Connection struct {
 	Expires      time.Duration
 }
 
-// Connections streams the table, less the entries that only hold a client's affinity. Netlink has no request for it.
+// Connections calls visit for each entry of the connection table, except the templates that hold session affinity.
+// It reads /proc, because netlink has no request for this table.
 func Connections(visit func(Connection) error) error {
 	file, err := os.Open("/proc/thread-self/net/ip_vs_conn")
 	if err != nil {
@@ -36,7 +37,7 @@ func scanConnections(table io.Reader, visit func(Connection) error) error {
 	lines := bufio.NewScanner(table)
 	for lines.Scan() {
 		f := strings.Fields(lines.Text())
-		if len(f) < 9 || protocolsByName[f[0]] == 0 { // the titles, or an affinity by mark
+		if len(f) < 9 || protocolsByName[f[0]] == 0 { // the header line, or the affinity template of a fwmark service
 			continue
 		}
 		seconds, err := strconv.Atoi(f[8])
@@ -57,7 +58,8 @@ func scanConnections(table io.Reader, visit func(Connection) error) error {
 	return lines.Err()
 }
 
-// procAddr reads an IPv6 address, or an IPv4 one in hexadecimal, and a port in hexadecimal.
+// procAddr parses an address and a port as /proc prints them. The port and an IPv4 address
+// are plain hexadecimal, and an IPv6 address has its usual form.
 func procAddr(ip, port string) netip.AddrPort {
 	var addr netip.Addr
 	if raw, err := hex.DecodeString(ip); err == nil {

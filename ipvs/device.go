@@ -21,14 +21,15 @@ const DeviceName = "kube-ipvs0"
 
 // A Device is the dummy interface that makes virtual servers' addresses local,
 // so that their packets reach IPVS. It is safe for concurrent use. Each call
-// finds the interface by name, and so follows one that was re-created.
+// looks the interface up by name, so a Device still works after the interface was re-created.
 type Device struct {
 	nl *nlsock.Client
-	// deprecated is the index of the interface whose IPv6 addresses are known to be deprecated.
+	// deprecated is the interface's index once all its IPv6 addresses are known to be deprecated, and 0 otherwise.
 	deprecated atomic.Uint32
 	// scope4 is the scope in which IPv4 addresses are bound.
 	scope4 uint8
-	// sawHostScope is set if Addresses has seen an IPv4 address of host scope, which answers no ARP under arp_ignore=3.
+	// sawHostScope is set if the last call of Addresses saw an IPv4 address of host scope.
+	// Under arp_ignore=3 the node answers no ARP request for such an address.
 	sawHostScope atomic.Bool
 }
 
@@ -44,11 +45,11 @@ func (d *Device) UseHostScope() { d.scope4 = unix.RT_SCOPE_HOST }
 // Close releases the handle's sockets and leaves the device as it is.
 func (d *Device) Close() { d.nl.Close() }
 
-// Check reports whether the device could be created. It may load the dummy
-// module, and fails with os.ErrPermission without CAP_NET_ADMIN or with
-// errors.ErrUnsupported without the driver.
+// Check returns nil if the device could be created. It may load the dummy module.
+// It fails with os.ErrPermission without CAP_NET_ADMIN, and with errors.ErrUnsupported without the driver.
 func (d *Device) Check() error {
-	// Only the dummy driver itself refuses an all-zero MAC address this way.
+	// Ask for a device with an all-zero MAC address, which cannot be created. EADDRNOTAVAIL proves
+	// that the driver is there, because the driver's own check returns it (dummy_validate in drivers/net/dummy.c).
 	invalid := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "dummy%d", HardwareAddr: make([]byte, 6)}}
 	if err := nlsock.Ignore(netlink.LinkAdd(invalid), unix.EADDRNOTAVAIL); err != nil {
 		return fmt.Errorf("check for dummy interfaces: %w", err)
@@ -56,8 +57,8 @@ func (d *Device) Check() error {
 	return nil
 }
 
-// Ensure creates the device if it is missing, and leaves it down. An existing
-// device stays, and its addresses are kept from being the source of other traffic.
+// Ensure creates the device if it is missing, and does not bring it up. On an existing device,
+// Ensure changes any address that the kernel could choose as the source of other traffic.
 func (d *Device) Ensure() error {
 	index, err := d.index()
 	if errors.Is(err, unix.ENODEV) {
@@ -77,8 +78,8 @@ func (d *Device) Ensure() error {
 	return nil
 }
 
-// enableIPv6 is for a node that has IPv6, but whose new devices get none. A
-// failure must not stop IPv4: Bind reports it for each IPv6 address.
+// enableIPv6 turns IPv6 on for the device, on a node that uses IPv6 but disables it on new devices.
+// A failure must not stop IPv4, so it is ignored here. Bind then fails for each IPv6 address.
 func enableIPv6() {
 	const path = "/proc/sys/net/ipv6/conf/" + DeviceName + "/disable_ipv6"
 	if disabled, err := os.ReadFile(path); err == nil && string(disabled) != "0\n" && NodeHasIPv6(os.DirFS("/")) {
@@ -86,11 +87,11 @@ func enableIPv6() {
 	}
 }
 
-// NodeHasIPv6 reports whether a device other than lo and ours has an IPv6 address, by the /proc under root.
+// NodeHasIPv6 reports whether a device other than lo and kube-ipvs0 has an IPv6 address. It reads proc/net/if_inet6 below root.
 func NodeHasIPv6(root fs.FS) bool {
 	addresses, _ := fs.ReadFile(root, "proc/net/if_inet6") // missing in a kernel without IPv6
 	for line := range strings.Lines(string(addresses)) {
-		const name = 5 // the column
+		const name = 5 // the column of the device's name
 		if fields := strings.Fields(line); len(fields) > name && fields[name] != "lo" && fields[name] != DeviceName {
 			return true
 		}
@@ -110,8 +111,8 @@ func (d *Device) Delete() error {
 	return d.ClearSourceRoutes()
 }
 
-// index returns the device's interface index, or ENODEV. Every write asks, and
-// netlink.LinkByName would have the kernel add up the device's statistics.
+// index returns the device's interface index, or ENODEV. Every write calls it, so it must be cheap.
+// netlink.LinkByName is not, because its request makes the kernel add up the device's statistics.
 func (d *Device) index() (uint32, error) {
 	const (
 		offIfiIndex          = 4      // in struct ifinfomsg

@@ -9,31 +9,40 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// The kernel writes a long list in several datagrams, and resumes each at a position that it has counted
-// (ip_vs_genl_dump_services and ip_vs_genl_dump_dests in net/netfilter/ipvs/ip_vs_ctl.c). A deletion between two
-// datagrams therefore hides an unrelated entry, and an insertion repeats one. The dump is not marked as
-// interrupted. The position of a virtual server counts those of all network namespaces.
+// The kernel sends a long list in several datagrams. It starts each datagram by skipping as many entries
+// as it has already passed (ip_vs_genl_dump_services and ip_vs_genl_dump_dests in net/netfilter/ipvs/ip_vs_ctl.c).
+// A deletion between two datagrams therefore hides an unrelated entry, and an insertion repeats an entry.
+// The kernel does not mark such a dump as interrupted. For virtual servers, a change in any
+// network namespace has this effect, because the kernel counts the entries of all namespaces.
 //
-// Each datagram alone is exact, and entries keep their order. So a list is dumped again, cut
-// in other places, until the datagrams overlap from its first entry to its last.
+// Two facts make a complete result possible. Each single datagram is exact, and entries never change their order.
+// So we dump the list again with the datagrams cut in other places, until the datagrams
+// of all dumps overlap from the list's first entry to its last.
 
 const maxDumps = 10
 
 var errKeepsChanging = errors.New("the kernel's list kept changing while it was read")
 
-// dumpWhole returns, once each and in the kernel's order, at least the entries that exist throughout the call.
+// dumpWhole reads a complete list of virtual or real servers, even while other programs change the list.
+// request is the dump request, decode decodes one reply, and keyOf identifies an entry.
+//
+// The result holds every entry that exists throughout the call, exactly once and in the kernel's order.
+// An entry that is created or deleted during the call may or may not be in the result.
+// If maxDumps dumps still leave a gap, dumpWhole fails with errKeepsChanging. It never returns a partial list.
 func dumpWhole[T any, K comparable](c *Client, request *nlsock.Batch, decode func([]byte) (T, error), keyOf func(T) K) ([]T, error) {
 	return joinDumps(keyOf, func(attempt int) ([]nlsock.Datagram[T], error) {
 		if attempt%2 == 0 {
 			return nlsock.Datagrams(c.nl, request, decode)
 		}
-		// A new socket's first datagram is short, which moves all the later cuts. Each size moves them in another way.
+		// Odd attempts use a new socket. Its first datagram is short, which shifts the ends of all later datagrams.
+		// Each of these sockets has another buffer size, so that each attempt cuts the list in other places.
 		other := nlsock.NewWithBuffer(unix.NETLINK_GENERIC, nlsock.LongestDatagram-(attempt/2)<<10)
 		defer other.Close()
 		return nlsock.Datagrams(other, request, decode)
 	})
 }
 
+// joinDumps calls dump until the datagrams of all calls together cover the whole list, and returns that list.
 func joinDumps[T any, K comparable](keyOf func(T) K, dump func(attempt int) ([]nlsock.Datagram[T], error)) ([]T, error) {
 	list := linkedList[T, K]{keyOf: keyOf}
 	for attempt := range maxDumps {
@@ -67,7 +76,7 @@ func inOneDatagram[T any](datagrams []nlsock.Datagram[T]) ([]T, bool) {
 	}
 }
 
-// linkedList holds which entries were seen next to each other in one datagram.
+// linkedList joins the datagrams of several dumps. It links two entries if they were neighbours within one datagram.
 type linkedList[T any, K comparable] struct {
 	keyOf func(T) K
 	first *link[T]
@@ -79,12 +88,12 @@ type linkedList[T any, K comparable] struct {
 
 type link[T any] struct {
 	entry  *T
-	next   *link[T] // nil if it is the last, or if each datagram ended with it
+	next   *link[T] // nil for the list's last entry, and for an entry that so far was last in all its datagrams
 	isLast bool
-	dump   int // the latest that had it
+	dump   int // the number of the latest dump that contained the entry
 }
 
-// add takes in one dump. What a later dump says of an entry replaces what an earlier one said.
+// add links the entries of one dump. An entry's value and successor replace those from earlier dumps.
 func (l *linkedList[T, K]) add(datagrams []nlsock.Datagram[T]) {
 	if l.byKey == nil {
 		l.byKey = make(map[K]*link[T], len(datagrams)*len(datagrams[0].Items))
@@ -109,6 +118,7 @@ func (l *linkedList[T, K]) add(datagrams []nlsock.Datagram[T]) {
 	l.first = l.byKey[l.keyOf(datagrams[0].Items[0])]
 }
 
+// update records an entry of the current dump, and returns the entry's link.
 func (l *linkedList[T, K]) update(entry *T) *link[T] {
 	key := l.keyOf(*entry)
 	found := l.byKey[key]
@@ -124,8 +134,9 @@ func (l *linkedList[T, K]) update(entry *T) *link[T] {
 	return found
 }
 
-// walk returns the entries from the first to the last, unless there is a gap between them.
-// An entry that was deleted and created again has moved, so its old link may skip entries or close a circle.
+// walk follows the links from the first entry to the last, and returns the entries. It returns false if a link is missing.
+// An entry that was deleted and created again has a new position, so its old link may skip entries or form a loop.
+// walk therefore also returns false if the links loop, or miss an entry of the latest dump.
 func (l *linkedList[T, K]) walk() ([]T, bool) {
 	count := 0
 	ofLatest := 0

@@ -12,16 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file asks for the parts of IPVS that a kernel may be built without.
+// This file detects the parts of IPVS that a kernel may be built without.
 
 var (
 	// ErrNoIPv6 reports that IPVS refuses every IPv6 virtual server.
 	ErrNoIPv6 = errors.New("this kernel's IPVS has no IPv6 (CONFIG_IP_VS_IPV6)")
-	// ErrNoSCTP reports that IPVS accepts SCTP virtual servers, and gives them no packet.
+	// ErrNoSCTP reports that IPVS accepts SCTP virtual servers, but never passes a packet to them.
 	ErrNoSCTP = errors.New("this kernel's IPVS has no SCTP (CONFIG_IP_VS_PROTO_SCTP)")
 )
 
-// No Service has these addresses. They are from the prefixes for documentation (RFC 5737) and to discard (RFC 6666).
+// The checks use these keys for their trial requests. No Service has such an address:
+// the prefixes are reserved for documentation (RFC 5737) and for discarding (RFC 6666).
 var (
 	trialKey4 = Key{Addr: netip.MustParseAddrPort("192.0.2.0:9"), Protocol: TCP}
 	trialKey6 = Key{Addr: netip.MustParseAddrPort("[100::1]:9"), Protocol: TCP}
@@ -36,8 +37,8 @@ func (c *Client) CheckIPv6() error {
 	return err
 }
 
-// trySchedulerInIPv4 creates a virtual server, and deletes it in the same batch. An IPv4 request
-// cannot be made to fail after the kernel has looked for the scheduler.
+// trySchedulerInIPv4 checks a scheduler on a kernel whose IPVS has no IPv6. It creates a virtual server and deletes it in
+// the same batch, because no IPv4 request can be made to fail after ip_vs_add_service has looked up the scheduler.
 func (c *Client) trySchedulerInIPv4(name string) error {
 	trial := []Op{
 		{Verb: CreateVirtual, Key: trialKey4, Settings: Settings{Scheduler: name}},
@@ -45,13 +46,13 @@ func (c *Client) trySchedulerInIPv4(name string) error {
 	}
 	err := errors.Join(c.apply(trial)...)
 	if errors.Is(err, unix.EEXIST) {
-		err = errors.Join(c.apply(trial)...) // another trial had left the virtual server, and this one has deleted it
+		err = errors.Join(c.apply(trial)...) // an earlier trial had left its virtual server behind, and the first batch deleted it
 	}
 	return err
 }
 
-// CheckSCTP fails with ErrNoSCTP if the IPVS that is loaded lacks that protocol. No request
-// tells that, so it reads the names of the kernel's functions, which takes a moment.
+// CheckSCTP fails with ErrNoSCTP if the loaded IPVS was built without SCTP. No netlink request
+// reports that, so CheckSCTP searches the kernel's symbols in /proc/kallsyms, which takes a moment.
 func CheckSCTP() error {
 	symbols, err := os.Open("/proc/kallsyms")
 	if err != nil {
@@ -61,7 +62,8 @@ func CheckSCTP() error {
 	return findSCTP(symbols)
 }
 
-// findSCTP looks for the function that schedules a protocol's connections. A compiler may add to its name.
+// findSCTP searches the kernel's symbols for sctp_conn_schedule, IPVS's function that schedules SCTP connections.
+// tcp_conn_schedule shows that the list covers IPVS at all. A compiler may add a suffix to either name.
 func findSCTP(symbols io.Reader) error {
 	hasTCP := false
 	lines := bufio.NewScanner(symbols)

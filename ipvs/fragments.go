@@ -10,12 +10,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// AllowFragments makes the node's own sockets leave "don't fragment" off their
-// packets to these bound IPv4 addresses. Such a socket sees lo's MTU, and IPVS
-// refuses a packet with that flag that is too large for the real path.
+// AllowFragments stops the node's own sockets from setting "don't fragment" on packets to these bound IPv4 addresses.
+// Such a socket sees the large MTU of lo. IPVS refuses a "don't fragment" packet that is
+// too large for the path to the real server (ensure_mtu_is_adequate in net/netfilter/ipvs/ip_vs_xmit.c).
 //
-// It locks the MTU of the kernel's own local route, so the effect ends with
-// the address. An address that is not bound, or has a source route, is left alone.
+// AllowFragments locks the MTU of the kernel's local route to each address, so the effect ends when
+// the address is unbound. It skips an address that is not bound or that has a source route.
 func (d *Device) AllowFragments(addrs []netip.Addr) error {
 	index, err := d.index()
 	if err != nil {

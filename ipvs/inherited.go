@@ -9,11 +9,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// For traffic through a device that has no address of its own, as a pod's often
-// has none, the kernel takes the source from any other device. It passes over
-// IPv6 addresses that are deprecated and IPv4 addresses of link or host scope, so
-// that is how Bind adds them. This file mends those that another proxy bound.
+// A pod's device often has no address. For traffic through such a device, the kernel picks the source
+// address from any other device, which could be kube-ipvs0. The kernel skips IPv4 addresses of link or host
+// scope (inet_select_addr), and avoids deprecated IPv6 addresses (ipv6_get_saddr_eval).
+// Bind adds addresses in those forms. This file converts the addresses that another proxy has bound.
 
+// canBeSource reports whether the kernel could pick the address as the source of traffic through another device.
 func canBeSource(a nlsock.Address) bool {
 	if a.Family == unix.AF_INET {
 		return a.Scope < unix.RT_SCOPE_LINK
@@ -21,8 +22,8 @@ func canBeSource(a nlsock.Address) bool {
 	return a.Flags&unix.IFA_F_DEPRECATED == 0 && !a.Prefix.Addr().IsLinkLocalUnicast()
 }
 
-// deprecate6 deprecates the IPv6 addresses in place. It reads them once for
-// each device, and again only after Addresses has seen one that needs it.
+// deprecate6 marks the device's IPv6 addresses as deprecated, without unbinding them. After one success it does
+// nothing until the device is re-created, or until Addresses sees an address that is not deprecated.
 func (d *Device) deprecate6(index uint32) error {
 	if d.deprecated.Load() == index {
 		return nil
@@ -40,9 +41,10 @@ func (d *Device) deprecate6(index uint32) error {
 	return err
 }
 
-// rescope4 gives the IPv4 addresses our scope. A scope cannot be changed in
-// place, so this is done only where it matters, and each address is bound anew
-// while a route keeps it local.
+// rescope4 changes the scope of the device's IPv4 addresses to d.scope4. The kernel cannot change a scope
+// in place (inet_rtm_newaddr), so each address must be unbound and bound again. That is done only where
+// the old scope does harm. A wider scope does harm if we want host scope, or if the kernel takes source
+// addresses from the device. Host scope does harm if we want link scope, because it can stop ARP replies.
 func (d *Device) rescope4(index uint32) error {
 	widerMatters := d.scope4 == unix.RT_SCOPE_HOST || d.suppliesSource4(index)
 	if !widerMatters && !d.sawHostScope.Load() {
@@ -59,6 +61,7 @@ func (d *Device) rescope4(index uint32) error {
 
 func hasHostScope(a nlsock.Address) bool { return a.Scope == unix.RT_SCOPE_HOST }
 
+// rebind4 unbinds an address and binds it with our scope. A temporary route keeps the address local in between.
 func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 	hold := SourceRoute{Addr: prefix.Addr(), Source: prefix.Addr()}
 	if err := d.addSourceRoute(hold); err != nil {
@@ -67,7 +70,7 @@ func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 	var b nlsock.Batch
 	putDeleteAddress(&b, index, prefix)
 	b.AddAddress(unix.NLM_F_CREATE|unix.NLM_F_EXCL, index, prefix, d.scope4)
-	// Under --init-only the other proxy may still run, and be quicker.
+	// Under --init-only the other proxy may still be running, and may unbind or bind the address before we do.
 	errs := d.nl.Send(&b)
 	if err := cmp.Or(nlsock.Ignore(errs[0], unix.EADDRNOTAVAIL), nlsock.Ignore(errs[1], unix.EEXIST)); err != nil {
 		return err
@@ -75,9 +78,9 @@ func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 	return d.writeRoute(unix.RTM_DELROUTE, 0, hold.route())
 }
 
-// suppliesSource4 reports whether the kernel falls back on one of the device's
-// addresses, which it does if no device with an address was made earlier. A
-// broadcast through lo gets its source in the same way.
+// suppliesSource4 reports whether the kernel uses an address of this device as the source for devices without
+// an address. The kernel does that if no older device has an address (inet_select_addr).
+// To find out, suppliesSource4 looks up a broadcast through lo, whose source is chosen in the same way.
 func (d *Device) suppliesSource4(index uint32) bool {
 	broadcast, err := d.lookUp(netip.AddrFrom4([4]byte{255, 255, 255, 255}), loopbackIndex, 0)
 	if err != nil || !broadcast.source.IsValid() {

@@ -5,20 +5,23 @@ import (
 	"time"
 )
 
-// While net.ipv4.vs.expire_nodest_conn is on, deleting a real server has a kernel worker
-// walk the whole connection table (Linux 5.9 and later). The walk ends each connection whose real
-// server is missing at that moment, which includes one that Recreate is about to create again.
-// Nothing shows when a walk has ended. So a node that recreates real servers must start no walks.
+// While net.ipv4.vs.expire_nodest_conn is on, deleting a real server makes a kernel worker walk the whole
+// connection table (ip_vs_expire_nodest_conn_flush, Linux 5.9 and later). The walk ends every connection
+// whose real server is missing at that moment. That includes a real server that Recreate has
+// deleted and is about to create again. The kernel does not show when a walk has ended.
+// A node that re-creates real servers must therefore avoid starting walks.
 
-// longestWalk is how long Recreate waits after a deletion that may have started a walk all the same.
+// longestWalk is the time that we allow for a walk. Recreate waits this long after a deletion by Apply, which may have started a walk.
 const longestWalk = time.Second
 
 // ApplyWithoutWalk is Apply for a caller that has turned net.ipv4.vs.expire_nodest_conn off.
-// Once that is on again, each connection of a deleted real server ends at its client's next packet.
+// Its deletions start no walk of the connection table, so they do not delay Recreate.
+// After the sysctl is on again, a connection to a deleted real server ends at its client's next packet.
 func (c *Client) ApplyWithoutWalk(ops []Op) []error { return c.apply(ops) }
 
-// Recreate deletes each real server ahead of its CreateReal, which makes it the newest.
-// Its connections find it again, provided that net.ipv4.vs.expire_nodest_conn is off meanwhile.
+// Recreate takes CreateReal ops for existing real servers. It deletes each real server and creates it again,
+// which makes it the newest in the kernel's list. The real server keeps its connections,
+// provided that net.ipv4.vs.expire_nodest_conn is off during the call. Recreate returns the first failure.
 func (c *Client) Recreate(creations []Op) error {
 	if last := c.deletedAt.Load(); last != nil {
 		time.Sleep(longestWalk - time.Since(*last))

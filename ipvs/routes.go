@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// routeProtocol tells our routes from others. No routing daemon has registered it.
+	// routeProtocol is the protocol number that marks our routes. No routing daemon has registered this number.
 	routeProtocol = 151
-	// loopbackIndex is lo's in every network namespace. Our routes go through
-	// it, since IPv6 refuses a route through a device that is down.
+	// loopbackIndex is the index of lo in every network namespace. Our routes go through lo because
+	// kube-ipvs0 is down, and IPv6 refuses a route through a device that is down (fib6_nh_init).
 	loopbackIndex = 1
 )
 
@@ -68,14 +68,15 @@ func (d *Device) ourRoutes(family uint8) ([]route, error) {
 	var b nlsock.Batch
 	beginRoute(&b, unix.RTM_GETROUTE, unix.NLM_F_DUMP, unix.RtMsg{Family: family, Table: unix.RT_TABLE_LOCAL, Protocol: routeProtocol})
 	routes, err := nlsock.Collect(d.nl, &b, decodeRoute)
-	// Old kernels ignore the filter, and one without IPv6 ignores that family.
+	// Filter again here. Before Linux 4.20 the kernel ignores the request's table and protocol.
+	// A kernel without IPv6 answers a request for IPv6 with the routes of other families.
 	return slices.DeleteFunc(routes, func(r route) bool {
 		return !r.addr.IsValid() || nlsock.AddressFamily(r.addr) != family || r.table != unix.RT_TABLE_LOCAL || r.protocol != routeProtocol
-	}), nlsock.Ignore(err, unix.ENOENT) // the table is made with its first route
+	}), nlsock.Ignore(err, unix.ENOENT) // ENOENT: the local table does not exist until it gets its first route
 }
 
-// lookUp asks how the node would send to addr, through a device unless that is
-// 0. With RTM_F_FIB_MATCH the answer is the table's entry.
+// lookUp returns the route that the node would use to reach addr. A device other than 0 forces
+// the outgoing device. With the flag RTM_F_FIB_MATCH, the result is the matching entry of the routing table.
 func (d *Device) lookUp(addr netip.Addr, device uint32, flags uint32) (found route, err error) {
 	var b nlsock.Batch
 	beginRoute(&b, unix.RTM_GETROUTE, 0, unix.RtMsg{Family: nlsock.AddressFamily(addr), Dst_len: uint8(addr.BitLen()), Flags: flags})
@@ -90,8 +91,8 @@ func (d *Device) lookUp(addr netip.Addr, device uint32, flags uint32) (found rou
 	return found, err
 }
 
-// awaitRoute waits until the route to addr is a local one that is wanted. The
-// kernel adds the route of an IPv6 address a moment after the address.
+// awaitRoute waits until addr has a local route that wanted accepts. The kernel adds an IPv6
+// address's route in the background, a moment after the address itself (addrconf_dad_work).
 func (d *Device) awaitRoute(addr netip.Addr, wanted func(route) bool) error {
 	for deadline := time.Now().Add(nlsock.Timeout); ; time.Sleep(5 * time.Millisecond) {
 		r, err := d.lookUp(addr, 0, unix.RTM_F_FIB_MATCH)

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// picks says of each scheduler where it sends a new connection.
+// picks describes, for each scheduler, which endpoint gets a new connection.
 var picks = map[string]string{
 	"rr":    "each endpoint in turn",
 	"wrr":   "each endpoint in turn, by weight",
@@ -30,14 +30,14 @@ var Schedulers = slices.Sorted(maps.Keys(picks))
 // KnownScheduler reports whether name is one of [Schedulers].
 func KnownScheduler(name string) bool { return picks[name] != "" }
 
-// SchedulerPicks ends the sentence "A new connection goes to".
+// SchedulerPicks describes the scheduler's choice, in words that complete the sentence "A new connection goes to".
 func SchedulerPicks(name string) string { return picks[name] }
 
-// SchedulerHashes reports whether the scheduler builds a table, which depends on the order of the real servers.
+// SchedulerHashes reports whether the scheduler picks from a hash table. That table depends on the order of the real servers.
 func SchedulerHashes(name string) bool { return name == "sh" || name == "mh" || name == "dh" }
 
-// SchedulerTakesTurns reports whether the scheduler serves a real server as many times
-// in a row as it weighs, over the weights' greatest common divisor.
+// SchedulerTakesTurns reports whether the scheduler picks the same real server several times in a row.
+// The number of times is the real server's weight, divided by the greatest common divisor of all weights.
 func SchedulerTakesTurns(name string) bool { return name == "wrr" || name == "mh" }
 
 // SchedulerSharesByWeight reports whether the scheduler's real servers get connections in the ratio of their weights.
@@ -45,28 +45,31 @@ func SchedulerSharesByWeight(name string) bool {
 	return slices.Contains([]string{"wrr", "wlc", "sed", "nq", "twos", "mh"}, name)
 }
 
-// MaglevSlots is the size of mh's table in a stock kernel. It fails with more real servers.
+// MaglevSlots is the size of mh's hash table with the kernel's default CONFIG_IP_VS_MH_TAB_INDEX.
+// mh fails if a virtual server has more real servers than slots.
 const MaglevSlots = 4093
 
-// MaglevTurns is the most slots that mh gives one real server in a round of a stock kernel's table, and so its widest ratio of shares.
+// MaglevTurns is the most slots that one real server gets in each round while mh fills a table of the default size.
+// mh scales larger weights down (ip_vs_mh_shift_weight), so no real server gets more than 63 times the share of another.
 const MaglevTurns = 63
 
-// WeightedScheduler returns the scheduler that does the named one's job with weights, or "" if there is none.
+// WeightedScheduler returns the variant of a scheduler that respects weights, which may be the scheduler itself.
+// It returns "" if there is no such variant.
 func WeightedScheduler(name string) string {
 	switch name {
 	case "rr":
 		return "wrr"
 	case "lc":
 		return "wlc"
-	case "dh", "sh": // sh gives a real server as many of its 256 buckets as it weighs, so the last would get none
+	case "dh", "sh": // sh gives each real server as many of its 256 buckets as its weight, so the last real servers would get none
 		return ""
 	}
 	return name
 }
 
-// The scheduler flags as sh and mh read them. No other scheduler has any.
+// The meaning of the scheduler flags for sh and mh. No other scheduler reads the flags.
 const (
-	SchedFallback = Sched1 // pass over a real server of weight 0 instead of refusing its clients
+	SchedFallback = Sched1 // skip a real server of weight 0 instead of refusing its clients
 	SchedHashPort = Sched2 // hash the client's port as well as its address
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// SchedulerSet holds some of [Schedulers].
+// SchedulerSet is a set of schedulers, with one bit for each entry of [Schedulers].
 type SchedulerSet uint32
 
 // With returns the set with one more scheduler.
@@ -19,19 +19,20 @@ func (s SchedulerSet) With(name string) SchedulerSet {
 // Has reports whether a scheduler is in the set.
 func (s SchedulerSet) Has(name string) bool { return s&SchedulerSet(0).With(name) != 0 }
 
-// SchedulerModules remembers which schedulers a kernel lacks, since asking for
-// one of those makes it start modprobe. It is for one goroutine.
+// SchedulerModules caches which schedulers the kernel lacks, because each request for
+// a missing scheduler makes the kernel run modprobe. It is not safe for concurrent use.
 type SchedulerModules struct {
 	check          func(name string) error
 	asked, missing SchedulerSet
 }
 
-// NewSchedulerModules takes [Client.CheckScheduler].
+// NewSchedulerModules returns an empty cache that asks the kernel through check, which is normally [Client.CheckScheduler].
 func NewSchedulerModules(check func(name string) error) *SchedulerModules {
 	return &SchedulerModules{check: check}
 }
 
-// Missing asks the kernel for those of wanted that are new, and returns all that it is known to lack.
+// Missing checks each wanted scheduler that it has not checked before.
+// It returns all schedulers that are known to be missing, wanted or not.
 func (m *SchedulerModules) Missing(wanted SchedulerSet) SchedulerSet {
 	for i, name := range Schedulers {
 		if wanted&^m.asked&(1<<i) != 0 && errors.Is(m.check(name), ErrNoScheduler) {
@@ -42,13 +43,13 @@ func (m *SchedulerModules) Missing(wanted SchedulerSet) SchedulerSet {
 	return m.missing
 }
 
-// NoteMissing notes a scheduler that a write has failed for.
+// NoteMissing records that the kernel lacks a scheduler, for example after a write failed with ErrNoScheduler.
 func (m *SchedulerModules) NoteMissing(name string) {
 	m.asked = m.asked.With(name)
 	m.missing = m.missing.With(name)
 }
 
-// Forget has the next call of Missing that wants one of these schedulers ask the kernel again.
+// Forget removes these schedulers from the cache, so that Missing checks them again when they are next wanted.
 func (m *SchedulerModules) Forget(schedulers SchedulerSet) {
 	m.asked &^= schedulers
 	m.missing &^= schedulers

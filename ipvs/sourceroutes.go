@@ -12,13 +12,13 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// A SourceRoute makes the node's own connections to Addr, a bound address, come
-// from Source, a real address of the node. Without one they come from Addr
-// itself on every node, which leaves a hashing scheduler nothing to tell apart.
+// A SourceRoute sets the source address of the node's own connections to Addr, an address on kube-ipvs0.
+// Source is a real address of the node. Without the route, the source is Addr itself on every node,
+// so a hashing scheduler cannot tell the nodes apart.
 //
-// In IPv4 the route goes ahead of the kernel's local route. In IPv6 nothing
-// can, so it takes that route's place. Either way it keeps Addr local by
-// itself, and so must be removed before Addr is unbound.
+// In IPv4 the route is inserted ahead of the kernel's local route. IPv6 allows no route ahead of the
+// kernel's, so there the route replaces the kernel's. In both families the route alone
+// keeps Addr local, so the route must be removed before Addr is unbound.
 type SourceRoute struct{ Addr, Source netip.Addr }
 
 func (r SourceRoute) String() string {
@@ -32,9 +32,8 @@ func (r SourceRoute) route() route {
 	return route{protocol: routeProtocol, device: loopbackIndex, addr: r.Addr, source: r.Source}
 }
 
-// SourceRoutes returns the source routes in order. An IPv6 one that has lost
-// its effect, because its source left the node or its address was bound anew,
-// has the zero Source; RemoveSourceRoutes takes it in that form.
+// SourceRoutes returns the source routes, sorted. An IPv6 route stops working when its source leaves the node
+// or its address is bound again. Such a route is returned with a zero Source, and RemoveSourceRoutes accepts it in that form.
 func (d *Device) SourceRoutes() ([]SourceRoute, error) {
 	v4, err4 := d.sourceRoutes(unix.AF_INET)
 	v6, err6 := d.sourceRoutes(unix.AF_INET6)
@@ -51,7 +50,7 @@ func (d *Device) sourceRoutes(family uint8) ([]SourceRoute, error) {
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
-	index, _ := d.index() // without the device, none of its routes is ahead of ours
+	index, _ := d.index() // 0 if the device is missing, and then no route of the device can hide ours
 	routes := make([]SourceRoute, len(found))
 	for i, r := range found {
 		routes[i] = SourceRoute{Addr: r.addr, Source: r.source}
@@ -64,8 +63,8 @@ func (d *Device) sourceRoutes(family uint8) ([]SourceRoute, error) {
 	return routes, nil
 }
 
-// AddSourceRoutes adds routes to bound addresses, and returns one result for
-// each. A route that is there already is a success. Of two to one address, the later counts.
+// AddSourceRoutes adds routes to bound addresses, and returns one result for each. Adding an existing
+// route succeeds. If two routes have the same Addr, the route that was added later is used.
 func (d *Device) AddSourceRoutes(routes []SourceRoute) []error {
 	errs := make([]error, len(routes))
 	for i, r := range routes {
@@ -105,13 +104,13 @@ func (d *Device) addSourceRoute(r SourceRoute) error {
 	return nlsock.Ignore(d.writeRoute(unix.RTM_DELROUTE, 0, route{protocol: unix.RTPROT_KERNEL, device: index, addr: r.Addr}), unix.ESRCH)
 }
 
-// RemoveSourceRoutes removes routes, and returns one result for each. A route
-// that is gone, or that one with another source has replaced, is a success.
+// RemoveSourceRoutes removes routes, and returns one result for each. It succeeds for a route
+// that is already gone, or that was replaced by a route with another source.
 func (d *Device) RemoveSourceRoutes(routes []SourceRoute) []error {
 	var v6 []SourceRoute
 	var listErr error
 	if slices.ContainsFunc(routes, func(r SourceRoute) bool { return r.Addr.Is6() }) {
-		// IPv6 deletes a route whatever its source.
+		// An IPv6 deletion ignores the route's source (ip6_route_del). List the routes first, to compare the source here.
 		v6, listErr = d.sourceRoutes(unix.AF_INET6)
 	}
 	errs := make([]error, len(routes))
@@ -135,8 +134,8 @@ func (d *Device) RemoveSourceRoutes(routes []SourceRoute) []error {
 	return errs
 }
 
-// restoreRoute6 brings back the kernel's route to addr, if that is bound. Only
-// binding it anew does so. Our own route keeps it local meanwhile.
+// restoreRoute6 restores the kernel's local route to addr, if addr is bound. The only way to do that is to unbind
+// the address and bind it again. Our source route keeps the address local in between.
 func (d *Device) restoreRoute6(addr netip.Addr) error {
 	index, err := d.index()
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// A Summary is what the kernel can tell cheaply of an IPv4 virtual server.
+// A Summary is the part of an IPv4 virtual server's state that is cheap to read: its settings and its number of real servers.
 type Summary struct {
 	Key Key
 	// Settings has neither Netmask nor Engine.
@@ -39,8 +39,9 @@ type serviceEntry struct {
 	_                                  [7]uint64 // the statistics
 }
 
-// Summaries lists the IPv4 virtual servers that match no mark, in one call. Netlink has no request that
-// counts real servers, and takes several times as long for the list. One that is created meanwhile may displace another.
+// Summaries lists the IPv4 virtual servers, except fwmark services. It uses the socket option IP_VS_SO_GET_SERVICES,
+// because netlink cannot count real servers and takes several times as long for the list.
+// The buffer is sized first, so a virtual server that is created during the call may push another out of the result.
 func (c *Client) Summaries() ([]Summary, error) {
 	entries, err := serviceEntries()
 	if err != nil {
@@ -50,7 +51,7 @@ func (c *Client) Summaries() ([]Summary, error) {
 	scheduler := ""
 	for i := range entries {
 		e := &entries[i]
-		if e.protocol == 0 || e.fwmark != 0 { // the former is room that was left over
+		if e.protocol == 0 || e.fwmark != 0 { // protocol 0 marks an unused entry of the buffer
 			continue
 		}
 		if name, _, _ := bytes.Cut(e.scheduler[:], []byte{0}); string(name) != scheduler {
@@ -76,10 +77,10 @@ func serviceEntries() ([]serviceEntry, error) {
 	if err != nil || info.services == 0 {
 		return nil, err
 	}
-	// struct ip_vs_get_services has the count, in 8 bytes, ahead of the entries.
+	// struct ip_vs_get_services starts with the number of entries, padded to 8 bytes. The entries follow.
 	const entrySize = unsafe.Sizeof(serviceEntry{})
 	words := make([]uint64, 1+uintptr(info.services)*entrySize/8)
-	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), 8*len(words)) // words gives the entries their alignment
+	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), 8*len(words)) // allocated as words, to align the entries
 	binary.NativeEndian.PutUint32(buffer, info.services)
 	err = nlsock.Getsockopt(fd, unix.IPPROTO_IP, soGetServices, buffer)
 	return unsafe.Slice((*serviceEntry)(unsafe.Pointer(&words[1])), info.services), err

@@ -48,8 +48,8 @@ func (c *Client) SetTimeouts(t Timeouts) error {
 	return nil
 }
 
-// withHandle runs call on a handle of its own. It needs no deadline: the kernel
-// has answered by the time that the request is sent.
+// withHandle opens a handle of the moby/ipvs library, runs call and closes the handle.
+// No deadline is needed, because the kernel answers within the system call that sends the request.
 func withHandle(call func(*mobyipvs.Handle) error) error {
 	h, err := newHandle()
 	if err != nil {
@@ -59,10 +59,10 @@ func withHandle(call func(*mobyipvs.Handle) error) error {
 	return call(h)
 }
 
-var logrusMu sync.Mutex // guards the swap of logrus's output
+var logrusMu sync.Mutex // protects the swap of logrus's output
 
-// newHandle mutes logrus while it opens a handle. The library tries modprobe
-// and warns if there is none, although Open has shown that IPVS is loaded.
+// newHandle opens a handle with logrus muted. The library runs modprobe and logs a warning if
+// that program is missing. The warning is useless, because Open has shown that IPVS is loaded.
 func newHandle() (*mobyipvs.Handle, error) {
 	logrusMu.Lock()
 	defer logrusMu.Unlock()

@@ -14,16 +14,18 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 )
 
-// A TunnelDevice unwraps what other nodes' IPVS has tunnelled, in one IP family.
+// A TunnelDevice is the network device that unwraps the packets that other nodes' IPVS has tunnelled, in one IP family.
 //
-// Both its ends are one address that no network routes. So it takes only the packets
-// that a rule has given that address twice, and leaves all others to tunl0.
+// The tunnel's local and remote ends are both Addr, which no network routes. The device therefore
+// receives a packet only after a rule has rewritten the outer source and destination to Addr.
+// All other tunnelled packets still go to tunl0.
 type TunnelDevice struct {
 	IPv6 bool
-	GUE  bool // in place of IP in IP
+	GUE  bool // packets arrive wrapped in GUE instead of IP in IP
 }
 
-// Name starts as those that CNIs pass over when they look for the node's address.
+// Name returns the device's name. The name starts with "kube-ipvs", because CNIs
+// skip such devices when they look for the node's address.
 func (d TunnelDevice) Name() string {
 	if d.IPv6 {
 		return "kube-ipvs-tun6"
@@ -46,10 +48,11 @@ func (d TunnelDevice) Modules() []string {
 	return modules
 }
 
-// Check loads the modules, and names one that is missing. The driver gives
-// every network namespace a device of its own, tunl0 or ip6tnl0, which stays down.
+// Check loads the modules that the device needs, and fails if a module is missing or GUE's port is in use.
+// Loading the driver adds a device tunl0 or ip6tnl0 to every network namespace. That device stays down.
 func (d TunnelDevice) Check() error {
-	// Only the driver itself refuses a protocol this way.
+	// Ask for a tunnel that carries ICMP, which cannot be created. EINVAL proves that the driver is there,
+	// because the driver's own check returns it (ipip_tunnel_validate and ip6_tnl_validate).
 	err := nlsock.Ignore(netlink.LinkAdd(d.link(unix.IPPROTO_ICMP)), unix.EINVAL)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("the kernel lacks the module %s", d.Modules()[0])
@@ -63,6 +66,7 @@ func (d TunnelDevice) Check() error {
 	return err
 }
 
+// link describes the device to the netlink library. The protocol is that of the inner packets; 0 allows any.
 func (d TunnelDevice) link(protocol uint8) netlink.Link {
 	attrs := netlink.NewLinkAttrs()
 	end := d.Addr().AsSlice()
@@ -83,7 +87,7 @@ func (d TunnelDevice) Intact() (bool, error) {
 	return next == nil, nil
 }
 
-// Ensure creates the device, or mends it, and sets the sysctls that it needs.
+// Ensure creates or repairs the device, and sets the sysctls that the device needs.
 func (d TunnelDevice) Ensure() error {
 	const steps = 8
 	for range steps {
@@ -100,7 +104,8 @@ func (d TunnelDevice) Ensure() error {
 	return fmt.Errorf("set up %s: another program keeps changing it", d.Name())
 }
 
-// nextStep returns what makes the first thing right that is not, or nil.
+// nextStep compares the device with the wanted state, and returns a function that
+// repairs the first difference. It returns nil if there is no difference.
 func (d TunnelDevice) nextStep() (func() error, error) {
 	link, err := d.find()
 	switch {
@@ -114,7 +119,8 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 		return func() error { return netlink.LinkSetUp(link) }, nil
 	}
 
-	// The kernel goes by the higher of this and the value for all devices, so only "loose" overrules "strict".
+	// IPv4 needs loose reverse-path filtering (2). The kernel uses the higher of the device's value and
+	// the value for all devices (IN_DEV_RPFILTER), so 0 would not overrule a strict (1) node.
 	path := "/proc/sys/net/ipv4/conf/" + d.Name() + "/rp_filter"
 	want := "2\n"
 	if d.IPv6 {
@@ -149,7 +155,7 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 	return nil, nil
 }
 
-// find returns nil if there is no device.
+// find returns the device, or nil if the device does not exist.
 func (d TunnelDevice) find() (netlink.Link, error) {
 	link, err := netlink.LinkByName(d.Name())
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
@@ -177,12 +183,13 @@ func (d TunnelDevice) addAddress(index uint32) error {
 	return nl.Send(&b)[0]
 }
 
-// Delete removes the device with any socket for GUE. If the device is missing, only d.GUE has it look for the socket.
+// Delete removes the device and its GUE socket, if they exist. When the device is
+// already gone, Delete looks for a leftover socket only if d.GUE is set.
 func (d TunnelDevice) Delete() error {
 	link, err := d.find()
-	// Asking for a module that is not loaded would start modprobe.
+	// A request to a module that is not loaded would start modprobe, so look in /sys first.
 	if _, notLoaded := os.Stat("/sys/module/" + fouModule); err == nil && (link != nil || d.GUE && notLoaded == nil) {
-		err = nlsock.Ignore(d.fou(fouCmdDel), unix.EINVAL, unix.ENOENT) // no such socket, and no such module
+		err = nlsock.Ignore(d.fou(fouCmdDel), unix.EINVAL, unix.ENOENT) // EINVAL: no such socket; ENOENT: no such module
 	}
 	if err == nil && link != nil {
 		err = d.stopSchedulingICMP()

@@ -34,8 +34,9 @@ const (
 	fouEncapGUE = 2
 )
 
-// loadFOU asks for a device of the module's name. Asking for its family would not load it.
-// That takes CAP_SYS_MODULE, unlike the requests for all our other modules.
+// loadFOU loads the module fou, which a request for its generic netlink family does not load.
+// It asks for a network device named "fou", and the kernel then tries the module of that name
+// (dev_load in net/core/dev_ioctl.c). This needs CAP_SYS_MODULE, which none of our other modules needs.
 func loadFOU() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -43,7 +44,7 @@ func loadFOU() error {
 	}
 	defer unix.Close(fd)
 	if request, err := unix.NewIfreq(fouModule); err == nil {
-		_ = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request) // there is no such device
+		_ = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request) // always fails, because no device has that name
 	}
 	if _, err = netlink.GenlFamilyGet(fouModule); errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf(`the kernel lacks the module %s, or this process may not load it: run "modprobe %[1]s" on this node`, fouModule)
@@ -51,7 +52,7 @@ func loadFOU() error {
 	return err
 }
 
-// checkPort fails if another program has the port on all addresses.
+// checkPort fails if GUE's UDP port cannot be bound on the wildcard address. If our own socket exists, the port is ours.
 func (d TunnelDevice) checkPort() error {
 	if d.fou(fouCmdGet) == nil {
 		return nil
@@ -67,7 +68,8 @@ func (d TunnelDevice) checkPort() error {
 	return conn.Close()
 }
 
-// fou sends a command for the device's socket, which is connected to itself as the device is.
+// fou adds, deletes or gets the kernel's GUE socket for this device.
+// The socket's local and remote addresses are both d.Addr, like the ends of the device.
 func (d TunnelDevice) fou(cmd uint8) error {
 	family, err := netlink.GenlFamilyGet(fouModule)
 	if err != nil {

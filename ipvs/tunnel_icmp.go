@@ -9,9 +9,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
 )
 
-// scheduleICMPPath has IPVS pick a real server for an ICMP error about a connection that it does not know.
-// Under equal-cost routing, that is how a router's "fragmentation needed" reaches a direct connection's pod.
-// It holds for both families, and is on while either has a TunnelDevice.
+// scheduleICMPPath is the sysctl that makes IPVS schedule an ICMP error about a connection that IPVS does not know.
+// Under equal-cost routing, a router's "fragmentation needed" can arrive at any node, and only this sysctl gets it to the right pod.
+// The sysctl covers both IP families, so it stays on while either family has a TunnelDevice.
 const scheduleICMPPath = "/proc/sys/net/ipv4/vs/schedule_icmp"
 
 func schedulesICMP() bool {
@@ -23,12 +23,12 @@ func startSchedulingICMP() error {
 	return os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("1\n"), 0)
 }
 
-// stopSchedulingICMP does nothing while the other family has a device.
+// stopSchedulingICMP turns the sysctl off, unless the other IP family still has a device.
 func (d TunnelDevice) stopSchedulingICMP() error {
 	other, err := TunnelDevice{IPv6: !d.IPv6}.find()
 	if err != nil || other != nil || !schedulesICMP() {
 		return err
 	}
-	// An unprivileged container can delete the device all the same.
+	// An unprivileged container cannot write the sysctl. That must not stop the deletion of the device.
 	return nlsock.Ignore(os.WriteFile(sysctl.WritePath("/", scheduleICMPPath), []byte("0\n"), 0), unix.EROFS, unix.EACCES)
 }

@@ -32,8 +32,8 @@ func (p Protocol) String() string {
 	return "protocol " + strconv.Itoa(int(p))
 }
 
-// A Key identifies a virtual server. One that matches a firewall mark has its
-// family's unspecified address, and neither a port nor a protocol.
+// A Key identifies a virtual server. The key of a fwmark service has the unspecified
+// address of its IP family, no port and no protocol.
 type Key struct {
 	Addr     netip.AddrPort
 	Protocol Protocol
@@ -59,11 +59,11 @@ func (k Key) Compare(other Key) int {
 // Flags are a virtual server's IP_VS_SVC_F_* options.
 type Flags uint32
 
-// The flags that can be set. The meaning of the last three is the scheduler's.
+// The flags that can be set. Each scheduler decides what Sched1, Sched2 and Sched3 mean.
 const (
 	Persistent Flags = 0x01 // a client stays with its real server for Settings.Timeout
 	OnePacket  Flags = 0x04 // each UDP datagram is scheduled anew
-	Sched1     Flags = 0x08 // sh and mh: pass over a real server of weight 0
+	Sched1     Flags = 0x08 // sh and mh: skip a real server of weight 0
 	Sched2     Flags = 0x10 // sh and mh: hash the source port too
 	Sched3     Flags = 0x20
 )
@@ -90,7 +90,7 @@ type Stats struct {
 	ByteRateIn, ByteRateOut     uint64
 }
 
-// A VirtualServer is an address whose connections IPVS spreads.
+// A VirtualServer is an address and port whose connections IPVS distributes among real servers.
 type VirtualServer struct {
 	Key      Key
 	Settings Settings
@@ -103,7 +103,7 @@ type Forwarding uint8
 // The IP_VS_CONN_F_* forwarding methods.
 const (
 	Masquerade Forwarding = iota
-	_                     // to the local node
+	_                     // IP_VS_CONN_F_LOCALNODE, which we do not use
 	Tunnel
 	DirectRoute
 )
@@ -115,7 +115,7 @@ type Encapsulation struct {
 	Flags uint16 // IP_VS_TUNNEL_ENCAP_FLAG_*
 }
 
-// GUE wraps packets in UDP, to the port that IANA has for it and with no checksum.
+// GUE wraps packets in UDP, without a checksum. The destination port is IANA's port for GUE.
 var GUE = Encapsulation{Type: 1, Port: 6080}
 
 var (
@@ -147,7 +147,7 @@ type RealServer struct {
 	Encapsulation Encapsulation
 
 	UpperThreshold, LowerThreshold uint32 // connection limits; 0 is none
-	Active, Inactive               uint32 // connections that are established, and all others
+	Active, Inactive               uint32 // Active counts established connections, Inactive all others
 	Stats                          Stats
 }
 
@@ -159,8 +159,8 @@ func (r RealServer) Limited() bool {
 // A Verb says what an Op does.
 type Verb uint8
 
-// The verbs. Creating a duplicate fails with EEXIST and updating what is
-// missing fails too, but deleting what is gone succeeds.
+// The verbs. Creating a server that exists fails with EEXIST. Updating a missing
+// server fails too. Deleting a missing server succeeds.
 const (
 	CreateVirtual Verb = iota + 1
 	UpdateVirtual
@@ -177,8 +177,8 @@ type Op struct {
 	Settings Settings       // for CreateVirtual and UpdateVirtual
 	Real     netip.AddrPort // for the verbs on real servers
 	Weight   uint32         // for CreateReal and UpdateReal
-	// These go with Weight.
-	UpperThreshold uint32 // 0 is none
+	// The fields below are also for CreateReal and UpdateReal.
+	UpperThreshold uint32 // 0 means no limit
 	Forwarding     Forwarding
 	Encapsulation  Encapsulation
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// The checks here refuse what the kernel would accept but read back as
-// something else, since a caller that diffs would write it again for ever.
+// These checks refuse values that the kernel would accept but report back differently.
+// A caller that compares wanted and actual state would write such a value again for ever.
 
 func (op Op) validate() error {
 	if err := op.Key.validate(); err != nil {

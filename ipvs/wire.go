@@ -81,7 +81,7 @@ var commands = [...]uint8{
 	DeleteReal:    cmdDelDest,
 }
 
-// begin starts a generic netlink request.
+// begin starts a request to IPVS.
 func begin(b *nlsock.Batch, family uint16, cmd uint8, flags uint16) {
 	b.BeginGeneric(family, cmd, genlVersion, flags)
 }
@@ -132,13 +132,13 @@ func putSettings(b *nlsock.Batch, s Settings, ipv6 bool) {
 	if s.Engine != "" {
 		b.String(svcAttrPEName, s.Engine)
 	}
-	var flags [8]byte // struct ip_vs_flags: the values, then which of them to set
+	var flags [8]byte // struct ip_vs_flags: the flags, then a mask of the flags to change
 	binary.NativeEndian.PutUint32(flags[:4], uint32(s.Flags))
 	binary.NativeEndian.PutUint32(flags[4:], math.MaxUint32)
 	b.Bytes(svcAttrFlags, flags[:])
 	b.Uint32(svcAttrTimeout, s.Timeout)
 
-	// The kernel takes a mask for IPv4 and a prefix length for IPv6.
+	// The netmask attribute is a mask for IPv4, but a prefix length for IPv6 (ip_vs_add_service).
 	switch {
 	case ipv6 && s.Netmask.IsValid():
 		ones, _ := net.IPMask(s.Netmask.AsSlice()).Size()
@@ -272,6 +272,7 @@ func decodeAddr(af uint16, raw []byte) netip.Addr {
 	return netip.Addr{}
 }
 
+// decodeNetmask returns the zero address if the netmask covers the whole address.
 func decodeNetmask(af uint16, raw []byte) netip.Addr {
 	switch value := nlsock.Uint32(raw); {
 	case af == unix.AF_INET && value != math.MaxUint32:

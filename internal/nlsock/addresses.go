@@ -15,7 +15,7 @@ type Address struct {
 	Prefix               netip.Prefix
 }
 
-// BeginAddress starts a request about addresses. A dump leaves the prefix zero.
+// BeginAddress starts a request about addresses. For a dump, pass a zero Prefix.
 func (b *Batch) BeginAddress(msgType, flags uint16, a Address) {
 	b.Begin(msgType, flags, binary.NativeEndian.AppendUint32([]byte{a.Family, uint8(max(a.Prefix.Bits(), 0)), a.Flags, a.Scope}, a.Device))
 	if a.Prefix.IsValid() {
@@ -41,7 +41,7 @@ func (b *Batch) AddAddress(flags uint16, device uint32, prefix netip.Prefix, sco
 	b.Bytes(unix.IFA_CACHEINFO, deprecatedForever)
 }
 
-// DecodeAddress leaves the prefix zero in a family other than IPv4 and IPv6.
+// DecodeAddress decodes the payload of an RTM_NEWADDR or RTM_DELADDR. For a family other than IPv4 and IPv6, Prefix is zero.
 func DecodeAddress(payload []byte) (Address, error) {
 	if len(payload) < unix.SizeofIfAddrmsg {
 		return Address{}, ErrMalformed
@@ -50,7 +50,7 @@ func DecodeAddress(payload []byte) (Address, error) {
 	if a.Family != unix.AF_INET && a.Family != unix.AF_INET6 {
 		return a, nil
 	}
-	// Where there is an IFA_LOCAL, IFA_ADDRESS may be the far end of the link.
+	// Prefer IFA_LOCAL. When both attributes are present, IFA_ADDRESS may be the peer's address.
 	attrs := payload[unix.SizeofIfAddrmsg:]
 	raw := Find(attrs, unix.IFA_LOCAL)
 	if raw == nil {
@@ -69,7 +69,8 @@ func (c *Client) Addresses(device uint32, family uint8) ([]Address, error) {
 	var b Batch
 	b.BeginAddress(unix.RTM_GETADDR, unix.NLM_F_DUMP, Address{Family: family, Device: device})
 	all, err := Collect(c, &b, DecodeAddress)
-	// Old kernels ignore the device, and one without IPv6 ignores that family.
+	// Filter again here. Before Linux 4.20 the kernel ignores the request's device.
+	// A kernel without IPv6 answers a request for IPv6 with the addresses of other families.
 	return slices.DeleteFunc(all, func(a Address) bool { return a.Device != device || family != unix.AF_UNSPEC && a.Family != family }), err
 }
 

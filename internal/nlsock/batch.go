@@ -20,22 +20,23 @@ const (
 // value is empty. Sending writes sequence numbers into the buffer, so a Batch
 // serves one goroutine at a time.
 type Batch struct {
-	// Interrupted, if set, lets a dump go on through concurrent changes, and is told whether there were any.
+	// Interrupted is optional. If it is nil, a dump fails when the kernel reports a concurrent change.
+	// Otherwise the dump continues, and *Interrupted is set to true.
 	Interrupted *bool
 
 	buf      []byte
 	requests []request
-	nests    []int // offsets of the attributes that await End
+	nests    []int // offsets of the nested attributes that End has not closed yet
 }
 
-// A request is buf[start:] up to the start of the next one.
+// A request is the part of Batch.buf from start up to the start of the next request.
 type request struct {
 	start    int
 	rejected error // if set, the request has no bytes
 }
 
-// Begin starts a request. The header is the family's fixed one, such as struct
-// genlmsghdr. NLM_F_REQUEST is implied, and the Client asks for acks itself.
+// Begin starts a request. header is the fixed header of the netlink family, such as struct genlmsghdr.
+// Begin adds NLM_F_REQUEST to flags, and the Client adds NLM_F_ACK where it needs an ack.
 func (b *Batch) Begin(msgType, flags uint16, header []byte) {
 	start := len(b.buf)
 	b.requests = append(b.requests, request{start: start})
@@ -46,14 +47,14 @@ func (b *Batch) Begin(msgType, flags uint16, header []byte) {
 	b.pad()
 }
 
-// Grow makes room for some more requests of about one size.
+// Grow reserves memory for that many more requests, of about size bytes each.
 func (b *Batch) Grow(requests, size int) {
 	b.requests = slices.Grow(b.requests, requests)
 	b.buf = slices.Grow(b.buf, requests*size)
 }
 
-// Reject holds the place of a request that could not be built. Send reports
-// err in that place, which keeps its results in line with the caller's list.
+// Reject adds a placeholder for a request that could not be built. Send returns err at the
+// placeholder's index, so the results still match the caller's list.
 func (b *Batch) Reject(err error) {
 	b.requests = append(b.requests, request{start: len(b.buf), rejected: err})
 }
@@ -137,7 +138,7 @@ func (b *Batch) span(from, to int) []byte {
 	return b.buf[b.requests[from].start:b.requests[to].start]
 }
 
-// seal completes the header of request i.
+// seal writes the length, the sequence number and the ack flag into the header of request i.
 func (b *Batch) seal(i int, seq uint32, ack bool) {
 	msg := b.span(i, i+1)
 	flags := b.flags(i) &^ unix.NLM_F_ACK
@@ -162,5 +163,5 @@ func (b *Batch) pad() {
 	b.buf = append(b.buf, make([]byte, align(len(b.buf))-len(b.buf))...)
 }
 
-// align rounds up to the boundary that messages and attributes share.
+// align rounds n up to a multiple of 4, the alignment of both messages and attributes.
 func align(n int) int { return (n + unix.NLA_ALIGNTO - 1) &^ (unix.NLA_ALIGNTO - 1) }

@@ -29,12 +29,17 @@ var (
 	ErrOverflow = errors.New("netlink receive buffer overflowed")
 )
 
-// A Client talks to one netlink protocol. It is safe for concurrent use: each
-// call has a socket to itself, so a long dump never holds up a write.
+// A Client sends requests to the kernel over one netlink protocol. The caller encodes requests in a [Batch].
+// Send runs many writes and returns a result for each. Query streams the replies to one read.
+// Commit runs an nfnetlink transaction.
+//
+// A Client is safe for concurrent use. Each call takes a socket from a small pool and has
+// that socket to itself, so a long dump never blocks a write. A socket that may still hold
+// unread replies is closed instead of reused, so no call sees the replies to another call.
 type Client struct {
 	protocol, bufferSize int
 
-	mu     sync.Mutex // guards the fields below
+	mu     sync.Mutex // protects the fields below
 	idle   []*socket
 	closed bool
 }
@@ -44,8 +49,9 @@ type Client struct {
 // so a dump request needs its full fixed header.
 func New(protocol int) *Client { return &Client{protocol: protocol, bufferSize: readBufferSize} }
 
-// NewForShortDumps is New for dumps of a few small messages. For each datagram of a dump, the kernel
-// allocates and clears as much as the socket has ever offered to read, and that is most of such a dump's cost.
+// NewForShortDumps is New with a small read buffer, for dumps of a few small messages. For each datagram of a dump,
+// the kernel allocates and clears as many bytes as the socket's largest read so far
+// (netlink_dump in net/netlink/af_netlink.c). With a large buffer, that is most of a short dump's cost.
 func NewForShortDumps(protocol int) *Client { return NewWithBuffer(protocol, shortestDatagram()) }
 
 // NewWithBuffer is New for sockets that read size bytes at a time. The kernel fills a dump's datagrams to that size.
@@ -63,9 +69,9 @@ func (c *Client) Close() {
 	c.closed = true
 }
 
-// Send runs the requests in order and returns one result for each: nil, the
-// kernel's unix.Errno, or another error if the outcome is unknown. A request
-// that the kernel refuses does not stop those after it.
+// Send runs the requests in order and returns one result for each. A result is nil, the kernel's
+// unix.Errno, the error given to Batch.Reject, or another error if the outcome is unknown.
+// A request that the kernel refuses does not stop later requests.
 func (c *Client) Send(b *Batch) []error {
 	errs := make([]error, b.Len())
 	for i := 0; i < len(errs); {
@@ -86,14 +92,14 @@ func (c *Client) Send(b *Batch) []error {
 	return errs
 }
 
-// Query sends a Batch of one request, a get or a dump, and passes each reply
-// to each, which may be nil. The payload is valid only during that call. An
-// error from each ends the query and is returned as it is.
+// Query sends a Batch of one request, a get or a dump, and calls the function each for every reply.
+// That function may be nil. The payload is valid only until the function returns.
+// If the function returns an error, Query stops and returns that error unchanged.
 func (c *Client) Query(b *Batch, each func(msgType uint16, payload []byte) error) error {
 	return c.withSocket(b, func(s *socket) error { return s.query(b, each) })
 }
 
-// withSocket runs query, if b holds one valid request.
+// withSocket checks that b holds exactly one valid request, and then runs query on a socket from the pool.
 func (c *Client) withSocket(b *Batch, query func(*socket) error) error {
 	if b.Len() != 1 {
 		return fmt.Errorf("a netlink query takes one request, not %d", b.Len())
@@ -117,8 +123,8 @@ func Ignore(err error, harmless ...unix.Errno) error {
 	return err
 }
 
-// Retry calls dump again, a few times at most, while it returns errInterrupted.
-// Each call must start its result afresh.
+// Retry calls dump, and calls it again if a concurrent change interrupted it, up to maxDumpAttempts times in all.
+// Each call of dump must discard what earlier calls collected.
 func Retry(dump func() error) error {
 	for attempt := 1; ; attempt++ {
 		if err := dump(); !errors.Is(err, errInterrupted) || attempt == maxDumpAttempts {

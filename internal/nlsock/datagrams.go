@@ -12,26 +12,27 @@ type Datagram[T any] struct {
 const (
 	// LongestDatagram is the most that the kernel fills, however large a read is.
 	LongestDatagram = 32 << 10
-	// skbOverhead exceeds the bytes of a datagram that the kernel keeps for struct skb_shared_info.
+	// skbOverhead is an upper bound on the bytes of a datagram that the kernel reserves for struct skb_shared_info.
 	skbOverhead = 512
-	// longestItem exceeds each message of the dumps that Datagrams is for.
+	// longestItem is an upper bound on the size of one message in the dumps that Datagrams reads.
 	longestItem = 768
 )
 
 // shortestDatagram is what the kernel allocates for a socket that has not read yet (NLMSG_GOODSIZE).
 func shortestDatagram() int { return min(os.Getpagesize(), 8<<10) }
 
-// Datagrams is Collect for a dump that the kernel resumes by position, and does not mark as interrupted.
-// Only the items within one datagram are certain to be neighbours in the kernel's list.
+// Datagrams runs a dump and returns the decoded replies, grouped by the datagram that carried them.
+// It is for a dump that the kernel resumes by position and never marks as interrupted, such as ip_vs_genl_dump_services.
+// In such a dump, only the items within one datagram are certain to be neighbours in the kernel's list.
 // The result ends with the first datagram that is not full.
 func Datagrams[T any](c *Client, b *Batch, decode func(payload []byte) (T, error)) ([]Datagram[T], error) {
 	var all []Datagram[T]
 	err := c.withSocket(b, func(s *socket) error {
-		var current int // the number of the datagram that the last of all stands for
+		var current int // the value of s.received for the datagram at the end of all
 		return s.query(b, func(_ uint16, payload []byte) error {
 			if s.received != current {
 				if len(all) > 0 && !all[len(all)-1].Full {
-					return nil // an insertion has made the kernel repeat an item
+					return nil // the list had already ended, and an insertion made the kernel repeat an item
 				}
 				current = s.received
 				all = append(all, Datagram[T]{Full: s.lastWasFull()})

@@ -12,8 +12,8 @@ import (
 // ErrMalformed reports a reply that lacks a part, or has one of the wrong size.
 var ErrMalformed = errors.New("malformed netlink message")
 
-// Attrs yields the type, without its flags, and the value of each attribute in
-// b. It stops at the first one that does not fit.
+// Attrs yields the type, without its flags, and the value of each attribute in b.
+// It stops at the first attribute whose length is invalid.
 func Attrs(b []byte) iter.Seq2[uint16, []byte] {
 	return func(yield func(uint16, []byte) bool) {
 		for rest := b; len(rest) >= unix.NLA_HDRLEN; {
@@ -127,8 +127,8 @@ func cutMessage(b []byte) (m message, rest []byte, err error) {
 	return m, Skip(b, align(int(size))), nil
 }
 
-// verdict returns the errno in an NLMSG_ERROR or NLMSG_DONE, or nil.
-func (m message) verdict() error {
+// errno returns the unix.Errno in an NLMSG_ERROR or NLMSG_DONE, or nil if the message reports success.
+func (m message) errno() error {
 	if code := int32(Uint32(m.payload)); code < 0 {
 		return unix.Errno(-code)
 	}

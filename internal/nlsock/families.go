@@ -18,15 +18,15 @@ func (b *Batch) BeginGeneric(family uint16, cmd, version uint8, flags uint16) {
 	b.Begin(family, flags, []byte{cmd, version, 0, 0})
 }
 
-// FindMatch asks nft_compat, over NETLINK_NETFILTER, for a revision of an xtables
-// match, and so loads its module. The error is EINVAL without nft_compat, and
-// ENOENT or EPROTONOSUPPORT without the match or the revision.
+// FindMatch asks nft_compat whether the kernel has a revision of an xtables match, which loads the match's module.
+// The Client must use NETLINK_NETFILTER. The error is EINVAL if nft_compat is missing,
+// and ENOENT or EPROTONOSUPPORT if the match or the revision is missing.
 func (c *Client) FindMatch(family uint8, name string, revision uint32) error {
 	const nfnlMsgCompatGet = 0
 	var b Batch
 	b.BeginNetfilter(unix.NFNL_SUBSYS_NFT_COMPAT, nfnlMsgCompatGet, 0, family)
 	b.String(unix.NFTA_COMPAT_NAME, name)
 	b.BigUint32(unix.NFTA_COMPAT_REV, revision)
-	b.BigUint32(unix.NFTA_COMPAT_TYPE, 0) // not a target
+	b.BigUint32(unix.NFTA_COMPAT_TYPE, 0) // 0 asks for a match, 1 for a target
 	return c.Query(&b, nil)
 }

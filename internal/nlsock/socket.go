@@ -14,26 +14,25 @@ const (
 	readBufferSize = 64 << 10
 	// maxChunkBytes keeps one write far below the default send buffer.
 	maxChunkBytes = 32 << 10
-	// ackCost is an upper bound on what one capped ack, with its struct
-	// sk_buff, takes from the receive buffer.
+	// ackCost is an upper bound on the space that one ack takes in the receive buffer,
+	// including its struct sk_buff. NETLINK_CAP_ACK keeps the request's body out of the ack.
 	ackCost = 2 << 10
 )
 
 var errNoAnswer = errors.New("the kernel did not answer")
 
-// A socket is a blocking netlink socket, used by one call at a time. It stays
-// out of Go's poller: the kernel answers within the system call that asks, so
-// the poller's wake-ups would be pure cost.
+// A socket is a blocking netlink socket, used by one call at a time. It is not registered with Go's poller.
+// The kernel answers within the system call that sends the request, so the poller would only add wake-ups.
 type socket struct {
 	fd       int
 	seq      uint32 // the next unused sequence number
 	maxChunk int    // how many acks fit the receive buffer
 	buf      []byte
 	unread   []byte // the rest of the datagram in buf
-	unclear  bool   // replies may be lost or unread, so it must not be used again
+	unclear  bool   // replies may be lost or unread, so the socket must not be used again
 
-	received   int // counts the datagrams
-	lastLength int // of the latest
+	received   int // how many datagrams the socket has read
+	lastLength int // the length of the latest datagram
 }
 
 func openSocket(protocol, bufferSize int) (*socket, error) {
@@ -52,8 +51,8 @@ func openSocket(protocol, bufferSize int) (*socket, error) {
 		return nil, fmt.Errorf("set up netlink socket: %w", err)
 	}
 	if protocol == unix.NETLINK_ROUTE {
-		// This makes the kernel filter a dump by the request's header. Before
-		// Linux 4.20 it fails, and the dump is merely longer.
+		// Strict checking makes the kernel filter a dump by the request's header.
+		// Before Linux 4.20 the option does not exist, and dumps are merely longer.
 		_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
 	}
 	return &socket{fd: fd, seq: 1, maxChunk: max(1, room/ackCost), buf: make([]byte, bufferSize)}, nil
@@ -61,8 +60,8 @@ func openSocket(protocol, bufferSize int) (*socket, error) {
 
 func (s *socket) close() { _ = unix.Close(s.fd) }
 
-// sendChunk writes as many requests from b.requests[from:] as one system call
-// may carry, stores their results in errs, and returns the index after them.
+// sendChunk sends as many requests from b.requests[from:] as fit in one system call.
+// It stores their results in errs, and returns the index of the first request that it did not send.
 func (s *socket) sendChunk(b *Batch, from int, errs []error) int {
 	to := from + 1
 	for to < b.Len() && to-from < s.maxChunk && b.requests[to].rejected == nil &&
@@ -90,23 +89,23 @@ func (s *socket) sendChunk(b *Batch, from int, errs []error) int {
 	return to
 }
 
-// readAcks collects the results of the requests numbered from first. The
-// kernel works in order and reports every failure, so an answer to one request
-// settles the silent ones before it as successes.
+// readAcks fills in the results of the requests whose sequence numbers start at first, and returns how many results are known.
+// Only the last request asks for an ack. The kernel works in order and reports every failure,
+// so an answer to one request proves that the unanswered requests before it succeeded.
 func (s *socket) readAcks(first uint32, results []error) (settled int, err error) {
 	for settled < len(results) {
 		// Every answer was queued before the write returned.
 		m, err := s.read(unix.MSG_DONTWAIT)
 		if errors.Is(err, errNoAnswer) && settled > 0 {
-			// Nfnetlink refuses an unprivileged write as a whole, with one
-			// error that names the first request.
+			// Without CAP_NET_ADMIN, nfnetlink_rcv refuses the whole write with one
+			// error for the first request. Report that error for the other requests too.
 			err = fmt.Errorf("%w after an earlier request failed: %w", err, results[settled-1])
 		}
 		if err != nil {
 			return settled, err
 		}
 		if i := m.seq - first; m.msgType == unix.NLMSG_ERROR && i < uint32(len(results)) {
-			results[i] = m.verdict()
+			results[i] = m.errno()
 			settled = int(i) + 1
 		}
 	}
@@ -140,7 +139,7 @@ func (s *socket) query(b *Batch, each func(uint16, []byte) error) error {
 		}
 		if m.msgType == unix.NLMSG_ERROR || m.msgType == unix.NLMSG_DONE {
 			s.unclear = false
-			return m.verdict()
+			return m.errno()
 		}
 		if each != nil {
 			if err := each(m.msgType, m.payload); err != nil {
@@ -174,8 +173,8 @@ func (s *socket) read(flags int) (m message, err error) {
 	return m, err
 }
 
-// uninterrupted repeats a system call that a signal cut short. Each repeat
-// restarts the socket's own timeout, hence the second clock.
+// uninterrupted repeats a system call that a signal interrupted. Each repeat restarts
+// the socket's own timeout, so uninterrupted keeps a deadline for all repeats together.
 func uninterrupted(call func() error) error {
 	var deadline time.Time
 	for {
@@ -192,7 +191,7 @@ func uninterrupted(call func() error) error {
 	}
 }
 
-// receive reads one datagram. One that is not from the kernel comes back empty.
+// receive reads one datagram. If the sender is not the kernel, receive drops the datagram and returns nil.
 func receive(fd int, buf []byte, flags int) ([]byte, error) {
 	n, from, err := unix.Recvfrom(fd, buf, flags|unix.MSG_TRUNC)
 	switch {

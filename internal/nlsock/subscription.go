@@ -41,8 +41,8 @@ func Subscribe(protocol int, groups ...int) (*Subscription, error) {
 	return s, nil
 }
 
-// SetFilter attaches a classic BPF program, in place of any earlier one. The
-// datagrams that it drops neither wake Receive nor fill the buffer.
+// SetFilter attaches a classic BPF program, and replaces any earlier program.
+// Datagrams that the program drops neither wake Receive nor fill the buffer.
 func (s *Subscription) SetFilter(program []unix.SockFilter) error {
 	if len(program) == 0 || len(program) > unix.BPF_MAXINSNS {
 		return fmt.Errorf("attach netlink filter of %d instructions: %w", len(program), unix.EINVAL)
@@ -76,7 +76,7 @@ func (s *Subscription) Receive(each func(msgType uint16, payload []byte)) error 
 			}
 		}
 	}) != nil {
-		return os.ErrClosed // no deadline is set, so nothing else ends the wait
+		return os.ErrClosed // no deadline is set, so only Close can make Read fail
 	}
 	for err == nil && len(data) > 0 {
 		var m message
@@ -87,8 +87,8 @@ func (s *Subscription) Receive(each func(msgType uint16, payload []byte)) error 
 	return err
 }
 
-// discard empties the queue. The kernel reports an overflow ahead of the older
-// messages, which would otherwise be replayed over the caller's fresh reading.
+// discard empties the receive queue after an overflow. The kernel reports the overflow before it delivers the older
+// messages (netlink_overrun). The caller would otherwise apply those stale messages to the state that it has just read again.
 func (s *Subscription) discard(fd int) {
 	for {
 		if _, err := receive(fd, s.buf, 0); err != nil && !errors.Is(err, unix.EINTR) && !errors.Is(err, ErrOverflow) {

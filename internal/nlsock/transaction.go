@@ -9,11 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Commit sends one nfnetlink transaction, from NFNL_MSG_BATCH_BEGIN to
-// NFNL_MSG_BATCH_END with at least one request between. The kernel applies all
-// of it or none. The error wraps each different errno once.
+// Commit sends one nfnetlink transaction. b must hold NFNL_MSG_BATCH_BEGIN, at least one request, and
+// NFNL_MSG_BATCH_END. The kernel applies all requests or none. The error wraps each different errno once.
 //
-// It takes as long as the kernel does, which loads modules inside the call.
+// Commit has no timeout, because the kernel may load modules inside the system call.
 func (c *Client) Commit(b *Batch) error {
 	s, err := c.take()
 	if err != nil {
@@ -22,28 +21,31 @@ func (c *Client) Commit(b *Batch) error {
 	defer c.release(s)
 
 	for i := range b.Len() {
-		b.seal(i, s.seq, i == b.Len()-2) // older kernels never acknowledge the end itself
+		// Ask for an ack on the last real request. In older kernels,
+		// nfnetlink_rcv_batch never acknowledges NFNL_MSG_BATCH_END.
+		b.seal(i, s.seq, i == b.Len()-2)
 		s.seq++
 	}
-	// A transaction must fit one write. Where the buffer cannot grow, the write fails by itself.
+	// A transaction must fit in one write, so enlarge the send buffer. If that fails, the write reports the error.
 	if len(b.buf) > maxChunkBytes && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, len(b.buf)) != nil {
 		_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, len(b.buf))
 	}
 	if err = s.write(b.buf); err == nil {
-		err = s.readVerdicts()
+		err = s.readAnswers()
 	}
 	s.unclear = err != nil
 	return err
 }
 
-// readVerdicts reads every answer, all of which were queued before the write returned.
-func (s *socket) readVerdicts() error {
+// readAnswers reads the kernel's answers to a transaction, and returns the refusals among them as one error.
+// It does not wait, because every answer was queued before the write returned.
+func (s *socket) readAnswers() error {
 	var seen []error // each different answer, nil for an ack
 	var refusal error
 	for {
 		m, err := s.read(unix.MSG_DONTWAIT)
-		switch errno := m.verdict(); {
-		case errors.Is(err, ErrOverflow): // only refusals are that many, and the first are still queued
+		switch errno := m.errno(); {
+		case errors.Is(err, ErrOverflow): // only refusals can overflow the buffer, and the first refusals are still queued
 		case errors.Is(err, errNoAnswer) && len(seen) > 0:
 			return refusal
 		case err != nil:

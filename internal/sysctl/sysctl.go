@@ -7,12 +7,13 @@ import (
 	"strings"
 )
 
-// hostMounts is where a pod may mount the node's /proc/sys/net, as /host/proc/sys/net. An unprivileged
-// container has a read-only /proc/sys, and runtimes allow no volume below /proc.
+// hostMounts is the folder below which a pod may mount the node's /proc/sys/net, as /host/proc/sys/net.
+// An unprivileged container needs that mount: its own /proc/sys is read-only, and runtimes allow no volume below /proc.
 const hostMounts = "host"
 
-// WritePath returns the file to write for a path such as /proc/sys/net/ipv4/ip_forward, below root.
-// Either file belongs to the network namespace of the process that opens it.
+// WritePath returns the file to write for a sysctl path such as /proc/sys/net/ipv4/ip_forward.
+// That is the copy below root/host if the pod has mounted one, and otherwise the path below root.
+// Both files act on the network namespace of the process that opens them.
 func WritePath(root, path string) string {
 	mounted := filepath.Join(root, hostMounts, path)
 	if _, err := os.Stat(mounted); err == nil && strings.HasPrefix(filepath.Join("/", path), "/proc/sys/net/") {
