@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -75,7 +77,7 @@ func andMore(n int) string {
 // survey plans each Service once, for a node that stands for all of them.
 type survey struct {
 	node   *Node
-	nodes  map[string]bool       // empty unless other nodes than this one are known
+	nodes  sets.Set[string]      // empty unless other nodes than this one are known
 	owners map[netip.Addr]string // whose address it is, in words
 	claims claims
 }
@@ -93,7 +95,7 @@ func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey
 		object.PodCIDRs = slices.Concat(peers.PodCIDRs, self.PodCIDRs)
 	}
 
-	s := &survey{nodes: map[string]bool{}, owners: map[netip.Addr]string{}}
+	s := &survey{nodes: sets.New[string](), owners: map[netip.Addr]string{}}
 	for addr := range peers.Addrs {
 		s.owners[addr] = "a node's"
 	}
@@ -109,7 +111,7 @@ func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey
 		s.owners[kubelets[name].Addr()] = "node " + name + "'s"
 		object.KubeletPort = kubelets[name].Port()
 		if len(peers.Kubelets) > 0 {
-			s.nodes[name] = true
+			s.nodes.Insert(name)
 		}
 	}
 	for addr := range s.owners {
@@ -167,7 +169,7 @@ func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []st
 	}
 
 	switch {
-	case !anywhere, isAllDirect(service, plan):
+	case !anywhere, overridesExternalLocal(service, plan):
 	case !s.knowsPods(service):
 		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, or dropped if clusterCIDR is set", where))
 	default:
@@ -184,11 +186,6 @@ func isExposed(service *cluster.Service, plan *Plan) bool {
 	return hasNodePort(service) || slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP })
 }
 
-// isAllDirect reports whether all of those frontends use direct server return.
-func isAllDirect(service *cluster.Service, plan *Plan) bool {
-	return !hasNodePort(service) && !slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP && !f.Direct })
-}
-
 // knowsPods reports whether pods can be told from outside clients in each of the Service's families.
 func (s *survey) knowsPods(service *cluster.Service) bool {
 	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !s.node.KnowsPods(addr.Is6()) })
@@ -202,10 +199,10 @@ func (s *survey) nodesWithoutEndpoint(plan *Plan) (where string, anywhere bool) 
 	without := 0
 	for i := range plan.Frontends {
 		if f := &plan.Frontends[i]; f.Kind == ClusterIP {
-			with := map[string]bool{}
+			with := sets.New[string]()
 			for _, e := range f.Endpoints {
-				if usable := e.Origin.Ready || e.Origin.Serving && e.Origin.Terminating; usable && s.nodes[e.Origin.Node] {
-					with[e.Origin.Node] = true
+				if usable := e.Origin.Ready || e.Origin.Serving && e.Origin.Terminating; usable && s.nodes.Has(e.Origin.Node) {
+					with.Insert(e.Origin.Node)
 				}
 			}
 			without = max(without, len(s.nodes)-len(with))
@@ -216,10 +213,10 @@ func (s *survey) nodesWithoutEndpoint(plan *Plan) (where string, anywhere bool) 
 
 func (s *survey) addresses(plan *Plan) []string {
 	var first *Frontend
-	owned := map[netip.Addr]bool{}
+	owned := sets.New[netip.Addr]()
 	for i := range plan.Frontends {
 		if f := &plan.Frontends[i]; (f.Kind == LoadBalancer || f.Kind == ExternalIP) && s.owners[f.Key.Addr.Addr()] != "" {
-			owned[f.Key.Addr.Addr()] = true
+			owned.Insert(f.Key.Addr.Addr())
 			if first == nil {
 				first = f
 			}
@@ -241,6 +238,7 @@ func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Pla
 		return nil
 	}
 	asked := service.Balancing
+	forwarding, inEffect, obstacles := plan.specialForwarding()
 	var counts []string
 	for _, annotation := range []struct {
 		what string
@@ -252,7 +250,7 @@ func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Pla
 		{"slow start", asked.SlowStart > 0},
 		{"drain timeout", asked.DrainTimeout != nil},
 		{"outlier detection", asked.DetectsOutliers(false)},
-		{"direct server return", slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Direct })},
+		{forwarding, inEffect},
 	} {
 		if annotation.set {
 			counts = append(counts, annotation.what)
@@ -268,5 +266,5 @@ func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Pla
 		}
 		texts = append(texts, text)
 	}
-	return append(texts, plan.NotDirect...)
+	return append(texts, obstacles...)
 }

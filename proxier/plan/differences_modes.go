@@ -19,7 +19,7 @@ func (s *survey) localPoliciesInOtherModes(service *cluster.Service, plan *Plan)
 	}
 	where, anywhere := s.nodesWithoutEndpoint(plan)
 	knowsPods := s.knowsPods(service)
-	if anywhere && !knowsPods && !isAllDirect(service, plan) {
+	if anywhere && !knowsPods && !overridesExternalLocal(service, plan) {
 		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, and no longer dropped, until clusterCIDR is set", where))
 	}
 	switch {

@@ -4,20 +4,12 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
-
-// PerFamily holds a value for each IP family.
-type PerFamily[T any] struct{ IPv4, IPv6 T }
-
-// Of returns the place of one family's value.
-func (p *PerFamily[T]) Of(ipv6 bool) *T {
-	if ipv6 {
-		return &p.IPv6
-	}
-	return &p.IPv4
-}
 
 // directPort is what the load-balancer and external IPs of one Service port share under direct server return.
 type directPort struct {
@@ -87,22 +79,27 @@ func shareATag(all Endpoints) bool {
 		node string
 		tag  [4]byte
 	}
-	seen := map[place]bool{}
-	return slices.ContainsFunc(all, func(e Endpoint) bool {
+	seen := sets.New[place]()
+	for _, e := range all {
+		if !e.Serving() {
+			continue
+		}
 		at := place{e.Origin.Node, ipvs.TunnelTag(e.Addr.Addr())}
-		shared := seen[at] && e.Serving()
-		seen[at] = seen[at] || e.Serving()
-		return shared
-	})
+		if seen.Has(at) {
+			return true
+		}
+		seen.Insert(at)
+	}
+	return false
 }
 
 // delivered includes the endpoints that are not ready, since another node may be the first to learn that one is.
 func (p *planner) delivered(all Endpoints) (local []netip.AddrPort) {
-	tags := map[[4]byte]bool{}
+	tags := sets.New[[4]byte]()
 	for _, serving := range [...]bool{true, false} {
 		for _, e := range all {
-			if tag := ipvs.TunnelTag(e.Addr.Addr()); e.Serving() == serving && !tags[tag] && (p.isLocal(e.Origin) || p.node.isLocal(e.Addr.Addr())) {
-				tags[tag] = true
+			if tag := ipvs.TunnelTag(e.Addr.Addr()); e.Serving() == serving && !tags.Has(tag) && (p.isLocal(e.Origin) || p.node.isLocal(e.Addr.Addr())) {
+				tags.Insert(tag)
 				local = append(local, e.Addr)
 			}
 		}
@@ -148,6 +145,23 @@ func (p *planner) applyDirect(f *Frontend, d *directPort) {
 		f.Verdict = Forward
 	}
 	p.direct.applySettings(f)
+}
+
+// defaultsToMaglev reports whether the Service's direct frontends get the scheduler mh because the Service names none.
+func (p *planner) defaultsToMaglev() bool {
+	return p.service.Balancing.Scheduler == "" && p.service.AsksForDirect()
+}
+
+// overridesExternalLocal reports whether externalTrafficPolicy: Local has no effect on the Service's outside clients.
+// That is so when every frontend other than the ClusterIPs uses direct server return.
+func overridesExternalLocal(service *cluster.Service, plan *Plan) bool {
+	return !hasNodePort(service) && !slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Kind != ClusterIP && !f.Direct })
+}
+
+// specialForwarding describes direct server return for the report of `check`. It returns the feature's name, whether
+// any frontend uses the feature, and the reasons why frontends that ask for it do not get it.
+func (p *Plan) specialForwarding() (name string, inEffect bool, obstacles []string) {
+	return "direct server return", slices.ContainsFunc(p.Frontends, func(f Frontend) bool { return f.Direct }), p.NotDirect
 }
 
 // TunnelSources lists the addresses of one family from which this node and the others send by tunnel, some perhaps twice.

@@ -8,21 +8,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// Endpoint is one endpoint of a Service port, and whether it gets new connections.
-type Endpoint struct {
-	Addr   netip.AddrPort
-	Origin *cluster.Endpoint
-	Weight uint32 // once it is warm; 0 unless it is chosen
-	Reason Reason
-	// Tunnelled is set for an endpoint of a direct frontend that is on another node.
-	Tunnelled bool
-	// Ejection is set if it does not answer, unless it is among the last that could be used.
-	Ejection Ejection
-}
-
-// Serving reports whether the endpoint can still answer the flows that it has.
-func (e *Endpoint) Serving() bool { return e.Origin.Ready || e.Origin.Serving }
-
 // Reason is why an endpoint does or does not get new connections.
 type Reason uint8
 

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -73,15 +75,15 @@ func family(addr netip.Addr) string {
 
 // Unmatched lists the endpoints of the frontend's family whose slices lack its port.
 func (f *Frontend) Unmatched(endpointSlices []*cluster.Slice) Endpoints {
-	seen := map[netip.Addr]bool{}
+	seen := sets.New[netip.Addr]()
 	for _, e := range f.Endpoints {
-		seen[e.Addr.Addr()] = true
+		seen.Insert(e.Addr.Addr())
 	}
 	var unmatched Endpoints
 	for _, slice := range endpointSlices {
 		for i := range slice.Endpoints {
-			if origin := &slice.Endpoints[i]; origin.Addr.Is6() == f.Key.Addr.Addr().Is6() && !seen[origin.Addr] {
-				seen[origin.Addr] = true
+			if origin := &slice.Endpoints[i]; origin.Addr.Is6() == f.Key.Addr.Addr().Is6() && !seen.Has(origin.Addr) {
+				seen.Insert(origin.Addr)
 				unmatched = append(unmatched, Endpoint{Addr: netip.AddrPortFrom(origin.Addr, 0), Origin: origin, Reason: NoPort})
 			}
 		}

@@ -1,10 +1,10 @@
 package plan
 
 import (
-	"cmp"
-	"math"
 	"net/netip"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -61,6 +61,21 @@ func (f *Frontend) Guarded() bool { return len(f.SourceRanges) > 0 }
 func (f *Frontend) Admitted() []netip.Prefix {
 	return slices.DeleteFunc(slices.Clone(f.SourceRanges), func(p netip.Prefix) bool { return p == cluster.NoSource4 || p == cluster.NoSource6 })
 }
+
+// Endpoint is one endpoint of a Service port, and whether it gets new connections.
+type Endpoint struct {
+	Addr   netip.AddrPort
+	Origin *cluster.Endpoint
+	Weight uint32 // once it is warm; 0 unless it is chosen
+	Reason Reason
+	// Tunnelled is set for an endpoint of a direct frontend that is on another node.
+	Tunnelled bool
+	// Ejection is set if it does not answer, unless it is among the last that could be used.
+	Ejection Ejection
+}
+
+// Serving reports whether the endpoint can still answer the flows that it has.
+func (e *Endpoint) Serving() bool { return e.Origin.Ready || e.Origin.Serving }
 
 // Kind is the kind of a Service address.
 type Kind uint8
@@ -142,11 +157,11 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 				f.Placement = Elsewhere
 				f.AwaitsPeers = true // it may turn out to be another node's
 			}
-			if !p.claim(f.Key) {
+			if !p.addKey(f.Key) {
 				continue
 			}
 			p.applyPolicy(&f, c, clusterIP)
-			if p.leaves(f.Key, p.node.reservedFor(&f)) {
+			if p.noteReserved(f.Key, p.node.reservedFor(&f)) {
 				continue
 			}
 			p.applySettings(&f)
@@ -181,7 +196,7 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 	// The rules know a NodePort by its number alone, so it has all the addresses or none.
 	if port.NodePort != 0 && !slices.ContainsFunc(a.nodePorts, func(addr netip.Addr) bool {
 		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port.NodePort), Protocol: port.Protocol}
-		return p.leaves(key, p.node.holder(key, NodePort))
+		return p.noteReserved(key, p.node.holder(key, NodePort))
 	}) {
 		add(NodePort, port.NodePort, a.nodePorts...)
 	}
@@ -190,15 +205,15 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 	p.addLocalhostNodePort(a, port, first)
 }
 
-// claim reports whether the Service has no frontend with this key yet.
-func (p *planner) claim(key ipvs.Key) bool {
-	if _, taken := p.keys[key]; taken {
+// addKey reports whether the Service has no frontend with this key yet.
+func (p *planner) addKey(key ipvs.Key) bool {
+	if p.keys.Has(key) {
 		return false
 	}
 	if p.keys == nil {
-		p.keys = map[ipvs.Key]struct{}{}
+		p.keys = sets.New[ipvs.Key]()
 	}
-	p.keys[key] = struct{}{}
+	p.keys.Insert(key)
 	return true
 }
 
@@ -229,28 +244,4 @@ func (p *planner) applyPolicy(f *Frontend, c choice, clusterIP netip.AddrPort) {
 		f.SteerTo = clusterIP
 		f.SteeredEndpoints = c.cluster
 	}
-}
-
-// Foreign reports whether a virtual server that no Service wants is someone else's, and no orphan.
-func Foreign(key ipvs.Key, excluded []netip.Prefix) bool {
-	return key.Fwmark != 0 || anyContains(excluded, key.Addr.Addr())
-}
-
-// Claim is one Service's wish for a virtual server that another may want too.
-type Claim struct {
-	Service  *cluster.Service
-	Frontend *Frontend
-}
-
-// Beats reports whether c wins over other, the same way on every node. An address
-// that the cluster allocated beats a load balancer's, and that beats an external
-// IP, which any tenant can name. Among equals the older Service wins.
-func (c Claim) Beats(other Claim) bool {
-	return cmp.Or(cmp.Compare(c.Frontend.Kind, other.Frontend.Kind), CompareAge(c.Service, other.Service)) < 0
-}
-
-// CompareAge puts the older Service first, and those of one age in the order of their names.
-// One without a time of creation is the youngest.
-func CompareAge(a, b *cluster.Service) int {
-	return cmp.Or(cmp.Compare(cmp.Or(a.Created, math.MaxInt64), cmp.Or(b.Created, math.MaxInt64)), a.Name.Compare(b.Name))
 }

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -40,8 +42,8 @@ func (p *planner) excess() string {
 			for _, match := range p.slicePorts[portName{port.Name, port.Protocol}] {
 				ofPort += match.endpoints.of(ipv6)
 			}
-			virtualServers = virtualServers + frontends
-			realServers = realServers + frontends*ofPort
+			virtualServers += frontends
+			realServers += frontends * ofPort
 			endpoints = max(endpoints, ofPort)
 		}
 	}
@@ -77,28 +79,28 @@ func count[T any](items []T, counts func(T) bool) (n int) {
 // allocated ports and clients that the Service no longer has, and follows its endpoints while they fit.
 func LastGood(last, now Input, node *Node) (Input, Plan) {
 	service := *last.Service
-	externalIPs := setOf(now.Service.ExternalIPs)
-	ingress := setOf(now.Service.Ingress)
-	ports := setOf(now.Service.Ports)
+	externalIPs := sets.New(now.Service.ExternalIPs...)
+	ingress := sets.New(now.Service.Ingress...)
+	ports := sets.New(now.Service.Ports...)
 	service.ClusterIPs = slices.DeleteFunc(slices.Clone(service.ClusterIPs), func(addr netip.Addr) bool { return !slices.Contains(now.Service.ClusterIPs, addr) })
 	if service.HealthCheckPort != now.Service.HealthCheckPort {
 		service.HealthCheckPort = 0
 	}
-	service.ExternalIPs = slices.DeleteFunc(slices.Clone(service.ExternalIPs), func(addr netip.Addr) bool { return !externalIPs[addr] })
-	service.Ingress = slices.DeleteFunc(slices.Clone(service.Ingress), func(in cluster.Ingress) bool { return !ingress[in] })
+	service.ExternalIPs = slices.DeleteFunc(slices.Clone(service.ExternalIPs), func(addr netip.Addr) bool { return !externalIPs.Has(addr) })
+	service.Ingress = slices.DeleteFunc(slices.Clone(service.Ingress), func(in cluster.Ingress) bool { return !ingress.Has(in) })
 	service.SourceRanges = slices.Concat(
 		stillAdmitted(service.SourceRanges, now.Service.SourceRanges, cluster.NoSource4),
 		stillAdmitted(service.SourceRanges, now.Service.SourceRanges, cluster.NoSource6))
 
-	nodePorts := map[uint16]bool{}
+	nodePorts := sets.New[uint16]()
 	samePorts := true
 	for _, port := range now.Service.Ports {
-		nodePorts[port.NodePort] = true
+		nodePorts.Insert(port.NodePort)
 	}
 	service.Ports = slices.Clone(service.Ports)
 	for i, port := range service.Ports {
-		samePorts = samePorts && ports[port]
-		if !nodePorts[port.NodePort] {
+		samePorts = samePorts && ports.Has(port)
+		if !nodePorts.Has(port.NodePort) {
 			service.Ports[i].NodePort = 0
 		}
 	}
@@ -117,13 +119,13 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 // stillAdmitted returns one family's ranges of last that lie within those of now, or else nobody.
 func stillAdmitted(last, now []netip.Prefix, nobody netip.Prefix) []netip.Prefix {
 	ipv6 := nobody.Addr().Is6()
-	limits := setOf(guardRanges(now, ipv6))
+	limits := sets.New(guardRanges(now, ipv6)...)
 	if len(limits) == 0 {
 		return ofFamily(last, ipv6)
 	}
 	admitted := slices.DeleteFunc(ofFamily(last, ipv6), func(prefix netip.Prefix) bool {
 		for bits := prefix.Bits(); bits > 0; bits-- {
-			if limits[netip.PrefixFrom(prefix.Addr(), bits).Masked()] {
+			if limits.Has(netip.PrefixFrom(prefix.Addr(), bits).Masked()) {
 				return false
 			}
 		}
@@ -164,7 +166,7 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	service.Ports = nil
 	service.SourceRanges = nil
 	last := Input{Service: &service}
-	seen := map[number]bool{}
+	seen := sets.New[number]()
 	for key, found := range kernel {
 		if !slices.Contains(service.ClusterIPs, key.Addr.Addr()) {
 			continue
@@ -174,8 +176,8 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		if !isDeclared {
 			port = cluster.ServicePort{Name: fmt.Sprint(n.port), Port: n.port, Protocol: n.protocol}
 		}
-		if !seen[n] {
-			seen[n] = true
+		if !seen.Has(n) {
+			seen.Insert(n)
 			service.Ports = append(service.Ports, port)
 		}
 		last.Slices = append(last.Slices, slicesOf(port, found.RealServers, origins)...)
@@ -195,13 +197,16 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		}
 		return found, exists
 	}
-	service.ExternalIPs = slices.DeleteFunc(slices.Clone(service.ExternalIPs), func(addr netip.Addr) bool { _, exists := lookUp(addr); return !exists })
-	ranges := map[netip.Prefix]bool{}
+	service.ExternalIPs = slices.DeleteFunc(slices.Clone(service.ExternalIPs), func(addr netip.Addr) bool {
+		_, exists := lookUp(addr)
+		return !exists
+	})
+	ranges := sets.New[netip.Prefix]()
 	service.Ingress = slices.DeleteFunc(slices.Clone(service.Ingress), func(in cluster.Ingress) bool {
 		found, exists := lookUp(in.Addr)
 		for _, prefix := range found.SourceRanges {
-			if !ranges[prefix] {
-				ranges[prefix] = true
+			if !ranges.Has(prefix) {
+				ranges.Insert(prefix)
 				service.SourceRanges = append(service.SourceRanges, prefix)
 			}
 		}
@@ -233,12 +238,4 @@ func slicesOf(port cluster.ServicePort, realServers []netip.AddrPort, origins ma
 		slice.Endpoints = append(slice.Endpoints, endpoint)
 	}
 	return all
-}
-
-func setOf[K comparable](keys []K) map[K]bool {
-	set := make(map[K]bool, len(keys))
-	for _, key := range keys {
-		set[key] = true
-	}
-	return set
 }

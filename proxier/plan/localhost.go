@@ -32,7 +32,7 @@ func (p *planner) addLocalhostNodePort(a *addresses, port *cluster.ServicePort, 
 	if i < 0 {
 		i = slices.IndexFunc(others, func(f Frontend) bool { return f.Kind <= NodePort })
 	}
-	if i < 0 || !p.claim(key) || p.leaves(key, p.node.holder(key, NodePort)) {
+	if i < 0 || !p.addKey(key) || p.noteReserved(key, p.node.holder(key, NodePort)) {
 		return
 	}
 	target := &others[i]

@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -108,7 +110,7 @@ type planner struct {
 	direct *planner
 
 	plan *Plan
-	keys map[ipvs.Key]struct{} // of plan.Frontends
+	keys sets.Set[ipvs.Key] // of plan.Frontends
 }
 
 type portName struct {

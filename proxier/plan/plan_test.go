@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"net/netip"
 	"reflect"
 	"slices"
 	"testing"
@@ -10,6 +11,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
+
+// setOf returns the addresses in the form of Input.Bound.
+func setOf(addrs []netip.Addr) map[netip.Addr]bool {
+	set := map[netip.Addr]bool{}
+	for _, addr := range addrs {
+		set[addr] = true
+	}
+	return set
+}
 
 type edits = []func(*scene)
 

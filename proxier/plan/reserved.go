@@ -59,7 +59,7 @@ func (n *Node) reservedFor(f *Frontend) string {
 const maxReserved = 8
 
 // leaves reports whether key has a holder, and notes that the Service leaves it to that one.
-func (p *planner) leaves(key ipvs.Key, holder string) bool {
+func (p *planner) noteReserved(key ipvs.Key, holder string) bool {
 	if holder != "" && len(p.plan.Reserved) < maxReserved {
 		p.plan.Reserved = append(p.plan.Reserved, fmt.Sprintf("%s is not programmed: it belongs to %s", key, holder))
 	}

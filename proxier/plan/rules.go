@@ -30,22 +30,32 @@ func (m *ruleMatches) first(endpoint *cluster.Endpoint) int {
 	return i
 }
 
+// skipRelative returns the index of the endpoint's rule as if there were no same-node or same-zone rule.
+// first is the index of the first rule that matches the endpoint on this node.
+func (m *ruleMatches) skipRelative(first int, endpoint *cluster.Endpoint) int {
+	if !m.list[first].Relative() {
+		return first
+	}
+	return first + slices.IndexFunc(m.list[first:], func(rule cluster.WeightRule) bool { return rule.Matches(endpoint, "", "") })
+}
+
 // checkRules notes the rules that apply to no endpoint, ready or not: after a typing error, a canary gets a full share.
 func (p *planner) checkRules() {
 	asked := p.service.Balancing.Weights
 	if p.rules == nil || len(asked) == 0 || p.endpoints == (familyCount{}) {
 		return
 	}
-	// What same-node and same-zone take differs from node to node, and makes no later rule a mistake.
-	anywhere := newRuleMatches(asked, &Node{})
+	// usedHere marks the rules that apply to an endpoint on this node. used marks the rules that would apply without
+	// same-node and same-zone. Those two match other endpoints on each node, so they do not make a later rule a mistake.
 	usedHere := make([]bool, len(asked)+1)
 	used := make([]bool, len(asked)+1)
 	zoned := false
 	for _, slice := range p.slices {
 		for i := range slice.Endpoints {
 			endpoint := &slice.Endpoints[i]
-			usedHere[p.rules.first(endpoint)] = true
-			used[anywhere.first(endpoint)] = true
+			first := p.rules.first(endpoint)
+			usedHere[first] = true
+			used[p.rules.skipRelative(first, endpoint)] = true
 			zoned = zoned || endpoint.Zone != ""
 		}
 	}

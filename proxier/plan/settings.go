@@ -77,7 +77,7 @@ func (p *planner) schedulerFlags(name string) ipvs.Flags {
 	asked := p.service.Balancing.Flags
 	switch {
 	case !ipvs.SchedulerHasFlags(name):
-		if asked != nil && *asked != 0 && (p.service.Balancing.Scheduler != "" || !p.service.AsksForDirect()) {
+		if asked != nil && *asked != 0 && !p.defaultsToMaglev() {
 			p.problem("scheduler flags are ignored: only mh and sh have any, and the scheduler is %s", name)
 		}
 		return 0

@@ -32,8 +32,8 @@ func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	plain := 0.0
 	var ofPods, ofOthers cluster.Share // the groups that have endpoints
 	for i, rule := range rules {
-		left = left - rule.Share
-		plain = plain + float64(rule.Weight)*float64(matched[i])
+		left -= rule.Share
+		plain += float64(rule.Weight) * float64(matched[i])
 		if matched[i] > 0 && rule.Subject == cluster.PodName {
 			ofPods += rule.Share
 		} else if matched[i] > 0 {

@@ -133,7 +133,7 @@ func fitMaglev(weights []uint32) bool {
 func (e Endpoints) Cycle() (connections uint64) {
 	var common uint32
 	for _, endpoint := range e {
-		connections = connections + uint64(endpoint.Weight)
+		connections += uint64(endpoint.Weight)
 		common = gcd(common, endpoint.Weight)
 	}
 	return connections / uint64(max(common, 1))

@@ -1,0 +1,12 @@
+package plan
+
+// PerFamily holds a value for each IP family.
+type PerFamily[T any] struct{ IPv4, IPv6 T }
+
+// Of returns the place of one family's value.
+func (p *PerFamily[T]) Of(ipv6 bool) *T {
+	if ipv6 {
+		return &p.IPv6
+	}
+	return &p.IPv4
+}
