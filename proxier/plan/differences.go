@@ -14,8 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// This file says, for people, where a Service will not behave as under kube-proxy
-// 1.34 in the cluster's mode. It leaves out what changes for every Service. The proxier does not use it.
+// This file describes, for the report of `check`, how a Service will behave differently than under kube-proxy 1.34 in
+// the cluster's present mode. It leaves out the changes that affect every Service. The proxier does not use it.
 
 // Difference is one way in which one Service will behave differently.
 type Difference struct {
@@ -23,8 +23,8 @@ type Difference struct {
 	Text    string
 }
 
-// Differences lists those that the objects alone can tell, in the order of the Services'
-// names. self is the Node that options name, or nil; it counts as any other.
+// Differences lists the differences from kube-proxy that follow from the cluster's objects alone, sorted by Service
+// name. self is the Node that options.Name names, or nil. It is treated like any other node.
 func Differences(mode config.Mode, services []Input, options Options, self *cluster.Node, peers cluster.Peers) []Difference {
 	s := newSurvey(options, self, peers)
 	var all []Difference
@@ -44,7 +44,7 @@ func Differences(mode config.Mode, services []Input, options Options, self *clus
 	return sortDifferences(append(all, s.claims.conflicts(s.servesNodePorts)...))
 }
 
-// DifferencesOn lists the further ones that come of one node's own devices and programs.
+// DifferencesOn lists the further differences that are caused by one node's own devices and listening programs.
 func DifferencesOn(services []Input, node *Node) []Difference {
 	var all []Difference
 	idle := *node
@@ -66,7 +66,7 @@ func sortDifferences(all []Difference) []Difference {
 	return all
 }
 
-// andMore follows the first of n things.
+// andMore returns the text to put after the first of n items when the others are not shown.
 func andMore(n int) string {
 	if n <= 1 {
 		return ""
@@ -74,11 +74,12 @@ func andMore(n int) string {
 	return fmt.Sprintf(" (and %d more)", n-1)
 }
 
-// survey plans each Service once, for a node that stands for all of them.
+// survey holds what Differences knows of the cluster. Each Service is planned once, for a made-up node that represents
+// all nodes.
 type survey struct {
 	node   *Node
-	nodes  sets.Set[string]      // empty unless other nodes than this one are known
-	owners map[netip.Addr]string // whose address it is, in words
+	nodes  sets.Set[string]      // the names of all nodes; empty if only this node is known
+	owners map[netip.Addr]string // the owner of each address, as text such as "node a's"
 	claims claims
 }
 
@@ -118,7 +119,8 @@ func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey
 		peers.Addrs[addr] = struct{}{}
 	}
 
-	// One address and one range of each family do: a plan asks for them with every Service.
+	// The made-up node gets only one address and one pod range of each IP family. That is enough, and planning reads
+	// these lists for every Service.
 	sources = slices.SortedFunc(slices.Values(sources), netip.Addr.Compare)
 	ranges := object.PodCIDRs
 	object.PodCIDRs = nil
@@ -191,7 +193,8 @@ func (s *survey) knowsPods(service *cluster.Service) bool {
 	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !s.node.KnowsPods(addr.Is6()) })
 }
 
-// nodesWithoutEndpoint describes the nodes on which some port has no usable endpoint, and reports whether there may be any.
+// nodesWithoutEndpoint returns a phrase for the nodes on which some Service port has no usable endpoint. anywhere is
+// false only if it is certain that there is no such node.
 func (s *survey) nodesWithoutEndpoint(plan *Plan) (where string, anywhere bool) {
 	if len(s.nodes) == 0 {
 		return "on a node with no endpoint", true

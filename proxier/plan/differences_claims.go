@@ -10,13 +10,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// claims finds the virtual servers that several Services want. kube-proxy gives each to whichever it synced last.
+// claims finds the virtual servers that several Services want. Under kube-proxy, the Service that was synced last gets
+// such a virtual server.
 type claims struct {
 	byKey     map[ipvs.Key][]Claim
-	nodePorts map[ipvs.Key]*cluster.Service // by a key with no address
+	nodePorts map[ipvs.Key]*cluster.Service // keyed by nodePortKey
 }
 
-// ofKind stands in for a claim's frontend, which would keep its whole plan in memory.
+// ofKind has a placeholder frontend for each Kind. Claims use these, because a pointer to the real frontend would keep
+// its whole plan in memory.
 var ofKind = [...]Frontend{{Kind: ClusterIP}, {Kind: NodePort}, {Kind: LoadBalancer}, {Kind: ExternalIP}}
 
 func nodePortKey(port uint16, protocol ipvs.Protocol) ipvs.Key {
@@ -39,7 +41,8 @@ func (c *claims) add(service *cluster.Service, frontends []Frontend) {
 	}
 }
 
-// conflicts gives each Service a line for what it loses, and one for what it wins.
+// conflicts returns up to two differences for each Service: one for the contested virtual servers that the Service
+// loses, and one for those that it wins.
 func (c *claims) conflicts(servesNodePorts func(netip.Addr) bool) []Difference {
 	contested := map[ipvs.Key][]Claim{}
 	for key, rivals := range c.byKey {

@@ -12,7 +12,8 @@ import (
 
 // This file has the differences from kube-proxy's iptables and nftables modes that its IPVS mode does not share.
 
-// localPoliciesInOtherModes is short, because those modes follow the Service API on Local policies, as we do.
+// localPoliciesInOtherModes lists how the Service's Local traffic policies will behave differently than in kube-proxy's
+// iptables or nftables mode. There are few cases, because those modes follow the Service API, as we do.
 func (s *survey) localPoliciesInOtherModes(service *cluster.Service, plan *Plan) (texts []string) {
 	if len(plan.Frontends) == 0 || !service.ExternalLocal || !isExposed(service, plan) {
 		return nil
@@ -40,8 +41,8 @@ func (s *survey) kubeProxyKnowsPods(service *cluster.Service) bool {
 	return !slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return len(ofFamily(local.ClusterCIDRs, addr.Is6())) == 0 })
 }
 
-// CommonDifferences lists what works in a mode of kube-proxy and not under IPVS, where that concerns
-// all Services of a kind. Whether a client depends on it, no object tells.
+// CommonDifferences lists what works in kube-proxy's iptables or nftables mode but not under IPVS, for whole classes of
+// Services. The cluster's objects do not show whether any client depends on these behaviours.
 func CommonDifferences(mode config.Mode, services []Input, options Options) []string {
 	if mode == config.ModeIPVS {
 		return nil

@@ -15,13 +15,23 @@ import (
 type directPort struct {
 	receives  bool
 	delivered []netip.AddrPort
-	// sends is not set if this node forwards in the ordinary way. The rest is then empty.
+	// sends is set if this node tunnels packets to other nodes. If it is not set, the fields below are empty.
 	sends              bool
 	endpoints, steered Endpoints
 	steerTo            netip.AddrPort
 }
 
-// planDirect takes the first such frontend of a port.
+// planDirect decides whether one Service port uses direct server return on this node, in one IP family. f is the port's
+// first load-balancer or external frontend, c holds the port's endpoints, and clusterIP is the port's ClusterIP
+// frontend, if it has one. The result is never nil, and holds for all the port's load-balancer and external IPs.
+//
+// There are three answers:
+//   - The node receives from the tunnel and sends into it.
+//   - The node only receives, because it cannot steer its own pods to the ClusterIP.
+//   - The node does neither, because the configuration, the Service or the kernel rules it out.
+//
+// Whenever the node does not send, the reason is added to Plan.NotDirect. A node that sends chooses and weighs the
+// endpoints without regard to its own name or zone, so that all nodes send a connection to the same endpoint.
 func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *directPort {
 	ipv6 := f.Key.Addr.Addr().Is6()
 	d := &directPort{}
@@ -51,7 +61,7 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 		return p.notDirect(d, "pods and nodes must be sent to the ClusterIP, which is not programmed")
 	}
 
-	// Every node must choose alike, so neither hints nor a Local policy count.
+	// Every node must choose the same endpoints, so hints and a Local policy are ignored.
 	direct := p.directPlanner()
 	d.sends = true
 	d.steerTo = clusterIP
@@ -59,13 +69,15 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 	d.endpoints = direct.gather(ipv6, f.Port)
 	direct.eject(d.endpoints, func(all Endpoints) { direct.judge(all, anywhere, noHints) })
 	for i := range d.endpoints {
-		// IPVS wraps nothing for an address of this node.
+		// IPVS delivers a packet for one of this node's own addresses locally, and does not tunnel it
+		// (ip_vs_tunnel_xmit).
 		e := &d.endpoints[i]
 		e.Tunnelled = !p.isLocal(e.Origin) && !p.node.isLocal(e.Addr.Addr())
 	}
 	return d
 }
 
+// notDirect adds the reason to Plan.NotDirect, unless it is already there, and returns d.
 func (p *planner) notDirect(d *directPort, reason string) *directPort {
 	if text := "forwarding is not direct: " + reason; !slices.Contains(p.plan.NotDirect, text) {
 		p.plan.NotDirect = append(p.plan.NotDirect, text)
@@ -73,7 +85,8 @@ func (p *planner) notDirect(d *directPort, reason string) *directPort {
 	return d
 }
 
-// shareATag reports whether a node could not tell two of its serving endpoints apart.
+// shareATag reports whether two serving endpoints on one node have the same tunnel tag, the last 32 bits of the
+// address. The receiving node finds a tunnelled packet's endpoint by that tag, and could not tell the two apart.
 func shareATag(all Endpoints) bool {
 	type place struct {
 		node string
@@ -93,7 +106,9 @@ func shareATag(all Endpoints) bool {
 	return false
 }
 
-// delivered includes the endpoints that are not ready, since another node may be the first to learn that one is.
+// delivered returns the endpoints on this node to which tunnelled packets may be delivered. Endpoints that are not
+// ready are included, because another node may learn sooner than this node that they have become ready. Of two
+// endpoints with the same tunnel tag, the serving endpoint is kept.
 func (p *planner) delivered(all Endpoints) (local []netip.AddrPort) {
 	tags := sets.New[[4]byte]()
 	for _, serving := range [...]bool{true, false} {
@@ -107,6 +122,8 @@ func (p *planner) delivered(all Endpoints) (local []netip.AddrPort) {
 	return local
 }
 
+// directPlanner returns the planner for direct frontends, and makes it on first use. Its default scheduler is mh, which
+// gives a connection the same endpoint on every node.
 func (p *planner) directPlanner() *planner {
 	if p.direct == nil {
 		direct := *p
@@ -118,10 +135,11 @@ func (p *planner) directPlanner() *planner {
 		direct.chooseSettings(scheduler)
 		if direct.rules != nil {
 			direct.rules.node = ""
-			direct.rules.zone = "" // every node must weigh alike
+			direct.rules.zone = "" // every node must compute the same weights
 		}
 		if direct.settings.Flags&ipvs.Persistent != 0 {
-			// A node sends all of a client's connections where it sent the first that it saw.
+			// Under ClientIP affinity, a node sends all of a client's connections to the endpoint of the first one.
+			// Each node may see a different first connection, so the hash must not include the source port.
 			direct.settings.Flags &^= ipvs.SchedHashPort
 		}
 		p.direct = &direct
@@ -129,6 +147,7 @@ func (p *planner) directPlanner() *planner {
 	return p.direct
 }
 
+// applyDirect gives a frontend what planDirect decided for its port.
 func (p *planner) applyDirect(f *Frontend, d *directPort) {
 	f.Receives = d.receives
 	f.Delivered = d.delivered
@@ -164,10 +183,12 @@ func (p *Plan) specialForwarding() (name string, inEffect bool, obstacles []stri
 	return "direct server return", slices.ContainsFunc(p.Frontends, func(f Frontend) bool { return f.Direct }), p.NotDirect
 }
 
-// TunnelSources lists the addresses of one family from which this node and the others send by tunnel, some perhaps twice.
+// TunnelSources lists the source addresses, in one IP family, that tunnelled packets from any node can have. The list
+// may hold duplicates.
 //
-// Over an overlay, a node sends from an address among its pods'. Flannel and others take the first
-// or second of its podCIDR, and say so nowhere. All nodes are taken to do as this one does.
+// Over an overlay network, a node sends from an address in its podCIDR. Flannel and others use the first or second
+// address of that range, and do not publish which. So if this node has such an address on a device, every other node is
+// assumed to have the corresponding address of its own podCIDR.
 func (n *Node) TunnelSources(ipv6 bool) []netip.Addr {
 	sources := slices.Concat(n.Object.Addrs, n.Object.Annotated, n.Peers.Sources)
 	own := ofFamily(n.Object.PodCIDRs, ipv6)

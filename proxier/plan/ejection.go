@@ -5,13 +5,14 @@ import (
 	"slices"
 )
 
-// Ejections holds those of a Service's endpoints that outlier detection has found not to answer.
+// Ejections holds, by address, the endpoints of one Service that outlier detection has ejected because they do not
+// answer.
 type Ejections map[netip.Addr]Ejection
 
-// Ejection is what is known of one such endpoint. The zero value is none.
+// Ejection describes why an endpoint is ejected. The zero value means that the endpoint is not ejected.
 type Ejection struct {
 	Evidence Evidence
-	// Dead is set once it has been silent for so long that its connections are to be reset.
+	// Dead is set once the endpoint has been silent for so long that its connections must be reset.
 	Dead bool
 }
 
@@ -24,7 +25,7 @@ const (
 	NodeSilent
 )
 
-// String ends a sentence that starts with the endpoint.
+// String describes the ejection. The text lacks its subject, and starts with "is ejected".
 func (e Ejection) String() string {
 	text := "is ejected: it left connections unanswered, and then this node's probes"
 	if e.Evidence == NodeSilent {
@@ -39,15 +40,17 @@ func (e Ejection) String() string {
 // Ejected reports whether the endpoint is passed over for not answering.
 func (e *Endpoint) Ejected() bool { return e.Ejection != Ejection{} }
 
-// ready reports whether the endpoint is ready, by its slice and for all that this node knows.
+// ready reports whether the endpoint's slice calls it ready and this node has not ejected it.
 func (e *Endpoint) ready() bool { return e.Origin.Ready && !e.Ejected() }
 
-// MostEjected is how many of so many ready endpoints may be ejected while their nodes may be alive.
-// An overloaded endpoint looks dead, and each ejection adds to the load of the rest.
+// MostEjected returns how many endpoints may be ejected, given the number of ready endpoints. Endpoints on a dead node
+// are exempt. The limit exists because an overloaded endpoint looks dead, and each ejection adds to the load of the
+// rest.
 func MostEjected(ready int) int { return max(1, ready/3) }
 
-// eject has judge choose among the endpoints as if the ejected ones were not ready. If that leaves none, or
-// too few of those that a Local policy allows, it chooses among all: they may still be better than none.
+// eject calls judge to choose among the endpoints, with the ejected endpoints counted as not ready. The ejections are
+// ignored if they would leave no endpoint, or too few under a Local policy: an endpoint that seems dead is still better
+// than none.
 func (p *planner) eject(endpoints Endpoints, judge func(Endpoints)) {
 	if len(p.ejections) > 0 {
 		trial := slices.Clone(endpoints)
@@ -63,8 +66,8 @@ func (p *planner) eject(endpoints Endpoints, judge func(Endpoints)) {
 	judge(endpoints)
 }
 
-// ejectsTooManyLocal applies MostEjected to endpoints that were judged under a Local policy.
-// The detector applies it only to the whole Service.
+// ejectsTooManyLocal reports whether a Local policy applies and more of this node's endpoints are ejected than
+// MostEjected allows. The outlier detector applies that limit only to the Service as a whole.
 func ejectsTooManyLocal(endpoints Endpoints) bool {
 	var remote, ready, ejected int
 	for _, e := range endpoints {
@@ -81,7 +84,7 @@ func ejectsTooManyLocal(endpoints Endpoints) bool {
 	return remote > 0 && ejected > MostEjected(ready)
 }
 
-// noteEjected takes the endpoints that a frontend uses.
+// noteEjected adds a frontend's ejected endpoints to Plan.Ejected.
 func (p *planner) noteEjected(endpoints Endpoints) {
 	if len(p.ejections) == 0 {
 		return

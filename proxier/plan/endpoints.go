@@ -11,13 +11,13 @@ import (
 // Reason is why an endpoint does or does not get new connections.
 type Reason uint8
 
-// The first three reasons are those of chosen endpoints.
+// The reasons. An endpoint with one of the first three gets new connections.
 const (
 	Ready       Reason = iota
-	LastResort         // it is terminating, but it serves and no other is ready
-	AllZero            // its rule gives it weight 0, but so do those of all the others
-	NotReady           // it is neither ready nor serving while it terminates
-	Terminating        // it still serves, but others are ready
+	LastResort         // the endpoint is terminating, but still serves, and no endpoint is ready
+	AllZero            // the weight rules give weight 0 to every usable endpoint, so all are used
+	NotReady           // the endpoint is not ready, and is not a terminating endpoint that still serves
+	Terminating        // the endpoint is terminating and still serves, but other endpoints are ready
 	OtherZone          // its hints name other zones
 	OtherNode          // its hints name other nodes
 	NotLocal           // a Local policy applies, and it is on another node
@@ -45,8 +45,8 @@ func (e Endpoints) AnyChosen() bool {
 	return slices.ContainsFunc(e, func(endpoint Endpoint) bool { return endpoint.Weight > 0 })
 }
 
-// choice holds the endpoints of one Service port in one family, judged once
-// for the whole cluster and, if a Local policy needs it, once for this node.
+// choice holds the endpoints of one Service port in one IP family. cluster has them as chosen under a Cluster policy.
+// local has them as chosen under a Local policy, and is nil if the Service has no such policy.
 type choice struct {
 	cluster, local Endpoints
 	hairpins       []netip.AddrPort
@@ -67,7 +67,8 @@ func (p *planner) choose(ipv6 bool, port *cluster.ServicePort) choice {
 	return c
 }
 
-// gather joins a Service port with the slices' ports.
+// gather returns the endpoints, in one IP family, of all slices that have the port's name and protocol. None is chosen
+// yet.
 func (p *planner) gather(ipv6 bool, port *cluster.ServicePort) Endpoints {
 	var all Endpoints
 	for _, match := range p.slicePorts[portName{port.Name, port.Protocol}] {
@@ -90,7 +91,8 @@ func (p *planner) gather(ipv6 bool, port *cluster.ServicePort) Endpoints {
 	return slices.CompactFunc(all, func(a, b Endpoint) bool { return a.Addr == b.Addr })
 }
 
-// compareCopies puts first the copy that counts, of an endpoint that stands in two slices.
+// compareCopies orders two copies of an endpoint that is listed in two slices. The copy to use sorts first: a copy that
+// is not terminating, then a ready copy, then a serving copy.
 func compareCopies(a, b *cluster.Endpoint) int {
 	falseFirst := func(a, b bool) int {
 		switch {
@@ -105,8 +107,9 @@ func compareCopies(a, b *cluster.Endpoint) int {
 	return cmp.Or(falseFirst(a.Terminating, b.Terminating), falseFirst(b.Ready, a.Ready), falseFirst(b.Serving, a.Serving))
 }
 
-// judge chooses, among the eligible endpoints, the ready ones that pass the
-// filter; or, with none ready, those that serve while they terminate.
+// judge sets each endpoint's Reason and Weight. Among the eligible endpoints, it chooses the ready ones that pass the
+// filter. If none is ready, it chooses the terminating endpoints that still serve, as kube-proxy's CategorizeEndpoints
+// does.
 func (p *planner) judge(endpoints Endpoints, eligible func(*cluster.Endpoint) bool, filter func(*cluster.Endpoint) Reason) {
 	anyReady := slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.ready() && eligible(e.Origin) })
 	for i := range endpoints {
@@ -132,8 +135,9 @@ func (p *planner) judge(endpoints Endpoints, eligible func(*cluster.Endpoint) bo
 	p.weigh(endpoints)
 }
 
-// hintFilter narrows the ready endpoints by the first kind of hint that all of
-// them carry and that leaves at least one.
+// hintFilter returns a filter that applies topology hints to ready endpoints. Node hints are used if every ready
+// endpoint has them and one of them names this node. Otherwise zone hints are used, on the same condition. Otherwise
+// all endpoints pass. kube-proxy has the same rule in topologyModeFromHints.
 func (p *planner) hintFilter(endpoints Endpoints) func(*cluster.Endpoint) Reason {
 	for _, hint := range [...]struct {
 		names func(*cluster.Hints) []string

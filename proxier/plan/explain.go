@@ -11,9 +11,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// This file says what a plan comes to, for people. The proxier does not use it.
+// This file explains a plan to people, for the dump. The proxier does not use it.
 
-// Omissions tells, in a sentence each, what the Service asks for that its plan leaves out.
+// Omissions returns one sentence for each thing that the Service asks for and its plan leaves out.
 func Omissions(service *cluster.Service, node *Node) []string {
 	switch service.Skip {
 	case cluster.SkipHeadless:
@@ -73,7 +73,8 @@ func family(addr netip.Addr) string {
 	return "IPv4"
 }
 
-// Unmatched lists the endpoints of the frontend's family whose slices lack its port.
+// Unmatched lists the endpoints, in the frontend's IP family, that the frontend cannot use because their slices do not
+// have its port.
 func (f *Frontend) Unmatched(endpointSlices []*cluster.Slice) Endpoints {
 	seen := sets.New[netip.Addr]()
 	for _, e := range f.Endpoints {
@@ -92,7 +93,7 @@ func (f *Frontend) Unmatched(endpointSlices []*cluster.Slice) Endpoints {
 	return unmatched
 }
 
-// Why ends a sentence that starts with the endpoint.
+// Why says why the endpoint does or does not get new connections. The text lacks its subject, as in "is ready".
 func (e *Endpoint) Why() string {
 	if e.Reason == Ejected {
 		return e.Ejection.String()
@@ -119,7 +120,7 @@ func (r Reason) String() string {
 // Client is where a connection comes from.
 type Client uint8
 
-// The clients. A pod is one of this node's.
+// The clients. FromPod means a pod on this node.
 const (
 	FromPod Client = iota
 	FromNode
@@ -128,18 +129,20 @@ const (
 
 // Path is what becomes of a client's new connection to a frontend.
 type Path struct {
-	// PassesBy is set if this node leaves it to the one that has the address. The rest is then empty.
+	// PassesBy is set if this node does not handle the connection, because the address is another host's. The other
+	// fields are then empty.
 	PassesBy bool
-	// Guarded is set if only clients in the source ranges get further, and Barred if this client is in none.
+	// Guarded is set if the client must be in the source ranges to get further. Barred is set if the client is known to
+	// be outside them.
 	Guarded, Barred bool
 	// Via is the frontend whose verdict and endpoints apply: the one asked for, or the ClusterIP.
 	Via         *Frontend
 	Masqueraded bool
-	// Direct is set if other nodes' endpoints get it by tunnel.
+	// Direct is set if the connection is tunnelled when its endpoint is on another node.
 	Direct bool
 }
 
-// Path follows a connection through the rules that act on the frontend's set entries.
+// Path works out what the packet rules do with a new connection to the frontend f from one kind of client.
 func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 	pods := node.Pods()
 	ipv6 := f.Key.Addr.Addr().Is6()

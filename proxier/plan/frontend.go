@@ -10,8 +10,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Frontend is one address and port of a Service: a virtual server, and all
-// that stands or falls with it.
+// Frontend is one address, port and protocol of a Service. It describes an IPVS virtual server with its real servers,
+// and decides the ipset entries, nftables elements and bound address that go with the virtual server.
+//
+// For makes a Frontend for each Service port on each ClusterIP, NodePort address, load-balancer IP and external IP. The
+// traffic policy, hints and weights are already applied: Verdict is Forward exactly if an endpoint in Endpoints has a
+// weight above 0. A Frontend shares its slices with other frontends, and must not be modified.
 type Frontend struct {
 	Key       ipvs.Key
 	Settings  ipvs.Settings
@@ -19,22 +23,25 @@ type Frontend struct {
 	Ramp      Ramp
 	Port      *cluster.ServicePort
 
-	// Hairpins are the endpoints on this node, which are masqueraded when they reach themselves.
+	// Hairpins are the serving endpoints on this node. A connection from such an endpoint to itself must be
+	// masqueraded.
 	Hairpins []netip.AddrPort
 
-	// SteerTo, if valid, is the frontend to which connections from this node and its pods are
-	// redirected, and SteeredEndpoints are its endpoints. It is the ClusterIP, except from 127.0.0.1.
+	// SteerTo, if valid, is the address of another frontend. Connections from this node and its pods are redirected
+	// (steered) there by DNAT. The target is the Service's ClusterIP, except that a frontend on 127.0.0.1 may steer to
+	// a NodePort. SteeredEndpoints are the target's endpoints.
 	SteerTo          netip.AddrPort
 	SteeredEndpoints Endpoints
 	// SteeredFrom lists the frontends that steer to this one.
 	SteeredFrom []ipvs.Key
-	// NodeSource, if valid, is the address from which this node is to connect, in place of the frontend's own.
+	// NodeSource, if valid, is the source address for this node's own connections to the frontend. Without it, their
+	// source is the frontend's own address.
 	NodeSource netip.Addr
 
 	// Delivered are the endpoints on this node for which other nodes may send packets by tunnel.
 	Delivered []netip.AddrPort
 
-	// SourceRanges, if there are any, hold the only clients that are admitted.
+	// SourceRanges lists the client addresses that may connect. If it is empty, every client may.
 	SourceRanges []netip.Prefix
 	// AdmitsNode is set if a source range holds this node's primary address.
 	AdmitsNode bool
@@ -43,34 +50,41 @@ type Frontend struct {
 	Placement Placement
 	Verdict   Verdict
 	Local     bool // a Local traffic policy applies
-	// Direct is set if outside clients reach other nodes' endpoints by tunnel, and get their replies from there.
+	// Direct is set under direct server return: this node tunnels an outside client's packets to an endpoint on another
+	// node, and that node replies straight to the client.
 	Direct bool
-	// Receives is set if this node takes its packets from the tunnel. It is wherever Direct is.
+	// Receives is set if this node accepts the frontend's packets from the tunnel. Direct implies Receives.
 	Receives bool
-	// AwaitsPeers is set while its address is not bound only because the other nodes' are not yet known.
+	// AwaitsPeers is set while the frontend's address stays unbound only because the other nodes' addresses are not
+	// known yet.
 	AwaitsPeers bool
 }
 
-// KeepsSource reports whether outside clients are not masqueraded.
+// KeepsSource reports whether endpoints see an outside client's own address, with no masquerading.
 func (f *Frontend) KeepsSource() bool { return f.Local || f.Direct }
 
 // Guarded reports whether the frontend is closed to clients outside its source ranges.
 func (f *Frontend) Guarded() bool { return len(f.SourceRanges) > 0 }
 
-// Admitted lists the source ranges, less the stand-ins for those that did not parse.
+// Admitted returns SourceRanges without NoSource4 and NoSource6, the placeholders for ranges that did not parse.
 func (f *Frontend) Admitted() []netip.Prefix {
 	return slices.DeleteFunc(slices.Clone(f.SourceRanges), func(p netip.Prefix) bool { return p == cluster.NoSource4 || p == cluster.NoSource6 })
 }
 
-// Endpoint is one endpoint of a Service port, and whether it gets new connections.
+// Endpoint is one address and target port behind a Service port, with the decision whether it gets new connections.
+//
+// An endpoint is called chosen if its Weight is above 0. Only chosen endpoints get new connections, and Reason says why
+// an endpoint is or is not chosen. Plans also list the endpoints that are not chosen, so that the proxier can drain
+// them and the dump can explain them. Origin points to the entry in the EndpointSlice, and is never nil.
 type Endpoint struct {
 	Addr   netip.AddrPort
 	Origin *cluster.Endpoint
-	Weight uint32 // once it is warm; 0 unless it is chosen
+	Weight uint32 // the weight after slow start; 0 unless the endpoint is chosen
 	Reason Reason
 	// Tunnelled is set for an endpoint of a direct frontend that is on another node.
 	Tunnelled bool
-	// Ejection is set if it does not answer, unless it is among the last that could be used.
+	// Ejection is set if the endpoint is passed over because it does not answer. It stays zero if ejecting would leave
+	// too few endpoints.
 	Ejection Ejection
 }
 
@@ -80,7 +94,7 @@ func (e *Endpoint) Serving() bool { return e.Origin.Ready || e.Origin.Serving }
 // Kind is the kind of a Service address.
 type Kind uint8
 
-// The kinds of address. Where one Service has an address and port twice, the earlier kind counts.
+// The kinds of address, by priority. If a Service has the same address and port twice, the kind listed first is used.
 const (
 	ClusterIP Kind = iota
 	NodePort
@@ -99,7 +113,7 @@ type Verdict uint8
 const (
 	Forward Verdict = iota
 	Refuse          // the Service has no usable endpoint anywhere
-	Drop            // it has, but not on this node, and the policy is Local
+	Drop            // the policy is Local, and all usable endpoints are on other nodes
 )
 
 // addresses holds what a Service's ports share in one IP family.
@@ -130,7 +144,8 @@ func (p *planner) addresses(clusterIP netip.Addr) addresses {
 	return a
 }
 
-// guardRanges returns a family's source ranges, or none if they admit everyone: an ipset cannot hold a /0.
+// guardRanges returns the source ranges of one IP family. It returns nil if one of them is a /0, which admits every
+// client. An ipset cannot hold a /0.
 func guardRanges(all []netip.Prefix, ipv6 bool) []netip.Prefix {
 	ranges := ofFamily(all, ipv6)
 	if slices.ContainsFunc(ranges, func(prefix netip.Prefix) bool { return prefix.Bits() == 0 }) {
@@ -141,9 +156,9 @@ func guardRanges(all []netip.Prefix, ipv6 bool) []netip.Prefix {
 
 // addFrontends plans one Service port on every address of one family.
 func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice) {
-	var clusterIP netip.AddrPort // once it has a frontend
+	var clusterIP netip.AddrPort // valid once the ClusterIP has a frontend
 	first := len(p.plan.Frontends)
-	var direct *directPort // once a frontend needs it
+	var direct *directPort // nil until a frontend asks for direct server return
 	add := func(kind Kind, number uint16, addrs ...netip.Addr) {
 		for _, addr := range addrs {
 			f := Frontend{
@@ -155,7 +170,7 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 			}
 			if f.Placement == Bound && kind != ClusterIP && !p.node.Peers.Known && !p.bound[addr] {
 				f.Placement = Elsewhere
-				f.AwaitsPeers = true // it may turn out to be another node's
+				f.AwaitsPeers = true // the address may turn out to be another node's
 			}
 			if !p.addKey(f.Key) {
 				continue
@@ -193,7 +208,8 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 	if port.NodePort != 0 {
 		p.share(SharedPort{Number: port.NodePort, NodePort: true})
 	}
-	// The rules know a NodePort by its number alone, so it has all the addresses or none.
+	// The packet rules match a NodePort by its number alone. So if another program has that port on one address, the
+	// NodePort is left out on all addresses.
 	if port.NodePort != 0 && !slices.ContainsFunc(a.nodePorts, func(addr netip.Addr) bool {
 		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port.NodePort), Protocol: port.Protocol}
 		return p.noteReserved(key, p.node.holder(key, NodePort))
@@ -205,7 +221,7 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 	p.addLocalhostNodePort(a, port, first)
 }
 
-// addKey reports whether the Service has no frontend with this key yet.
+// addKey records a frontend's key. It returns false if the Service has used the key before.
 func (p *planner) addKey(key ipvs.Key) bool {
 	if p.keys.Has(key) {
 		return false
@@ -217,11 +233,13 @@ func (p *planner) addKey(key ipvs.Key) bool {
 	return true
 }
 
-// applyPolicy gives a frontend its endpoints under the traffic policy that governs it.
+// applyPolicy sets a frontend's endpoints, verdict and steering from the traffic policy: the internal policy for a
+// ClusterIP, and the external policy for all other kinds.
 func (p *planner) applyPolicy(f *Frontend, c choice, clusterIP netip.AddrPort) {
 	f.Local = p.service.InternalLocal
 	if f.Kind != ClusterIP {
-		// Dropping would also cut off the pods that cannot be told from outside clients.
+		// With no endpoint on this node, a Local policy drops outside clients. If pods cannot be told from outside
+		// clients, that would drop pods too. The frontend then falls back on all endpoints.
 		fallsBack := p.service.ExternalLocal && !p.node.KnowsPods(f.Key.Addr.Addr().Is6()) && !c.local.AnyChosen() && c.cluster.AnyChosen()
 		f.Local = p.service.ExternalLocal && !fallsBack
 	}
@@ -237,9 +255,10 @@ func (p *planner) applyPolicy(f *Frontend, c choice, clusterIP netip.AddrPort) {
 		f.Verdict = Drop
 	}
 
-	// A virtual server has one list of real servers, and IPVS sees a pod's
-	// packet only if the address is local. Either way the ClusterIP does for
-	// inside clients what this frontend cannot, unless it is Local itself.
+	// This node and its pods are steered to the ClusterIP in two cases. Under a Local policy they must still reach all
+	// endpoints, but a virtual server has only one list of real servers. And IPVS never sees a pod's packet for another
+	// node's address, since IPVS hooks only local input and output. Steering does not help if the ClusterIP has a Local
+	// policy too.
 	if clusterIP.IsValid() && (f.Local || f.Placement == Elsewhere) && !p.service.InternalLocal {
 		f.SteerTo = clusterIP
 		f.SteeredEndpoints = c.cluster

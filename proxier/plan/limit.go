@@ -11,16 +11,17 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// A Service's lists multiply, so a small object can ask for more than a node
-// can hold. These bound what one Service may expand to, both families together.
+// These limits bound what one Service may expand to, in both IP families together. A Service's ports, addresses and
+// endpoints multiply, so a small object can ask for more than a node can hold.
 const (
 	maxVirtualServers = 50_000  // ports times addresses
-	maxRealServers    = 250_000 // that, times endpoints
-	maxEndpoints      = 50_000  // of one virtual server: the kernel searches them all for each that it adds
+	maxRealServers    = 250_000 // virtual servers times endpoints
+	maxEndpoints      = 50_000  // of one virtual server; the kernel searches them all at each add
 	maxSourceRanges   = 100_000 // ports times load-balancer IPs times ranges
 )
 
-// excess says which limit the Service is past, if any. It takes time in proportion to the objects' size.
+// excess returns a message that names the limit that the Service exceeds, or "" if there is none. It only counts, so
+// its time is linear in the size of the objects.
 func (p *planner) excess() string {
 	var virtualServers, realServers, endpoints, sourceRanges int
 	for _, clusterIP := range p.service.ClusterIPs {
@@ -74,9 +75,11 @@ func count[T any](items []T, counts func(T) bool) (n int) {
 	return n
 }
 
-// LastGood plans a Service that is now too large by its last version that was
-// not, and returns the version that it planned. That one gives up the addresses,
-// allocated ports and clients that the Service no longer has, and follows its endpoints while they fit.
+// LastGood plans a Service that has become too large. last is the latest version that was within the limits, and now is
+// the present version. LastGood returns the input that it planned, and the plan.
+//
+// The input is last without the addresses, allocated ports and source ranges that now no longer has. It uses the
+// present endpoints if the Service still has all its former ports and the result is within the limits.
 func LastGood(last, now Input, node *Node) (Input, Plan) {
 	service := *last.Service
 	externalIPs := sets.New(now.Service.ExternalIPs...)
@@ -105,7 +108,8 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 		}
 	}
 
-	// The slices name the Service's present ports, and would leave a former one with no endpoint.
+	// The present slices list only the Service's present ports. If a former port is gone, they would leave that port
+	// with no endpoint, so the former slices are used.
 	now.Service = &service
 	if samePorts {
 		if plan := For(now, node); plan.TooLarge == "" {
@@ -116,7 +120,9 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 	return now, newPlanner(now, node).expand()
 }
 
-// stillAdmitted returns one family's ranges of last that lie within those of now, or else nobody.
+// stillAdmitted returns the source ranges of last that lie within a range of now, in the IP family of nobody. If now
+// admits every client, all ranges of last are returned. If no range remains, the result is nobody, a placeholder range
+// that admits no client.
 func stillAdmitted(last, now []netip.Prefix, nobody netip.Prefix) []netip.Prefix {
 	ipv6 := nobody.Addr().Is6()
 	limits := sets.New(guardRanges(now, ipv6)...)
@@ -139,13 +145,14 @@ func stillAdmitted(last, now []netip.Prefix, nobody netip.Prefix) []netip.Prefix
 
 // Programmed is what the kernel holds of a virtual server.
 type Programmed struct {
-	RealServers []netip.AddrPort // those that take new connections
-	// SourceRanges is empty unless it is guarded.
+	RealServers []netip.AddrPort // only the real servers that get new connections
+	// SourceRanges is empty if every client may connect.
 	SourceRanges []netip.Prefix
 }
 
-// FromKernel rebuilds the last good version of a Service that is too large at
-// start. Its ports are those that its ClusterIPs have in the kernel.
+// FromKernel is for a Service that is already too large when the proxy starts. It reconstructs the Service's last good
+// version from the virtual servers in the kernel. The result has the ports that the kernel has on the Service's
+// ClusterIPs.
 func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	type number struct {
 		port     uint16
@@ -187,7 +194,8 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	}
 	slices.SortFunc(service.Ports, func(a, b cluster.ServicePort) int { return int(a.Port) - int(b.Port) })
 
-	// An address that lacks one of the ports is another Service's. The last port stands for the others' ranges.
+	// lookUp reports whether the kernel has all the Service's ports on an address. If not, the address belongs to
+	// another Service. All ports of an address have the same source ranges, so only the last port's entry is returned.
 	lookUp := func(addr netip.Addr) (found Programmed, exists bool) {
 		for _, port := range service.Ports {
 			found, exists = kernel[ipvs.Key{Addr: netip.AddrPortFrom(addr, port.Port), Protocol: port.Protocol}]
@@ -213,14 +221,15 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		return !exists
 	})
 	if newPlanner(last, node).excess() != "" {
-		// No good version was like this. The ClusterIPs alone ask for no more than the kernel has.
+		// The reconstruction exceeds a limit, so it cannot be the last good version. Keep only the ClusterIPs, which
+		// need no more than the kernel already has.
 		service.ExternalIPs = nil
 		service.Ingress = nil
 	}
 	return last
 }
 
-// slicesOf returns slices that give a port these real servers.
+// slicesOf makes up EndpointSlices that give the Service port these real servers as its endpoints.
 func slicesOf(port cluster.ServicePort, realServers []netip.AddrPort, origins map[netip.Addr]cluster.Endpoint) []*cluster.Slice {
 	var all []*cluster.Slice
 	byPort := map[uint16]*cluster.Slice{}

@@ -15,43 +15,54 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Plan is what one Service needs on this node. It is not modified once made.
+// Plan is everything that one Service needs on this node: the frontends to program, the health check to serve, and the
+// problems to report. For makes it. The zero Plan needs nothing.
+//
+// A Plan is not modified once it is made. Its frontends share lists of endpoints with each other and point into the
+// Input, so callers must not modify anything that they reach through it.
 type Plan struct {
-	// Frontends have distinct keys.
+	// Frontends has one element for each address, port and protocol to program. No two have the same Key.
 	Frontends []Frontend
-	// Schedulers are those, other than the configured one, that it takes the kernel to have.
+	// Schedulers lists the IPVS schedulers, other than the configured default, whose presence in the kernel decides
+	// this plan.
 	Schedulers ipvs.SchedulerSet
 
-	// HealthCheckPort, unless 0, must tell load balancers how many of
-	// LocalEndpoints, the ready addresses on this node, the kernel forwards to.
+	// HealthCheckPort is the Service's healthCheckNodePort, or 0 if no health check is served. LocalEndpoints holds the
+	// addresses of the ready endpoints on this node. The health check tells load balancers how many of those addresses
+	// the kernel forwards to.
 	HealthCheckPort uint16
 	LocalEndpoints  []netip.Addr
-	// HealthCheck4 and HealthCheck6 say in which families that port is to be open.
+	// HealthCheck4 and HealthCheck6 say in which IP families HealthCheckPort must be open.
 	HealthCheck4, HealthCheck6 bool
 
 	// NoLocal4 and NoLocal6 count the ports whose connections a Local policy drops.
 	NoLocal4, NoLocal6 NoLocalEndpoints
 
-	// SharedPorts includes those that are left to a daemon. The plan depends on no other port of Node.Daemons.
+	// SharedPorts lists the ports that the Service wants on a node's address, even where a daemon already has the port.
+	// Only a change of Node.Daemons on one of these ports can change the plan.
 	SharedPorts []SharedPort
 
-	// Ejected has, for each ejected address, one of the endpoints that it stands for.
+	// Ejected maps each ejected address to an endpoint with that address. If several ports use the address, any one of
+	// their endpoints is given.
 	Ejected map[netip.Addr]*Endpoint
 
-	// Tunnels says in which families a frontend sends or takes packets by tunnel.
+	// Tunnels says in which IP families a frontend sends or receives packets by tunnel.
 	Tunnels PerFamily[bool]
-	// NotDirect says why this node forwards in the ordinary way what is to be direct.
+	// NotDirect lists the reasons why this node forwards in the ordinary way although the Service asks for direct
+	// server return.
 	NotDirect []string
 
 	// Problems describes the values that were left out because they are not valid, or have no effect.
 	Problems []string
-	// Unguarded describes the load-balancer IP, if any, that the source ranges leave open for lack of a range of its family.
+	// Unguarded has a warning if a load-balancer IP is open to every client because loadBalancerSourceRanges has ranges
+	// only for the other IP family.
 	Unguarded []string
-	// IdleRules describes the rules of its weights that match nothing on this node, which is no mistake.
+	// IdleRules describes the same-node and same-zone weight rules that match no endpoint as seen from this node. Such
+	// a rule is not a mistake.
 	IdleRules []string
-	// Reserved describes the first few frontends that were left out because their port is another program's.
+	// Reserved describes the first few frontends that were left out because another program has their port.
 	Reserved []string
-	// TooLarge, if set, says which limit the Service is past.
+	// TooLarge, if set, says which size limit the Service exceeds. For then leaves all other fields empty.
 	TooLarge string
 }
 
@@ -63,14 +74,20 @@ type NoLocalEndpoints struct{ Internal, External int }
 type Input struct {
 	Service *cluster.Service
 	Slices  []*cluster.Slice
-	// Bound holds those of its addresses that are on kube-ipvs0. Until the node's
-	// peers are known, no other external address is bound. After that it is not read.
+	// Bound holds the Service's addresses that are already on kube-ipvs0. Until the other nodes' addresses are known,
+	// the plan binds no further external address, since it could be a node's. Once they are known, Bound is not read.
 	Bound map[netip.Addr]bool
-	// Ejections count only if the Service has outlier detection.
+	// Ejections lists the endpoints that do not answer. It is ignored unless the Service has outlier detection.
 	Ejections Ejections
 }
 
-// For plans a Service. A nil or skipped Service needs nothing, and one that is too large gets nothing.
+// For works out what one Service needs on this node, from the Service's objects (in) and the facts about the node.
+//
+// It returns the zero Plan if the Service is nil or is not proxied, such as a headless one. If the Service exceeds a
+// size limit, only Plan.TooLarge is set. For never fails: an invalid value is left out and described in Plan.Problems.
+//
+// For modifies neither argument, and equal arguments give equal plans. It looks at no other Service, so two plans can
+// want the same virtual server. Claim.Beats settles that.
 func For(in Input, node *Node) Plan {
 	if in.Service == nil || in.Service.Skip != 0 {
 		return Plan{}
@@ -82,7 +99,8 @@ func For(in Input, node *Node) Plan {
 	return p.expand()
 }
 
-// Urgent reports whether the node's other pods wait for this Service as they start.
+// Urgent reports whether pods need this Service as they start. That is true of the API server's Service and of the
+// cluster's DNS.
 func Urgent(service *cluster.Service) bool {
 	if service.Name == (cluster.Name{Namespace: "default", Name: "kubernetes"}) {
 		return true
@@ -98,19 +116,20 @@ type planner struct {
 	bound     map[netip.Addr]bool
 	ejections Ejections
 	node      *Node
-	// slicePorts has, for each port's name, the slices that give it a number.
+	// slicePorts maps a port's name and protocol to the slices that have such a port, each with its port number.
 	slicePorts map[portName][]slicePort
-	endpoints  familyCount // of all slices
+	endpoints  familyCount // the number of endpoints in all slices
 
 	settings ipvs.Settings
 	// rules is nil unless the Service's weights and slow start apply.
 	rules *ruleMatches
 
-	// direct plans the endpoints and settings of direct frontends, into the same plan.
+	// direct is a second planner, for the endpoints and settings of direct frontends. It writes to the same Plan, and
+	// is nil until it is needed.
 	direct *planner
 
 	plan *Plan
-	keys sets.Set[ipvs.Key] // of plan.Frontends
+	keys sets.Set[ipvs.Key] // the keys that addKey has seen
 }
 
 type portName struct {
@@ -171,14 +190,14 @@ func (p *planner) expand() Plan {
 	return *p.plan
 }
 
-// problem notes a problem once, however many ports have it.
+// problem adds a message to Plan.Problems, unless the same message is already there.
 func (p *planner) problem(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(p.plan.Problems, text) {
 		p.plan.Problems = append(p.plan.Problems, text)
 	}
 }
 
-// addFamily plans the IP family of one ClusterIP.
+// addFamily plans all the Service's ports, and its health check, in the IP family of clusterIP.
 func (p *planner) addFamily(clusterIP netip.Addr) {
 	ipv6 := clusterIP.Is6()
 	addrs := p.addresses(clusterIP)
@@ -196,7 +215,8 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 	}
 }
 
-// countDropped counts one Service port, given its frontends.
+// countDropped adds one Service port to Plan.NoLocal4 or Plan.NoLocal6 if any of the port's frontends drops
+// connections.
 func (p *planner) countDropped(ipv6 bool, frontends []Frontend) {
 	counts := &p.plan.NoLocal4
 	if ipv6 {

@@ -4,13 +4,14 @@ import (
 	"time"
 )
 
-// Ramp is how the weight of a new endpoint climbs. Under the zero value it is full at once.
+// Ramp is a frontend's slow start: a new endpoint's weight rises in steps over Period. With the zero Ramp, an endpoint
+// has its full weight at once.
 type Ramp struct {
 	Period  time.Duration
-	divisor uint32 // of the full weights
+	divisor uint32 // the greatest common divisor of the endpoints' full weights
 }
 
-// rampSteps counts the weights on the way up, the full one included.
+// rampSteps is the number of weights that an endpoint has during slow start, including its full weight.
 const rampSteps = 10
 
 func (p *planner) ramp(endpoints Endpoints) Ramp {
@@ -32,12 +33,12 @@ func (r Ramp) Weight(full uint32, age time.Duration) uint32 {
 	return r.atStep(full, 1+uint32((rampSteps-1)*age/r.Period))
 }
 
-// Age tells from a real server's weight how far it has climbed. A weight that
-// is not on the ramp gives the whole period.
+// Age is the inverse of Weight: it returns how long ago slow start began, given a real server's present weight. It
+// returns the whole Period if no step of the ramp has that weight.
 func (r Ramp) Age(full, weight uint32) time.Duration {
 	for step := int64(rampSteps - 1); step > 0 && r.Period > 0; step-- {
 		if r.atStep(full, uint32(step)) == weight {
-			return time.Duration((int64(r.Period)*(step-1) + rampSteps - 2) / (rampSteps - 1)) // rounded up, into the step
+			return time.Duration((int64(r.Period)*(step-1) + rampSteps - 2) / (rampSteps - 1)) // rounded up, so that Weight gives the same step
 		}
 	}
 	return r.Period
@@ -45,7 +46,8 @@ func (r Ramp) Age(full, weight uint32) time.Duration {
 
 func (r Ramp) atStep(full, step uint32) uint32 {
 	weight := full / rampSteps * step
-	// A heavy endpoint has steps enough among the multiples of the divisor, which keep wrr's cycle short.
+	// Round down to a multiple of the divisor, if the full weight is large enough to still rise in several steps. A
+	// large common divisor keeps wrr's cycle short (ip_vs_wrr_gcd_weight).
 	if full >= rampSteps/2*r.divisor && weight > r.divisor {
 		weight -= weight % r.divisor
 	}

@@ -9,7 +9,7 @@ import (
 
 // ruleMatches tells which of a Service's weight rules applies to an endpoint.
 type ruleMatches struct {
-	// list ends in a rule of ours, for the endpoints that none of the Service's matches.
+	// list holds the Service's rules and then a default rule, which matches every endpoint.
 	list       []cluster.WeightRule
 	node, zone string
 	known      map[*cluster.Endpoint]int
@@ -20,7 +20,8 @@ func newRuleMatches(asked []cluster.WeightRule, node *Node) *ruleMatches {
 	return &ruleMatches{list: list, node: node.Name, zone: node.Object.Zone, known: map[*cluster.Endpoint]int{}}
 }
 
-// first looks at each endpoint once, however many ports it has.
+// first returns the index in list of the first rule that matches the endpoint. The answer is cached, since an endpoint
+// is asked about for each of its ports.
 func (m *ruleMatches) first(endpoint *cluster.Endpoint) int {
 	i, known := m.known[endpoint]
 	if !known {
@@ -39,7 +40,8 @@ func (m *ruleMatches) skipRelative(first int, endpoint *cluster.Endpoint) int {
 	return first + slices.IndexFunc(m.list[first:], func(rule cluster.WeightRule) bool { return rule.Matches(endpoint, "", "") })
 }
 
-// checkRules notes the rules that apply to no endpoint, ready or not: after a typing error, a canary gets a full share.
+// checkRules reports the weight rules that apply to no endpoint, ready or not. Such a rule is often a typing error,
+// which would give a canary pod a full share of the traffic.
 func (p *planner) checkRules() {
 	asked := p.service.Balancing.Weights
 	if p.rules == nil || len(asked) == 0 || p.endpoints == (familyCount{}) {

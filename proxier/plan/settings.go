@@ -7,14 +7,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// chooseSettings decides the settings that the Service's virtual servers share, and whether weights apply.
-// It takes the scheduler for a Service that names none.
+// chooseSettings decides the scheduler, flags and affinity that the Service's virtual servers share, and whether weight
+// rules apply. name is the scheduler to use if the Service names none.
 func (p *planner) chooseSettings(name string) {
 	asked := p.service.Balancing
 	if asked.Scheduler != "" && p.available(asked.Scheduler, "the scheduler annotation is ignored") {
 		name = asked.Scheduler
 	}
-	// To ovf a weight is a limit, and one of 1 would refuse an endpoint's third connection.
+	// The scheduler ovf needs weights even without weight rules. It treats a weight as a limit on active connections
+	// (ip_vs_ovf_schedule), so the usual weight of 1 would refuse an endpoint's third connection.
 	if len(asked.Weights) > 0 || asked.SlowStart > 0 || name == "ovf" && asked.Scheduler == name {
 		const ignored = "weights and slow start are ignored"
 		switch weighted := ipvs.WeightedScheduler(name); {
@@ -35,27 +36,31 @@ func (p *planner) chooseSettings(name string) {
 	}
 }
 
-// ftpPort is the one to which IPVS applies its rules for FTP, with or without ip_vs_ftp.
+// ftpPort is FTP's control port. IPVS treats a virtual server on this port specially, even without the module
+// ip_vs_ftp.
 const ftpPort = 21
 
-// applySettings gives a frontend the Service's settings, but for what its own port and address call for.
+// applySettings gives a frontend the Service's settings, and adjusts them for the frontend's own port and address.
 func (p *planner) applySettings(f *Frontend) {
 	f.Settings = p.settings
 	if f.Settings.Flags&ipvs.Persistent != 0 && f.Key.Protocol == ipvs.TCP && f.Key.Addr.Port() == ftpPort {
-		// Persistence would take every unprivileged port of the address too. A hash of the client's address does not.
+		// A persistent virtual server on port 21 also gets the connections to every unprivileged port of its address
+		// (ip_vs_service_find). So affinity comes from a hash of the client's address instead.
 		f.Settings.Flags = f.Settings.Flags &^ ipvs.Persistent
 		f.Settings.Timeout = 0
 		if p.available("mh", "ClientIP affinity is ignored on port 21") {
 			f.Settings = ipvs.Settings{Scheduler: "mh", Flags: ipvs.SchedFallback}
 		}
 	}
-	// Every node connects to a bound address from that same address, and so would hash alike.
+	// A node connects to a bound address with that same address as its source. A hash of the source address would then
+	// send all nodes to one endpoint, so each node uses its own address instead.
 	if f.Placement == Bound && ipvs.SchedulerHasFlags(f.Settings.Scheduler) && f.Settings.Flags&ipvs.SchedHashPort == 0 {
 		f.NodeSource = p.node.Source(f.Key.Addr.Addr().Is6())
 	}
 }
 
-// available reports whether the Service can have a scheduler, and otherwise notes what follows from that.
+// available reports whether the Service can use the named scheduler. If not, it adds a problem that starts with
+// consequence. mh refuses more real servers than its table has slots (ip_vs_mh_reassign).
 func (p *planner) available(name, consequence string) bool {
 	if name == p.node.Scheduler {
 		return true
@@ -72,7 +77,8 @@ func (p *planner) available(name, consequence string) bool {
 	return false
 }
 
-// schedulerFlags always gives the fallback flag: without it, a drain would refuse clients.
+// schedulerFlags returns the flags for the named scheduler. mh and sh always get the fallback flag. Without it they
+// refuse the clients that hash to a draining real server (ip_vs_mh_get).
 func (p *planner) schedulerFlags(name string) ipvs.Flags {
 	asked := p.service.Balancing.Flags
 	switch {
@@ -90,10 +96,11 @@ func (p *planner) schedulerFlags(name string) ipvs.Flags {
 	}
 }
 
-// Rank orders the real servers that are added to a virtual server together;
-// equal ranks go by address. Each node has an order of its own, or all would
-// send their first connections to the same endpoint. The hashing schedulers
-// need the opposite, the same table on every node.
+// Rank returns the sort key for real servers that are added to a virtual server together. Real servers of equal rank
+// are sorted by address.
+//
+// The rank depends on the node's name. Otherwise all nodes would send their first connections to the same endpoint. The
+// hashing schedulers need the same order on every node, so under them every rank is 0.
 func Rank(nodeName, schedulerName string, addr netip.AddrPort) uint64 {
 	if ipvs.SchedulerHashes(schedulerName) {
 		return 0

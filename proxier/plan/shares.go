@@ -11,7 +11,8 @@ func hasShares(rules []cluster.WeightRule) bool {
 	return slices.ContainsFunc(rules, func(rule cluster.WeightRule) bool { return rule.Share > 0 })
 }
 
-// weightsByRule returns the weight of each rule's endpoints, given how many chosen ones each has matched.
+// weightsByRule returns, for each rule, the weight that each of its endpoints gets. matched[i] is the number of chosen
+// endpoints that rule i matches.
 func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
 	if hasShares(rules) {
 		return wholeWeights(sharesByRule(rules, matched), matched)
@@ -23,14 +24,15 @@ func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
 	return weights
 }
 
-// sharesByRule returns the part of all connections that each rule's endpoints get together.
+// sharesByRule returns, for each rule, the fraction of all connections that its endpoints get together.
 //
-// The plain weights divide what the percentages leave. An empty group's share goes to the others in
-// proportion, but to a group of pods only as the last resort: a lost zone must not promote a canary.
+// Rules with a percentage get that percentage. Rules with a plain weight divide the rest. If a rule matches no
+// endpoint, its share goes to the other rules in proportion. Rules that select pods by name get a part of that share
+// only if no other rule can take it: the loss of a zone must not send more traffic to a canary pod.
 func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	left := cluster.WholeShare
 	plain := 0.0
-	var ofPods, ofOthers cluster.Share // the groups that have endpoints
+	var ofPods, ofOthers cluster.Share // sums of the percentages of the rules that match an endpoint
 	for i, rule := range rules {
 		left -= rule.Share
 		plain += float64(rule.Weight) * float64(matched[i])
@@ -66,17 +68,18 @@ func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	return shares
 }
 
-// wholeWeights rounds the shares to the weights that keep them best over a few hundred connections.
+// wholeWeights turns each rule's share into an integer weight for the rule's endpoints. It picks the weights that
+// follow the shares most closely over a few hundred connections.
 //
-// The kernel's wrr serves the heaviest endpoints first in each cycle, and the others wait meanwhile.
-// So finer weights are truer in the long run, and coarser ones in the short.
+// In each cycle, wrr serves the heaviest endpoints first while the others wait (ip_vs_wrr_schedule). Large weights
+// round less, but make the cycle and the wait longer. So the search minimises the sum of both errors.
 func wholeWeights(shares []float64, matched []int) (best []uint32) {
 	const (
 		window        = 300 // connections
 		absoluteError = 0.01
 		relativeError = 0.1
-		leastGain     = 0.001   // that is worth a longer cycle
-		mostPicks     = 50      // of the lightest endpoint in a cycle; by then rounding is within both
+		leastGain     = 0.001   // the smallest drop in error that is worth a longer cycle
+		mostPicks     = 50      // of the lightest endpoint in a cycle; enough to meet both error bounds
 		heaviest      = 1 << 20 // leaves room in 31 bits for the steps of slow start
 	)
 	each := make([]float64, len(shares))
@@ -109,7 +112,7 @@ func wholeWeights(shares []float64, matched []int) (best []uint32) {
 			}
 		}
 		if waiting >= 2*leastError {
-			break // it grows with the picks
+			break // waiting grows with picks, so no later try can be better
 		}
 		if near && rounding+waiting < leastError-leastGain || best == nil && picks == mostPicks {
 			best = weights
@@ -119,7 +122,8 @@ func wholeWeights(shares []float64, matched []int) (best []uint32) {
 	return best
 }
 
-// picksAhead counts the connections in a cycle of wrr before an endpoint of this weight gets its first.
+// picksAhead returns how many connections wrr gives to heavier endpoints, in one cycle, before an endpoint of this
+// weight gets its first connection.
 func picksAhead(weight uint32, weights []uint32, matched []int) (picks float64) {
 	for i, other := range weights {
 		picks += float64(other-min(other, weight)) * float64(matched[i])

@@ -29,7 +29,8 @@ func unguardedFamily(service *cluster.Service) string {
 	return ""
 }
 
-// UnguardedFamilies lists the Services that have an unguarded family, in the order of their names.
+// UnguardedFamilies lists the Services with a load-balancer IP that is open to every client because their source ranges
+// cover only the other IP family. The list is sorted by Service name.
 func UnguardedFamilies(services []Input) []Difference {
 	var all []Difference
 	for _, in := range services {

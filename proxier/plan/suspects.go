@@ -2,11 +2,12 @@ package plan
 
 import "net/netip"
 
-// Suspects holds those of a Service's endpoints that have lately left connections unanswered,
-// and are not ejected. No plan depends on them: they are for the log and the dump.
+// Suspects holds the endpoints of one Service that have lately left connections unanswered but are not ejected, each
+// with the reason. Only the log and the dump use it. No plan depends on it.
 type Suspects map[netip.Addr]NotEjected
 
-// NotEjected is why outlier detection has not ejected a suspect. The zero value is for one that is no suspect.
+// NotEjected is why outlier detection has not ejected a suspect. The zero value means that the endpoint is not a
+// suspect.
 type NotEjected uint8
 
 // The reasons.

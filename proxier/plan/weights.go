@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// defaultWeight is that of an endpoint which no rule matches, in a Service that has weights at all.
+// defaultWeight is the weight of an endpoint that no rule matches, in a Service that uses weights.
 const defaultWeight = 100
 
 // weigh gives the chosen endpoints, which all have weight 1, the weights that the Service asks for.
@@ -37,7 +37,7 @@ func (p *planner) weigh(endpoints Endpoints) {
 		}
 		weights[i] /= divide
 	}
-	if ipvs.SchedulerTakesTurns(p.settings.Scheduler) && !hasShares(p.rules.list) { // those have their shortest cycle
+	if ipvs.SchedulerTakesTurns(p.settings.Scheduler) && !hasShares(p.rules.list) { // wholeWeights has already chosen the cycle for percentages
 		shortenCycle(weights)
 	}
 	if p.settings.Scheduler == "mh" && !fitMaglev(weights) {
@@ -55,8 +55,9 @@ func (p *planner) weigh(endpoints Endpoints) {
 	}
 }
 
-// scale makes every weight a multiple of rampSteps under slow start. It goes by
-// the rules and not by the endpoints, or a restart could misread a weight.
+// scale returns what to divide each weight by, and what to multiply it by afterwards. Under slow start, this makes
+// every weight a multiple of rampSteps. The factors depend only on the rules, never on the endpoints. Otherwise a
+// restarted proxy could misjudge from a weight how far slow start has come.
 func (p *planner) scale() (divide, multiply uint32) {
 	switch asked := p.service.Balancing; {
 	case asked.SlowStart == 0:
@@ -68,22 +69,23 @@ func (p *planner) scale() (divide, multiply uint32) {
 	}
 }
 
-// shortenCycle gives weights a large common divisor. It moves the ratio of each to the lightest by 2.5% at most.
+// shortenCycle rounds the weights so that they have a large common divisor. The ratio of each weight to the lightest
+// changes by 2.5% at most.
 //
-// The kernel's wrr lowers a bar from the highest weight in steps of that
-// divisor, and at each height picks every real server that reaches it. Under 100
-// and 33, the first gets 67 connections in a row. Under 99 and 33 it gets 3.
-// mh hands out its slots in such runs too, and has none left for the last in line.
+// wrr lowers a threshold from the highest weight in steps of that divisor. At each step it picks every real server
+// whose weight reaches the threshold (ip_vs_wrr_schedule). With weights 100 and 33, the first server gets 67
+// connections in a row. With 99 and 33 it gets 3. mh fills its table in similar runs (ip_vs_mh_populate), and with long
+// runs the table is full before the last real servers get a slot.
 func shortenCycle(weights []uint32) {
 	const (
-		shortEnough = 10 // picks of the heaviest in a cycle, for weights to stay exact
+		shortEnough = 10 // weights stay exact if the heaviest is picked at most this often in a cycle
 		tolerance   = 0.025
 	)
 	distinct := distinctWeights(weights)
 	if len(distinct) == 0 || slices.Max(distinct) <= shortEnough*divisor(distinct) {
 		return
 	}
-	// By 20 picks of the lightest, rounding is always within the tolerance.
+	// The loop ends: once the lightest is picked 20 times in a cycle, rounding is always within the tolerance.
 	for picks := 1.0; ; picks++ {
 		step := float64(distinct[0]) / picks
 		if slices.ContainsFunc(distinct, func(weight uint32) bool {
@@ -99,8 +101,9 @@ func shortenCycle(weights []uint32) {
 	}
 }
 
-// fitMaglev moves weights to the nearest ratios that mh follows as they are, and
-// reports whether it has room for the widest. The kernel would cut off low bits instead.
+// fitMaglev rounds the weights to the nearest ratios that mh can follow exactly. Without this, the kernel would cut off
+// their low bits (ip_vs_mh_shift_weight). It returns false if the ratio of the heaviest to the lightest was too large
+// for mh, and had to be reduced.
 func fitMaglev(weights []uint32) bool {
 	distinct := distinctWeights(weights)
 	if len(distinct) == 0 || slices.Max(distinct) <= ipvs.MaglevTurns*divisor(distinct) {
@@ -139,7 +142,7 @@ func (e Endpoints) Cycle() (connections uint64) {
 	return connections / uint64(max(common, 1))
 }
 
-// distinctWeights returns those above 0, in order.
+// distinctWeights returns the distinct weights above 0, in ascending order.
 func distinctWeights(weights []uint32) []uint32 {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(weights))), func(weight uint32) bool { return weight == 0 })
 }
