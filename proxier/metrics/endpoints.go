@@ -14,7 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// Any tenant can ask for these series, so a scrape reads only so many real servers. Each makes three series at most.
+// These cap the number of real servers that one scrape reads, because any tenant can ask for endpoint metrics. Each
+// real server adds at most three series.
 const (
 	realsPerService = 2_000
 	realsPerNode    = 10_000
@@ -31,15 +32,17 @@ var (
 	servicesOmitted     = prometheus.NewDesc("ipvs_proxy_endpoint_metrics_omitted_services", "Services whose endpoints are left out, for the cap on series.", nil, nil)
 )
 
-// endpoints exports the kernel's figures by endpoint. Like services, it adds up what each real server has gained.
+// endpoints exports IPVS's figures for each endpoint. An endpoint has a real server in several virtual servers, which
+// come and go. So its counter adds up each real server's increase since the last scrape, and never falls.
 type endpoints struct {
 	read func(ipvs.Key) ([]ipvs.RealServer, error)
 
-	mu     sync.Mutex // the sync loop takes it, so a scrape holds it only to copy the map
+	mu     sync.Mutex // protects claims; the sync loop locks it too, so a scrape holds it only to copy the map
 	claims map[ipvs.Key]plan.Claim
 
+	// scraping protects last and totals.
 	scraping sync.Mutex
-	last     map[realServer]uint64 // connections
+	last     map[realServer]uint64 // each real server's count of connections at the last scrape
 	totals   map[endpoint]endpointFigures
 }
 
@@ -56,7 +59,8 @@ type endpoint struct {
 
 type endpointFigures struct{ connections, active, weight uint64 }
 
-// ExportEndpoints adds the metrics of the endpoints of Services that ask for them. It must be called before the first sync.
+// ExportEndpoints turns on endpoint metrics for the Services that ask for them. Each scrape calls read to list a
+// virtual server's real servers. ExportEndpoints must be called before the first sync.
 func (m *Metrics) ExportEndpoints(read func(ipvs.Key) ([]ipvs.RealServer, error)) {
 	m.endpoints = &endpoints{read: read, claims: map[ipvs.Key]plan.Claim{}}
 	m.registry.MustRegister(m.endpoints)
@@ -98,7 +102,8 @@ func (e *endpoints) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// withinCap keeps whole Services, the oldest first, so that a new one displaces none.
+// withinCap returns the claims of the Services that fit within the caps, and the number of Services left out. A Service
+// is kept or left out as a whole. Older Services go first, so a new Service never displaces one that is exported.
 func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
 	reals := map[cluster.Name]int{}
 	byName := map[cluster.Name]*cluster.Service{}
@@ -141,7 +146,7 @@ func (e *endpoints) count(claims []plan.Claim) error {
 			}
 			gain := have.Stats.Connections
 			last[server] = gain
-			if e.last[server] <= gain { // or it was made anew
+			if e.last[server] <= gain { // otherwise the real server was re-created, and counts from 0
 				gain -= e.last[server]
 			}
 			totals[of] = endpointFigures{total.connections + gain, total.active + uint64(have.Active), max(total.weight, uint64(have.Weight))}
@@ -153,7 +158,8 @@ func (e *endpoints) count(claims []plan.Claim) error {
 	return nil
 }
 
-// keepUnlisted carries the counts over for real servers that were not listed: beside a write, the kernel's list can miss one.
+// keepUnlisted keeps the previous counts of planned real servers that the kernel did not list. A list that is read
+// during a write can miss an entry.
 func (e *endpoints) keepUnlisted(claims []plan.Claim, last map[realServer]uint64, totals map[endpoint]endpointFigures) {
 	for _, claim := range claims {
 		for _, planned := range claim.Frontend.Endpoints {

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// nodeSlots is how many Events all nodes together store for one Service and
-	// one reason that concerns a node.
+	// nodeSlots caps the Events that all nodes together store for one Service and one node-specific reason. Each node
+	// hashes its name to one of this many Event names.
 	nodeSlots = 8
 	// maxMessage is the API's limit, in bytes.
 	maxMessage = 1024
@@ -22,8 +22,8 @@ const (
 
 var sameOnEveryNode = []Reason{InvalidValue, AddressConflict, TooLarge, FamilyUnguarded}
 
-// eventFor names the Event after its content, so that nodes which report the
-// same thing ask for the same object, and only the first is stored.
+// eventFor turns a problem into an Event. The Event's name includes a hash of its content. Nodes that report the same
+// problem therefore create the same object, and the API server stores only the first.
 func eventFor(problem Problem, nodeName string) cluster.Event {
 	subject := problem.Service.Name
 	message := problem.Message
@@ -31,15 +31,15 @@ func eventFor(problem Problem, nodeName string) cluster.Event {
 	switch {
 	case problem.Service == cluster.Name{}:
 		subject = "ipvs-proxy"
-		variant = nodeName // a Node's name may leave no room for the sum
+		variant = nodeName // hashed, because a Node's name may be too long to be a part of the Event's name
 		if problem.Reason == ConfigRefused {
-			variant += "\x00" + message // each attempt at an edit gets its answer
+			variant += "\x00" + message // each refused edit gets its own Event
 		}
 	case !slices.Contains(sameOnEveryNode, problem.Reason):
 		message = "On node " + nodeName + ": " + message
 		variant = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(nodeName)) % nodeSlots))
 		if problem.Reason == EndpointEjected {
-			variant += "\x00" + problem.Message // each endpoint gets its own
+			variant += "\x00" + problem.Message // each ejected endpoint gets its own Event
 		}
 	}
 	sum := sha256.Sum256([]byte(problem.UID + "\x00" + string(problem.Reason) + "\x00" + variant))

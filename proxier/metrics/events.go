@@ -18,10 +18,11 @@ import (
 
 const (
 	queueSize = 64
-	// A node makes burst requests, and then one each refill.
+	// A node may send up to burst Events at once. After that it may send one Event in each refill period.
 	burst  = 5
 	refill = time.Minute
-	// maxDelay spreads the requests of nodes that see one problem at the same moment.
+	// maxDelay bounds a random delay before each request, so that nodes which see a problem together do not all send at
+	// once.
 	maxDelay = 30 * time.Second
 	// lifetime is how long an API server keeps an Event by default.
 	lifetime    = time.Hour
@@ -29,24 +30,25 @@ const (
 	sendTimeout = 10 * time.Second
 )
 
-// Sender stores Events. *source.API is one.
+// Sender creates Events in the API server. *source.API implements it.
 type Sender interface {
 	SendEvent(context.Context, cluster.Event) error
 }
 
-// Recorder turns problems into Kubernetes Events, at a rate that thousands of nodes can keep up
-// together. Some are dropped, so the caller logs each problem too. It is safe for concurrent use.
+// Recorder turns problems into Kubernetes Events. It sends slowly enough that thousands of nodes do not overload the
+// API server. It may drop an Event, so the caller must log each problem too. It is safe for concurrent use.
 type Recorder struct {
 	sender   Sender
 	nodeName string
 	log      *zap.Logger
-	// The Node has a queue of its own, which goes first: no tenant can fill it.
+	// queue holds Events on Services. nodeQueue holds Events on the Node, and is sent first. They are separate so that
+	// a tenant's Services cannot crowd out the Node's Events.
 	queue, nodeQueue chan cluster.Event
 	tokens           *rate.Limiter
 
 	mu sync.Mutex
-	// queued has the time at which each Event was last queued. The rate of
-	// sending bounds its size.
+	// queued has the time at which each Event was last queued, and is protected by mu. It stays small, because Events
+	// are sent slowly and old entries are deleted.
 	queued map[cluster.Name]time.Time
 }
 
@@ -63,8 +65,8 @@ func NewRecorder(sender Sender, nodeName string, log *zap.Logger) *Recorder {
 	}
 }
 
-// Report never blocks. It drops a problem that was queued within the last
-// hour, and any while the queue is full.
+// Report queues an Event for the problem, and never blocks. It drops the Event if the same Event was queued within the
+// last hour, or if the queue is full.
 func (r *Recorder) Report(problem Problem) {
 	event := eventFor(problem, r.nodeName)
 	r.mu.Lock()
@@ -116,7 +118,7 @@ func (r *Recorder) deliver(ctx context.Context, event cluster.Event) {
 		case err == nil, ctx.Err() != nil:
 			return
 		case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
-			return // the Service goes with its namespace
+			return // the namespace is being deleted, and the Service with it
 		case apierrors.IsForbidden(err):
 			r.log.Warn("May not create Events, so none is sent for an hour; bind the proxy's user to the ClusterRole system:node-proxier", zap.Error(err))
 			wait.Sleep(ctx, lifetime)

@@ -15,15 +15,16 @@ const (
 	labelIPv6   = "IPv6"
 )
 
-// family holds kube-proxy's series for one IP family. kube-proxy syncs each
-// family on its own; here one sync serves both, and so counts for both.
+// family holds kube-proxy's series for one IP family. kube-proxy syncs each family separately. Our sync serves both
+// families, so each sync is recorded in both.
 type family struct {
 	syncDuration, programming, sweepDuration prometheus.Observer
 	ruleFailures, sweptFlows                 prometheus.Counter
 	noLocalInternal, noLocalExternal         prometheus.Gauge
 }
 
-// familyMaker registers the metrics, and returns what resolves one family's series.
+// familyMaker registers the metrics that have an ip_family label. It returns a function that gives the series for one
+// value of that label.
 func familyMaker(f factory) func(label string) family {
 	workBuckets := prometheus.ExponentialBuckets(0.001, 2, 15)
 	programmingBuckets := k8smetrics.MergeBuckets(

@@ -16,7 +16,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-// ScrapeHandler serves /metrics alone, for an address that other hosts can reach.
+// ScrapeHandler serves only /metrics. It is meant for an address that other hosts can reach.
 func (m *Metrics) ScrapeHandler() *http.ServeMux {
 	// Kubernetes's registry has the Go and process collectors too.
 	all := prometheus.Gatherers{m.registry, legacyregistry.DefaultGatherer}

@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// Metrics is the Observer that counts. It shares no lock with a sync.
+// Metrics is the Observer that keeps the Prometheus metrics. A scrape does not wait for a sync to end.
 type Metrics struct {
 	registry  *prometheus.Registry
 	version   string
@@ -35,7 +35,7 @@ var _ Observer = (*Metrics)(nil)
 // part holds the series of one piece of kernel state.
 type part struct{ writes, failures, repairs prometheus.Counter }
 
-// New returns metrics that read the queue's state from store at each scrape.
+// New registers the metrics. Each scrape reads the number of pending changes from store.
 func New(store *cluster.Store, version string) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry(), version: version, started: time.Now(), progress: &progress{store: store}}
 	m.registry.MustRegister(m.progress)
@@ -64,7 +64,8 @@ func New(store *cluster.Store, version string) *Metrics {
 	return m
 }
 
-// SetConfigRefused tells whether the proxy runs on an older configuration than its file's.
+// SetConfigRefused records whether the proxy has refused an edit of its configuration file, and still runs on the
+// previous configuration.
 func (m *Metrics) SetConfigRefused(refused bool) { setFlag(m.configRefused, refused) }
 
 func setFlag(gauge prometheus.Gauge, on bool) {
@@ -88,7 +89,8 @@ func (m *Metrics) Synced(sync Sync) {
 	m.ipv4.synced(sync, sync.IPv4)
 	m.ipv6.synced(sync, sync.IPv6)
 
-	// As in kube-proxy, a sync counts if its packet rules are in, whatever became of single Services.
+	// As in kube-proxy, a sync counts as successful if the packet rules were written, even if writes for single
+	// Services failed.
 	if sync.Failures[Rules] == 0 {
 		m.progress.lastSynced.Store(now.UnixNano())
 	}
@@ -101,7 +103,7 @@ func (m *Metrics) programmed(changes cluster.Changes, now time.Time) {
 	for _, change := range changes.Services {
 		for _, trigger := range change.Triggered {
 			if trigger.At.Before(m.started) {
-				continue // it would measure how long the proxy was down
+				continue // the change is older than this process, so its delay would measure the proxy's downtime
 			}
 			series := m.ipv4.programming
 			if trigger.IPv6 {

@@ -8,21 +8,28 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// Observer is called from several goroutines, the sync loop among them, and must not block.
+// Observer is how the proxier reports what it has done. Each method takes values that describe work that has already
+// happened, and returns nothing, so an Observer never influences what is programmed. Metrics implements it.
+//
+// The methods are called from several goroutines, including the sync loop. They must be safe for concurrent use, and
+// must not block.
 type Observer interface {
-	// Synced follows each sync.
+	// Synced is called after each sync.
 	Synced(Sync)
-	// Repaired counts objects that someone else changed.
+	// Repaired is called with the number of kernel objects that another program had changed.
 	Repaired(part Part, objects int)
-	// Failed counts a failure outside a sync: of a read, or of a setting's repair.
+	// Failed is called for a failure outside a sync: a failed read, or a failed repair of a kernel setting.
 	Failed(part Part)
-	// Swept follows each scan for stale flows.
+	// Swept is called after each scan of the conntrack table for stale flows.
 	Swept(took time.Duration, deletedIPv4, deletedIPv6 int)
-	// Detected follows the outlier detector's findings: how many probes it has begun, and whether it holds ejections back.
+	// Detected is called for each report of the outlier detector. probes is the number of probes begun since the last
+	// report. suspended is set while the detector withholds ejections because this node may be at fault.
 	Detected(probes int, suspended bool)
-	// Assigned tells whose a virtual server now is; the zero port is nobody's.
+	// Assigned is called when a virtual server passes to a Service port. The zero port means that no Service has the
+	// virtual server any more.
 	Assigned(key ipvs.Key, port ServicePort)
-	// Exported follows each new plan of a virtual server whose Service asks for metrics of endpoints. The zero claim ends that.
+	// Exported is called with each new plan for a virtual server whose Service asks for endpoint metrics. The zero
+	// claim stops those metrics for the virtual server.
 	Exported(key ipvs.Key, claim plan.Claim)
 }
 
@@ -33,7 +40,7 @@ type ServicePort struct {
 	Protocol ipvs.Protocol
 }
 
-// PortOf returns the port that a claim is for, or the zero one for the zero claim.
+// PortOf returns the Service port of a claim. For the zero claim it returns the zero ServicePort.
 func PortOf(claim plan.Claim) ServicePort {
 	if claim.Frontend == nil {
 		return ServicePort{}
@@ -61,22 +68,22 @@ func (p Part) String() string {
 // Sync describes one sync, and the state that it left. A sync serves both IP families.
 type Sync struct {
 	Took time.Duration
-	// First is set for the sync at start, whose changes are all old news.
+	// First is set for the sync at start. Its changes are the cluster's initial list, so their delay is not measured.
 	First bool
-	// Changes is what it took from the store; empty for a retry or a repair.
+	// Changes is what the sync took from the store. It is empty for a retry or a repair.
 	Changes cluster.Changes
 	// Writes includes those that failed. Failures includes failed reads.
 	Writes, Failures [Parts]int
 
-	// Ejections has the evidence against each endpoint that it ejected.
+	// Ejections has one element for each endpoint that this sync ejected: the evidence against that endpoint.
 	Ejections []plan.Evidence
 
 	VirtualServers, DrainingRealServers, EjectedEndpoints int
 	IPv4, IPv6                                            plan.NoLocalEndpoints
 }
 
-// Problem is something wrong with a Service, which its owner should hear of.
-// With the zero Service it is about this node.
+// Problem is something wrong with a Service that its owner should be told about. If Service is zero, the problem is
+// about this node.
 type Problem struct {
 	Service cluster.Name
 	UID     string

@@ -19,11 +19,11 @@ var (
 	lastSynced      = prometheus.NewDesc(syncPrefix+"last_timestamp_seconds", "When the latest successful sync ended.", []string{labelFamily}, nil)
 )
 
-// progress collects how far the syncs lag behind the cluster. It asks the store
-// at each scrape, so its values move on while a sync is stuck.
+// progress exports how far the syncs lag behind the cluster. It reads the store at each scrape, so its values stay
+// current while a sync is stuck.
 type progress struct {
 	store      *cluster.Store
-	lastSynced atomic.Int64 // Unix nanoseconds; 0 before the first
+	lastSynced atomic.Int64 // Unix nanoseconds; 0 before the first successful sync
 }
 
 func (*progress) Describe(out chan<- *prometheus.Desc) {
@@ -39,7 +39,7 @@ func (p *progress) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(sliceChanges, prometheus.CounterValue, float64(stats.SliceEvents))
 	out <- prometheus.MustNewConstMetric(slicesPending, prometheus.GaugeValue, float64(stats.PendingSliceEvents))
 
-	// A time that has not come is left out: as 0, it would fire the alerts that subtract it.
+	// A timestamp is left out until it has a value. Exported as 0, it would fire the alerts that compute its age.
 	if !stats.LastQueued.IsZero() {
 		collectTime(out, lastQueued, stats.LastQueued.UnixNano())
 	}

@@ -12,7 +12,8 @@ import (
 )
 
 func serviceDesc(name, help string, more ...string) *prometheus.Desc {
-	// Prometheus gives its targets labels such as namespace, service, pod and endpoint, which would displace ours.
+	// The label names avoid namespace, service, pod and endpoint. Prometheus puts labels with those names on its
+	// targets, and they would displace ours.
 	return prometheus.NewDesc(name, help, append([]string{"service_namespace", "name", "port", "protocol"}, more...), nil)
 }
 
@@ -22,22 +23,22 @@ var (
 	serviceBytes       = serviceDesc("ipvs_proxy_service_bytes_total", "Bytes to and from a Service port.", "direction")
 )
 
-// services exports the kernel's counters by Service port. A port has a virtual
-// server for each address, and those come and go. So it adds up what each has
-// gained since the last scrape: their plain sum would fall, and pass for a reset.
+// services exports IPVS's counters for each Service port. A port has one virtual server for each address, and virtual
+// servers come and go. A plain sum of their counters could fall, which Prometheus would read as a reset. So services
+// adds up each virtual server's increase since the last scrape.
 type services struct {
 	list func() ([]ipvs.VirtualServer, error)
 
-	mu      sync.Mutex // the sync loop takes it, so a scrape holds it only to copy the map
+	mu      sync.Mutex // protects servers; the sync loop locks it too, so a scrape holds it only to copy the map
 	servers map[ipvs.Key]counted
 
-	scraping sync.Mutex // guards totals, and the last of each counted
+	scraping sync.Mutex // protects totals, and what each counted.last points to
 	totals   map[ServicePort]traffic
 }
 
 type counted struct {
 	port ServicePort
-	last *traffic // shared with the port that had the virtual server before
+	last *traffic // the counters at the last scrape; kept when the virtual server passes to another port
 }
 
 type traffic struct{ connections, packetsIn, packetsOut, bytesIn, bytesOut uint64 }
@@ -102,7 +103,7 @@ func (p ServicePort) metric(desc *prometheus.Desc, kind prometheus.ValueType, va
 }
 
 func (s *services) count(found []ipvs.VirtualServer) {
-	// Beside a write, the kernel's list can miss a virtual server. Its next scrape makes up for that.
+	// A list that is read during a write can miss a virtual server. The next scrape then counts its increase.
 	listed := make(map[ipvs.Key]*ipvs.Stats, len(found))
 	for i := range found {
 		listed[found[i].Key] = &found[i].Stats
@@ -129,7 +130,7 @@ func (s *services) count(found []ipvs.VirtualServer) {
 func (t traffic) plusGain(last, now traffic) traffic {
 	if now.connections < last.connections || now.packetsIn < last.packetsIn || now.packetsOut < last.packetsOut ||
 		now.bytesIn < last.bytesIn || now.bytesOut < last.bytesOut {
-		last = traffic{} // the virtual server was made anew, or zeroed
+		last = traffic{} // the virtual server was re-created, or its counters were zeroed
 	}
 	return traffic{
 		connections: t.connections + now.connections - last.connections,

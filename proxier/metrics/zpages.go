@@ -17,9 +17,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
 )
 
-// This file has what every Kubernetes component tells about itself.
+// This file has the pages and metrics by which every Kubernetes component describes itself.
 
-// exportKubernetesBuild gives the Kubernetes release whose libraries we are built with.
+// exportKubernetesBuild exports kubernetes_build_info, with the Kubernetes release whose libraries this binary is built
+// with.
 func exportKubernetesBuild(f factory, version string) {
 	major, minor, _ := strings.Cut(kubeversion.DefaultKubeBinaryVersion, ".")
 	vcs := map[string]string{}
@@ -35,8 +36,8 @@ func exportKubernetesBuild(f factory, version string) {
 			runtime.Version(), runtime.Compiler, runtime.GOOS+"/"+runtime.GOARCH).Set(1)
 }
 
-// newSLIs returns the series of /metrics/slis, and a function that counts an
-// answer to /healthz on the same address: that is all they cover in kube-proxy.
+// newSLIs returns the series of /metrics/slis, and a function to call for each answer to /healthz on the metrics
+// address. kube-proxy's SLIs cover only those answers too.
 func newSLIs(started time.Time) (_ prometheus.Gatherer, pinged func()) {
 	registry := prometheus.NewRegistry()
 	f := factory{promauto.With(registry)}
