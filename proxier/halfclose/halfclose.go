@@ -1,11 +1,11 @@
 // Package halfclose keeps IPVS from forgetting a TCP connection that only one end has closed.
 //
-// IPVS deletes a connection after 60 s of silence once the client has sent a FIN, and no setting
-// changes that. It deletes conntrack's entry too, so a later answer is lost (moby#29655). After
-// the server's FIN it waits 120 s. Conntrack would keep either for its close-wait timeout, an hour.
+// Once the client has sent a FIN, IPVS deletes the connection after 60 s of silence. After the server's FIN, it waits
+// 120 s. No setting changes the 60 s (tcp_timeouts in ip_vs_proto_tcp.c). IPVS deletes conntrack's entry too, so a
+// later answer is lost (moby#29655). Conntrack alone would keep the connection for its close-wait timeout, an hour.
 //
-// So this package lists such connections, and sends IPVS a refresh for each: a segment
-// that restarts its timer. Ordinary connections are not touched, and end in IPVS as before.
+// So this package lists the half-closed connections, and sends IPVS a refresh for each. A refresh is a TCP segment that
+// restarts the connection's timer in IPVS. Other connections are not touched.
 package halfclose
 
 import (
@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// period leaves 20 s of IPVS's 60 for a slow scan, or for a restart of the proxy.
+// period is the time between two refreshes of a connection. It is 20 s shorter than IPVS's timeout, to allow for a slow
+// scan or a restart of the proxy.
 const period = 40 * time.Second
 
 const cannotRefresh = "Cannot refresh half-closed connections, so IPVS may drop them after 60 s of silence"
@@ -35,10 +35,9 @@ func Run(ctx context.Context, flows Flows, rulesAreInstalled func() bool, log *z
 		log.Warn(cannotRefresh, zap.Error(err))
 		return
 	}
-	for !rulesAreInstalled() {
-		if !wait.Sleep(ctx, time.Second) {
-			return
-		}
+	installed := func(context.Context) (bool, error) { return rulesAreInstalled(), nil }
+	if err := wait.PollUntilContextCancel(ctx, time.Second, true, installed); err != nil {
+		return // ctx has ended
 	}
 	var sockets rawSockets
 	defer sockets.close()
@@ -46,21 +45,14 @@ func Run(ctx context.Context, flows Flows, rulesAreInstalled func() bool, log *z
 }
 
 func run(ctx context.Context, flows Flows, send func(client, destination netip.AddrPort) error, log *zap.Logger) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
 	warned := false
-	for {
+	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
 		err := refreshAll(ctx, flows, send)
 		if err != nil && !warned && ctx.Err() == nil {
 			log.Warn(cannotRefresh, zap.Error(err))
 			warned = true
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+	}, period)
 }
 
 // refreshAll tries every connection, and returns the first error.

@@ -11,10 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A refresh has the client's addresses and ports, and the flag ACK, which changes no state of a
-// half-closed connection in IPVS. All else is zero, the data offset too. IPVS does not read that
-// field, but conntrack does, and so leaves its entry alone. No TCP stack would accept the segment.
-// Our rules know it by those zeros, and drop it once it has passed IPVS.
+// A refresh is a TCP segment with the connection's addresses and ports and the ACK flag. An ACK does not change the
+// state of a half-closed connection in IPVS.
+//
+// All other fields are zero, including the data offset. IPVS does not read the data offset. Conntrack rejects the
+// segment because of it (tcp_error in nf_conntrack_proto_tcp.c), and so does not change its own entry. No TCP stack
+// would accept the segment either. Our rules recognise a refresh by the zeros, and drop it after IPVS has seen it.
 const (
 	ipv4HeaderLen  = 20
 	tcpHeaderLen   = 20
@@ -23,7 +25,7 @@ const (
 	hopLimit       = 64
 )
 
-// refreshPacket returns the IP packet. The kernel fills in IPv4's checksum.
+// refreshPacket builds the IP packet of one refresh. The kernel fills in the IPv4 header's checksum.
 func refreshPacket(client, destination netip.AddrPort) []byte {
 	tcp := make([]byte, tcpHeaderLen)
 	binary.BigEndian.PutUint16(tcp, client.Port())
@@ -37,7 +39,7 @@ func refreshPacket(client, destination netip.AddrPort) []byte {
 	return slices.Concat(beforeAddresses, client.Addr().AsSlice(), destination.Addr().AsSlice(), tcp)
 }
 
-// rawSockets holds a socket for each IP family that has needed one. They only send.
+// rawSockets holds one send-only raw socket for each IP family, opened on first use.
 type rawSockets struct{ byFamily map[int]int }
 
 func (s *rawSockets) send(client, destination netip.AddrPort) error {
@@ -55,7 +57,8 @@ func (s *rawSockets) send(client, destination netip.AddrPort) error {
 		s.byFamily[family] = fd
 	}
 	err := unix.Sendto(fd, refreshPacket(client, destination), 0, to)
-	// EPERM is a drop by our rules: the destination is no Service's, or the segment has passed IPVS.
+	// EPERM means that our rules dropped the segment, as they should: either IPVS has seen it, or its destination is
+	// not a Service.
 	if err != nil && !errors.Is(err, unix.EPERM) {
 		return fmt.Errorf("refresh the connection from %s to %s: %w", client, destination, err)
 	}
@@ -86,7 +89,7 @@ func openRaw(family int) (int, error) {
 	return fd, nil
 }
 
-// Check reports whether this process may send refreshes.
+// Check returns an error if this process may not open the raw socket that refreshes need.
 func Check() error {
 	fd, err := openRaw(unix.AF_INET)
 	if err != nil {
