@@ -8,23 +8,26 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// This file keeps ejections from leaving a Service worse off than it would be without them.
-// It counts the ready endpoints of each IP family apart.
+// This file limits ejections, so that they never leave a Service worse off than it would be without them. The limits
+// apply to each IP family separately.
 
-// failingAfter is how long an endpoint must leave connections unanswered to end another's hold.
+// failingAfter is how long an endpoint must leave connections unanswered before it counts as failing. A failing
+// endpoint lets the Service's held endpoints return early.
 const failingAfter = time.Second
 
 // familyIndex is 0 for IPv4 and 1 for IPv6.
 func familyIndex(addr netip.Addr) int { return addr.BitLen() / 128 }
 
-// census sorts the ready endpoints of one family that have a record.
+// census groups a Service's ready endpoints of one IP family by their state. Except for ready, it covers only endpoints
+// that have a record.
 type census struct {
 	ready int // with or without a record
 
-	held         []*record // ejected, although they answer again
+	held         []*record // answering again, but ejected until their hold ends
 	weak         []*record // ejected and silent, on a node that may be alive
 	withDeadNode int       // ejected, because their node is silent
-	// failing counts those in use that leave connections unanswered, and silent those of them that a check found silent.
+	// failing counts the endpoints that are not ejected and leave connections unanswered. silent counts the failing
+	// endpoints that have also missed their probes.
 	failing, silent int
 }
 
@@ -51,24 +54,26 @@ func (s *service) census(family int, now time.Time) census {
 
 func (c census) mostWeak() int { return plan.MostEjected(c.ready - c.withDeadNode) }
 
-// hasRoomToEject reports whether one more endpoint may be ejected although its node may be alive. Overload looks
-// like death, and each ejection adds to the load of the rest. Held endpoints do not count: an ejection ends their holds.
+// hasRoomToEject reports whether the Service's limit allows ejecting this endpoint, whose node may be alive. The limit
+// exists because an overloaded endpoint looks dead, and each ejection adds to the load of the rest. Held endpoints do
+// not count towards the limit, because a new ejection lets them return.
 func (r *record) hasRoomToEject(now time.Time) bool {
 	c := r.service.census(familyIndex(r.endpoint.Addr), now)
 	return !r.endpoint.Ready || len(c.weak) < c.mostWeak()
 }
 
-// keepCapacity takes back the ejections that the Service can no longer afford.
+// keepCapacity readmits ejected endpoints when the Service has too few others left.
 func (s *service) keepCapacity(now time.Time) {
 	for family := range s.ready {
 		c := s.census(family, now)
-		// A hold only keeps a flapping endpoint from clients that have a better one.
+		// A hold keeps a flapping endpoint out only while all other endpoints are healthy.
 		if c.failing+len(c.weak)+c.withDeadNode > 0 {
 			for _, r := range c.held {
 				r.returnAfterAnswer(now)
 			}
 		}
-		// With no other endpoint left, one whose probes are only denied is the clients' best chance.
+		// If every remaining endpoint is silent too, readmit the ejected endpoints on live nodes. They may be working,
+		// with only their probes denied.
 		if c.silent > 0 && c.silent+len(c.weak)+c.withDeadNode == c.ready {
 			readmitAll(c.weak, plan.OthersFailToo)
 		} else if len(c.weak) > c.mostWeak() { // the Service has shrunk

@@ -7,26 +7,32 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// check asks whether an endpoint lives. A NetworkPolicy may deny the node's probe too, and a
-// firewall those between nodes, so a silence counts only if the like of it is answered elsewhere.
+// check is one round of probes that tests whether a suspect is alive. A NetworkPolicy or a firewall can block a probe
+// of a healthy endpoint. So silence counts only if a comparable probe is answered: by a sibling, which is another
+// endpoint of the Service, or by another node.
 type check struct {
 	began     time.Time
 	isRecheck bool
 	// port is the endpoint's TCP port, or 0 if it has none.
 	port uint16
-	// endpoint is empty without a port, and node if the node's silence would prove nothing.
+	// endpoint holds the probes of the suspect, and is empty if the suspect has no TCP port. node holds the probes of
+	// the suspect's node, and is empty if that node's silence would prove nothing.
 	endpoint, node probes
 
-	// listensOnly is set if the endpoint is not probed, because its last probe was reset and its clients still get
-	// no answer. A closed port would reset them too, so a firewall forged that reset. The kernel takes each such reset
-	// for an answer, and ends the suspicion.
+	// listensOnly is set if the check sends the suspect no probe, and only watches for answers to clients. This is done
+	// when the last probe was reset but clients still get no answer. A closed port would reset the clients too, so a
+	// firewall must have forged the reset. Another probe would get another reset, which our rules would count as an
+	// answer and so end the suspicion.
 	listensOnly bool
-	// ignoresReset is set for an endpoint that was ejected although its probes are denied.
+	// ignoresReset is set if a reset counts as silence, because the endpoint was ejected while a firewall denied its
+	// probes.
 	ignoresReset bool
 
-	// widened is set once the first probes have gone unanswered for one poll, and the rest are out.
+	// widened is set once the first probes have gone unanswered for one poll, and the probes of the sibling and the
+	// nodes have been started.
 	widened bool
-	// sibling asks another endpoint of the Service, which is siblingIs, and otherNode a third node.
+	// sibling holds the probes of siblingIs, another endpoint of the Service. otherNode holds the probes of a node that
+	// is neither this node nor the suspect's.
 	sibling, otherNode probes
 	siblingIs          endpoint
 	// hasRemoteSibling is set if the Service has another ready endpoint that is not on this node.
@@ -47,7 +53,7 @@ func (d *detector) beginCheck(r *record, now time.Time) {
 	r.beginCheck(c)
 }
 
-// endpointOutcome counts a firewall's answer as silence.
+// endpointOutcome returns the result of probing the suspect. An answer that came from a firewall counts as silence.
 func (c *check) endpointOutcome(now time.Time) outcome {
 	outcome := c.endpoint.outcome()
 	switch {
@@ -66,8 +72,9 @@ func (c *check) siblingAnswers() bool {
 	return outcome == accepted || outcome == reset && !c.listensOnly
 }
 
-// follow moves a record on, and reports whether its check has found it silent and awaits a verdict.
-func (d *detector) follow(r *record, now time.Time) (awaitsVerdict bool) {
+// advance updates a record with the latest results of probes and the latest answers to clients. It returns true if the
+// record's check is complete, found the endpoint silent, and must now be assessed.
+func (d *detector) advance(r *record, now time.Time) (awaitsAssessment bool) {
 	switch {
 	case r.check != nil && r.check.endpointOutcome(now) == accepted:
 		r.acceptedProbe(now)
@@ -87,7 +94,7 @@ func (d *detector) follow(r *record, now time.Time) (awaitsVerdict bool) {
 	}
 	switch {
 	case c.node.outcome().hostIsUp() && (!c.widened || c.port == 0):
-		r.alive(now, plan.NodeAnswers) // its node is all that there was to ask
+		r.alive(now, plan.NodeAnswers) // the node answers, and the check has no other probe to wait for
 	case c.port == 0 && len(c.node) == 0:
 		r.endCheck(now, plan.NothingToProbe)
 	case c.port == 0 && c.node.outcome() == failed, c.port != 0 && c.endpointOutcome(now) == failed:
@@ -98,7 +105,7 @@ func (d *detector) follow(r *record, now time.Time) (awaitsVerdict bool) {
 	case c.widened:
 		return true
 	default:
-		r.foundSilent(now, plan.AnswersClients) // unless it is ejected, this was a recheck
+		r.foundSilent(now, plan.AnswersClients) // the endpoint is already ejected, or this was a recheck and the reason applies
 	}
 	return false
 }
@@ -113,6 +120,7 @@ func (c *check) isPending(now time.Time) bool {
 	return slices.ContainsFunc([]probes{c.node, c.sibling, c.otherNode}, func(p probes) bool { return p.outcome() == pending })
 }
 
+// widen starts the probes for comparison: of a sibling, of the suspect's node, and of a third node.
 func (d *detector) widen(r *record, now time.Time) {
 	c := r.check
 	c.widened = true
@@ -130,21 +138,23 @@ func (d *detector) widen(r *record, now time.Time) {
 	}
 }
 
-// siblingsLookedAt bounds the search in a large Service. It starts at random.
+// siblingsLookedAt is how many endpoints pickSibling examines before it settles for the best so far. The search follows
+// map order, so it starts at a random endpoint.
 const siblingsLookedAt = 64
 
-// siblingRank orders other endpoints by how much their answer would say.
+// siblingRank orders a suspect's siblings by how much an answer from them would prove. Higher is better.
 type siblingRank uint8
 
 const (
 	useless      siblingRank = iota
-	deniesProbes             // it can only answer clients
+	deniesProbes             // probes do not reach the sibling, so only its answers to clients count
 	onThisNode
 	onSuspectsNode
 	onThirdNode
 )
 
-// pickSibling returns the ready endpoint whose answer would say the most, if there is one.
+// pickSibling returns the sibling with the highest rank, or the zero endpoint if none is useful. hasRemote says whether
+// the search met a sibling on another node than this one.
 func (d *detector) pickSibling(r *record, now time.Time) (best endpoint, hasRemote bool) {
 	bestRank := useless
 	looked := 0

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -20,13 +22,14 @@ import (
 
 const (
 	pollPeriod = 200 * time.Millisecond
-	// suspectAfter is how long connections must have gone unanswered.
+	// suspectAfter is how long an endpoint must leave connections unanswered to become a suspect.
 	suspectAfter = 300 * time.Millisecond
-	// listenAgainAfter bounds how long another program's flush of the rules goes unnoticed.
+	// listenAgainAfter is how often Traffic.Listen is repeated with an unchanged list. That restores its rules if
+	// another program has flushed them.
 	listenAgainAfter = 5 * time.Second
 )
 
-// Traffic tells what becomes of connections. *netfilter.Client is one.
+// Traffic is the kernel's record of which endpoints answer clients. *netfilter.Client implements it.
 type Traffic interface {
 	Unanswered() ([]netfilter.Unanswered, error)
 	Listen(suspects []netip.Addr) error
@@ -42,19 +45,21 @@ type Options struct {
 	NodeName string
 	// AllServices is set if a Service has outlier detection unless its annotation says otherwise.
 	AllServices bool
-	// HealthzPort, unless 0, is taken to be that of every node's proxy.
+	// HealthzPort is this proxy's health port, or 0 if it has none. Other nodes are probed on the same port.
 	HealthzPort uint16
 }
 
-// Findings is what has changed since the last ones.
+// Findings is one report of the detector: what has changed since the previous report.
 type Findings struct {
-	// Ejections has all those of each Service that it names. The receiver may keep them.
+	// Ejections has an entry for each Service whose ejections have changed. The entry lists all the Service's
+	// ejections, not only the new ones. The receiver may keep the maps.
 	Ejections map[cluster.Name]plan.Ejections
-	// Suspects has, in the same way, the endpoints that leave connections unanswered and are not ejected.
+	// Suspects has an entry for each Service whose suspects have changed. The entry lists all the Service's endpoints
+	// that leave connections unanswered and are not ejected.
 	Suspects map[cluster.Name]plan.Suspects
 	// Suspended is set while so many endpoints are silent that the fault is taken to be this node's.
 	Suspended bool
-	// Probes counts those that were begun.
+	// Probes is the number of probes begun since the previous report.
 	Probes int
 }
 
@@ -67,14 +72,23 @@ type detector struct {
 
 	listening  []netip.Addr // sorted
 	listenedAt time.Time
-	// answeredAt has when each of those last answered a client, if that was within a few seconds.
+	// answeredAt has the time at which each address in listening last answered a client. Answers older than a few
+	// seconds are left out.
 	answeredAt map[netip.Addr]time.Time
 
 	suspendedUntil time.Time
 	wasSuspended   bool
 }
 
-// Run detects until ctx ends or the kernel fails. Its caller must then drop all ejections.
+// Run detects outliers until ctx ends, and then returns nil. It returns an error as soon as a call to options.Traffic
+// fails.
+//
+// Every pollPeriod, Run reads which endpoints have left connections unanswered, probes them, and decides which to eject
+// or readmit. If anything has changed, it calls report, on Run's own goroutine. Run never writes to IPVS: an ejection
+// takes effect only when the caller passes it to the plan.
+//
+// When Run returns, all its probes have ended. It keeps no state for a later call, so nothing would ever readmit the
+// endpoints that it has ejected. The caller must therefore drop all ejections.
 func Run(ctx context.Context, options Options, report func(Findings)) error {
 	var probes sync.WaitGroup
 	defer probes.Wait()
@@ -82,7 +96,7 @@ func Run(ctx context.Context, options Options, report func(Findings)) error {
 	defer cancel()
 	d := &detector{Options: options, services: newServiceTable(options), prober: newProber(ctx, options.Dial, &probes), limits: newLimits()}
 	d.nodes = newNodeTable(options, d.prober)
-	defer func() { _ = d.Traffic.Listen(nil) }() // or the next start does it
+	defer func() { _ = d.Traffic.Listen(nil) }() // if this fails, the next start removes the rules
 
 	ticker := time.NewTicker(pollPeriod)
 	defer ticker.Stop()
@@ -95,7 +109,7 @@ func Run(ctx context.Context, options Options, report func(Findings)) error {
 		if err := d.poll(time.Now()); err != nil {
 			return err
 		}
-		if found, changed := d.findings(time.Now()); changed {
+		if found, changed := d.takeChanges(time.Now()); changed {
 			report(found)
 		}
 	}
@@ -116,7 +130,7 @@ func (d *detector) poll(now time.Time) error {
 	d.nodes.update(now)
 	var decided []*record
 	for _, r := range records {
-		if d.follow(r, now) {
+		if d.advance(r, now) {
 			decided = append(decided, r)
 		}
 	}
@@ -124,7 +138,7 @@ func (d *detector) poll(now time.Time) error {
 	for _, s := range d.services.byName {
 		s.keepCapacity(now)
 	}
-	// A new suspect does not wait behind the endpoints that are already out.
+	// Checks are rate-limited, so new suspects go before the endpoints that are already ejected.
 	for _, ejected := range [...]bool{false, true} {
 		for _, r := range records {
 			if r.isEjected() == ejected && r.checkDue(now) && d.limits.allowCheck(r.service.name.Namespace, now) {
@@ -152,19 +166,18 @@ func (d *detector) answeredSince(addr netip.Addr, since time.Time) bool {
 	return d.answeredAt[addr].After(since)
 }
 
-// listen has the kernel note the answers of the endpoints that have missed a probe.
+// listen tells the kernel whose answers to clients it must record: the endpoints that have missed a probe, and their
+// siblings that have missed one too.
 func (d *detector) listen(records []*record, now time.Time) error {
-	suspects := map[netip.Addr]bool{}
+	wanted := sets.New[netip.Addr]()
 	for _, r := range records {
 		if r.wantsListening(now) {
-			suspects[r.endpoint.Addr] = true
-			for _, sibling := range r.siblings {
-				suspects[sibling] = true
-			}
+			wanted.Insert(r.endpoint.Addr)
+			wanted.Insert(r.siblings[:]...)
 		}
 	}
-	delete(suspects, netip.Addr{})
-	addrs := slices.SortedFunc(maps.Keys(suspects), netip.Addr.Compare)
+	wanted.Delete(netip.Addr{})
+	addrs := slices.SortedFunc(maps.Keys(wanted), netip.Addr.Compare)
 	if slices.Equal(addrs, d.listening) && (len(addrs) == 0 || now.Sub(d.listenedAt) < listenAgainAfter) {
 		return nil
 	}
@@ -173,7 +186,7 @@ func (d *detector) listen(records []*record, now time.Time) error {
 	return d.Traffic.Listen(addrs)
 }
 
-func (d *detector) findings(now time.Time) (found Findings, changed bool) {
+func (d *detector) takeChanges(now time.Time) (found Findings, changed bool) {
 	found = Findings{Suspended: now.Before(d.suspendedUntil), Probes: d.prober.takeCount()}
 	found.Ejections, found.Suspects = d.services.takeChanges()
 	changed = len(found.Ejections) > 0 || len(found.Suspects) > 0 || found.Suspended != d.wasSuspended || found.Probes > 0

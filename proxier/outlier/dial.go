@@ -20,10 +20,10 @@ type icmpError struct{ from netip.Addr }
 
 func (e icmpError) Error() string { return fmt.Sprint("ICMP error from ", e.from) }
 
-// DialTCP is the Dial of a real node.
+// DialTCP is the Dial that uses real sockets.
 //
-// connect(2) gives ECONNREFUSED both for a reset and for the ICMP "port unreachable" by which policy
-// engines deny. The socket's error queue tells them apart, from Linux 5.8 on.
+// connect(2) returns ECONNREFUSED both for a TCP reset and for the ICMP "port unreachable" that policy engines send.
+// From Linux 5.8 on, the ICMP error also appears in the socket's error queue, which tells the two apart.
 func DialTCP(ctx context.Context, target netip.AddrPort) error {
 	// Package net closes its descriptor when the connection fails, so the queue is read from a copy.
 	queue := -1
@@ -31,7 +31,7 @@ func DialTCP(ctx context.Context, target netip.AddrPort) error {
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
 		var err error
 		controlErr := raw.Control(func(fd uintptr) {
-			_ = unix.Close(queue) // of an earlier socket of this call
+			_ = unix.Close(queue) // the copy of an earlier socket, if the dialer has retried
 			queue, err = openErrorQueue(fd, target.Addr().Is6())
 		})
 		return errors.Join(controlErr, err)

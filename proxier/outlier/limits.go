@@ -7,16 +7,18 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// These bound what traffic and slices can make a node do. A namespace gets a part only.
+// These limits bound the work that tenants' traffic and EndpointSlices can cause on a node. One namespace may use only
+// a part of each limit.
 const (
 	checksPerSecond, checksPerSecondOfNamespace = 100, 50
-	// burstSeconds lets all the pods of a dead node be checked at once.
+	// burstSeconds sizes the burst, in seconds' worth of checks. It is enough to check all pods of a dead node at once.
 	burstSeconds = 3
 
 	maxRecords, maxRecordsOfNamespace = 8192, 1024
-	// maxPortsOfNamespace bounds the unanswered ports that a poll looks at. One counts once for each Service that has it.
+	// maxPortsOfNamespace bounds the unanswered ports of one namespace that a poll examines. A port counts once for
+	// each Service that has it.
 	maxPortsOfNamespace = 4 * maxRecordsOfNamespace
-	// maxPortsOfEndpoint ends the gathering of its ports from several slices.
+	// maxPortsOfEndpoint bounds the ports that are collected for an endpoint that is in several slices.
 	maxPortsOfEndpoint = 1000
 )
 

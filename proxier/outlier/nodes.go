@@ -1,16 +1,20 @@
 package outlier
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
 const (
 	listNodesEvery = 2 * time.Second
-	// firstProbesPerPoll spreads the first probes of a large cluster's nodes.
+	// firstProbesPerPoll limits how many nodes that have never answered are probed in one poll, so that a large cluster
+	// causes no burst.
 	firstProbesPerPoll = 4
 	// The pause between the probes of a node that has never answered grows fourfold up to a limit.
 	firstNodePause, longestNodePause = time.Second, 30 * time.Minute
@@ -23,7 +27,7 @@ type nodeTable struct {
 	prober      *prober
 	healthzPort uint16
 
-	// Each node is in one of these two.
+	// Each node is either in answered or in unheard, by name.
 	answered map[string]netip.Addr
 	unheard  map[string]*unheardNode
 	listedAt time.Time
@@ -32,8 +36,8 @@ type nodeTable struct {
 type unheardNode struct {
 	addr   netip.Addr
 	probes probes // empty between two tries
-	pause  time.Duration
-	due    time.Time
+	pauses wait.Backoff
+	due    time.Time // of the next try; zero until the first try has failed
 }
 
 func newNodeTable(options Options, prober *prober) *nodeTable {
@@ -43,7 +47,7 @@ func newNodeTable(options Options, prober *prober) *nodeTable {
 	}
 }
 
-// update follows the cluster's Nodes, and probes a few of those that have not answered yet.
+// update brings the table in line with the cluster's Nodes, and probes a few of the nodes that have not answered yet.
 func (t *nodeTable) update(now time.Time) {
 	kubelets := t.store.Peers().Kubelets
 	if len(kubelets) != len(t.answered)+len(t.unheard) || now.Sub(t.listedAt) >= listNodesEvery {
@@ -59,8 +63,7 @@ func (t *nodeTable) update(now time.Time) {
 		case outcome == pending:
 		case len(node.probes) > 0:
 			node.probes = nil
-			node.pause = min(max(4*node.pause, firstNodePause), longestNodePause)
-			node.due = now.Add(node.pause)
+			node.due = now.Add(node.pauses.Step())
 		case begun < firstProbesPerPoll && !now.Before(node.due):
 			begun++
 			node.probes = t.probeUnheard(name, node)
@@ -82,14 +85,18 @@ func (t *nodeTable) list(kubelets map[string]netip.AddrPort) {
 	}
 	for name, kubelet := range kubelets {
 		if !t.hasAnswered(name) && t.unheard[name] == nil {
-			t.unheard[name] = &unheardNode{addr: kubelet.Addr()}
+			t.unheard[name] = &unheardNode{
+				addr:   kubelet.Addr(),
+				pauses: wait.Backoff{Duration: firstNodePause, Factor: 4, Cap: longestNodePause, Steps: math.MaxInt},
+			}
 		}
 	}
 }
 
-// probeUnheard tries the proxy's port alone at first, since the kubelet logs each connection that ends without a handshake.
+// probeUnheard probes a node that has never answered. The first try uses only the proxy's health port, because the
+// kubelet logs every connection that ends without a TLS handshake.
 func (t *nodeTable) probeUnheard(name string, node *unheardNode) probes {
-	if node.pause == 0 && t.healthzPort != 0 {
+	if node.due.IsZero() && t.healthzPort != 0 {
 		return t.prober.probe(node.addr, t.healthzPort)
 	}
 	return t.probeAllPorts(name)
@@ -100,7 +107,8 @@ func (t *nodeTable) hasAnswered(name string) bool {
 	return found
 }
 
-// probe returns no probes for a node whose silence would prove nothing.
+// probe starts the probes of a node. It returns nil if the node has never answered, because its silence would then
+// prove nothing.
 func (t *nodeTable) probe(name string) probes {
 	if !t.hasAnswered(name) {
 		return nil
@@ -108,7 +116,8 @@ func (t *nodeTable) probe(name string) probes {
 	return t.probeAllPorts(name)
 }
 
-// probeOther probes any other node than one. It picks at random, so that one dead node does not block every check.
+// probeOther probes one node that has answered before, other than the named node. It picks the node at random, so that
+// one dead node does not block every check.
 func (t *nodeTable) probeOther(than string) probes {
 	for name := range t.answered {
 		if name != than {
@@ -118,7 +127,8 @@ func (t *nodeTable) probeOther(than string) probes {
 	return nil
 }
 
-// probeAllPorts takes the address from the Node object, never from a slice.
+// probeAllPorts probes a node on the proxy's health port, the kubelet's port and any API server's port. The address
+// comes from the Node object and never from an EndpointSlice, which a tenant could write.
 func (t *nodeTable) probeAllPorts(name string) probes {
 	peers := t.store.Peers()
 	kubelet, known := peers.Kubelets[name]

@@ -21,7 +21,7 @@ const (
 	probeTimeout = 4*pollPeriod - 50*time.Millisecond
 )
 
-// outcome is what a probe has come to. The greatest of its tries counts.
+// outcome is the result of a probe. A probe makes several tries, and the greatest of their outcomes counts.
 type outcome uint32
 
 const (
@@ -35,14 +35,14 @@ const (
 	accepted
 )
 
-// hostIsUp reports whether the target's kernel has answered, or a firewall in its name.
+// hostIsUp reports whether an answer came from the target's address, sent by its kernel or by a firewall.
 func (o outcome) hostIsUp() bool { return o >= rejected }
 
 func outcomeOf(target netip.Addr, err error) outcome {
 	icmp, isICMP := errors.AsType[icmpError](err)
 	timeout, _ := errors.AsType[net.Error](err)
 	switch {
-	case err == nil, errors.Is(err, syscall.ECONNRESET): // the latter follows a handshake
+	case err == nil, errors.Is(err, syscall.ECONNRESET): // ECONNRESET comes only after a completed handshake
 		return accepted
 	case isICMP && icmp.from == target:
 		return rejected
@@ -60,7 +60,7 @@ type probe struct{ result atomic.Uint32 }
 
 func (p *probe) outcome() outcome { return outcome(p.result.Load()) }
 
-// probes ask one host on several ports. Without any, they have failed.
+// probes are the probes of one host, one for each port. The outcome of an empty list is failed.
 type probes []*probe
 
 func (all probes) outcome() outcome {
@@ -72,7 +72,7 @@ func (all probes) outcome() outcome {
 	return failed
 }
 
-// prober runs probes in the background. The checks of one poll share those of a target.
+// prober runs probes in the background. Checks that ask for the same target in the same poll share one probe.
 type prober struct {
 	run   func(netip.AddrPort, *probe)
 	begun map[netip.AddrPort]*probe
@@ -93,7 +93,7 @@ func (p *prober) takeCount() (count int) {
 	return count
 }
 
-// probe leaves out the ports that are 0.
+// probe starts a probe of addr on each of the ports, skipping any port that is 0.
 func (p *prober) probe(addr netip.Addr, ports ...uint16) (all probes) {
 	for _, port := range ports {
 		if port == 0 {
@@ -110,7 +110,8 @@ func (p *prober) probe(addr netip.Addr, ports ...uint16) (all probes) {
 	return all
 }
 
-// try takes all of probeTimeout unless TCP answers, which gives the target that long to answer a client.
+// try runs one probe, and returns its outcome. It returns early only if the target accepts or resets a connection.
+// Otherwise it waits for the whole probeTimeout, so that the target has that long to answer a client.
 func try(ctx context.Context, dial Dial, target netip.AddrPort) outcome {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -118,7 +119,7 @@ func try(ctx context.Context, dial Dial, target netip.AddrPort) outcome {
 	var outcomes [probeTries]outcome
 	for i := range outcomes {
 		if i > 0 && !wait.Sleep(ctx, betweenTries) {
-			outcomes[i] = failed // unless it was answered, this process has stood still
+			outcomes[i] = failed // either an earlier try was answered, or this process stalled past the timeout
 			break
 		}
 		tries.Go(func() {

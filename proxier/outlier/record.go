@@ -10,60 +10,66 @@ import (
 )
 
 const (
-	// The pause between checks of an endpoint that stays in doubles up to a limit. That is
-	// longer without TCP, where a one-way sender keeps a healthy endpoint under suspicion.
+	// The pause between checks of a suspect that is not ejected doubles up to a limit. The limit is higher for UDP and
+	// SCTP, where a client that expects no reply keeps a healthy endpoint under suspicion.
 	firstPause, longestPause, longestPauseWithoutTCP = time.Second, 4 * time.Second, 16 * time.Second
-	// An ejected endpoint is checked all the time.
+	// pauseWhileEjected is the fixed pause between checks of an ejected endpoint.
 	pauseWhileEjected = time.Second
 
-	// deadAfter is how long a silence lasts before held connections are reset.
+	// deadAfter is how long an ejected endpoint must be silent before its open connections are reset.
 	deadAfter = 15 * time.Second
-	// An endpoint stays out for at least firstHold, and for twice as long with each flap.
+	// The hold is the least time that an endpoint stays ejected. It starts at firstHold, and doubles with each flap: an
+	// ejection soon after a return.
 	firstHold, longestHold = 5 * time.Second, 5 * time.Minute
 	// answerCountsFor is how long an answer to a client outweighs the silence of probes.
 	answerCountsFor = 2 * time.Minute
-	// resetCountsFor is how long after a probe's reset a new suspicion shows that the reset was forged.
+	// resetCountsFor is how long a probe's reset is remembered. A new suspicion within that time shows that a firewall
+	// forged the reset.
 	resetCountsFor = longestPauseWithoutTCP + longestPause
-	// explainFor is how long after a suspicion the dump says why it led to no ejection.
+	// explainFor is how long after a suspicion the dump still says why the endpoint was not ejected.
 	explainFor = time.Minute
-	// forgetAfter is how long flaps, and probes that are denied, are remembered without a new suspicion.
+	// forgetAfter is how long a record, with its flaps and denied probes, is kept after the last suspicion or return.
 	forgetAfter = 10 * time.Minute
 )
 
-// record is the life cycle of an endpoint that has left connections unanswered. Only this file changes it.
+// record is the state of one endpoint that has left connections unanswered. Only this file changes a record. Its life
+// cycle is:
 //
-//	suspected → checked → (ejected → dead →) back → forgotten
+//	suspected → checked → (ejected → dead →) readmitted → forgotten
 type record struct {
 	service  *service
 	endpoint endpoint
 
 	suspicion suspicion
 	check     *check    // nil between checks
-	ejection  *ejection // nil while it is in
+	ejection  *ejection // nil unless the endpoint is ejected
 
-	// lastChecked is when the latest check began or ended, or an answer was last taken in.
+	// lastChecked is when the latest check began or ended, or when an answer from the endpoint was last recorded.
 	lastChecked time.Time
 	pause       time.Duration
-	// silentAt is when a check last found it silent; zero once it has answered.
+	// silentAt is when a check last found the endpoint silent. Any answer sets it to zero.
 	silentAt    time.Time
 	listenUntil time.Time
-	// deniedAt is when it last showed that it lives while the node's probes got no answer; zero once one has.
+	// deniedAt is when the endpoint last seemed alive although this node's probes got no answer, which suggests that a
+	// policy denies the probes. An accepted probe sets it to zero.
 	deniedAt time.Time
 	// recheck asks for a check although there is no suspicion.
 	recheck bool
-	// resetAt is when a probe was last reset, and resetIsNew is set until the next check.
+	// resetAt is when a probe last got a TCP reset. resetIsNew is set from then until the next check begins.
 	resetAt    time.Time
 	resetIsNew bool
-	// siblings are the latest other endpoints that missed a probe in its checks. They may still answer clients.
+	// siblings are the last two other endpoints that missed a probe during this endpoint's checks. The kernel records
+	// whether they answer clients.
 	siblings [2]netip.Addr
-	// notEjected is zero while it is ejected, or no suspect.
+	// notEjected says why the suspect is not ejected. It is zero if the endpoint is ejected or is no longer a suspect.
 	notEjected plan.NotEjected
 
 	flaps      int
-	returnedAt time.Time // when it last came back in a way that makes the next ejection a flap
+	returnedAt time.Time // when the endpoint was last readmitted in a way that makes its next ejection a flap
 }
 
-// suspicion is the latest that the kernel has said against an endpoint.
+// suspicion is the kernel's latest report of unanswered connections to one port of an endpoint. since is when they
+// began to go unanswered, and seen is the time of the last poll that found them.
 type suspicion struct {
 	port        cluster.SlicePort
 	since, seen time.Time
@@ -72,11 +78,12 @@ type suspicion struct {
 
 type ejection struct {
 	plan.Ejection
-	verdict
+	assessment
 	silentSince, holdUntil time.Time
-	// trialAt is when it gets connections again without having answered: its probes may only be denied.
+	// trialAt is when the endpoint is readmitted on trial even without an answer, in case a policy only denies its
+	// probes.
 	trialAt time.Time
-	// answers is set while it answers again, and only waits for the end of its hold.
+	// answers is set while the endpoint answers again and only waits for holdUntil. Such an endpoint is called held.
 	answers bool
 }
 
@@ -85,7 +92,8 @@ func (r *record) isDead() bool                   { return r.isEjected() && r.eje
 func (r *record) isHeld() bool                   { return r.isEjected() && r.ejection.answers }
 func (r *record) isSuspected(now time.Time) bool { return r.suspicion.seen.Equal(now) }
 
-// wasSuspected outlasts a suspicion, since the answer to the node's own probe ends one although its clients still get none.
+// wasSuspected reports whether the endpoint is a suspect now or was one in the last few seconds. The margin is needed
+// because an answer to this node's own probe ends a suspicion, even if clients still get no answer.
 func (r *record) wasSuspected(now time.Time) bool { return now.Sub(r.suspicion.seen) < longestPause }
 
 // isSibling reports whether an address is that of another ready endpoint of the Service, in the same family.
@@ -96,14 +104,16 @@ func (r *record) isSibling(addr netip.Addr) bool {
 
 func (r *record) wasReset(now time.Time) bool { return now.Sub(r.resetAt) < resetCountsFor }
 
-// doubtsReset reports whether a new suspicion has followed the reset of its latest probe.
+// doubtsReset reports whether the endpoint's latest probe got a reset that may be forged: clients have gone unanswered
+// again since then.
 func (r *record) doubtsReset(now time.Time) bool {
 	return r.resetIsNew && r.wasReset(now) && !r.isEjected() && !r.recheck
 }
 
 func (r *record) wasFoundSilent(now time.Time) bool { return now.Sub(r.silentAt) < 2*longestPause }
 
-// probesDenied reports whether the silence of its probes proves nothing for now.
+// probesDenied reports whether the endpoint lately seemed alive while its probes got no answer. A silent probe then
+// proves nothing.
 func (r *record) probesDenied(now time.Time) bool { return now.Sub(r.deniedAt) < answerCountsFor }
 
 // isSilent reports whether the endpoint has missed a probe lately, or is missing one now.
@@ -111,7 +121,8 @@ func (r *record) isSilent(now time.Time) bool {
 	return r.isEjected() || r.check != nil && r.check.widened || r.wasFoundSilent(now)
 }
 
-// wantsListening outlasts the pause between checks, so that a run of them does not add and remove the rules each time.
+// wantsListening reports whether the kernel should record this endpoint's answers to clients. It stays true for longer
+// than the pause between checks, so that the rules are not added and removed for every check.
 func (r *record) wantsListening(now time.Time) bool {
 	if r.isSilent(now) {
 		r.listenUntil = now.Add(2 * longestPause)
@@ -125,7 +136,7 @@ func (r *record) listenToSibling(addr netip.Addr) {
 	}
 }
 
-// explain notes why it is not ejected, for the log and the dump.
+// explain records why the endpoint is not ejected, for the log and the dump.
 func (r *record) explain(why plan.NotEjected) {
 	if !r.isEjected() && why != r.notEjected {
 		r.notEjected = why
@@ -135,12 +146,13 @@ func (r *record) explain(why plan.NotEjected) {
 
 func (r *record) forgettable(now time.Time) bool {
 	if !r.endpoint.Ready && !r.endpoint.Serving {
-		return !r.isEjected() || r.isDead() // Kubernetes has caught up
+		return !r.isEjected() || r.isDead() // Kubernetes now also knows that the endpoint is down
 	}
 	return !r.isEjected() && r.check == nil && now.Sub(r.suspicion.seen) > forgetAfter && now.Sub(r.returnedAt) > forgetAfter
 }
 
-// suspect takes each of its unanswered ports, at every poll. TCP says more than the others, and an older one more than a newer.
+// suspect records a suspicion. Each poll calls it once for each unanswered port of the endpoint. Among the suspicions
+// of one poll, it keeps a TCP port before other protocols, and then the oldest.
 func (r *record) suspect(next suspicion) {
 	last := r.suspicion
 	if next.seen.Sub(last.seen) > 2*longestPauseWithoutTCP {
@@ -189,22 +201,23 @@ func (r *record) endCheck(now time.Time, why plan.NotEjected) {
 	r.explain(why)
 }
 
-// acceptedProbe follows a handshake with the node's own probe.
+// acceptedProbe records that the endpoint completed a handshake with this node's probe.
 func (r *record) acceptedProbe(now time.Time) {
 	r.deniedAt = time.Time{}
 	r.resetAt = time.Time{}
 	r.alive(now, plan.AcceptsProbes)
 }
 
-// resetProbe takes a reset for the endpoint's answer, until its clients go unanswered again.
+// resetProbe records that a probe got a TCP reset. The reset counts as the endpoint's own answer until clients go
+// unanswered again.
 func (r *record) resetProbe(now time.Time) {
 	r.resetAt = now
 	r.resetIsNew = true
 	r.alive(now, plan.ResetsProbes)
 }
 
-// answeredClient follows an answer to a client while the probes get none. Either they are
-// denied, or it has just come back; one more check tells which.
+// answeredClient records that the endpoint answered a client while its probes got no answer. Either a policy denies the
+// probes, or the endpoint has just recovered. One more check tells which.
 func (r *record) answeredClient(now time.Time) {
 	if r.check != nil && r.check.isRecheck {
 		return
@@ -212,11 +225,13 @@ func (r *record) answeredClient(now time.Time) {
 	r.recheck = !r.probesDenied(now)
 	r.deniedAt = now
 	if r.isEjected() {
-		r.ejection.trialAt = now // it may say no more before the hold is over
+		r.ejection.trialAt = now // readmit it when the hold ends, even if no further answer comes
 	}
 	r.alive(now, plan.AnswersClients)
 }
 
+// alive ends any check of an endpoint that has answered. An ejected endpoint is readmitted, unless its hold has not
+// ended.
 func (r *record) alive(now time.Time, why plan.NotEjected) {
 	r.endCheck(now, why)
 	r.silentAt = time.Time{}
@@ -239,7 +254,7 @@ func (r *record) foundSilent(now time.Time, why plan.NotEjected) {
 		e.answers = false
 	}
 	if e != nil && !e.Dead && r.check.began.Sub(e.silentSince) >= deadAfter {
-		// Probes that are denied, or were once, are no reason to end connections.
+		// If the probes are or once were denied, their silence is no reason to reset connections. A silent node is.
 		e.Dead = r.deniedAt.IsZero() && !e.probesDenied || e.Evidence == plan.NodeSilent
 		r.service.changed = r.service.changed || e.Dead
 	}
@@ -247,15 +262,15 @@ func (r *record) foundSilent(now time.Time, why plan.NotEjected) {
 	r.endCheck(now, why)
 }
 
-func (r *record) eject(v verdict, now time.Time) {
+func (r *record) eject(a assessment, now time.Time) {
 	if now.Sub(r.returnedAt) > forgetAfter {
 		r.flaps = 0
 	} else if r.holdTime() < longestHold {
 		r.flaps++
 	}
 	r.ejection = &ejection{
-		Ejection: plan.Ejection{Evidence: v.evidence}, verdict: v, silentSince: r.suspicion.since,
-		holdUntil: now.Add(r.holdTime()), trialAt: now.Add(v.trialAfter),
+		Ejection: plan.Ejection{Evidence: a.evidence}, assessment: a, silentSince: r.suspicion.since,
+		holdUntil: now.Add(r.holdTime()), trialAt: now.Add(a.trialAfter),
 	}
 	r.pause = 0
 	r.siblings = [2]netip.Addr{}
@@ -277,7 +292,8 @@ func (r *record) readmit(why plan.NotEjected) {
 	r.explain(why)
 }
 
-// reconsider takes back an ejection that no answer may ever end, or that has proved to be a client's fault.
+// reconsider readmits an ejected endpoint that has not answered, in two cases. The first is that its clients fail at a
+// live sibling too, so the fault is probably theirs. The second is that its trial is due.
 func (r *record) reconsider(now time.Time) {
 	e := r.ejection
 	if e == nil {
@@ -298,7 +314,8 @@ func (r *record) reconsider(now time.Time) {
 	}
 }
 
-// failsClientsOf reports whether it is under the same suspicion as another. A single UDP query may only be slow.
+// failsClientsOf reports whether this endpoint leaves connections unanswered in the same protocol as other. Except
+// under TCP it takes more than one connection, because a single UDP query may only be slow.
 func (r *record) failsClientsOf(other *record, now time.Time) bool {
 	protocol := r.suspicion.port.Protocol
 	return r.isSuspected(now) && protocol == other.suspicion.port.Protocol && (protocol == ipvs.TCP || r.suspicion.connections > 1)

@@ -5,22 +5,25 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// service is one that has, or lately had, a suspect.
+// service is the detector's state for a Service that has, or lately had, a suspect.
 type service struct {
 	name      cluster.Name
 	uid       string
 	slices    []*cluster.Slice
 	endpoints map[netip.Addr]endpoint
-	// ready counts the ready ones, by familyIndex.
+	// ready counts the ready endpoints, by familyIndex.
 	ready   [2]int
 	records map[netip.Addr]*record
-	// changed is set if its ejections are yet to be reported, and suspectsChanged if its other suspects are.
+	// changed is set if the ejections have changed since the last report. suspectsChanged is the same for the suspects
+	// that are not ejected.
 	changed, suspectsChanged bool
 }
 
@@ -29,8 +32,9 @@ type endpoint struct {
 	ports []cluster.SlicePort
 }
 
-// tcpPort returns the port on which to probe in place of a suspected one: that one
-// itself, or else a TCP port of the same number, or else any. It is 0 if there is none.
+// tcpPort returns the TCP port on which to probe the endpoint, given the port with unanswered connections. It prefers
+// that same port, then a TCP port with the same number, then any TCP port. It returns 0 if the endpoint has no TCP
+// port.
 func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
 	for _, have := range e.ports {
 		switch {
@@ -44,7 +48,7 @@ func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
 	return port
 }
 
-// ownersFreshFor is how long a search of all slices serves, for the ports that it was for.
+// ownersFreshFor is how long findOwners caches which Services have an endpoint's port.
 const ownersFreshFor = 10 * time.Second
 
 // serviceTable holds the records. It reads the store only for endpoints that have left connections unanswered.
@@ -54,10 +58,10 @@ type serviceTable struct {
 
 	byName      map[cluster.Name]*service
 	records     int
-	ofNamespace map[string]int // how many records
+	ofNamespace map[string]int // the number of records in each namespace
 
 	owners     map[ipvs.Key][]cluster.Name
-	ownersIn   map[string]int // how many of them, by namespace
+	ownersIn   map[string]int // the number of names in owners, by namespace
 	ownersFrom time.Time
 }
 
@@ -129,19 +133,20 @@ func (t *serviceTable) refresh(s *service) {
 	s.slices = endpointSlices
 }
 
-// findOwners searches all slices for the ports that are new. An index would cost a healthy node memory.
+// findOwners fills in owners, the Services of each unanswered port. It searches all slices for the ports that are not
+// cached. A permanent index would be faster, but would cost memory on every healthy node.
 func (t *serviceTable) findOwners(now time.Time, unanswered []netfilter.Unanswered) {
 	if now.Sub(t.ownersFrom) > ownersFreshFor || len(t.owners) > maxRecords {
 		t.owners = map[ipvs.Key][]cluster.Name{}
 		t.ownersIn = map[string]int{}
 		t.ownersFrom = now
 	}
-	addrs := map[netip.Addr]bool{}
-	sought := map[ipvs.Key]bool{}
+	addrs := sets.New[netip.Addr]()
+	sought := sets.New[ipvs.Key]()
 	for _, u := range unanswered {
 		if _, known := t.owners[u.Endpoint]; !known {
-			addrs[u.Endpoint.Addr.Addr()] = true
-			sought[u.Endpoint] = true
+			addrs.Insert(u.Endpoint.Addr.Addr())
+			sought.Insert(u.Endpoint)
 			t.owners[u.Endpoint] = nil
 		}
 	}
@@ -150,17 +155,17 @@ func (t *serviceTable) findOwners(now time.Time, unanswered []netfilter.Unanswer
 	}
 	for _, slice := range t.store.Slices() {
 		for i := range slice.Endpoints {
-			if addr := slice.Endpoints[i].Addr; addrs[addr] {
+			if addr := slice.Endpoints[i].Addr; addrs.Has(addr) {
 				t.addOwner(slice, addr, sought)
 			}
 		}
 	}
 }
 
-func (t *serviceTable) addOwner(slice *cluster.Slice, addr netip.Addr, sought map[ipvs.Key]bool) {
+func (t *serviceTable) addOwner(slice *cluster.Slice, addr netip.Addr, sought sets.Set[ipvs.Key]) {
 	for _, port := range slice.Ports {
 		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port.Port), Protocol: port.Protocol}
-		if sought[key] && t.ownersIn[slice.Name.Namespace] < maxPortsOfNamespace {
+		if sought.Has(key) && t.ownersIn[slice.Name.Namespace] < maxPortsOfNamespace {
 			t.owners[key] = append(t.owners[key], slice.Owner())
 			t.ownersIn[slice.Name.Namespace]++
 		}
@@ -204,7 +209,8 @@ func (t *serviceTable) forget(s *service, addr netip.Addr) {
 	}
 }
 
-// takeChanges returns the ejections and the suspects of each Service where they have changed, and lets go of those without records.
+// takeChanges returns the ejections and the suspects of each Service in which they have changed since the last call. It
+// also forgets the Services that have no records left.
 func (t *serviceTable) takeChanges() (map[cluster.Name]plan.Ejections, map[cluster.Name]plan.Suspects) {
 	ejections := map[cluster.Name]plan.Ejections{}
 	suspects := map[cluster.Name]plan.Suspects{}
