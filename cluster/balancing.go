@@ -23,6 +23,9 @@ type Balancing struct {
 	EndpointMetrics bool
 }
 
+// AsksForDirect reports whether the Service asks for direct server return, and has an address that this applies to.
+func (s *Service) AsksForDirect() bool { return s.Balancing.Direct && s.HasExternalAddr() }
+
 // DetectsOutliers reports whether dead endpoints are ejected, given the flag for all Services.
 func (b Balancing) DetectsOutliers(flag bool) bool {
 	if b.OutlierDetection != nil {

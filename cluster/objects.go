@@ -62,9 +62,6 @@ func (s *Service) HasFamily(ipv6 bool) bool {
 	return slices.ContainsFunc(s.ClusterIPs, func(addr netip.Addr) bool { return addr.Is6() == ipv6 })
 }
 
-// AsksForDirect reports whether the Service asks for direct server return, and has an address that this applies to.
-func (s *Service) AsksForDirect() bool { return s.Balancing.Direct && s.HasExternalAddr() }
-
 // NoSource4 and NoSource6 are source ranges that no client is in.
 var (
 	NoSource4 = netip.PrefixFrom(netip.IPv4Unspecified(), 32)

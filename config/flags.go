@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/pflag"
@@ -100,6 +101,24 @@ func (c *commandLine) given(p precedence) []string {
 		})
 	}
 	return names
+}
+
+// flagOnly returns a Config with the settings that only a flag can give.
+func (c *commandLine) flagOnly() Config {
+	cfg := c.cfg
+	cfg.DirectForwardingGiven = c.all.Changed("direct-forwarding")
+	return cfg
+}
+
+// validateFlagOnly checks the settings that only a flag can give.
+func validateFlagOnly(cfg *Config, r *report) {
+	if cfg.Cleanup && cfg.InitOnly {
+		r.fault("--init-only", "cannot be combined with --cleanup")
+	}
+	r.notNegative("--drain-timeout", cfg.DrainTimeout)
+	if !slices.Contains([]DirectForwarding{DirectIPIP, DirectGUE, DirectOff}, cfg.DirectForwarding) {
+		r.fault("--direct-forwarding", "%q is not %s, %s or %s", cfg.DirectForwarding, DirectIPIP, DirectGUE, DirectOff)
+	}
 }
 
 func (v *flagValues) defineOwn(fs *pflag.FlagSet) {

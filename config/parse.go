@@ -47,8 +47,7 @@ func parseWith(args []string, readFile func(*Config) ([]byte, error)) (*Config, 
 	if err != nil {
 		return nil, err
 	}
-	cfg := c.cfg
-	cfg.DirectForwardingGiven = c.all.Changed("direct-forwarding")
+	cfg := c.flagOnly()
 	resolve(&cfg, in, &r)
 	resolveScrapeAddress(&cfg, c.scrapeAddress, &r)
 	if len(r.faults) > 0 {

@@ -13,14 +13,7 @@ import (
 // the flags that have no field in a file.
 func resolve(cfg *Config, in settings, r *report) {
 	resolveMode(cfg, in.Mode, r)
-	if cfg.Cleanup && cfg.InitOnly {
-		r.fault("--init-only", "cannot be combined with --cleanup")
-	}
-	r.notNegative("--drain-timeout", cfg.DrainTimeout)
-	if !slices.Contains([]DirectForwarding{DirectIPIP, DirectGUE, DirectOff}, cfg.DirectForwarding) {
-		r.fault("--direct-forwarding", "%q is not %s, %s or %s", cfg.DirectForwarding, DirectIPIP, DirectGUE, DirectOff)
-	}
-
+	validateFlagOnly(cfg, r)
 	resolveGates(cfg, in.FeatureGates, r)
 	resolveProcess(cfg, in, r)
 	resolveAddresses(cfg, in, r)
