@@ -123,11 +123,7 @@ func (s *Store) Service(name Name) (*Service, []*Slice) {
 func (s *Store) Services() []*Service {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]*Service, 0, len(s.services))
-	for _, service := range s.services {
-		all = append(all, service)
-	}
-	return all
+	return slices.AppendSeq(make([]*Service, 0, len(s.services)), maps.Values(s.services))
 }
 
 // Node returns this node, or nil if it has not been seen.

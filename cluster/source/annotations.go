@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -37,15 +39,15 @@ var annotations = []struct {
 }
 
 func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
-	var unknown []string
+	unknown := sets.Set[string]{}
 	for key := range given {
 		if strings.HasPrefix(key, annotationPrefix) {
-			unknown = append(unknown, key)
+			unknown.Insert(key)
 		}
 	}
 	for _, annotation := range annotations {
 		key := annotation.key
-		unknown = slices.DeleteFunc(unknown, func(other string) bool { return other == key })
+		unknown.Delete(key)
 		if _, set := given[key]; !set && annotation.alias != "" {
 			key = annotation.alias
 		}
@@ -57,7 +59,7 @@ func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
 	}
 	readRouterFlags(&b, given, bad)
 	if len(unknown) > 0 {
-		bad.addf("annotation %.80q is ignored: the known ones are scheduler, scheduler-flags, weights, slow-start, drain-timeout, outlier-detection, forwarding and endpoint-metrics", slices.Min(unknown))
+		bad.addf("annotation %.80q is ignored: the known ones are scheduler, scheduler-flags, weights, slow-start, drain-timeout, outlier-detection, forwarding and endpoint-metrics", slices.Min(unknown.UnsortedList()))
 	}
 	return b
 }

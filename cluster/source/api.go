@@ -16,6 +16,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -224,10 +225,13 @@ func (r *apiRun) setNode(node *cluster.Node) {
 	storeNode(r.store, node, r.log)
 }
 
+// reminderBackoff spaces the log lines that say what the first view still waits for.
+var reminderBackoff = utilwait.Backoff{Duration: time.Second, Factor: 2, Steps: 20, Cap: 30 * time.Second}
+
 // awaitLists reports whether the lists came before ctx ended.
 func (r *apiRun) awaitLists(ctx context.Context) bool {
-	delay := time.Second
-	remind := time.NewTimer(delay)
+	remindAfter := reminderBackoff.DelayFunc()
+	remind := time.NewTimer(remindAfter())
 	defer remind.Stop()
 	var nodeDeadline <-chan time.Time
 	for len(r.missing()) > 0 {
@@ -245,8 +249,7 @@ func (r *apiRun) awaitLists(ctx context.Context) bool {
 		case <-r.progress:
 		case <-remind.C:
 			r.log.Info("Waiting for the API server before the first sync", zap.Strings("for", r.missing()))
-			delay = min(2*delay, 30*time.Second)
-			remind.Reset(delay)
+			remind.Reset(remindAfter())
 		}
 	}
 	return true

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 )
 
@@ -50,11 +51,13 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 	}
 
 	answers := map[string]Answer{}
-	unready := map[string]bool{}
+	unready := sets.Set[string]{}
 	err := listPages(ctx, a.core, "", "nodes", "", func(node *answerNode) {
 		if name := node.Metadata.Name; cmp.Or(node.Metadata.Labels[corev1.LabelOSStable], "linux") == "linux" {
 			answers[name] = Answer{Silence: "the DaemonSet has no pod there", Expected: true}
-			unready[name] = !node.ready()
+			if !node.ready() {
+				unready.Insert(name)
+			}
 		}
 	})
 	if err != nil {
@@ -75,7 +78,7 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 	all := make([]Answer, 0, len(answers))
 	for _, name := range slices.Sorted(maps.Keys(answers)) {
 		answer := answers[name]
-		if answer.Expected && unready[name] {
+		if answer.Expected && unready.Has(name) {
 			answer = Answer{Silence: "the Node is not Ready"}
 		}
 		answer.Node = name

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,14 +51,11 @@ func (r *apiRun) followPeers(ctx context.Context) {
 func (r *apiRun) watchPeersWhileNeeded(ctx context.Context) {
 	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP, or for outlier detection or --metrics-scrape-address")
 	watchCtx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		r.peerWatcher().run(watchCtx)
-	}()
+	var group sync.WaitGroup
+	group.Go(func() { r.peerWatcher().run(watchCtx) })
 	r.awaitNoNeed(ctx)
 	cancel()
-	<-done
+	group.Wait()
 	if ctx.Err() == nil {
 		r.log.Info("No longer watching all Nodes")
 		r.peers.forgetNodes()

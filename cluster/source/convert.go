@@ -110,16 +110,6 @@ func (p *problems) protocol(protocol corev1.Protocol) (ipvs.Protocol, bool) {
 	return 0, false
 }
 
-// distinct finds repeats in a list, in linear time.
-type distinct[K comparable] map[K]struct{}
-
-// add reports whether key is new.
-func (d distinct[K]) add(key K) bool {
-	before := len(d)
-	d[key] = struct{}{}
-	return len(d) > before
-}
-
 // parseAddr accepts what API servers have accepted, which includes leading
 // zeros, read as decimal, and excludes zones.
 func parseAddr(text string) (netip.Addr, bool) {

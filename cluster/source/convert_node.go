@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
@@ -42,7 +43,7 @@ func convertNode(in *corev1.Node) *cluster.Node {
 // give its Node a loopback address.
 func nodeAddrs(in *corev1.Node, bad *problems) []netip.Addr {
 	var addrs []netip.Addr
-	seen := distinct[netip.Addr]{}
+	seen := sets.Set[netip.Addr]{}
 	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
 		for _, entry := range in.Status.Addresses {
 			if entry.Type != kind {
@@ -50,7 +51,8 @@ func nodeAddrs(in *corev1.Node, bad *problems) []netip.Addr {
 			}
 			if addr, ok := parseAddr(entry.Address); !ok || addr.IsUnspecified() {
 				bad.addf("%s %.64q is not the IP address of a host", kind, entry.Address)
-			} else if seen.add(addr) {
+			} else if !seen.Has(addr) {
+				seen.Insert(addr)
 				addrs = append(addrs, addr)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -95,9 +96,10 @@ func (c *converter) externalIPs(texts []string, bad *problems) []netip.Addr {
 		return nil
 	}
 	var addrs []netip.Addr
-	seen := distinct[netip.Addr]{}
+	seen := sets.Set[netip.Addr]{}
 	for _, text := range texts {
-		if addr, ok := bad.addr("external IP", text); ok && seen.add(addr) {
+		if addr, ok := bad.addr("external IP", text); ok && !seen.Has(addr) {
+			seen.Insert(addr)
 			addrs = append(addrs, addr)
 		}
 	}
@@ -106,17 +108,19 @@ func (c *converter) externalIPs(texts []string, bad *problems) []netip.Addr {
 
 func (c *converter) servicePorts(in []corev1.ServicePort, hasNodePorts bool, bad *problems) []cluster.ServicePort {
 	ports := slices.Grow([]cluster.ServicePort(nil), len(in))
-	seen := distinct[cluster.ServicePort]{}
+	seen := sets.Set[cluster.ServicePort]{}
 	for i := range in {
 		number, numberOK := bad.port("port", in[i].Port)
 		protocol, protocolOK := bad.protocol(in[i].Protocol)
 		if !numberOK || !protocolOK {
 			continue
 		}
-		if !seen.add(cluster.ServicePort{Port: number, Protocol: protocol}) {
+		key := cluster.ServicePort{Port: number, Protocol: protocol}
+		if seen.Has(key) {
 			bad.addf("port %d/%v is listed twice", number, protocol)
 			continue
 		}
+		seen.Insert(key)
 		port := cluster.ServicePort{Name: c.intern(in[i].Name), Port: number, Protocol: protocol}
 		if hasNodePorts && in[i].NodePort != 0 {
 			port.NodePort, _ = bad.port("nodePort", in[i].NodePort)
@@ -152,7 +156,7 @@ func isLocal(field, policy string, bad *problems) bool {
 
 func ingress(in []corev1.LoadBalancerIngress, bad *problems) []cluster.Ingress {
 	var out []cluster.Ingress
-	seen := distinct[netip.Addr]{}
+	seen := sets.Set[netip.Addr]{}
 	for _, entry := range in {
 		if entry.IP == "" {
 			continue
@@ -162,7 +166,8 @@ func ingress(in []corev1.LoadBalancerIngress, bad *problems) []cluster.Ingress {
 			bad.addf("ipMode %.64q is not VIP or Proxy", mode)
 		}
 		addr, ok := bad.addr("load-balancer IP", entry.IP)
-		if ok && seen.add(addr) {
+		if ok && !seen.Has(addr) {
+			seen.Insert(addr)
 			out = append(out, cluster.Ingress{Addr: addr, Proxied: mode == corev1.LoadBalancerIPModeProxy})
 		}
 	}
@@ -171,9 +176,10 @@ func ingress(in []corev1.LoadBalancerIngress, bad *problems) []cluster.Ingress {
 
 func sourceRanges(texts []string, bad *problems) []netip.Prefix {
 	var ranges []netip.Prefix
-	seen := distinct[netip.Prefix]{}
+	seen := sets.Set[netip.Prefix]{}
 	add := func(prefix netip.Prefix) {
-		if seen.add(prefix) {
+		if !seen.Has(prefix) {
+			seen.Insert(prefix)
 			ranges = append(ranges, prefix)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
@@ -52,7 +53,7 @@ const maxListDepth = 3
 type manifest struct {
 	objects []declared // in the file's order
 	// unusable has the objects that the file names, but gets wrong.
-	unusable map[objectKey]bool
+	unusable sets.Set[objectKey]
 	lines    int
 	warnings faults[*yamlfile.Error]
 	broken   faults[brokenObject]
@@ -90,7 +91,7 @@ func decodeManifest(data []byte, convert *converter) (*manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := manifestDecoder{manifest: &manifest{unusable: map[objectKey]bool{}, lines: countLines(data)}, convert: convert}
+	d := manifestDecoder{manifest: &manifest{unusable: sets.Set[objectKey]{}, lines: countLines(data)}, convert: convert}
 	for _, doc := range docs {
 		if err := d.document(doc, metav1.TypeMeta{}); err != nil {
 			return nil, err
@@ -251,7 +252,7 @@ func (d *manifestDecoder) keepLast(doc yamlfile.Document, kind string) (key obje
 		return key, false
 	}
 	key = keyOf(kind, cluster.Name{Namespace: cmp.Or(head.Metadata.Namespace, metav1.NamespaceDefault), Name: head.Metadata.Name})
-	d.unusable[key] = true
+	d.unusable.Insert(key)
 	return key, true
 }
 

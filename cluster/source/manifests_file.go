@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
 )
@@ -34,7 +36,7 @@ type manifestFile struct {
 	deferredUntil time.Time
 	fault         error
 	// mentions has the names of known objects that occur in a broken file.
-	mentions map[string]bool
+	mentions sets.Set[string]
 }
 
 // fileVersion describes the content last read while no writer had the file open.
@@ -122,7 +124,7 @@ func countLines(data []byte) int { return bytes.Count(data, []byte("\n")) }
 // mayDeclare reports whether a broken file may hold an object that is missing
 // from the others: it names the object, or has changed since, as in a rename.
 func (m *manifestFile) mayDeclare(name cluster.Name, missingSince time.Time) bool {
-	return m.state == fileBroken && (m.mentions[strings.ToLower(name.Name)] || !m.changed.Before(missingSince))
+	return m.state == fileBroken && (m.mentions.Has(strings.ToLower(name.Name)) || !m.changed.Before(missingSince))
 }
 
 // loadRegular refuses pipes and devices, on which a read could block for ever.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
@@ -34,8 +35,8 @@ type folder struct {
 	// These have been logged, and are not logged again while they last.
 	unreadable bool
 	waitingFor []string
-	writers    map[string]bool
-	duplicates map[duplicate]bool
+	writers    sets.Set[string]
+	duplicates sets.Set[duplicate]
 }
 
 func newFolder(cfg ManifestsConfig) *folder {
@@ -150,10 +151,10 @@ func (m *manifestFile) report(log *zap.Logger) {
 // reportWriters names the files that have been open for more than a moment.
 func (f *folder) reportWriters(now time.Time) {
 	reported := f.writers
-	f.writers = map[string]bool{}
+	f.writers = sets.Set[string]{}
 	for _, path := range f.paths(func(file *manifestFile) bool { return file.state == fileOpen && now.Sub(file.changed) >= gracePeriod }) {
-		f.writers[path] = true
-		if !reported[path] {
+		f.writers.Insert(path)
+		if !reported.Has(path) {
 			f.log.Warn("A manifest is open for writing; until it is closed, it is not read and nothing is deleted", zap.String("file", path))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
@@ -43,18 +44,18 @@ func (s objectSet) pending() (missing, expiring bool) {
 }
 
 // namesIn returns the objects' names that are words of text, in lower case.
-func (s objectSet) namesIn(text []byte) map[string]bool {
-	found := map[string]bool{}
+func (s objectSet) namesIn(text []byte) sets.Set[string] {
+	known := sets.Set[string]{}
 	for key := range s {
-		found[strings.ToLower(key.name.Name)] = false
+		known.Insert(strings.ToLower(key.name.Name))
 	}
+	found := sets.Set[string]{}
 	text = bytes.ToLower(bytes.ReplaceAll(text, []byte{0}, nil)) // UTF-16 has a zero beside each letter
 	for word := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"',:[]{}`, r) }) {
-		if seen, known := found[string(word)]; known && !seen {
-			found[string(word)] = true
+		if known.Has(string(word)) && !found.Has(string(word)) {
+			found.Insert(string(word))
 		}
 	}
-	maps.DeleteFunc(found, func(_ string, seen bool) bool { return !seen })
 	return found
 }
 
@@ -77,8 +78,8 @@ func (f *folder) merge(now time.Time, writing bool) {
 	var fresh faults[duplicate]
 	reported := f.duplicates
 	places := map[objectKey]place{}
-	unusable := map[objectKey]bool{}
-	f.duplicates = map[duplicate]bool{}
+	unusable := sets.Set[objectKey]{}
+	f.duplicates = sets.Set[duplicate]{}
 	for _, path := range f.paths(func(file *manifestFile) bool { return file.good != nil }) {
 		content := f.files[path].good
 		maps.Copy(unusable, content.unusable)
@@ -86,8 +87,8 @@ func (f *folder) merge(now time.Time, writing bool) {
 			here := place{path: path, line: entry.line}
 			if earlier, ok := places[entry.objectKey]; ok {
 				d := duplicate{objectKey: entry.objectKey, used: here, ignored: earlier}
-				f.duplicates[d] = true
-				if !reported[d] {
+				f.duplicates.Insert(d)
+				if !reported.Has(d) {
 					fresh.add(d)
 				}
 			}
@@ -106,7 +107,7 @@ func (f *folder) merge(now time.Time, writing bool) {
 		if _, ok := places[key]; ok {
 			continue
 		}
-		if unusable[key] {
+		if unusable.Has(key) {
 			*o = trackedObject{declared: o.declared}
 		} else {
 			missing = append(missing, o)
