@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
@@ -68,6 +69,17 @@ func failing(err error) func() (net.Conn, error) {
 	return func() (net.Conn, error) { return nil, &net.OpError{Op: "dial", Err: err} }
 }
 
+// interruptibleClock ends a reflector's sleeps when ctx ends.
+type interruptibleClock struct {
+	clock.RealClock
+	ctx context.Context
+}
+
+func (c interruptibleClock) After(d time.Duration) <-chan time.Time {
+	wait.Sleep(c.ctx, d)
+	return time.After(0)
+}
+
 func TestAnOutageCostsNoMoreRequestsThanClientGoMakes(t *testing.T) {
 	const outage, watchers = time.Hour, 3
 	// One of these sleeps by a clock that the whole process shares.
@@ -99,11 +111,14 @@ func TestAnOutageCostsNoMoreRequestsThanClientGoMakes(t *testing.T) {
 						WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { theirs.add(); return nil, tc.kind },
 					}
 					reflector := cache.NewReflectorWithOptions(source, &corev1.Node{}, cache.NewStore(cache.MetaNamespaceKeyFunc),
-						cache.ReflectorOptions{Clock: reflectorClock{after: func(d time.Duration) { wait.Sleep(ctx, d) }}})
+						cache.ReflectorOptions{Clock: interruptibleClock{ctx: ctx}})
 					group.Go(func() { reflector.RunWithContext(ctx) })
 				}
 				api := apiThatDials(t, APIConfig{}, func() (net.Conn, error) { ours.add(); return tc.dial() })
 				must(t, api.Run(ctx, cluster.NewStore(), func() { t.Error("synced") }))
+				if end, _ := ctx.Deadline(); time.Since(end) > 0 {
+					t.Errorf("Run returned %v after its context ended", time.Since(end))
+				}
 				group.Wait()
 
 				if len(ours.times) > len(theirs.times) {

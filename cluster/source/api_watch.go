@@ -9,12 +9,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	utilwait "k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
@@ -47,6 +47,10 @@ type watcher[O object, V any] struct {
 	fieldsOptional bool
 	fieldsRefused  atomic.Bool
 
+	// Only the goroutine of run uses these two fields.
+	backoff   utilwait.Backoff
+	lastPause time.Time
+
 	convert func(O) *V // returns nil for an object that does not count
 	set     func(cluster.Name, *V)
 	remove  func(cluster.Name)
@@ -57,29 +61,33 @@ var _ cache.TransformingStore = (*watcher[object, cluster.Service])(nil)
 
 // run lists and watches until ctx ends.
 func (w *watcher[O, V]) run(ctx context.Context) {
-	var backoff utilwait.Backoff
-	var paused time.Time
-	pause := func(time.Duration) {
-		if w.outage.ongoing() {
-			return // the next request is throttled
-		}
-		if time.Since(paused) > backoffReset {
-			backoff = refusalBackoff
-		}
-		paused = time.Now()
-		wait.Sleep(ctx, backoff.Step())
-	}
 	source := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
 	reflector := cache.NewReflectorWithOptions(source, w.newObject(), w, cache.ReflectorOptions{
-		Name:   w.resource,
-		Logger: new(klog.FromContext(ctx)),
-		Clock:  reflectorClock{after: pause},
+		Name:    w.resource,
+		Logger:  new(klog.FromContext(ctx)),
+		Backoff: new(refusalBackoff),
 	})
-	for ; ctx.Err() == nil; pause(0) {
+	// Reflector.RunWithContext would add its own delay to the outage's, and could not end that delay early.
+	for ctx.Err() == nil {
 		if err := reflector.ListAndWatchWithContext(ctx); err != nil {
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		}
+		w.pause(ctx)
 	}
+}
+
+// pause waits between two attempts. During an outage it returns at once, because outage.throttle delays the
+// next request. Backoff.DelayWithReset does not fit here: it starts over every backoffReset even while the
+// server still refuses, so the short first delays would cause more requests than client-go makes.
+func (w *watcher[O, V]) pause(ctx context.Context) {
+	if w.outage.ongoing() {
+		return
+	}
+	if time.Since(w.lastPause) > backoffReset {
+		w.backoff = refusalBackoff
+	}
+	w.lastPause = time.Now()
+	wait.Sleep(ctx, w.backoff.Step())
 }
 
 func (w *watcher[O, V]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -91,14 +99,20 @@ func (w *watcher[O, V]) list(ctx context.Context, options metav1.ListOptions) (r
 	return list, err
 }
 
+// watch opens a watch. It repeats a request that meets a refused connection or status 429, and returns
+// every other error to the reflector. The reflector would repeat those two requests too, but its sleep
+// ignores ctx (Reflector.watchList in client-go v0.37), which would delay the proxy's exit by up to a minute.
 func (w *watcher[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
-	w.outage.throttle(ctx)
-	events, err := w.request(options).Watch(ctx)
-	if w.dropFields(err) {
-		return w.watch(ctx, options)
+	for {
+		w.outage.throttle(ctx)
+		events, err := w.request(options).Watch(ctx)
+		if utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err) {
+			w.pause(ctx)
+		} else if !w.dropFields(err) {
+			return events, err
+		}
 	}
-	return events, err
 }
 
 func (w *watcher[O, V]) request(options metav1.ListOptions) *rest.Request {
@@ -178,15 +192,3 @@ func (w *watcher[O, V]) Replace(items []any, _ string) error {
 }
 
 func (w *watcher[O, V]) Resync() error { return nil }
-
-// reflectorClock replaces a reflector's sleeps between attempts. It takes them
-// without looking at its context, which would hold up an exit during an outage.
-type reflectorClock struct {
-	clock.RealClock
-	after func(time.Duration)
-}
-
-func (c reflectorClock) After(d time.Duration) <-chan time.Time {
-	c.after(d)
-	return time.After(0)
-}
