@@ -8,25 +8,28 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Balancing is what a Service's annotations ask for. The zero value asks for nothing.
+// Balancing holds the settings from a Service's annotations. The zero value means that it has none.
 type Balancing struct {
 	Scheduler    string // one of ipvs.Schedulers
 	Flags        *ipvs.Flags
 	Weights      []WeightRule
 	SlowStart    time.Duration
 	DrainTimeout *time.Duration
-	// OutlierDetection, unless it is nil, overrules the flag.
+	// OutlierDetection overrides the flag --outlier-detection for this Service. It is nil without the
+	// annotation.
 	OutlierDetection *bool
 	// Direct asks for direct server return.
 	Direct bool
-	// EndpointMetrics asks for series of each endpoint.
+	// EndpointMetrics asks for separate metrics for each endpoint of the Service.
 	EndpointMetrics bool
 }
 
-// AsksForDirect reports whether the Service asks for direct server return, and has an address that this applies to.
+// AsksForDirect reports whether the Service asks for direct server return and can use it. Direct server return
+// applies only to external and load-balancer IPs.
 func (s *Service) AsksForDirect() bool { return s.Balancing.Direct && s.HasExternalAddr() }
 
-// DetectsOutliers reports whether dead endpoints are ejected, given the flag for all Services.
+// DetectsOutliers reports whether outlier detection is on for the Service. The annotation decides. Without the
+// annotation, the result is flag, which is the value of --outlier-detection.
 func (b Balancing) DetectsOutliers(flag bool) bool {
 	if b.OutlierDetection != nil {
 		return *b.OutlierDetection
@@ -34,12 +37,13 @@ func (b Balancing) DetectsOutliers(flag bool) bool {
 	return flag
 }
 
-// WeightRule gives a weight to each of the endpoints that it matches, or a share to all of them together.
+// WeightRule is one rule of the weights annotation. It gives Weight to each endpoint that it matches, or
+// divides Share among all the endpoints that it matches.
 type WeightRule struct {
 	Subject Subject
-	Pattern string // in which * stands for any text
+	Pattern string // the name to match; * stands for any text
 	Weight  uint32
-	Share   Share // if it is not 0, it stands in place of Weight
+	Share   Share // used instead of Weight, unless Share is 0
 }
 
 // Share is a part of a Service's new connections, in hundredths of a percent.
@@ -53,7 +57,7 @@ func (s Share) String() string { return fmt.Sprintf("%g%%", float64(s)/100) }
 // Subject is the part of an endpoint that a rule looks at.
 type Subject string
 
-// The subjects. Only the first three have a pattern.
+// The subjects of a rule. Only PodName, NodeName and ZoneName use a Pattern.
 const (
 	PodName  Subject = "pod"
 	NodeName Subject = "node"
@@ -71,10 +75,11 @@ func (r WeightRule) Selector() string {
 	return string(r.Subject) + ":" + r.Pattern
 }
 
-// Relative reports whether the rule matches other endpoints on each node.
+// Relative reports whether the endpoints that the rule matches depend on which node evaluates the rule.
 func (r WeightRule) Relative() bool { return r.Subject == SameNode || r.Subject == SameZone }
 
-// Matches reports whether the rule covers an endpoint, as seen from a node in a zone. A name that either lacks matches nothing.
+// Matches reports whether the rule applies to endpoint. The arguments node and zone say where the proxy runs.
+// An empty pod, node or zone name never matches.
 func (r WeightRule) Matches(endpoint *Endpoint, node, zone string) bool {
 	var name string
 	switch r.Subject {
@@ -94,7 +99,8 @@ func (r WeightRule) Matches(endpoint *Endpoint, node, zone string) bool {
 	return name != "" && matches(r.Pattern, name)
 }
 
-// matches never goes back, unlike path.Match: it runs for each rule and endpoint, on the sync loop.
+// matches reports whether name fits pattern, in which * stands for any text. Unlike path.Match, it never
+// backtracks. That matters because the sync loop calls matches for every rule and every endpoint.
 func matches(pattern, name string) bool {
 	part, rest, starred := strings.Cut(pattern, "*")
 	name, found := strings.CutPrefix(name, part)

@@ -24,13 +24,17 @@ func (n Name) Compare(other Name) int {
 	return cmp.Or(cmp.Compare(n.Namespace, other.Namespace), cmp.Compare(n.Name, other.Name))
 }
 
-// Service holds the fields of a Kubernetes Service that a proxy acts on, parsed
-// and with their defaults applied.
+// Service holds the fields of a Kubernetes Service that a proxy acts on. Package source builds it from the API
+// object.
+//
+// Every value is parsed and valid, and has the API's default applied. Addresses are unmapped. A value that is
+// not valid is left out and described in Problems, and the rest of the Service still works. A Service in a
+// Store is never modified: an update replaces the whole value.
 type Service struct {
 	Name    Name
 	UID     string
 	Created int64 // Unix seconds
-	// Skip is set for a Service that is not ours to proxy; the fields below are then empty.
+	// Skip says why the Service is not proxied. If Skip is not zero, the fields below are empty.
 	Skip Skip
 
 	ClusterIPs  []netip.Addr // at most one of each family
@@ -38,8 +42,8 @@ type Service struct {
 	Ingress     []Ingress
 	Ports       []ServicePort
 
-	// SourceRanges is masked. A range that does not parse stands here as
-	// NoSource4 or NoSource6, so that the guard fails closed.
+	// SourceRanges holds loadBalancerSourceRanges, with the host bits cleared. A range that does not parse
+	// becomes NoSource4 or NoSource6, so that a typing mistake does not open the Service to every client.
 	SourceRanges []netip.Prefix
 
 	InternalLocal   bool // internalTrafficPolicy: Local
@@ -71,11 +75,11 @@ var (
 // Skip is the reason why a Service is not proxied.
 type Skip uint8
 
-// The reasons to skip a Service. The zero value is none.
+// The reasons to skip a Service. The zero value means that the Service is proxied.
 const (
 	SkipHeadless Skip = iota + 1
 	SkipExternalName
-	SkipOtherProxy // it carries the service-proxy-name label
+	SkipOtherProxy // the Service has the service-proxy-name label
 )
 
 // Ingress is one IP address of a Service's load balancer.
@@ -98,13 +102,14 @@ type Slice struct {
 	Service   string // in the slice's namespace
 	Ports     []SlicePort
 	Endpoints []Endpoint
-	// Triggered is when the change behind this version happened, if the slice says so.
+	// Triggered is when the Pod or Service change happened that caused this version of the slice. It is zero
+	// if the slice lacks the annotation endpoints.kubernetes.io/last-change-trigger-time.
 	Triggered time.Time
 	// Problems describes the values that were left out because they are not valid.
 	Problems []string
 }
 
-// hasIPv6 reports whether there is a slice, and it has IPv6 endpoints.
+// hasIPv6 reports whether the slice has IPv6 endpoints. It returns false for a nil slice.
 func (s *Slice) hasIPv6() bool {
 	return s != nil && len(s.Endpoints) > 0 && s.Endpoints[0].Addr.Is6()
 }
@@ -131,7 +136,7 @@ type Endpoint struct {
 	Ready, Serving, Terminating bool
 }
 
-// Hints names the clients that an endpoint is meant for.
+// Hints holds an endpoint's topology hints: the zones and nodes whose clients should use the endpoint.
 type Hints struct{ Zones, Nodes []string }
 
 // Node holds the fields of this node's Node object that a proxy acts on.
@@ -139,9 +144,10 @@ type Node struct {
 	Zone     string
 	Addrs    []netip.Addr // internal addresses first, then external ones
 	PodCIDRs []netip.Prefix
-	// Annotated holds the further addresses that its kubelet or network plugin has recorded.
+	// Annotated holds the node's addresses that the kubelet or a network plugin wrote into the Node's
+	// annotations.
 	Annotated []netip.Addr
-	// KubeletPort is 0 if the Node does not give it.
+	// KubeletPort is 0 if the Node's status names no kubelet port.
 	KubeletPort uint16
 	// Leaving is set while the Node is being deleted, is tainted for deletion, or is gone.
 	Leaving bool
@@ -149,7 +155,8 @@ type Node struct {
 	Problems []string
 }
 
-// Kubelet returns the node's primary address and its kubelet's port. It is not valid without an address.
+// Kubelet returns the node's primary address with the kubelet's port. It returns the zero value if the node
+// has no address.
 func (n *Node) Kubelet() netip.AddrPort {
 	if len(n.Addrs) == 0 {
 		return netip.AddrPort{}
@@ -157,22 +164,25 @@ func (n *Node) Kubelet() netip.AddrPort {
 	return netip.AddrPortFrom(n.Addrs[0], n.KubeletPort)
 }
 
-// Peers holds the addresses of the other nodes, which must never be bound here.
+// Peers holds the addresses of the other nodes and of the API server. The proxy must never bind those
+// addresses on this node.
 type Peers struct {
 	// Known is false until the other nodes have been listed.
 	Known bool
 	Addrs map[netip.Addr]struct{}
-	// Kubelets has, by a node's name, its primary address and its kubelet's port, which may be 0.
+	// Kubelets maps a node's name to its primary address and its kubelet's port. The port may be 0.
 	Kubelets map[string]netip.AddrPort
-	// Sources and PodCIDRs, both sorted, say which addresses the nodes themselves may send from.
+	// Sources holds the addresses from which the other nodes send their own packets, and PodCIDRs holds their
+	// pod ranges. Both lists are sorted.
 	Sources  []netip.Addr
 	PodCIDRs []netip.Prefix
-	// APIServer has every address and port known to be the API server's, sorted,
-	// even while Known is false. Those addresses are in Addrs too.
+	// APIServer lists every known address and port of the API server, sorted. It is filled even while Known is
+	// false. Addrs holds these addresses too.
 	APIServer []netip.AddrPort
 }
 
-// Event is a warning about a Service or, if that is the zero name, about this node.
+// Event is a Kubernetes warning Event about a Service. If Service is the zero Name, the Event is about this
+// node.
 type Event struct {
 	// Name is the name of the Event object, in the Service's namespace or the default one.
 	Name            string

@@ -11,17 +11,22 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
-// Store is the cluster as last seen. Sources write to it, and one consumer
-// takes the changes. It is safe for concurrent use.
+// Store holds the latest known Services, EndpointSlices and Nodes, and records which of them have changed.
+//
+// A source writes with the Set, Delete and Replace methods. One consumer, the sync loop, waits on Changed,
+// calls Take, and then reads the current value of each changed object. Any goroutine may read.
+//
+// A stored value is never modified, so a caller may keep what it reads but must not edit it. Storing a
+// Service, slice or Node that equals the stored value records no change. A Store is safe for concurrent use.
 type Store struct {
 	changed wait.Signal
 
-	mu       sync.Mutex
+	mu       sync.Mutex // protects the fields below
 	services map[Name]*Service
 	slices   map[Name]*Slice
 	byOwner  map[Name][]*Slice // sorted by name; replaced, never edited
 	external int               // how many Services have an external address
-	detects  int               // how many ask for outlier detection
+	detects  int               // how many Services ask for outlier detection
 	node     *Node
 	peers    Peers
 	pending  Changes
@@ -30,9 +35,9 @@ type Store struct {
 	lastQueued                           time.Time
 }
 
-// Changes is what has happened since the consumer last asked.
+// Changes describes everything that has changed since the last call of Store.Take.
 type Changes struct {
-	// Services has an entry for each Service that changed, or whose slices did.
+	// Services has an entry for each Service that changed or whose slices changed.
 	Services map[Name]Change
 	// Nodes is set if this node or its peers changed.
 	Nodes bool
@@ -42,13 +47,13 @@ type Changes struct {
 	ServiceEvents, SliceEvents int
 }
 
-// Change keeps what merging several updates of one Service would lose.
+// Change holds the facts about one Service's updates that the latest values in the Store no longer show.
 type Change struct {
-	// Terminated lists, in order, the endpoints that were terminating in a version
-	// of a slice that has been replaced. The consumer may never have seen that
-	// version, even if it took the change that announced it.
+	// Terminated lists the endpoints that were terminating in a slice version that has since been replaced or
+	// deleted, sorted by address. The consumer may never have read that version, because the next update can
+	// arrive between Take and the read.
 	Terminated []netip.Addr
-	// Triggered has the trigger time of each merged slice update that gave one.
+	// Triggered has one entry for each slice update that carried a new trigger time.
 	Triggered []Trigger
 }
 
@@ -60,9 +65,9 @@ type Trigger struct {
 
 // Stats counts a store's updates.
 type Stats struct {
-	// ServiceEvents and SliceEvents count every update, the pending ones too.
+	// ServiceEvents and SliceEvents count every update, including the pending updates.
 	ServiceEvents, SliceEvents int
-	// PendingServiceEvents and PendingSliceEvents count those not yet taken.
+	// PendingServiceEvents and PendingSliceEvents count the updates that Take has not returned yet.
 	PendingServiceEvents, PendingSliceEvents int
 	// LastQueued is when the latest change arrived; zero before the first.
 	LastQueued time.Time
@@ -78,10 +83,16 @@ func NewStore() *Store {
 	}
 }
 
-// Changed receives a value whenever there may be something new to take.
+// Changed returns a channel that receives a value when Take may have new changes. Several changes can share
+// one value.
 func (s *Store) Changed() <-chan struct{} { return s.changed }
 
-// Take returns the pending changes and forgets them.
+// Take returns all changes since the previous call, and clears them. It returns the zero Changes if nothing
+// has changed, and never waits for a change.
+//
+// The result names the changed Services, but does not hold their values. The caller reads the values
+// afterwards, and may then see a newer version. No update is lost: the next Take returns every update that
+// arrives after this call. Only one consumer may call Take, because each change is returned only once.
 func (s *Store) Take() Changes {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,14 +116,16 @@ func (s *Store) Stats() Stats {
 	}
 }
 
-// WaitingSince returns when the oldest change not yet taken arrived, or the zero time.
+// WaitingSince returns when the oldest pending change arrived. It returns the zero time if no change is
+// pending.
 func (s *Store) WaitingSince() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.pending.Since
 }
 
-// Service returns a Service, or nil, and the slices that name it.
+// Service returns the named Service and its slices, sorted by name. The Service is nil if it does not exist,
+// but its slices may exist even then.
 func (s *Store) Service(name Name) (*Service, []*Slice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -177,7 +190,8 @@ func (s *Store) deleteService(name Name) {
 	s.mark(name, s.pending.Services[name])
 }
 
-// count notes that a Service, unless it is nil, has come, with 1, or gone, with -1.
+// count updates the counters external and detects. The argument change is 1 for an added Service and -1 for a
+// removed Service. A nil Service changes nothing.
 func (s *Store) count(service *Service, change int) {
 	if service != nil && service.HasExternalAddr() {
 		s.external += change
@@ -241,7 +255,8 @@ func (s *Store) SetNode(node *Node) {
 	}
 }
 
-// SetPeers replaces the other nodes' addresses. The caller gives up the map.
+// SetPeers replaces the other nodes' addresses. The caller must not modify the maps or lists in peers
+// afterwards.
 func (s *Store) SetPeers(peers Peers) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -250,22 +265,22 @@ func (s *Store) SetPeers(peers Peers) {
 	s.signal()
 }
 
-// ReplaceServices makes these the only Services, in one step.
+// ReplaceServices replaces all stored Services with the given Services, atomically.
 func (s *Store) ReplaceServices(all map[Name]*Service) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	replace(s.services, all, s.setService, s.deleteService)
 }
 
-// ReplaceSlices makes these the only slices, in one step, so that an endpoint
-// that moved between two of them is never seen as gone.
+// ReplaceSlices replaces all stored slices with the given slices, atomically. An endpoint that moved from one
+// slice to another therefore never appears to be gone.
 func (s *Store) ReplaceSlices(all map[Name]*Slice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	replace(s.slices, all, s.setSlice, s.deleteSlice)
 }
 
-// ReplaceAll makes these the only Services and slices, in one step.
+// ReplaceAll replaces all stored Services and slices, atomically.
 func (s *Store) ReplaceAll(allServices map[Name]*Service, allSlices map[Name]*Slice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -284,14 +299,15 @@ func replace[V any](have, want map[Name]V, set func(V), remove func(Name)) {
 	}
 }
 
-// HasExternalAddr reports whether any Service has an address that could be another node's.
+// HasExternalAddr reports whether any Service has an external or load-balancer IP to bind. Such an IP could be
+// the address of another node.
 func (s *Store) HasExternalAddr() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.external > 0
 }
 
-// AsksForOutlierDetection reports whether any Service's annotation does.
+// AsksForOutlierDetection reports whether any Service turns on outlier detection with its annotation.
 func (s *Store) AsksForOutlierDetection() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -305,7 +321,8 @@ func (s *Store) Slices() []*Slice {
 	return slices.Collect(maps.Values(s.slices))
 }
 
-// detach takes a slice out of the store and marks its Service.
+// detach removes a slice from the store and marks its Service as changed. It records the slice's terminating
+// endpoints in that change.
 func (s *Store) detach(slice *Slice) {
 	owner := slice.Owner()
 	delete(s.slices, slice.Name)

@@ -8,22 +8,26 @@ import (
 	"time"
 )
 
-// Config is the proxy's whole configuration, with defaults applied. Addresses
-// are unmapped and prefixes are masked.
+// Config is the proxy's whole configuration. [Parse] builds it from the command line and the file given to
+// --config.
+//
+// In a Config from Parse, the precedence between flags and file is settled, the defaults are applied, and
+// every value is valid. Other packages therefore need no checks of their own. Addresses are unmapped, and
+// prefixes have their host bits cleared. The one exception is --version, for which only Version is set.
 type Config struct {
 	// NodeName is the name of this node's Node object.
 	NodeName string
-	// Mode says which of kube-proxy's modes the defaults below come from.
+	// Mode is the kube-proxy mode whose defaults apply to the other fields.
 	Mode Mode
 	// File is the path given to --config, if any.
 	File string
 	// Args and FileContent are what the configuration was parsed from.
 	Args        []string
 	FileContent []byte
-	// Manifests is a folder that stands in for the API server, if any.
+	// Manifests is the folder to read instead of the API server. It is empty if the API server is used.
 	Manifests string
 	Client    Client
-	// WatchNodes allows a watch on all Nodes while external IPs exist.
+	// WatchNodes allows a watch on all Nodes while the proxy needs the other nodes' addresses.
 	WatchNodes bool
 	// IgnoreExternalIPs is the feature gate AllowServiceExternalIPs=false, and
 	// IgnoreNodeHints is PreferSameTrafficDistribution=false.
@@ -33,7 +37,8 @@ type Config struct {
 	BindAddress netip.Addr
 	// HealthzAddress and MetricsAddress are zero when that server is off.
 	HealthzAddress, MetricsAddress netip.AddrPort
-	// ScrapeAddress serves /metrics alone, to the cluster's nodes and pods. It is zero when that server is off, or MetricsAddress covers it.
+	// ScrapeAddress is where a second server offers only /metrics, and only to the cluster's nodes and pods.
+	// It is zero when that server is off, or when MetricsAddress already includes the address.
 	ScrapeAddress netip.AddrPort
 	// BindHardFail makes a failure to listen on any of these addresses fatal.
 	BindHardFail bool
@@ -41,23 +46,25 @@ type Config struct {
 	Profiling bool
 	// ServiceMetrics adds the traffic of each Service port to the metrics.
 	ServiceMetrics bool
-	// OutlierDetection ejects dead endpoints of the Services whose annotation does not say otherwise.
+	// OutlierDetection turns on the ejection of dead endpoints for all Services. A Service's annotation
+	// overrides it.
 	OutlierDetection bool
-	// DirectForwarding is for the Services that ask for direct server return.
+	// DirectForwarding selects the tunnel for the Services that ask for direct server return.
 	DirectForwarding DirectForwarding
-	// DirectForwardingGiven is set if that is not just the flag's default.
+	// DirectForwardingGiven is set if the command line has --direct-forwarding.
 	DirectForwardingGiven bool
 
 	// SyncPeriod is the time between audits of the kernel.
 	SyncPeriod time.Duration
 	// MinSyncPeriod is the least time between two syncs.
 	MinSyncPeriod time.Duration
-	// DrainTimeout bounds how long a real server drains once its pod has terminated and left its slice.
+	// DrainTimeout limits how long a real server drains after its pod has terminated and is gone from the
+	// EndpointSlice.
 	DrainTimeout time.Duration
 
-	// Scheduler is the IPVS scheduler of the Services that name none of their own.
+	// Scheduler is the IPVS scheduler for the Services that have no scheduler annotation.
 	Scheduler string
-	// ExcludeCIDRs hold virtual servers that are never removed as orphans.
+	// ExcludeCIDRs are the address ranges in which a virtual server is never deleted for having no Service.
 	ExcludeCIDRs []netip.Prefix
 	// StrictARP keeps the node from answering ARP for Service addresses.
 	StrictARP bool
@@ -69,12 +76,13 @@ type Config struct {
 	// MasqueradeBit is the packet mark's bit, 0 to 31, that asks for masquerade.
 	MasqueradeBit uint8
 	DetectLocal   DetectLocal
-	// InputAcceptOutside lets outside clients reach declared Service ports through
-	// an iptables INPUT policy of DROP. Pods and the node always do.
+	// InputAcceptOutside lets outside clients reach declared Service ports when iptables' INPUT chain has the
+	// policy DROP. Pods and the node itself can always reach those ports.
 	InputAcceptOutside bool
 
-	// NodePortCIDRs narrow NodePorts to the node's addresses in these ranges,
-	// and NodePortPrimary to its primary ones. With both, an address needs only one.
+	// NodePortCIDRs limits NodePorts to the node's addresses in these ranges. NodePortPrimary limits NodePorts
+	// to the node's primary addresses. If both are set, an address that meets either condition serves
+	// NodePorts.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
 	// LocalhostNodePorts also serves TCP NodePorts on 127.0.0.1, to this node alone.
@@ -136,18 +144,19 @@ const (
 // DetectLocal says how to recognise traffic from pods.
 type DetectLocal struct {
 	Mode DetectLocalMode
-	// ClusterCIDRs holds at most one range per family. It is empty in other
-	// modes than ClusterCIDR, and may be empty in that one.
+	// ClusterCIDRs holds at most one range per IP family. It is set only in the mode ClusterCIDR, and may be
+	// empty even then.
 	ClusterCIDRs []netip.Prefix
-	// Interface is the name or the prefix in the two modes that match one.
+	// Interface is the interface's name in the mode BridgeInterface, and the prefix of the name in the mode
+	// InterfaceNamePrefix.
 	Interface string
 }
 
 // Conntrack holds the connection tracker's settings. A zero value leaves the
 // kernel's setting alone.
 type Conntrack struct {
-	// The table holds at least MaxPerCore entries per CPU, and at least Min
-	// unless MaxPerCore is zero.
+	// The conntrack table gets room for at least MaxPerCore entries per CPU, and for at least Min entries in
+	// total. If MaxPerCore is zero, Min is ignored too.
 	MaxPerCore, Min                              int
 	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
 	TCPBeLiberal                                 bool
@@ -162,7 +171,7 @@ type Logging struct {
 // DirectForwarding is the tunnel that carries packets to a direct Service's endpoints.
 type DirectForwarding string
 
-// Its values.
+// The values of --direct-forwarding.
 const (
 	DirectIPIP DirectForwarding = "ipip"
 	DirectGUE  DirectForwarding = "gue"

@@ -19,14 +19,13 @@ const (
 	defaultMetricsPort  = 10249
 	defaultDrainTimeout = 30 * time.Second
 
-	// addressOff turns a server off. An empty address cannot, in a file,
-	// because there it means the default.
+	// addressOff is the bind address that turns a server off. In a file, an empty address selects the default
+	// instead.
 	addressOff = "0.0.0.0:0"
 )
 
-// applyDefaults fills in what doc leaves out. For the pointer fields an
-// explicit zero is a value. The servers' addresses depend on bindAddress, so
-// they get their defaults once that is parsed.
+// applyDefaults sets each field that doc omits to its default. A pointer field that is explicitly zero keeps
+// the zero. The defaults of the servers' addresses depend on bindAddress, so resolveAddresses sets them later.
 func applyDefaults(doc *v1alpha1.KubeProxyConfiguration) {
 	setDefault(&doc.BindAddress, "0.0.0.0")
 	setDefault(&doc.ClientConnection.ContentType, "application/vnd.kubernetes.protobuf")

@@ -20,8 +20,8 @@ const maxFileBytes = 1 << 20
 // ReadFile returns what the configuration file holds now.
 func (c *Config) ReadFile() ([]byte, error) { return yamlfile.Load(c.File, maxFileBytes) }
 
-// decodeFile decodes the one KubeProxyConfiguration among the documents of the
-// file at path. Faults in single fields go to r.
+// decodeFile finds the single KubeProxyConfiguration among the documents in content, and decodes it. The path
+// is only used in errors. A fault in one field is added to r, and is not returned.
 func decodeFile(path string, content []byte, r *report) (*v1alpha1.KubeProxyConfiguration, error) {
 	docs, err := yamlfile.Parse(content)
 	if err != nil {
@@ -31,10 +31,10 @@ func decodeFile(path string, content []byte, r *report) (*v1alpha1.KubeProxyConf
 	var others []string
 	for i, doc := range docs {
 		var meta metav1.TypeMeta
-		var whole json.RawMessage // for encoding/json, which takes these two keys in any case
+		var whole json.RawMessage // decoded by encoding/json, which matches "kind" and "apiVersion" in any letter case
 		switch err := errors.Join(doc.DecodeKnown(&whole), json.Unmarshal(whole, &meta)); {
 		case err != nil || meta.Kind == "":
-			// Not a Kubernetes object, so not ours to judge.
+			// The document is not a Kubernetes object, so it is ignored.
 		case meta.Kind != kind:
 			others = append(others, meta.Kind)
 		case meta.APIVersion != apiVersion:
@@ -57,7 +57,8 @@ func decodeFile(path string, content []byte, r *report) (*v1alpha1.KubeProxyConf
 // durationKey matches the path of every field that is a duration.
 var durationKey = regexp.MustCompile(`^(\w+\.)?\w+(Period|Timeout)$|^logging\.flushFrequency$`)
 
-// decodeFields takes every field that it can, and reports each of the others.
+// decodeFields decodes every valid field. It adds a warning to r for each unknown field, and a fault for each
+// invalid field.
 func decodeFields(from yamlfile.Document, r *report) (*v1alpha1.KubeProxyConfiguration, error) {
 	var doc, scratch v1alpha1.KubeProxyConfiguration
 	for field := range from.Fields(&scratch) {
@@ -82,13 +83,15 @@ func decodeFields(from yamlfile.Document, r *report) (*v1alpha1.KubeProxyConfigu
 	return &doc, nil
 }
 
-// takesDefault reports whether a value that does not decode means the default. Items of lists and maps have none.
+// takesDefault reports whether a field that does not decode should get its default. That is so for null and
+// for the empty string. List items and feature gates have no default.
 func takesDefault(field yamlfile.Field) bool {
 	value := string(field.Value)
 	return (value == "null" || value == `""`) && !strings.Contains(field.Path, "[") && !strings.HasPrefix(field.Path, "featureGates.")
 }
 
-// caseHint names the key that differs only by case from the unknown one at the end of a path.
+// caseHint returns a "did you mean" hint if the unknown key in path differs from a known key only by letter
+// case. Otherwise it returns "".
 func caseHint(path string) string {
 	t := reflect.TypeFor[v1alpha1.KubeProxyConfiguration]()
 	for step := range strings.SplitSeq(path, ".") {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/kube-proxy/config/v1alpha1"
 )
 
-// precedence says how a flag fares against the file given to --config.
+// precedence says whether a flag or the file given to --config wins, or whether the flag has no effect at all.
 type precedence int
 
 const (
@@ -38,12 +38,12 @@ var flagGroups = []struct {
 
 // flagValues receives the command line.
 type flagValues struct {
-	// cfg takes the flags that have no field in a file.
+	// cfg receives the flags that have no field in a configuration file.
 	cfg Config
-	// doc takes the flags that a file replaces.
+	// doc receives the flags that are ignored when a configuration file is given.
 	doc v1alpha1.KubeProxyConfiguration
 
-	// These override single fields of either.
+	// These flags each affect a single field of doc or of the file.
 	hostname, logFormat      string
 	verbosity                uint32
 	healthzPort, metricsPort uint16
@@ -56,14 +56,14 @@ type flagValues struct {
 type commandLine struct {
 	flagValues
 	all *pflag.FlagSet
-	// groups runs parallel to flagGroups.
+	// groups has one flag set for each entry of flagGroups, in the same order.
 	groups []*pflag.FlagSet
 }
 
 func newCommandLine() *commandLine {
 	c := &commandLine{all: pflag.NewFlagSet("ipvs-proxy", pflag.ContinueOnError)}
 	c.all.SetOutput(io.Discard)
-	// Kubernetes programs take an underscore for a dash.
+	// Accept an underscore in place of a dash in a flag's name, as Kubernetes programs do.
 	c.all.SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	applyDefaults(&c.doc)
 	for _, group := range flagGroups {
@@ -76,18 +76,18 @@ func newCommandLine() *commandLine {
 	return c
 }
 
-// Flags returns a new set of the flags that [Parse] takes, for a command that
-// must tell them from flags of its own.
+// Flags returns a new set of the flags that [Parse] accepts. A subcommand uses the set to tell the proxy's
+// flags from its own.
 func Flags() *pflag.FlagSet { return newCommandLine().all }
 
 // Flags returns every flag, with the value that the command line gave it or its default.
 func (c *Config) Flags() *pflag.FlagSet {
 	flags := Flags()
-	_ = flags.Parse(c.Args) // they have parsed before
+	_ = flags.Parse(c.Args) // cannot fail: Parse has accepted the same arguments
 	return flags
 }
 
-// given returns the flags of one precedence that the command line sets.
+// given returns the names of the flags with precedence p that the command line sets.
 func (c *commandLine) given(p precedence) []string {
 	var names []string
 	for i, group := range flagGroups {
@@ -214,7 +214,8 @@ func (*flagValues) defineInert(fs *pflag.FlagSet) {
 	}
 }
 
-// defineRetired has the flags that older installers and unit files still pass.
+// defineRetired defines the flags that kube-proxy has dropped, but that older installers and unit files still
+// pass.
 func (*flagValues) defineRetired(fs *pflag.FlagSet) {
 	for _, name := range []string{
 		"add-dir-header", "alsologtostderr", "cleanup-ipvs", "logtostderr", "one-output", "skip-headers", "skip-log-headers",
@@ -229,7 +230,7 @@ func (*flagValues) defineRetired(fs *pflag.FlagSet) {
 	}
 }
 
-// versionValue is a boolean that also takes kube-proxy's --version=raw.
+// versionValue is a boolean flag that also accepts kube-proxy's --version=raw.
 type versionValue bool
 
 func (v *versionValue) Set(s string) error {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// The feature gates that change what kube-proxy's IPVS mode proxies, and that it
-// lets one switch off.
+// The two feature gates of kube-proxy that the proxy obeys. Both are on by default, and switching either off
+// changes what is proxied.
 const (
 	gateExternalIPs = "AllowServiceExternalIPs"
 	gateNodeHints   = "PreferSameTrafficDistribution"
@@ -20,7 +20,7 @@ func resolveGates(cfg *Config, gates map[string]bool, r *report) {
 		case gate == gateNodeHints:
 			cfg.IgnoreNodeHints = !on
 		case on && (gate == "ComponentFlagz" || gate == "ComponentStatusz"):
-			// Their routes are always served.
+			// The proxy always serves /flagz and /statusz, so these gates need no warning.
 		default:
 			r.warn("feature gate %q is ignored: only %s and %s count", gate, gateExternalIPs, gateNodeHints)
 		}

@@ -11,9 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Marshal returns the effective KubeProxyConfiguration as YAML. Loading it gives
-// the same Config, but for the settings that only a flag can carry, such as
-// --master and --drain-timeout.
+// Marshal returns the effective KubeProxyConfiguration as YAML. Loading that YAML gives the same Config,
+// except for the settings that exist only as flags, such as --master and --drain-timeout.
 func (c *Config) Marshal() ([]byte, error) {
 	out, err := yaml.Marshal(c.document())
 	if err != nil {
@@ -65,7 +64,7 @@ func (c *Config) document() *v1alpha1.KubeProxyConfiguration {
 	client.QPS = c.Client.QPS
 	client.Burst = int32(c.Client.Burst)
 
-	// A name that the host gave stays out, so that the file suits other nodes too.
+	// Omit a node name that equals the host name, so that the file also works on other nodes.
 	if host, err := nodeName(""); err != nil || host != c.NodeName {
 		doc.HostnameOverride = c.NodeName
 	}

@@ -6,7 +6,7 @@ import "k8s.io/kube-proxy/config/v1alpha1"
 // always runs IPVS. The mode selects the defaults that the cluster relies on.
 type Mode string
 
-// The values of mode. An empty one means iptables, as it does to kube-proxy.
+// The values of the field "mode". An empty mode means iptables, as it does in kube-proxy.
 const (
 	ModeIPVS     Mode = "ipvs"
 	ModeIPTables Mode = "iptables"
@@ -28,15 +28,17 @@ func resolveMode(cfg *Config, mode v1alpha1.ProxyMode, r *report) {
 		cfg.Mode = named
 	case "":
 	default:
-		// Cleanup is for a node that moves on, whose file may already be for another program.
+		// --cleanup accepts any mode, because the file may already be written for the program that replaces
+		// this proxy.
 		if !cfg.Cleanup {
 			r.fault("mode", "%q is not %s, %s, %s or empty", mode, ModeIPVS, ModeIPTables, ModeNFTables)
 		}
 	}
 }
 
-// keepModeBehaviour turns on what needs no setting in kube-proxy's iptables and nftables modes. Those modes
-// bind no Service address, so the node answers no ARP for one, and Service traffic does not cross INPUT.
+// keepModeBehaviour turns on the settings that make IPVS behave like kube-proxy's iptables and nftables modes.
+// Those modes bind no Service address. The node therefore answers no ARP request for a Service address, and
+// Service traffic does not pass the INPUT chain.
 func keepModeBehaviour(cfg *Config, in settings) {
 	if cfg.Mode == ModeIPVS {
 		return
@@ -47,7 +49,8 @@ func keepModeBehaviour(cfg *Config, in settings) {
 	}
 }
 
-// resolveMasquerade reads the section that kube-proxy reads in the mode. Its IPVS mode reads iptables.
+// resolveMasquerade reads the masquerade settings from the same section of the file as kube-proxy does. The
+// mode nftables uses the section "nftables". The modes iptables and ipvs use the section "iptables".
 func resolveMasquerade(cfg *Config, in settings, r *report) {
 	if cfg.Mode == ModeNFTables {
 		cfg.MasqueradeAll = in.NFTables.MasqueradeAll

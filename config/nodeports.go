@@ -29,7 +29,8 @@ func resolveNodePorts(cfg *Config, in settings, r *report) {
 	namesLocalhost := slices.Contains(entries, nodePortLocalhost)
 	ranges := r.prefixes(field, slices.DeleteFunc(entries, isNodePortKeyword))
 
-	// A family with no range is not narrowed, so a list that asks for loopback alone needs a range of each family.
+	// An IP family without a range serves NodePorts on all its addresses. So a list that asks only for
+	// loopback needs the loopback range of both families.
 	onlyLoopback := len(ranges) > 0 && !namesPrimary && !slices.ContainsFunc(ranges, leavesLoopback)
 	for _, loopback := range loopbackRanges {
 		named := namesLocalhost && !slices.Contains(ranges, loopback)
@@ -74,7 +75,8 @@ func (c *Config) nodePortAddressesHoldLocalhost() bool {
 	return slices.ContainsFunc(c.NodePortCIDRs, func(prefix netip.Prefix) bool { return prefix.Contains(localhost) })
 }
 
-// nodePortAddresses returns the list that gives c's NodePort settings in c's mode.
+// nodePortAddresses returns the value of the field nodePortAddresses that reproduces c's NodePort settings in
+// c's mode.
 func (c *Config) nodePortAddresses() []string {
 	entries := prefixStrings(c.NodePortCIDRs)
 	if c.NodePortPrimary {

@@ -15,15 +15,19 @@ import (
 // flag, as opposed to a setting that is out of range.
 var ErrUsage = errors.New("bad usage")
 
-// Parse builds the configuration from args, which exclude the program's name,
-// and from the file that --config names. It returns [pflag.ErrHelp] for --help,
-// and an error that wraps [ErrUsage] for a malformed command line. An invalid
-// configuration gives one line that lists every fault by field.
+// Parse builds the configuration from args and from the file that --config names. The args exclude the
+// program's name. As in kube-proxy, the file replaces most flags; flagGroups says which flags still apply.
 //
-// For --version it reads no file and sets only [Config.Version].
+// Parse returns a complete and valid Config, or nil and an error. The error is [pflag.ErrHelp] for --help, and
+// wraps [ErrUsage] for a malformed command line. For invalid settings, the error is one line that lists the
+// faults by field. Input that is accepted but ignored is described in [Config.Warnings].
+//
+// Parse reads only that file and the host name, and writes and logs nothing. For --version it reads no file
+// and sets only [Config.Version].
 func Parse(args []string) (*Config, error) { return parseWith(args, (*Config).ReadFile) }
 
-// ParseContent is like [Parse], for a configuration file that is not on this machine. Errors call it by name.
+// ParseContent is like [Parse], but uses content as the configuration file. Error messages call that file
+// name.
 func ParseContent(name string, content []byte, args ...string) (*Config, error) {
 	read := func(*Config) ([]byte, error) { return content, nil }
 	return parseWith(append([]string{"--config=" + name}, args...), read)
@@ -65,7 +69,7 @@ func parseWith(args []string, readFile func(*Config) ([]byte, error)) (*Config, 
 // settings is the input once precedence is settled, not yet validated.
 type settings struct {
 	*v1alpha1.KubeProxyConfiguration
-	// The ports for bind addresses that name none.
+	// The ports to use when a bind address has no port.
 	healthzPort, metricsPort uint16
 	// inputAcceptOutsideGiven says that the flag overrides the mode's default.
 	inputAcceptOutsideGiven bool
@@ -76,7 +80,8 @@ func (c *commandLine) merge(readFile func(*Config) ([]byte, error), r *report) (
 	var in settings
 	if c.cfg.File == "" {
 		in = settings{KubeProxyConfiguration: &c.doc, healthzPort: c.healthzPort, metricsPort: c.metricsPort}
-		// As in kube-proxy, --masquerade-all is for every mode, and the bit's flag is not.
+		// As in kube-proxy, --masquerade-all applies in every mode, but --iptables-masquerade-bit does not
+		// apply in the mode nftables.
 		in.NFTables.MasqueradeAll = in.IPTables.MasqueradeAll
 		if Mode(in.Mode) == ModeNFTables && c.all.Changed("iptables-masquerade-bit") {
 			r.warn("--iptables-masquerade-bit is ignored, because the mode is nftables: set nftables.masqueradeBit in a file")
@@ -138,7 +143,7 @@ func nodeName(override string) (string, error) {
 	return name, nil
 }
 
-// report collects what is wrong with the input, so that one run names it all.
+// report collects the faults and warnings in the input, so that one run of the program can name them all.
 type report struct {
 	faults, warnings []string
 }
@@ -151,7 +156,8 @@ func (r *report) warn(format string, args ...any) {
 	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
 }
 
-// abridged keeps a file that is no configuration at all from flooding the log.
+// abridged shortens lines to the first 50 and a count of the rest. A file that is no configuration at all
+// would otherwise flood the log.
 func abridged(lines []string) []string {
 	const most = 50
 	if len(lines) <= most {

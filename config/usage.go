@@ -49,5 +49,5 @@ func Usage(w io.Writer) {
 		}
 		b.WriteString(fs.FlagUsagesWrapped(usageWidth))
 	}
-	_, _ = io.WriteString(w, b.String()) // help that cannot be written cannot be reported either
+	_, _ = io.WriteString(w, b.String()) // if this write fails, an error message would fail too
 }

@@ -66,7 +66,8 @@ func resolveAddresses(cfg *Config, in settings, r *report) {
 	cfg.MetricsAddress = r.listenAddress("metricsBindAddress", in.MetricsBindAddress, netip.AddrPortFrom(loopback, in.metricsPort))
 }
 
-// resolveScrapeAddress leaves out an address that metricsBindAddress serves already, since it could not be bound.
+// resolveScrapeAddress sets cfg.ScrapeAddress from the text of --metrics-scrape-address. The field stays zero
+// if metricsBindAddress already includes the address, because a second listener could not bind there.
 func resolveScrapeAddress(cfg *Config, text string, r *report) {
 	if text == "" {
 		return

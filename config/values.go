@@ -8,8 +8,8 @@ import (
 	"unicode"
 )
 
-// The methods in this file check one value each. They record a fault under the
-// field's name and return all the same, so that validation goes on.
+// Each method in this file checks one value. For an invalid value, the method records a fault under the
+// field's name and still returns a result, so that the remaining fields are checked too.
 
 // maxInterfaceName is the kernel's IFNAMSIZ less the closing NUL.
 const maxInterfaceName = 15
@@ -61,8 +61,8 @@ func (r *report) interfaceName(field, name string, mode DetectLocalMode) string 
 	return name
 }
 
-// listenAddress parses IP or IP:port, and takes what is missing from fallback.
-// Port 0 turns the server off, which is the zero result.
+// listenAddress parses IP or IP:port, and fills in a missing address or port from fallback. Port 0 turns the
+// server off, and the result is then the zero AddrPort.
 func (r *report) listenAddress(field, text string, fallback netip.AddrPort) netip.AddrPort {
 	address := fallback
 	if addr, ok := parseAddr(text); ok {
@@ -104,7 +104,7 @@ func parseAddr(text string) (netip.Addr, bool) {
 	return addr.Unmap(), err == nil && addr.Zone() == ""
 }
 
-// nonBlank trims each text and drops those that are left empty.
+// nonBlank trims each text, and drops the texts that are then empty.
 func nonBlank(texts []string) []string {
 	var kept []string
 	for _, text := range texts {

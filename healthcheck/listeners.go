@@ -54,8 +54,8 @@ func (s *Services) takeDirty() map[uint16]bool {
 	return dirty
 }
 
-// syncPort makes one port's listeners match what is wanted, and reports whether
-// they do.
+// syncPort opens and closes the listeners of one port to match the wanted addresses. It returns false if a
+// listener failed, so that the port must be retried.
 func (s *Services) syncPort(ctx context.Context, ports map[uint16]*port, number uint16) bool {
 	p := ports[number]
 	if p == nil {
@@ -87,8 +87,8 @@ func (s *Services) syncPort(ctx context.Context, ports map[uint16]*port, number 
 	return len(failed) == 0
 }
 
-// ensureServer starts a server on address unless one runs there. If that one has
-// died, it returns the cause and leaves the restart to the next attempt.
+// ensureServer starts a server on address, unless a server runs there already. If the earlier server has died,
+// ensureServer returns the cause, and the next call starts a new server.
 func (s *Services) ensureServer(ctx context.Context, p *port, address netip.AddrPort) error {
 	if srv := p.servers[address.Addr()]; srv != nil {
 		select {
@@ -118,7 +118,7 @@ type port struct {
 	failed []netip.Addr
 }
 
-// keepOnly stops the servers on other addresses and waits for them.
+// keepOnly stops every server whose address is not in addresses, and waits until those servers have ended.
 func (p *port) keepOnly(addresses []netip.Addr) {
 	for addr, srv := range p.servers {
 		if !slices.Contains(addresses, addr) {
@@ -136,7 +136,8 @@ type server struct {
 	err  error // set before done is closed
 }
 
-// startServer calls died if the server ends without being stopped.
+// startServer listens on address and serves handler in the background. It calls died if the server ends
+// without being stopped.
 func startServer(ctx context.Context, address netip.AddrPort, handler http.Handler, died func()) (*server, error) {
 	listener, err := httpserver.Listen(address)
 	if err != nil {

@@ -1,6 +1,5 @@
-// Package healthcheck answers the two kinds of health check that reach a
-// Service proxy: those about the proxy itself, and those that a load balancer
-// sends to a Service's healthCheckNodePort. Both answer as kube-proxy does.
+// Package healthcheck answers two kinds of health check, both as kube-proxy does. The first kind asks about
+// the proxy itself. A load balancer sends the second kind to a Service's healthCheckNodePort.
 package healthcheck
 
 import (
@@ -31,10 +30,11 @@ type proxyBody struct {
 	Healthy      bool      `json:"healthy"`
 }
 
-// Handler serves /livez, which is 200 while the proxy is healthy; /healthz, which
-// also needs an eligible node whose kernel has Services; and /readyz, which needs
-// the first sync. Otherwise they are 503. It calls status once for each request,
-// from that request's goroutine.
+// Handler serves the proxy's own health checks, each with 200 or 503. /livez is 200 while the proxy is
+// healthy. /healthz also needs an eligible node, and fails while Status.NoServices is set. /readyz needs a
+// healthy proxy that has finished its first sync.
+//
+// Handler calls status once for each request, from that request's goroutine.
 func Handler(status func() Status) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/livez", func(w http.ResponseWriter, _ *http.Request) {

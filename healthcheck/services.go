@@ -21,25 +21,24 @@ type Check struct {
 
 // ServicesConfig connects [Services] to the rest of the proxy.
 type ServicesConfig struct {
-	// Healthy reports whether the proxy is healthy. It is called for each
-	// request, from that request's goroutine. Nil means always.
+	// Healthy reports whether the proxy is healthy. It is called for each request, from that request's
+	// goroutine. If Healthy is nil, the proxy counts as healthy.
 	Healthy func() bool
-	// Report is told, once until the port works again, that a check cannot be
-	// served. It is called from a background goroutine and must not call
+	// Report is called when a check's port cannot be served. It is not called again for the same Service and
+	// address until the port has worked. Report runs on a background goroutine and must not call
 	// [Services.Close]. It may be nil.
 	Report func(Check, error)
 }
 
-// Services runs an HTTP server for each [Check]. Its methods only record what
-// is wanted, and are safe for concurrent use. Ports open and close in the
-// background, where one that is taken is retried.
+// Services runs an HTTP server for each [Check]. Its methods only record the wanted state, and are safe for
+// concurrent use. A background goroutine opens and closes the ports, and retries a port that is in use.
 type Services struct {
 	config ServicesConfig
 	wake   wait.Signal
 	stop   context.CancelFunc
 	done   chan struct{}
 
-	mu        sync.RWMutex // guards the fields below; never held across I/O or a callback
+	mu        sync.RWMutex // protects the fields below; never held across I/O or a callback
 	checks    map[uint16]Check
 	addresses []netip.Addr    // sorted; replaced, never modified
 	dirty     map[uint16]bool // ports whose listeners may have to change
@@ -61,9 +60,8 @@ func NewServices(config ServicesConfig) *Services {
 	return s
 }
 
-// Set adds a check or replaces the one on its port. A port that is already open
-// stays open, and its next answer reflects check. Port 0, which is how a Service
-// says that it has no health check, is ignored.
+// Set adds a check, or replaces the check on the same port. A port that is already open stays open, and its
+// next answer reflects the new check. Set ignores port 0, which means that the Service has no health check.
 func (s *Services) Set(check Check) {
 	if check.Port == 0 {
 		return
@@ -76,7 +74,7 @@ func (s *Services) Set(check Check) {
 	s.checks[check.Port] = check
 }
 
-// Remove stops serving the check on port, if there is one.
+// Remove stops serving the check on port. It does nothing if port has no check.
 func (s *Services) Remove(port uint16) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,7 +105,7 @@ func (s *Services) Close() {
 	<-s.done
 }
 
-// markDirty needs s.mu to be held.
+// markDirty asks the background goroutine to update the listeners of port. The caller must hold s.mu.
 func (s *Services) markDirty(port uint16) {
 	s.dirty[port] = true
 	s.wake.Raise()
@@ -131,8 +129,8 @@ type serviceBody struct {
 	ProxyHealthy   bool `json:"serviceProxyHealthy"`
 }
 
-// handler answers on any path. Between a check's removal and the closing of its
-// port, it finds no endpoints and so answers 503.
+// handler answers the health check of port, on any URL path. After the check is removed, the handler answers
+// 503 until the port is closed.
 func (s *Services) handler(port uint16) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		check, _ := s.lookup(port)
@@ -151,8 +149,8 @@ func sameService(a, b Check) bool {
 	return a.Namespace == b.Namespace && a.Name == b.Name
 }
 
-// normalize returns a sorted copy without duplicates. A wildcard stands alone,
-// since its listener would collide with any other on the port.
+// normalize returns a sorted copy of addresses without duplicates. If any address is the wildcard, the result
+// holds only the wildcard, because its listener would collide with every other listener on the port.
 func normalize(addresses []netip.Addr) []netip.Addr {
 	var kept []netip.Addr
 	for _, addr := range addresses {

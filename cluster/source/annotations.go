@@ -22,8 +22,9 @@ const (
 	maxDuration = 24 * time.Hour
 )
 
-// annotations lists what we read. An alias counts only where the key itself is absent.
-// deploy/admission-policy.yaml must refuse the same values: testdata/annotations.yaml holds the two together.
+// annotations lists the Service annotations that the proxy reads. An alias is read only if the Service lacks
+// the key. deploy/admission-policy.yaml must reject the same values, so both are tested against
+// testdata/annotations.yaml.
 var annotations = []struct {
 	key, alias string
 	read       func(*cluster.Balancing, string) error // changes nothing if it fails
@@ -64,7 +65,8 @@ func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
 	return b
 }
 
-// readScheduler takes only a name that we know, since the kernel would load any module ip_vs_NAME.
+// readScheduler accepts only known scheduler names. For any other NAME, the kernel would try to load the
+// module ip_vs_NAME (ip_vs_scheduler_get in net/netfilter/ipvs/ip_vs_sched.c).
 func readScheduler(b *cluster.Balancing, text string) error {
 	if !ipvs.KnownScheduler(text) {
 		return fmt.Errorf("%.40q is not one of %s", text, strings.Join(ipvs.Schedulers, ", "))
@@ -86,9 +88,10 @@ func readFlags(b *cluster.Balancing, text string) error {
 	return nil
 }
 
-// readRouterFlags follows kube-router, where ours are absent. It gives mh no
-// flag unasked, unlike kube-proxy, gives no other scheduler any, and passes
-// over a word that it does not know.
+// readRouterFlags applies kube-router's annotation for scheduler flags, unless the Service has our
+// scheduler-flags annotation. It behaves as kube-router does. The flags apply only to the scheduler mh, and an
+// unknown flag is skipped. If kube-router's annotation selects mh and names no flags, mh gets none, unlike in
+// kube-proxy.
 func readRouterFlags(b *cluster.Balancing, given map[string]string, bad *problems) {
 	text, set := given[routerFlags]
 	_, ourScheduler := given[annotationPrefix+"scheduler"]
@@ -161,7 +164,7 @@ func duration(text string) (time.Duration, error) {
 	return d, nil
 }
 
-// items splits a list at commas and line ends, and leaves out what is blank.
+// items splits text at commas and line ends. It trims each item and drops the empty items.
 func items(text string) []string {
 	var list []string
 	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {

@@ -11,7 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// These bound what the annotation can cost every node.
+// These limits bound the work that one weights annotation can cause on every node.
 const (
 	maxWeightRules = 64
 	maxPattern     = 253 // the longest name of a pod or node

@@ -28,27 +28,30 @@ import (
 type APIConfig struct {
 	// With neither Kubeconfig nor Master, the pod's service account is used.
 	Kubeconfig, Master string
-	// Kubectl, if set, counts in place of both.
+	// Kubectl, if set, is used instead of Kubeconfig and Master.
 	Kubectl  *Kubectl
 	NodeName string
 	// ContentType is protobuf if empty.
 	ContentType, AcceptContentTypes string
 	QPS                             float32
 	Burst                           int
-	// WatchPeers follows all Nodes while some Service has an external or load-balancer IP, or outlier detection.
+	// WatchPeers allows a watch on all Nodes. The watch runs only while the proxy needs the other nodes'
+	// addresses.
 	WatchPeers bool
-	// AlwaysPeers has WatchPeers follow them whatever the Services are.
+	// AlwaysPeers keeps that watch running even if no Service needs it. It has no effect without WatchPeers.
 	AlwaysPeers bool
-	// Skipped also asks for the Services that are not ours to proxy, which otherwise the server filters out.
+	// Skipped also requests the headless Services and the Services of other proxies. Without Skipped, the
+	// server filters them out.
 	Skipped   bool
 	Ignore    Ignore
 	UserAgent string
-	// LocalFault, if set, tells what on this node keeps connections from being made, or nil.
+	// LocalFault returns the fault on this node that blocks new connections, such as a full conntrack table.
+	// It returns nil if there is no such fault. The field may be nil.
 	LocalFault func() error
 	Log        *zap.Logger
 }
 
-// Kubectl names a cluster as kubectl does. Without a Kubeconfig, $KUBECONFIG or ~/.kube/config counts.
+// Kubectl selects a cluster as kubectl does. If Kubeconfig is empty, $KUBECONFIG or ~/.kube/config is read.
 type Kubectl struct{ Kubeconfig, Context string }
 
 // API is the Source that watches an API server.
@@ -63,14 +66,14 @@ type API struct {
 	outage          *outage
 	peers           *peerSet
 
-	oneOff          bool          // set for a command, whose first view does not wait for this node's address
-	allPeers        bool          // set if the first view is to have the peers, whatever the Services
+	oneOff          bool          // the first view does not wait for this node's address, as in check
+	allPeers        bool          // the first view includes the peers even if no Service needs them
 	nodeWait        time.Duration // how long the first view waits for this node's address
 	peerWait        time.Duration // how long the first view waits for the peers
-	peerIdleTimeout time.Duration // how long the watch on all Nodes outlives its use
+	peerIdleTimeout time.Duration // how long the watch on all Nodes continues once it is not needed
 }
 
-// NewAPI checks the configuration. It does not contact the server.
+// NewAPI checks the configuration and builds the API clients. It does not contact the server.
 func NewAPI(cfg APIConfig) (*API, error) {
 	if cfg.NodeName == "" {
 		return nil, errors.New("the node name is empty: set --hostname-override")
@@ -86,9 +89,8 @@ func NewAPI(cfg APIConfig) (*API, error) {
 	return a, nil
 }
 
-// Run implements Source. The first view is complete with the Services, the
-// slices and, unless it takes too long, this node's address. No fault of the
-// server makes Run return.
+// Run implements Source. The first view needs the list of Services, the list of slices and this node's
+// address. Run waits at most nodeWait for that address. No fault of the server makes Run return.
 func (a *API) Run(ctx context.Context, store *cluster.Store, synced func()) error {
 	defer a.Close()
 	ctx = klog.NewContext(ctx, zapr.NewLogger(a.log))
@@ -120,9 +122,9 @@ type apiRun struct {
 
 	servicesListed, slicesListed, nodeListed, nodeExists atomic.Bool
 
-	apiSlices []*cluster.Slice // those of apiService, as the slices' watcher last saw them
+	apiSlices []*cluster.Slice // the slices of apiService at the last call of noteAPIEndpoints
 
-	progress        wait.Signal // something that the first view waits for may have come
+	progress        wait.Signal // raised when a list or a Node arrives that the first view may wait for
 	servicesChanged wait.Signal
 }
 
@@ -202,8 +204,8 @@ func (a *API) thisNode() string {
 	return fields.OneTermEqualSelector(metav1.ObjectNameField, a.cfg.NodeName).String()
 }
 
-// setNode takes nil for a Node that is not there. Services must outlive a fault
-// in the Node object, so what it loses is filled in from its last version.
+// setNode stores this node. A nil node means that the Node object does not exist. Services must keep working
+// when the Node is deleted or loses its addresses, so setNode then keeps the last known values.
 func (r *apiRun) setNode(node *cluster.Node) {
 	defer r.progress.Raise()
 	existed := r.nodeExists.Swap(node != nil)
@@ -228,14 +230,14 @@ func (r *apiRun) setNode(node *cluster.Node) {
 // reminderBackoff spaces the log lines that say what the first view still waits for.
 var reminderBackoff = utilwait.Backoff{Duration: time.Second, Factor: 2, Steps: 20, Cap: 30 * time.Second}
 
-// awaitLists reports whether the lists came before ctx ended.
+// awaitLists waits for the Services, the slices and this node's address. It returns false if ctx ends first.
 func (r *apiRun) awaitLists(ctx context.Context) bool {
 	remindAfter := reminderBackoff.DelayFunc()
 	remind := time.NewTimer(remindAfter())
 	defer remind.Stop()
 	var nodeDeadline <-chan time.Time
 	for len(r.missing()) > 0 {
-		// The time counts from when the server is known to answer.
+		// The wait for the Node starts only once the server has sent the two other lists.
 		if nodeDeadline == nil && r.servicesListed.Load() && r.slicesListed.Load() {
 			nodeDeadline = time.After(r.nodeWait)
 		}

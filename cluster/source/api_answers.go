@@ -17,30 +17,32 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// checkDaemonSet is the name of the DaemonSet in deploy/check.yaml, and its pods' label.
+// checkDaemonSet is the name of the DaemonSet in deploy/check.yaml. Its pods carry the same name as a label.
 const checkDaemonSet = "ipvs-proxy-check"
 
 const (
 	pageSize       = 500
 	requestTimeout = time.Minute
-	// requestRetries serves an API server that sheds load while every node's pod lists the cluster.
+	// requestRetries is how often a request is repeated. The API server may reject requests while the check
+	// pods of all nodes list the cluster at the same time.
 	requestRetries = 5
 )
 
-// Answer is what one node's pod of deploy/check.yaml has left.
+// Answer is the result of the pod that deploy/check.yaml runs on one node.
 type Answer struct {
 	Node string
-	// Message is the termination message of a check that ran to its end, at Time.
+	// Message is the termination message of a check that finished. Time is when the check finished.
 	Message string
 	Time    time.Time
-	// Silence is why there is none, in words that nodes can share. Detail has those of this node's kubelet or scheduler.
+	// Silence says why there is no Message, in words that are the same for all nodes with that cause. Detail
+	// adds the message of this node's kubelet or of the scheduler.
 	Silence, Detail string
-	// Expected is set if an answer may yet come.
+	// Expected is set if the pod may still produce a Message.
 	Expected bool
 }
 
-// Answers has an entry for each Node that could run the proxy, in the order of their names.
-// It holds one page of objects at a time.
+// Answers returns an Answer for each Linux Node, sorted by node name. The argument is the namespace of the
+// check's DaemonSet. Only one page of API objects is in memory at a time.
 func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 	var daemonSet metav1.PartialObjectMetadata
 	switch err := getJSON(ctx, a.core.Get().AbsPath("/apis/apps/v1").Namespace(namespace).Resource("daemonsets").Name(checkDaemonSet), &daemonSet); {
@@ -64,7 +66,7 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 		return nil, a.explainAnswers(err)
 	}
 	err = listPages(ctx, a.core, namespace, "pods", "app.kubernetes.io/name="+checkDaemonSet, func(pod *answerPod) {
-		// The pods of an earlier run outlive their DaemonSet, and those of an earlier template their replacement.
+		// Skip the pods that remain from an earlier DaemonSet or from an earlier pod template.
 		current := pod.Metadata.DeletionTimestamp == nil && !pod.Metadata.CreationTimestamp.Before(&daemonSet.CreationTimestamp) &&
 			pod.Metadata.Labels[labelTemplateGeneration] == daemonSet.Annotations[annotationTemplateGeneration]
 		if last, known := answers[pod.node()]; known && current && last.Silence != "" {
@@ -87,7 +89,9 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 	return all, nil
 }
 
-// The API server counts a DaemonSet's templates, and its controller copies the count to each pod.
+// The API server numbers the versions of a DaemonSet's pod template in this annotation
+// (DeprecatedTemplateGeneration in k8s.io/api/apps/v1). The DaemonSet controller copies the number into this
+// label of each pod.
 const (
 	annotationTemplateGeneration = "deprecated.daemonset.template.generation"
 	labelTemplateGeneration      = "pod-template-generation"
@@ -100,8 +104,8 @@ func (a *API) explainAnswers(err error) error {
 	return a.explain(err)
 }
 
-// listPages visits each object of a list. T names only the fields that are
-// read, which keeps the Pod's many types out of the binary.
+// listPages lists a resource page by page, and calls visit for each object. T declares only the fields that
+// the caller reads, which keeps the many types of a Pod out of the binary.
 func listPages[T any](ctx context.Context, client *rest.RESTClient, namespace, resource, labels string, visit func(*T)) error {
 	for options := (metav1.ListOptions{LabelSelector: labels, Limit: pageSize}); ; {
 		var page struct {
@@ -125,7 +129,7 @@ func getJSON[T any](ctx context.Context, request *rest.Request, into *T) error {
 	result := request.SetHeader("Accept", runtime.ContentTypeJSON).Timeout(requestTimeout).MaxRetries(requestRetries).Do(ctx)
 	body, err := result.Raw()
 	if err != nil {
-		return result.Error() // it has the server's own words
+		return result.Error() // unlike err, this error includes the server's message
 	}
 	return json.Unmarshal(body, into)
 }

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// These types have the fields of Nodes and Pods that tell a node's answer, or why it has none.
+// The types in this file declare only the Node and Pod fields that are needed to build an Answer.
 
 type answerMeta struct {
 	Name              string
@@ -65,7 +65,8 @@ type containerState struct {
 	}
 }
 
-// node goes by the affinity that a DaemonSet gives its pod, until that is scheduled.
+// node returns the name of the pod's node. A pod that is not scheduled yet names its node only in its node
+// affinity (ReplaceDaemonSetPodNodeNameNodeAffinity in Kubernetes' DaemonSet controller).
 func (p *answerPod) node() string {
 	for _, term := range p.Spec.Affinity.NodeAffinity.Required.NodeSelectorTerms {
 		if p.Spec.NodeName == "" && len(term.MatchFields) == 1 && len(term.MatchFields[0].Values) == 1 {

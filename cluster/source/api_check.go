@@ -14,8 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// Check reports whether Run would get its first view. It only reads, at most
-// one object a request. The error is one line, and names the fix.
+// Check tests that the proxy may list and watch everything that Run needs. Each request reads at most one
+// object, and nothing is written. The error is one line, and names the fix.
 func (a *API) Check(ctx context.Context) error {
 	probes := []probe{
 		{a.core, "services", ""},
@@ -41,7 +41,8 @@ func (a *API) Check(ctx context.Context) error {
 	return nil
 }
 
-// CheckNode tells why Run would wait for this node, as a store holds it, before it goes on without.
+// CheckNode returns an error if this node's Node is missing (nil) or has no address. In both cases Run waits
+// for nodeWait and then continues without the address.
 func (a *API) CheckNode(node *cluster.Node) error {
 	switch {
 	case node == nil:
@@ -63,7 +64,7 @@ func (a *API) explain(err error) error {
 	return fmt.Errorf("cannot read from the API server at %s (%w): check its address in the kubeconfig or --master, and the route to it", server, err)
 }
 
-// probe tries the access that one watcher needs.
+// probe describes the list and the watch of one watcher, so that Check can try them.
 type probe struct {
 	client           *rest.RESTClient
 	resource, fields string
@@ -78,7 +79,7 @@ func (p probe) listAndWatch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// From the list's version, so that the server does not send every object.
+	// Watch from the list's resource version, so that the server does not send every object.
 	options := metav1.ListOptions{FieldSelector: p.fields, Watch: true, ResourceVersion: listMeta.GetResourceVersion()}
 	stream, err := get(p.client, p.resource, options).Stream(ctx)
 	if err != nil {

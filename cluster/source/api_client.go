@@ -24,9 +24,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// A connection that has been silent for probeAfter is probed, and given up
-// probeTimeout later. TCP does so for every connection; HTTP/2 pings also see
-// past a load balancer that keeps its own side alive.
+// A connection that has been silent for probeAfter is probed, and is closed if no answer comes within
+// probeTimeout. Both TCP keepalives and HTTP/2 pings do this. The pings also detect a dead server behind a
+// load balancer that still answers the keepalives.
 const (
 	dialTimeout  = 5 * time.Second
 	probeAfter   = 15 * time.Second
@@ -79,7 +79,8 @@ func (a *API) makeClients() error {
 	return nil
 }
 
-// get makes a request to list or watch. The client's own retries would come a second apart, whatever the backoff.
+// get builds a list or watch request that client-go does not retry. Those retries would come a second apart
+// and bypass our backoff (checkWait in client-go's rest/with_retry.go).
 func get(client *rest.RESTClient, resource string, options metav1.ListOptions) *rest.Request {
 	return client.Get().Resource(resource).MaxRetries(0).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
@@ -87,12 +88,14 @@ func get(client *rest.RESTClient, resource string, options metav1.ListOptions) *
 // Close ends the connections that are not in use.
 func (a *API) Close() { utilnet.CloseIdleConnectionsFor(a.http.Transport) }
 
-// dial publishes the API server's addresses before it tries one: a Service may
-// hold that very address, and then the attempt fails until it is freed.
+// dial connects to the API server, or to the HTTP proxy in front of it. Before connecting, dial adds the
+// target's addresses to the peers. A Service may have claimed one of those addresses, and the connection fails
+// until the proxy has unbound that address.
 func (a *API) dial(ctx context.Context, network, target string) (net.Conn, error) {
 	origin := fromURL
 	if target != a.server {
-		// This is an HTTP proxy, which may be alone in knowing the server's name.
+		// The target is an HTTP proxy. Perhaps only that proxy can resolve the server's name, so a failed
+		// lookup is no error.
 		origin = fromProxy
 		_ = a.peers.resolve(ctx, fromURL, a.server, time.Second)
 	}
@@ -113,7 +116,8 @@ func (a *API) dial(ctx context.Context, network, target string) (net.Conn, error
 	return dialer.DialContext(ctx, network, target)
 }
 
-// setUserTimeout covers the time when data is unacknowledged, in which keepalives pause.
+// setUserTimeout sets TCP_USER_TIMEOUT, so that a dead connection also ends while it has unacknowledged data.
+// Linux sends no keepalives in that state (tcp_keepalive_timer in net/ipv4/tcp_timer.c).
 func setUserTimeout(conn syscall.RawConn) error {
 	var err error
 	controlErr := conn.Control(func(fd uintptr) {
@@ -157,7 +161,7 @@ func loadRESTConfig(kubeconfig, master string) (*rest.Config, error) {
 	overrides := &clientcmd.ConfigOverrides{ClusterInfo: clientcmdapi.Cluster{Server: master}}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, "", overrides, nil).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		// As in client-go, the pod's service account stands in.
+		// Use the pod's service account instead, as client-go's DeferredLoadingClientConfig does.
 		if config, err = rest.InClusterConfig(); err != nil {
 			return nil, fmt.Errorf("kubeconfig %s names no API server, and no service account stands in (%w): "+
 				"set its current-context, or pass --master", kubeconfig, err)
@@ -168,8 +172,8 @@ func loadRESTConfig(kubeconfig, master string) (*rest.Config, error) {
 	return config, nil
 }
 
-// newCodecs knows only the types that are used. The scheme of client-go
-// would link every API group into the binary.
+// newCodecs returns codecs for only the API types that the proxy uses. The scheme of client-go would link
+// every API group into the binary.
 func newCodecs() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Service{}, &corev1.ServiceList{}, &corev1.Node{}, &corev1.NodeList{}, &corev1.Event{})

@@ -9,13 +9,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ErrNoProxyConfig marks a cluster that has no configuration file of kube-proxy's, or does not let this account read it.
+// ErrNoProxyConfig means that the cluster has no ConfigMap with kube-proxy's configuration, or that this
+// account may not read the ConfigMap.
 var ErrNoProxyConfig = errors.New("cannot read kube-proxy's configuration")
 
-// proxyConfigMaps lists where installers keep that file: kubeadm and those that build on it, and EKS.
+// proxyConfigMaps lists where installers keep kube-proxy's configuration file. The first entry is for kubeadm
+// and the installers built on kubeadm. The second is for EKS.
 var proxyConfigMaps = []struct{ name, key string }{{"kube-proxy", "config.conf"}, {"kube-proxy-config", "config"}}
 
-// ProxyConfig returns kube-proxy's configuration file, and says in words where it is from.
+// ProxyConfig returns the content of kube-proxy's configuration file. The result origin names the ConfigMap,
+// for use in messages.
 func (a *API) ProxyConfig(ctx context.Context) (origin string, content []byte, err error) {
 	for _, place := range proxyConfigMaps {
 		var configMap struct{ Data map[string]string }

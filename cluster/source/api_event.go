@@ -15,8 +15,8 @@ import (
 
 const eventSource = "ipvs-proxy"
 
-// SendEvent creates an Event, unless one of that name exists. It needs only the
-// right to create Events, and makes one request.
+// SendEvent creates an Event with a single request. It is no error if an Event of that name exists. SendEvent
+// needs only the right to create Events.
 func (a *API) SendEvent(ctx context.Context, event cluster.Event) error {
 	now := metav1.Now()
 	body := &corev1.Event{
@@ -37,7 +37,8 @@ func (a *API) SendEvent(ctx context.Context, event cluster.Event) error {
 		Count:          1,
 	}
 	if event.Service == (cluster.Name{}) {
-		// As in the kubelet's Events, the name stands for the UID: kubectl describe looks for that.
+		// Use the Node's name as its UID, as the kubelet does. "kubectl describe node" searches for Events
+		// with that UID (NodeDescriber in kubectl).
 		body.Namespace = metav1.NamespaceDefault
 		body.InvolvedObject.Kind = kindNode
 		body.InvolvedObject.Name = a.cfg.NodeName

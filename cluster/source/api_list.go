@@ -13,8 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// Kubernetes sends protobuf as a magic prefix and a runtime.Unknown, which
-// wraps the object. Every list type numbers its fields alike.
+// Kubernetes sends protobuf as a magic prefix, followed by a runtime.Unknown that wraps the object (see
+// runtime/serializer/protobuf in apimachinery). All list types use the same field numbers.
 const (
 	protobufMagic                  = "k8s\x00"
 	fieldRaw      protowire.Number = 2 // of runtime.Unknown
@@ -22,7 +22,8 @@ const (
 	fieldItems    protowire.Number = 2
 )
 
-// compact is what remains of an object while the rest of its list arrives.
+// compact is the converted form of one API object. The reflector holds it, instead of the much larger API
+// object, while the rest of the list arrives.
 type compact[V any] struct {
 	name  cluster.Name
 	value *V
@@ -33,9 +34,9 @@ func (c *compact[V]) GetObjectKind() schema.ObjectKind { return schema.EmptyObje
 // DeepCopyObject has nothing to copy, since compact values are never modified.
 func (c *compact[V]) DeepCopyObject() runtime.Object { return c }
 
-// decodeList serves the servers that cannot stream a list, and so send it in
-// one piece. Decoded whole, it would set the peak of the proxy's memory, so a
-// protobuf list is decoded and compacted an item at a time.
+// decodeList decodes the answer to a list request. The reflector sends such a request when the server cannot
+// stream a list. Decoding the whole list at once would set the proxy's peak memory, so each item of a protobuf
+// list is decoded and converted on its own. A JSON list is decoded whole.
 func (w *watcher[O, V]) decodeList(result rest.Result) (runtime.Object, error) {
 	body, err := result.Raw()
 	envelope, isProtobuf := bytes.CutPrefix(body, []byte(protobufMagic))
@@ -65,7 +66,7 @@ func (w *watcher[O, V]) decodeList(result rest.Result) (runtime.Object, error) {
 	if err != nil {
 		return nil, fmt.Errorf("decode the list of %s: %w", w.resource, err)
 	}
-	// Taking an answer without content for an empty list would delete every Service.
+	// An answer with no content must not count as an empty list, because that would delete every Service.
 	if list.ResourceVersion == "" {
 		return nil, fmt.Errorf("the list of %s has no resource version", w.resource)
 	}

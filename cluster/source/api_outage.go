@@ -16,20 +16,21 @@ import (
 
 const outageReminder = 30 * time.Second
 
-// outageBackoff spaces the requests of all watchers together, by 0.1 s at first and
-// by 10 to 20 s at most. That is the load of three of client-go's reflectors, each
-// of which would take up to a minute to notice the end of the outage.
+// outageBackoff is the delay between requests during an outage, shared by all watchers. It starts at 0.1 s and
+// grows to between 10 and 20 s. Three reflectors with client-go's default backoff cause the same load, but
+// each of them would need up to a minute to notice that the outage has ended.
 var outageBackoff = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 1.6, Jitter: 1, Steps: 20, Cap: 10 * time.Second}
 
-// outage sees when the API server stops and starts answering. It says so, since
-// the layers above it retry without a word, and paces the watchers meanwhile.
+// outage is an http.RoundTripper that notices when the API server stops and starts answering. It logs both
+// moments, because client-go retries silently. During an outage, its method throttle delays the watchers'
+// requests.
 type outage struct {
 	next       http.RoundTripper
 	localFault func() error // may be nil
 	log        *zap.Logger
 
 	mu          sync.Mutex
-	ended       chan struct{} // nil while the server answers
+	ended       chan struct{} // closed when the outage ends; nil while the server answers
 	backoff     wait.Backoff
 	lastRequest time.Time
 	reported    time.Time
@@ -41,9 +42,9 @@ func (o *outage) RoundTrip(request *http.Request) (*http.Response, error) {
 	case errors.Is(request.Context().Err(), context.Canceled):
 	case err != nil:
 		o.failed(request.URL.Host, err)
-	case response.StatusCode >= http.StatusBadGateway: // from a load balancer with nothing behind it
+	case response.StatusCode >= http.StatusBadGateway: // a load balancer has no working API server
 		o.failed(request.URL.Host, errors.New(response.Status))
-	case response.StatusCode < http.StatusMultipleChoices: // a server that is still starting refuses for a while
+	case response.StatusCode < http.StatusMultipleChoices: // only a success counts: a starting server rejects requests at first
 		o.succeeded()
 	}
 	return response, err
@@ -79,7 +80,8 @@ func (o *outage) succeeded() {
 	}
 }
 
-// localCause returns err with its cause, if err is that of lost packets and this node drops them.
+// localCause checks whether a fault on this node explains err. If err indicates lost packets and localFault
+// reports a fault, localCause returns both in one error. Otherwise it returns nil.
 func (o *outage) localCause(err error) error {
 	netErr, _ := errors.AsType[net.Error](err)
 	dnsErr, _ := errors.AsType[*net.DNSError](err)
@@ -99,7 +101,8 @@ func (o *outage) ongoing() bool {
 	return o.ended != nil
 }
 
-// throttle returns when a watcher may make a request: at once, unless there is an outage.
+// throttle blocks until a watcher may send its next request. It returns at once if there is no outage, and
+// early if the outage or ctx ends.
 func (o *outage) throttle(ctx context.Context) {
 	o.mu.Lock()
 	ended := o.ended

@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// peer is all that is kept of another node.
+// peer holds the few fields of another Node that the proxy needs.
 type peer struct {
 	addrs    []netip.Addr
 	kubelet  netip.AddrPort
@@ -29,13 +29,14 @@ func (p *peer) equal(other *peer) bool {
 	return p.kubelet == other.kubelet && slices.Equal(p.addrs, other.addrs) && slices.Equal(p.sources, other.sources) && slices.Equal(p.podCIDRs, other.podCIDRs)
 }
 
-// needsPeers reports whether a Service could claim a node's address, outlier detection may have to probe one, or the caller needs them.
+// needsPeers reports whether the other Nodes must be watched. They must if a Service's address could be a
+// node's address, if outlier detection may have to probe a node, or if the configuration asks for them.
 func (r *apiRun) needsPeers() bool {
 	return r.allPeers || r.store.HasExternalAddr() || r.cfg.AlwaysPeers || r.store.AsksForOutlierDetection()
 }
 
-// followPeers watches all Nodes only while their addresses are needed: in a large
-// cluster that watch costs more than all the others.
+// followPeers watches all Nodes only while their addresses are needed. In a large cluster, that watch costs
+// more than all the other watches together.
 func (r *apiRun) followPeers(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
@@ -83,8 +84,8 @@ func (r *apiRun) awaitNoNeed(ctx context.Context) {
 	}
 }
 
-// awaitPeers gives the peers a short time to join the first view, if it needs
-// them. It reports whether ctx is still live.
+// awaitPeers waits up to peerWait for the list of the other Nodes, if the first view needs that list. It
+// returns false if ctx ends first.
 func (r *apiRun) awaitPeers(ctx context.Context) bool {
 	deadline := time.After(r.peerWait)
 	for (r.allPeers || r.store.HasExternalAddr()) && !r.store.Peers().Known {
@@ -106,7 +107,8 @@ func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
 		r.peers.setNodes(nodes)
 		r.progress.Raise()
 	}
-	// A Node that has lost all its addresses, as to a fault of its cloud controller, is still where it was.
+	// latest keeps the previous version of a Node that has lost all its addresses. A fault of the cloud
+	// controller can cause that loss while the machine still has the addresses.
 	latest := func(name cluster.Name, node *peer) *peer {
 		if last := nodes[name]; last != nil && len(node.addrs) == 0 {
 			return last
@@ -152,7 +154,8 @@ func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
 // apiService is the Service whose endpoints are the API servers.
 var apiService = cluster.Name{Namespace: corev1.NamespaceDefault, Name: "kubernetes"}
 
-// noteAPIEndpoints follows every change of a slice.
+// noteAPIEndpoints adds the endpoints of apiService to the API server's known addresses. It is called after
+// every slice update, and returns at once if the slices of apiService are unchanged.
 func (r *apiRun) noteAPIEndpoints() {
 	_, owned := r.store.Service(apiService)
 	if slices.Equal(owned, r.apiSlices) {

@@ -14,23 +14,24 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// maxServerAddrs bounds the API server's addresses from one origin, and its former ones.
+// maxServerAddrs limits how many API server addresses are kept from one origin, and how many former addresses
+// are kept.
 const maxServerAddrs = 256
 
-// peerSet gathers the addresses of the other nodes and of the API server, and
-// publishes them as Peers. The API server need not be a Node, and binding its
-// address would cut the proxy off from the update that undoes the mistake.
+// peerSet gathers the addresses of the other nodes and of the API server, and writes them to the store as
+// Peers. The API server is tracked on its own, because it may run on a machine that is not a Node. Binding its
+// address would cut the proxy off from the API server, and so from the update that corrects the mistake.
 type peerSet struct {
 	lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
-	// An address that goes is kept for a grace. A Node that was deleted could not
-	// register again if the control plane bound its address, and an API server
-	// leaves DNS and its Service's endpoints while it restarts.
+	// nodeGrace and serverGrace say how long an address is kept after it disappears. A deleted Node could not
+	// register again if a control-plane node bound its address. An API server disappears from DNS and from its
+	// Service's endpoints while it restarts.
 	nodeGrace, serverGrace time.Duration
 
 	mu      sync.Mutex
 	store   *cluster.Store // nil while there is no Run
 	nodes   graceSet[netip.Addr]
-	current cluster.Peers // what is published of the nodes without a grace
+	current cluster.Peers // the fields of Peers that have no grace period
 	servers graceSet[netip.AddrPort]
 	origins map[serverOrigin][]netip.AddrPort
 }
@@ -40,7 +41,7 @@ type serverOrigin uint8
 
 const (
 	fromURL       serverOrigin = iota // the kubeconfig's server
-	fromProxy                         // an HTTP proxy on the way to it
+	fromProxy                         // an HTTP proxy in front of the server
 	fromDial                          // the latest attempt to connect
 	fromEndpoints                     // the Service default/kubernetes
 )
@@ -54,7 +55,7 @@ func newPeerSet() *peerSet {
 	}
 }
 
-// publishTo takes nil to stop.
+// publishTo sets the store that receives the peers. A nil store stops the updates.
 func (p *peerSet) publishTo(store *cluster.Store) { p.update(func() { p.store = store }) }
 
 func (p *peerSet) setNodes(nodes map[cluster.Name]*peer) {
@@ -93,7 +94,8 @@ func (p *peerSet) setServers(origin serverOrigin, addrs ...netip.AddrPort) {
 	})
 }
 
-// resolve notes every address of a host. If the lookup fails, the last ones stay.
+// resolve looks up hostPort and records all its addresses under origin. If the lookup fails, the previous
+// addresses stay.
 func (p *peerSet) resolve(ctx context.Context, origin serverOrigin, hostPort string, timeout time.Duration) error {
 	host, portText, err := net.SplitHostPort(hostPort)
 	if err != nil {
@@ -119,7 +121,7 @@ func (p *peerSet) resolve(ctx context.Context, origin serverOrigin, hostPort str
 
 func (p *peerSet) refresh() { p.update(func() {}) }
 
-// update makes a change under the lock, and publishes the result if it is new.
+// update calls change with p.mu held. It then builds the Peers, and writes them to the store if they differ.
 func (p *peerSet) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -139,11 +141,12 @@ func (p *peerSet) update(change func()) {
 	}
 }
 
-// graceSet keeps a key for a grace period once it is removed. It has the end of
-// that period, and the zero time for a current key.
+// graceSet is a set that keeps a removed key for a grace period. It maps a removed key to the end of that
+// period, and a current key to the zero time.
 type graceSet[K comparable] map[K]time.Time
 
-// set replaces the current keys, and keeps up to limit former ones. It reports whether a grace period began.
+// set replaces the current keys, and keeps up to limit removed keys. It reports whether a new grace period
+// began.
 func (s *graceSet[K]) set(current []K, grace time.Duration, limit int) (began bool) {
 	next := make(graceSet[K], len(current))
 	for _, key := range current {

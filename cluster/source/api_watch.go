@@ -20,10 +20,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
-// refusalBackoff spaces the attempts of a watcher that the server refuses, by 0.25 s
-// at first and, like client-go, by 30 to 60 s at most. It starts over after backoffReset.
+// refusalBackoff is the delay between the attempts of one watcher when the server answers with an error. It
+// starts at 0.25 s and, like client-go's default, grows to between 30 and 60 s.
 var refusalBackoff = utilwait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 20, Cap: 30 * time.Second}
 
+// backoffReset is how long a watcher must run without a pause before its refusalBackoff starts over.
 const backoffReset = 2 * time.Minute
 
 // object is a pointer to an API object.
@@ -33,8 +34,8 @@ type object interface {
 	Unmarshal(protobuf []byte) error
 }
 
-// watcher follows one resource, and hands its objects on as compact values of
-// type V. It is the store of a cache.Reflector, but keeps nothing itself.
+// watcher lists and watches one API resource. It converts each object to a compact value of type V, and passes
+// that value to set, remove or replace. It acts as the store of a cache.Reflector, but keeps no objects.
 type watcher[O object, V any] struct {
 	client    *rest.RESTClient
 	outage    *outage
@@ -42,8 +43,8 @@ type watcher[O object, V any] struct {
 	newObject func() O
 	labels    string
 	fields    string
-	// fieldsOptional marks a field selector that only saves work, and that
-	// older servers refuse.
+	// fieldsOptional allows the watcher to drop the field selector if the server rejects it. Servers before
+	// Kubernetes 1.31 cannot select Services by spec.clusterIP (kubernetes/kubernetes#123905).
 	fieldsOptional bool
 	fieldsRefused  atomic.Bool
 
@@ -51,7 +52,7 @@ type watcher[O object, V any] struct {
 	backoff   utilwait.Backoff
 	lastPause time.Time
 
-	convert func(O) *V // returns nil for an object that does not count
+	convert func(O) *V // returns nil for an object that the proxy ignores
 	set     func(cluster.Name, *V)
 	remove  func(cluster.Name)
 	replace func(map[cluster.Name]*V)
@@ -123,7 +124,8 @@ func (w *watcher[O, V]) request(options metav1.ListOptions) *rest.Request {
 	return get(w.client, w.resource, options)
 }
 
-// dropFields reports whether a request is worth repeating without the field selector.
+// dropFields stops the use of an optional field selector if err says that the server rejected the request. It
+// reports whether the caller should repeat the request without the selector.
 func (w *watcher[O, V]) dropFields(err error) bool {
 	return w.fieldsOptional && apierrors.IsBadRequest(err) && !w.fieldsRefused.Swap(true)
 }
@@ -132,7 +134,7 @@ func (w *watcher[O, V]) compactObject(obj O) *compact[V] {
 	return &compact[V]{name: nameOf(obj), value: w.convert(obj)}
 }
 
-// compact takes an item from the reflector, which may be compact already.
+// compact converts an item from the reflector. The item is an API object, or is already converted.
 func (w *watcher[O, V]) compact(item any) (*compact[V], error) {
 	switch item := item.(type) {
 	case *compact[V]:
@@ -147,7 +149,8 @@ func nameOf(obj metav1.Object) cluster.Name {
 	return cluster.Name{Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
-// Transformer lets the reflector drop each object of a streamed list on arrival.
+// Transformer makes the reflector convert each object of a streamed list on arrival, so that the full API
+// objects are never all in memory.
 func (w *watcher[O, V]) Transformer() cache.TransformFunc {
 	return func(item any) (any, error) { return w.compact(item) }
 }

@@ -14,18 +14,18 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// labelProxyName hands a Service to another proxy.
+// labelProxyName is the label that assigns a Service to another proxy.
 const labelProxyName = "service.kubernetes.io/service-proxy-name"
 
-// maxShared bounds a converter's tables, which node and namespace churn would
-// otherwise grow for ever. Starting over costs only some sharing.
+// maxShared limits the size of a converter's maps, which would otherwise grow for ever as nodes and namespaces
+// come and go. A full map is emptied. The only cost is that new values do not share memory with older values.
 const maxShared = 1 << 15
 
 // Ignore names the fields that kube-proxy's feature gates switch off.
 type Ignore struct{ ExternalIPs, NodeHints bool }
 
-// converter turns API objects into compact values, which share their repeated
-// parts. Its zero value is ready for use by one goroutine.
+// converter turns API objects into compact values. Equal strings and zone hints in those values share memory.
+// The zero converter is ready for use by one goroutine.
 type converter struct {
 	ignore    Ignore
 	strings   map[string]string
@@ -47,8 +47,8 @@ func (c *converter) name(meta *metav1.ObjectMeta) cluster.Name {
 	return cluster.Name{Namespace: c.intern(meta.Namespace), Name: meta.Name}
 }
 
-// problems collects the bad values of one object. Its methods parse a value,
-// and record why when they report that it cannot be used.
+// problems collects descriptions of the invalid values in one object. Each parsing method returns false for an
+// invalid value, and adds the reason to the list.
 type problems []string
 
 // maxProblems bounds what one object costs in memory, log lines and Events.
@@ -110,8 +110,9 @@ func (p *problems) protocol(protocol corev1.Protocol) (ipvs.Protocol, bool) {
 	return 0, false
 }
 
-// parseAddr accepts what API servers have accepted, which includes leading
-// zeros, read as decimal, and excludes zones.
+// parseAddr parses an IP address as API servers have done. It rejects zones, and reads numbers with leading
+// zeros as decimal. Go rejects leading zeros since 1.17, but stored objects may still have them (see
+// ParseIPSloppy).
 func parseAddr(text string) (netip.Addr, bool) {
 	if addr, err := netip.ParseAddr(text); err == nil {
 		return addr.Unmap(), addr.Zone() == ""

@@ -39,8 +39,8 @@ func convertNode(in *corev1.Node) *cluster.Node {
 	return out
 }
 
-// nodeAddrs is laxer than the Service rules: a single-node cluster may well
-// give its Node a loopback address.
+// nodeAddrs returns the Node's internal addresses, followed by its external addresses. Unlike a Service's
+// address, a Node's address may be a loopback address, as in some single-node clusters.
 func nodeAddrs(in *corev1.Node, bad *problems) []netip.Addr {
 	var addrs []netip.Addr
 	seen := sets.Set[netip.Addr]{}
@@ -60,8 +60,8 @@ func nodeAddrs(in *corev1.Node, bad *problems) []netip.Addr {
 	return addrs
 }
 
-// addressAnnotations are where the kubelet and network plugins record addresses that a
-// Node's status may lack, such as that of the device which carries the pods' traffic.
+// addressAnnotations are the annotations in which the kubelet and network plugins record a node's addresses.
+// The Node's status may lack these addresses, for example the address of the device that carries pod traffic.
 var addressAnnotations = []string{
 	"alpha.kubernetes.io/provided-node-ip",
 	"flannel.alpha.coreos.com/public-ip", "flannel.alpha.coreos.com/public-ipv6",
@@ -75,10 +75,10 @@ var overlayAnnotations = []string{
 	"network.cilium.io/ipv4-cilium-host", "network.cilium.io/ipv6-cilium-host",
 }
 
-// peerAddrs returns every address at which another node may be, some perhaps twice.
+// peerAddrs returns every address that another node may have. The list may hold duplicates.
 func peerAddrs(in *corev1.Node) (addrs []netip.Addr) {
 	for _, entry := range in.Status.Addresses {
-		addrs = appendHost(addrs, entry.Address) // a host name may be an address too
+		addrs = appendHost(addrs, entry.Address) // an entry of type Hostname may hold an IP address too
 	}
 	return append(addrs, annotatedAddrs(in, addressAnnotations)...)
 }
@@ -92,7 +92,8 @@ func annotatedAddrs(in *corev1.Node, keys []string) (addrs []netip.Addr) {
 	return addrs
 }
 
-// appendHost passes over a text that is no address.
+// appendHost appends the IP address in text, without any prefix length. It skips text that is not the address
+// of a host.
 func appendHost(addrs []netip.Addr, text string) []netip.Addr {
 	text, _, _ = strings.Cut(text, "/")
 	if addr, ok := parseAddr(text); ok && !addr.IsUnspecified() {

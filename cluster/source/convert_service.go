@@ -188,7 +188,8 @@ func sourceRanges(texts []string, bad *problems) []netip.Prefix {
 			add(prefix)
 			continue
 		}
-		// Guard each family that the author may have meant.
+		// The range does not parse. Add a range that admits no client, for each IP family that the author may
+		// have meant.
 		dotted := strings.Contains(text, ".")
 		colons := strings.Contains(text, ":")
 		if dotted || !colons {

@@ -11,14 +11,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// slice returns nil for a slice that names no Service or holds host names.
+// slice converts an EndpointSlice. It returns nil for a slice that names no Service or that holds host names.
 func (c *converter) slice(in *discoveryv1.EndpointSlice) *cluster.Slice {
 	service := in.Labels[discoveryv1.LabelServiceName]
 	if service == "" || in.AddressType == discoveryv1.AddressTypeFQDN {
 		return nil
 	}
 	out := &cluster.Slice{Name: c.name(&in.ObjectMeta), Service: service}
-	// The time only feeds a metric, so a malformed one is not worth a report.
+	// Only a metric uses the trigger time, so a malformed time is not reported.
 	if text, ok := in.Annotations[corev1.EndpointsLastChangeTriggerTime]; ok {
 		if triggered, err := time.Parse(time.RFC3339Nano, text); err == nil {
 			out.Triggered = triggered.UTC()
@@ -57,7 +57,8 @@ func (c *converter) slicePorts(in []discoveryv1.EndpointPort, bad *problems) []c
 	return ports
 }
 
-// endpoint takes an address of either family if family is empty.
+// endpoint converts one endpoint, and returns false if its address is not valid in family. An empty family
+// allows both IP families.
 func (c *converter) endpoint(in *discoveryv1.Endpoint, family discoveryv1.AddressType, bad *problems) (cluster.Endpoint, bool) {
 	if len(in.Addresses) == 0 {
 		bad.addf("an endpoint has no address")
@@ -79,7 +80,8 @@ func (c *converter) endpoint(in *discoveryv1.Endpoint, family discoveryv1.Addres
 		Ready:       ptr.Deref(in.Conditions.Ready, true),
 		Terminating: ptr.Deref(in.Conditions.Terminating, false),
 	}
-	// Older controllers write only "ready: false" for a pod that fails its probe.
+	// The condition "serving" is stable only since Kubernetes 1.26 (KEP-1672). An older controller writes just
+	// "ready: false" for a pod that fails its probe, and such a pod must not count as serving.
 	out.Serving = ptr.Deref(in.Conditions.Serving, out.Ready || out.Terminating)
 	if ref := in.TargetRef; ref != nil && ref.Kind == "Pod" {
 		out.Pod = ref.Name
@@ -111,7 +113,8 @@ func (c *converter) hints(in *discoveryv1.EndpointHints) *cluster.Hints {
 	return out
 }
 
-// zoneHint shares the commonest hint, a single zone, among all its endpoints.
+// zoneHint returns the Hints for a single zone, which is the most common hint. All endpoints with that hint
+// share one value.
 func (c *converter) zoneHint(zone string) *cluster.Hints {
 	if shared := c.zoneHints[zone]; shared != nil {
 		return shared

@@ -14,27 +14,27 @@ import (
 )
 
 const (
-	// A scan waits for settleTime without events, so that it does not read a file
-	// that is half written, but no longer than maxSettleTime.
+	// A scan starts after settleTime without file events, so that it does not read a half-written file. The
+	// scan is delayed by at most maxSettleTime.
 	settleTime    = 100 * time.Millisecond
 	maxSettleTime = time.Second
-	// rescanPeriod bounds the delay of an edit that raises no event, as behind a
-	// symlink or on a network file system.
+	// rescanPeriod is the time between scans without file events. An edit behind a symlink or on a network
+	// file system raises no event.
 	rescanPeriod = 10 * time.Second
-	// pollPeriod applies instead while the folder cannot be watched, and while a
-	// writer or the end of a grace period is awaited.
+	// pollPeriod replaces rescanPeriod while the folder cannot be watched, while a file is being written, and
+	// during a grace period.
 	pollPeriod = time.Second
 )
 
-// ManifestsConfig names a folder of manifests, and this node among its Nodes.
+// ManifestsConfig names a folder of manifests. NodeName says which Node in the manifests is this node.
 type ManifestsConfig struct {
 	Dir, NodeName string
 	Ignore        Ignore
 	Log           *zap.Logger
 }
 
-// NewManifests returns the Source that follows a folder of YAML and JSON files,
-// if the folder can be read.
+// NewManifests returns a Source that watches a folder of YAML and JSON files. It returns an error if the
+// folder cannot be read.
 func NewManifests(cfg ManifestsConfig) (Source, error) {
 	if _, err := os.ReadDir(cfg.Dir); err != nil {
 		return nil, fmt.Errorf("--manifests needs a folder that can be read: %w", err)
@@ -72,7 +72,8 @@ type folderWatch struct {
 	warned  bool
 }
 
-// ensure watches whichever folder now has the name.
+// ensure starts a watch on the folder at w.dir, unless that folder is watched already. A folder that was
+// replaced needs a new watch.
 func (w *folderWatch) ensure() {
 	info, err := os.Stat(w.dir)
 	if err == nil && w.watcher != nil && os.SameFile(info, w.watched) && len(w.watcher.WatchList()) > 0 {
@@ -80,7 +81,7 @@ func (w *folderWatch) ensure() {
 	}
 	w.close()
 	if err != nil {
-		return // the scan reports it
+		return // the scan logs the error
 	}
 	if w.watcher, err = fsnotify.NewWatcher(); err == nil {
 		w.watched = info
@@ -119,7 +120,8 @@ func (w *folderWatch) wait(ctx context.Context, poll bool) {
 		}
 	}
 	for {
-		// Any name counts: a ConfigMap changes by the swap of a hidden symlink.
+		// An event for any file name starts a scan, because a mounted ConfigMap changes by the swap of a
+		// hidden symlink.
 		select {
 		case <-ctx.Done():
 			return

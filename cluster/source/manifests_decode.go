@@ -22,7 +22,7 @@ const (
 	kindNode    = "Node"
 )
 
-// apiVersions has the kinds that are read.
+// apiVersions maps each kind that the proxy reads to its apiVersion.
 var apiVersions = map[string]string{
 	kindService: corev1.SchemeGroupVersion.String(),
 	kindSlice:   discoveryv1.SchemeGroupVersion.String(),
@@ -32,8 +32,8 @@ var apiVersions = map[string]string{
 // kindForm matches every kind that an API server could know.
 var kindForm = regexp.MustCompile(`^[A-Z][A-Za-z0-9-]*$`)
 
-// otherCoreKinds are the other kinds of apiVersion v1 that stand in files. Nobody
-// can add to that group, so any further kind in it is a slip.
+// otherCoreKinds are the kinds of apiVersion v1 that a manifest may hold and that the proxy ignores. Nobody
+// can add a custom kind to v1, so any other unknown kind in v1 is a typing mistake.
 var otherCoreKinds = []string{
 	"Binding", "ComponentStatus", "Config", "ConfigMap", "Endpoints", "Event", "LimitRange", "Namespace", "PersistentVolume",
 	"PersistentVolumeClaim", "Pod", "PodTemplate", "ReplicationController", "ResourceQuota", "Secret", "ServiceAccount", "Status",
@@ -46,13 +46,14 @@ func isMisspelt(kind, version string) bool {
 		unknown && (version == apiVersions[kindService] || version == apiVersions[kindSlice])
 }
 
-// maxListDepth lets a List hold lists. Each level costs a copy of all below it.
+// maxListDepth limits how deeply Lists may nest. Each level costs a copy of everything inside it.
 const maxListDepth = 3
 
 // manifest is the content of one file.
 type manifest struct {
 	objects []declared // in the file's order
-	// unusable has the objects that the file names, but gets wrong.
+	// unusable holds the objects that the file names but that cannot be used. Their last good versions stay in
+	// force.
 	unusable sets.Set[objectKey]
 	lines    int
 	warnings faults[*yamlfile.Error]
@@ -64,14 +65,14 @@ type objectKey struct {
 	name cluster.Name
 }
 
-// declared is an object and its line in a file. The field for its kind is set.
+// declared is an object and its line in a file. Only the fields for the object's kind are set.
 type declared struct {
 	objectKey
 	line    int
 	service *cluster.Service
 	slice   *cluster.Slice
 	node    *cluster.Node
-	peer    *peer // the Node again, as other nodes see it
+	peer    *peer // set with node, and used if the Node is not this node
 }
 
 // brokenObject is an object that has a name, but does not decode.
@@ -100,8 +101,8 @@ func decodeManifest(data []byte, convert *converter) (*manifest, error) {
 	return d.manifest, nil
 }
 
-// document takes in an object or a list. The items of a typed list, such as a
-// ServiceList, may leave out their type; implied has it.
+// document decodes one object or list, and adds the result to the manifest. The items of a typed list, such as
+// a ServiceList, may omit their kind and apiVersion. The argument implied supplies both.
 func (d *manifestDecoder) document(doc yamlfile.Document, implied metav1.TypeMeta) error {
 	var head struct {
 		APIVersion string          `json:"apiVersion"`
@@ -135,8 +136,8 @@ func (d *manifestDecoder) document(doc yamlfile.Document, implied metav1.TypeMet
 	return nil
 }
 
-// isRead reports whether a type is one of ours, and warns of near misses. A
-// kind of the same name in another API group is not one.
+// isRead reports whether the proxy reads objects of this kind and apiVersion. It warns if the kind or the
+// version is almost right. A kind of the same name in another API group is ignored without a warning.
 func (d *manifestDecoder) isRead(doc yamlfile.Document, kind, version string) bool {
 	group, _, grouped := strings.Cut(version, "/")
 	if grouped && group != discoveryv1.GroupName {
@@ -157,7 +158,7 @@ func (d *manifestDecoder) isRead(doc yamlfile.Document, kind, version string) bo
 	return false
 }
 
-// unread stands for a field that is known, but not read here.
+// unread is the type of a JSON field that is allowed, but whose value is not decoded.
 type unread struct{}
 
 func (*unread) UnmarshalJSON([]byte) error { return nil }
@@ -194,8 +195,8 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 		obj = &corev1.Node{}
 	}
 	if err := d.decode(doc, obj); err != nil {
-		// Without its name there is no telling which last version to keep, so the
-		// fault is then the whole file's.
+		// If the object's name is unknown, its last good version cannot be found. The whole file then counts
+		// as broken.
 		key, named := d.keepLast(doc, kind)
 		if !named {
 			return err
@@ -221,7 +222,8 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 			return nil
 		}
 		if len(entry.slice.Problems) > 0 {
-			// No API server has checked the file, so nearly all may have been left out.
+			// No API server has checked the file, so most endpoints may have been invalid. Free the capacity
+			// that was reserved for them.
 			entry.slice.Endpoints = slices.Clone(entry.slice.Endpoints)
 		}
 	case *corev1.Node:
@@ -232,7 +234,8 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 	return nil
 }
 
-// keyOf puts a Node's name in lower case, as is the name that this node goes by.
+// keyOf returns the key of an object. A Node's name is put in lower case, because the proxy's own node name is
+// in lower case too.
 func keyOf(kind string, name cluster.Name) objectKey {
 	if kind == kindNode {
 		name = cluster.Name{Name: strings.ToLower(name.Name)}
@@ -240,7 +243,8 @@ func keyOf(kind string, name cluster.Name) objectKey {
 	return objectKey{kind: kind, name: name}
 }
 
-// keepLast keeps the last good version of an object that cannot be used, if it has a name.
+// keepLast marks the object in doc as unusable, so that its last good version stays in force. It returns false
+// if doc has no name.
 func (d *manifestDecoder) keepLast(doc yamlfile.Document, kind string) (key objectKey, named bool) {
 	var head struct {
 		Metadata struct {

@@ -21,12 +21,12 @@ type fileState uint8
 
 const (
 	fileUsed     fileState = iota + 1
-	fileOpen               // a program has it open for writing
-	fileDeferred           // it may be written in pieces, and is used at deferredUntil
+	fileOpen               // a program has the file open for writing
+	fileDeferred           // more pieces may be appended, so the file is not used before deferredUntil
 	fileBroken
 )
 
-// manifestFile is one file as a scan found it. A change makes a new one.
+// manifestFile is the state of one file after a scan. A change of the file produces a new manifestFile.
 type manifestFile struct {
 	state   fileState
 	changed time.Time
@@ -35,7 +35,8 @@ type manifestFile struct {
 
 	deferredUntil time.Time
 	fault         error
-	// mentions has the names of known objects that occur in a broken file.
+	// mentions is set for a broken file. It holds the names of the known objects that occur in the file's
+	// text.
 	mentions sets.Set[string]
 }
 
@@ -45,7 +46,8 @@ type fileVersion struct {
 	sum  [sha256.Size]byte
 }
 
-// refresh reads a file at its target, and returns old if nothing has changed.
+// refresh reads the file at the path target, and returns the file's new state. It returns old itself if
+// nothing has changed.
 func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manifestFile {
 	file := &manifestFile{changed: now, good: old.good, version: old.version, deferredUntil: old.deferredUntil}
 	data, info, err := loadRegular(target)
@@ -62,7 +64,7 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 	same := version.sum == old.version.sum && old.state != fileOpen
 	switch {
 	case same && (old.state != fileDeferred || now.Before(old.deferredUntil)):
-		old.version = version // it may be a new file of the same content
+		old.version = version // the file may have been replaced by a copy
 		return old
 	case isBeingWritten(target, info):
 		if old.state == fileOpen {
@@ -83,7 +85,7 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 
 	content, err := decodeManifest(data, &f.convert)
 	if len(data) == 0 && old.good != nil {
-		// A shell's ">" has emptied the file, and the program has failed.
+		// Probably a shell's ">" emptied the file, and the command that should fill the file failed.
 		err = errors.New("the file is empty; remove it to delete its objects")
 	}
 	if err != nil {
@@ -97,9 +99,9 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 	return file
 }
 
-// usableAt returns when data, the file's next version, may be used. A script
-// that writes with ">" and then ">>" closes the file after each piece, so only
-// time tells that it has ended. A file that was renamed into place is whole.
+// usableAt returns the time from which data, the file's new content, may be used. The zero time means at once.
+// A script that writes with ">" and then ">>" closes the file after each piece, so only a quiet period shows
+// that the script has finished. A file that was renamed into place is complete.
 func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, now time.Time) time.Time {
 	var inPieces bool
 	switch last := m.version.info; {
@@ -109,7 +111,7 @@ func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, no
 	case int64(len(data)) > last.Size() && sha256.Sum256(data[:last.Size()]) == m.version.sum && now.Sub(m.changed) < gracePeriod:
 		inPieces = true
 	case m.state == fileDeferred || now.Before(m.deferredUntil):
-		return m.deferredUntil // or a file that is often rewritten would never be used
+		return m.deferredUntil // do not extend the wait, or a file that is often rewritten would never be used
 	default:
 		inPieces = m.good != nil && countLines(data) < m.good.lines
 	}
@@ -121,14 +123,15 @@ func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, no
 
 func countLines(data []byte) int { return bytes.Count(data, []byte("\n")) }
 
-// mayDeclare reports whether a broken file may hold an object that is missing
-// from the others: it names the object, or has changed since, as in a rename.
+// mayDeclare reports whether the file is broken and may hold an object that no other file declares. That is so
+// if the file's text has the object's name. It is also so if the file has changed since the object went
+// missing, as when a file is renamed.
 func (m *manifestFile) mayDeclare(name cluster.Name, missingSince time.Time) bool {
 	return m.state == fileBroken && (m.mentions.Has(strings.ToLower(name.Name)) || !m.changed.Before(missingSince))
 }
 
-// loadRegular refuses pipes and devices, on which a read could block for ever.
-// The FileInfo is from before the read.
+// loadRegular reads a regular file, and returns its content and its FileInfo from before the read. It refuses
+// pipes and devices, on which a read could block for ever.
 func loadRegular(path string) ([]byte, fs.FileInfo, error) {
 	info, err := os.Stat(path)
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
 )
 
-// gracePeriod is how long an object must be missing before it is deleted, and how
-// long a file that may be written in pieces must stay unchanged before it is used.
+// gracePeriod is how long an object must be missing before it is deleted. It is also how long a file that may
+// still get more pieces must stay unchanged before it is used.
 const gracePeriod = 3 * time.Second
 
 var errSwapped = errors.New("the folder was swapped during the scan")
@@ -27,12 +27,12 @@ type folder struct {
 	log           *zap.Logger
 	convert       converter
 	files         map[string]*manifestFile // by path
-	changed       time.Time                // when a file last came, changed or went
+	changed       time.Time                // when a file was last added, changed or removed
 	objects       objectSet
 	merges        int64
 	started       bool // the first view is in the store
 
-	// These have been logged, and are not logged again while they last.
+	// These fields record the faults that have been logged, so that a lasting fault is logged only once.
 	unreadable bool
 	waitingFor []string
 	writers    sets.Set[string]
@@ -43,8 +43,8 @@ func newFolder(cfg ManifestsConfig) *folder {
 	return &folder{dir: cfg.Dir, nodeName: cfg.NodeName, log: cfg.Log, convert: converter{ignore: cfg.Ignore}, objects: objectSet{}}
 }
 
-// sync scans the folder and updates the store. It reports whether it should run
-// again soon, for something that raises no file event.
+// sync scans the folder and updates the store. It returns true if the caller should scan again soon even
+// without a file event, for example to see the end of a grace period.
 func (f *folder) sync(store *cluster.Store, now time.Time) (again bool) {
 	changed, err := f.scan(now)
 	if errors.Is(err, errSwapped) {
@@ -58,7 +58,7 @@ func (f *folder) sync(store *cluster.Store, now time.Time) (again bool) {
 		return true
 	}
 	if f.unreadable {
-		// Whoever made the folder anew may still be filling it.
+		// The folder was probably re-created, and may still be being filled. Start the grace periods again.
 		f.unreadable = false
 		f.changed = now
 		for _, o := range f.objects {
@@ -92,13 +92,13 @@ func isUnfinished(file *manifestFile) bool {
 	return file.state == fileOpen || file.state == fileDeferred
 }
 
-// paths lists the files that match, in order.
+// paths returns the sorted paths of the files for which match is true.
 func (f *folder) paths(match func(*manifestFile) bool) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.files)), func(path string) bool { return !match(f.files[path]) })
 }
 
-// scan reads the folder, and reports whether a file came, changed or went. After
-// an error, nothing that it read is kept.
+// scan reads the folder, and reports whether a file was added, changed or removed. After an error, f keeps the
+// files of the previous scan.
 func (f *folder) scan(now time.Time) (changed bool, err error) {
 	before, listErr := listManifests(f.dir)
 	files := make(map[string]*manifestFile, len(before.targets))
@@ -148,7 +148,7 @@ func (m *manifestFile) report(log *zap.Logger) {
 	}
 }
 
-// reportWriters names the files that have been open for more than a moment.
+// reportWriters logs each file that has been open for writing for gracePeriod or longer, once.
 func (f *folder) reportWriters(now time.Time) {
 	reported := f.writers
 	f.writers = sets.Set[string]{}
@@ -163,7 +163,7 @@ func (f *folder) reportWriters(now time.Time) {
 // maxLogged is how many faults of one sort are logged at a time.
 const maxLogged = 20
 
-// faults keeps the first few of what may be very many.
+// faults keeps the first maxLogged faults of one sort, and only counts the rest.
 type faults[T any] struct {
 	first []T
 	more  int

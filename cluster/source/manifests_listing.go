@@ -9,20 +9,21 @@ import (
 	"strings"
 )
 
-// dataLink leads to the current generation of a mounted ConfigMap. The kubelet
-// swaps it first, and only then adds and removes the links of single files.
+// dataLink is the symlink to the current generation of a mounted ConfigMap. The kubelet swaps this link first,
+// and then adds and removes the links of the single files (AtomicWriter in Kubernetes'
+// pkg/volume/util/atomic_writer.go).
 const dataLink = "..data"
 
 // listing names the manifests of a folder at one moment.
 type listing struct {
 	folder     fs.FileInfo
-	generation string // where dataLink leads, if there is one
+	generation string // the target of dataLink, or "" if the folder has no such link
 	// targets maps each file's path in the folder to its path without symlinks.
 	targets map[string]string
 }
 
-// isManifest leaves out hidden files, which include a ConfigMap's own folders,
-// and what editors put beside a file.
+// isManifest reports whether entry is a YAML or JSON file to read. It excludes hidden files, such as a
+// ConfigMap's own folders, and the temporary files of editors.
 func isManifest(entry fs.DirEntry) bool {
 	name := entry.Name()
 	return !entry.IsDir() && !strings.HasPrefix(name, ".") && !strings.HasPrefix(name, "#") &&
@@ -47,7 +48,7 @@ func listManifests(dir string) (listing, error) {
 	return l, l.add(dir, resolved)
 }
 
-// add lists the manifests in from as those of dir.
+// add records each manifest in the folder named from. Each is recorded under the path that it has in dir.
 func (l listing) add(dir, from string) error {
 	entries, err := os.ReadDir(from)
 	for _, entry := range entries {
@@ -67,8 +68,8 @@ func (l listing) add(dir, from string) error {
 	return err
 }
 
-// swapped reports whether the folder or a symlink in it has been replaced since
-// l, so that files read in the meantime may be of two generations.
+// swapped reports whether the folder, or a symlink in the folder, was replaced between the listings l and now.
+// If so, the files that were read in between may belong to two generations.
 func (l listing) swapped(now listing) bool {
 	if l.folder == nil || now.folder == nil {
 		return false

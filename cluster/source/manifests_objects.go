@@ -15,26 +15,26 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// undated is later than any timestamp that a file can hold, in Unix seconds. A
-// Service that has none is given this, plus the number of the merge that first
-// met it, so that it yields to those that were there before it.
+// undated is a time in Unix seconds that is later than any timestamp in a file. A Service without a
+// creationTimestamp gets undated plus the number of the merge that first saw the Service. In a conflict, the
+// Service then loses to the Services that existed before it.
 const undated = 1 << 40
 
-// objectSet has the objects in force. It goes by object and not by file, since
-// files are renamed and objects move between them.
+// objectSet holds the objects that are in force. Its key is the object and not the file, because files are
+// renamed and objects move between files.
 type objectSet map[objectKey]*trackedObject
 
 type trackedObject struct {
 	declared
 	// missingSince is zero while a file declares the object.
 	missingSince time.Time
-	// expires is when a missing object is deleted. It is zero while a broken file
-	// may declare it, which inBrokenFile tells.
+	// expires is when a missing object is deleted. While a broken file may still declare the object, expires
+	// is zero and inBrokenFile is true.
 	expires      time.Time
 	inBrokenFile bool
 }
 
-// pending reports whether an object is missing from the files, and whether one is in its grace period.
+// pending reports whether any object is missing from the files, and whether any object is in its grace period.
 func (s objectSet) pending() (missing, expiring bool) {
 	for _, o := range s {
 		missing = missing || !o.missingSince.IsZero()
@@ -43,7 +43,7 @@ func (s objectSet) pending() (missing, expiring bool) {
 	return missing, expiring
 }
 
-// namesIn returns the objects' names that are words of text, in lower case.
+// namesIn returns the names of the objects in s that occur as words in text. The names are in lower case.
 func (s objectSet) namesIn(text []byte) sets.Set[string] {
 	known := sets.Set[string]{}
 	for key := range s {
@@ -71,8 +71,8 @@ type duplicate struct {
 	used, ignored place
 }
 
-// merge brings the objects up to date with the files. Of two with one name the
-// later wins, by file name and then by line, as with kubectl apply.
+// merge updates f.objects from the files. If an object is declared twice, the later declaration wins, as with
+// kubectl apply. Declarations are ordered by file name and then by line.
 func (f *folder) merge(now time.Time, writing bool) {
 	f.merges++
 	var fresh faults[duplicate]
@@ -116,7 +116,8 @@ func (f *folder) merge(now time.Time, writing bool) {
 	f.expire(missing, now, writing)
 }
 
-// defaultCreated gives a Service without a timestamp its age, before the store has seen it.
+// defaultCreated sets Created for a Service without a creationTimestamp. The Service keeps that value across
+// edits. It must be set before the Service is stored, because stored values are never modified.
 func (f *folder) defaultCreated(entry declared) {
 	if entry.service == nil || entry.service.Created != 0 {
 		return
@@ -127,8 +128,8 @@ func (f *folder) defaultCreated(entry declared) {
 	}
 }
 
-// expire deletes the missing objects whose grace period has run out, unless a file that
-// cannot be used yet may declare them.
+// expire deletes the missing objects whose grace period has ended. It keeps an object that a broken file may
+// declare, and keeps all objects while a file is being written.
 func (f *folder) expire(missing []*trackedObject, now time.Time, writing bool) {
 	broken := f.paths(func(file *manifestFile) bool { return file.state == fileBroken })
 	kept := map[string]int{}
@@ -158,7 +159,7 @@ func (f *folder) expire(missing []*trackedObject, now time.Time, writing bool) {
 	}
 }
 
-// publish makes the store hold the objects.
+// publish replaces the content of the store with f.objects.
 func (f *folder) publish(store *cluster.Store) {
 	allServices := map[cluster.Name]*cluster.Service{}
 	allSlices := map[cluster.Name]*cluster.Slice{}
@@ -184,7 +185,8 @@ func (f *folder) publish(store *cluster.Store) {
 		}
 	}
 	sortSources(&peers)
-	// Peers go first, so that no Service is planned without the node whose address it claims.
+	// Store the peers before the Services, so that the plan knows when a Service claims another node's
+	// address.
 	storePeers(store, peers)
 	storeNode(store, self, f.log)
 	store.ReplaceAll(allServices, allSlices)

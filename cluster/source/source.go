@@ -13,14 +13,19 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// Source keeps a Store up to date.
+// Source fills a Store with the cluster's Services, EndpointSlices and Nodes, and keeps the Store up to date.
+// NewAPI returns the Source for an API server, and NewManifests returns the Source for a folder.
+//
+// The "first view" is the first complete state of the cluster in the Store. Before the first view, a Service
+// that the Store lacks may still exist, so the caller must not delete anything from the kernel. When the API
+// server or the folder fails later, the Store keeps its last state and the Source tries again.
 type Source interface {
-	// Run fills the store, calls synced once when the first complete view is in,
-	// and follows changes until ctx ends. It then returns nil.
+	// Run writes to store until ctx ends, and then returns nil. It calls synced once, when store holds the
+	// first view. It does not call synced if ctx ends before that.
 	Run(ctx context.Context, store *cluster.Store, synced func()) error
 }
 
-// storePeers sets the peers if they have changed.
+// storePeers writes peers to the store, unless they equal the stored peers.
 func storePeers(store *cluster.Store, peers cluster.Peers) {
 	if last := store.Peers(); last.Known != peers.Known || !maps.Equal(last.Addrs, peers.Addrs) ||
 		!maps.Equal(last.Kubelets, peers.Kubelets) || !slices.Equal(last.APIServer, peers.APIServer) ||
@@ -34,7 +39,8 @@ func sortSources(peers *cluster.Peers) {
 	slices.SortFunc(peers.PodCIDRs, netip.Prefix.Compare)
 }
 
-// storeNode sets this node, and logs its problems if they are new.
+// storeNode writes this node to the store. It logs the node's invalid values, unless the stored node has the
+// same problems.
 func storeNode(store *cluster.Store, node *cluster.Node, log *zap.Logger) {
 	if last := store.Node(); len(node.Problems) > 0 && (last == nil || !slices.Equal(last.Problems, node.Problems)) {
 		log.Warn("Ignoring bad values in this node's Node object", zap.Strings("problems", node.Problems))

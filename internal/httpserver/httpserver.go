@@ -1,5 +1,5 @@
-// Package httpserver runs the proxy's HTTP servers. They face the node's
-// network without authentication, so everything a client can hold is bounded.
+// Package httpserver runs the proxy's HTTP servers. They are open to the node's network without
+// authentication, so the connections, memory and time that clients can use are limited.
 package httpserver
 
 import (
@@ -19,9 +19,9 @@ const (
 	maxConns       = 256
 	maxHeaderBytes = 16 << 10
 	readTimeout    = 10 * time.Second
-	// net/http/pprof extends this by the length of the profile it is asked for.
+	// net/http/pprof extends writeTimeout by the duration of the requested profile.
 	writeTimeout = 30 * time.Second
-	// Longer than the usual scrape interval, so that Prometheus keeps its connection.
+	// idleTimeout is longer than the usual scrape interval, so that Prometheus keeps its connection.
 	idleTimeout = 90 * time.Second
 )
 
@@ -47,7 +47,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 		MaxHeaderBytes: maxHeaderBytes,
 		ConnState:      conns.track,
 	}
-	// Close can only fail to close the listener, which leaves nothing to do.
+	// Close fails only if it cannot close the listener, and nothing can be done about that.
 	closeAll := func() { _ = server.Close() }
 	defer closeAll()
 	defer context.AfterFunc(ctx, closeAll)()
@@ -58,9 +58,9 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	return nil
 }
 
-// connLimit makes room for a new connection by closing the one that has gone
-// longest without progress. Refusing the new one instead would let a few idle
-// clients fail every health check.
+// connLimit holds a server to maxConns connections. At the limit, it closes the connection that has gone
+// longest without progress. Refusing new connections instead would let a few idle clients make every health
+// check fail.
 type connLimit struct {
 	mu       sync.Mutex
 	order    list.List // of net.Conn, the stalest in front

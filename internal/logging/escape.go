@@ -10,12 +10,12 @@ import (
 	"unicode/utf8"
 )
 
-// escaper keeps text from a cluster from forging log lines or steering a
-// terminal. zap leaves console messages as they are, and lets C1 controls and
-// bidirectional overrides through in fields.
+// escaper escapes the unprintable characters in each log entry, so that text from a cluster cannot forge log
+// lines or control a terminal. zap's console encoder does not escape the message at all. In fields, zap does
+// not escape C1 controls or bidirectional overrides.
 //
-// Each Write is one entry. Its escapes are JSON's, and the runes they replace
-// can only stand inside a string, so a JSON entry keeps its meaning.
+// Each Write must be one entry. A JSON entry keeps its meaning, because the escapes are valid JSON and the
+// escaped characters occur only inside strings.
 type escaper struct{ w io.Writer }
 
 func (e escaper) Write(entry []byte) (int, error) {
@@ -42,7 +42,8 @@ func (e escaper) Write(entry []byte) (int, error) {
 	return len(entry), nil
 }
 
-// unsafeRune also holds for bytes that are not UTF-8, which decode as RuneError.
+// unsafeRune reports whether r must be escaped. Bytes that are not UTF-8 decode as RuneError, so they are
+// escaped too.
 func unsafeRune(r rune) bool {
 	return r == utf8.RuneError || !unicode.IsGraphic(r)
 }

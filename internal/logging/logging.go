@@ -15,9 +15,8 @@ import (
 // debugVerbosity is the lowest -v that shows debug messages.
 const debugVerbosity = 2
 
-// New returns a logger that writes one line to w for each entry, as text or as
-// JSON. It also sends the process-wide logs of client-go (klog) and net/http
-// there, so call it once, before either is in use.
+// New returns a logger that writes one line to w for each entry, as text or as JSON. New also redirects the
+// process-wide logs of client-go (klog) and net/http to w. Call New once, before those libraries are in use.
 func New(w io.Writer, verbosity int, json bool) *zap.Logger {
 	encoder := newEncoder(json)
 	out := zapcore.Lock(zapcore.AddSync(escaper{w}))
@@ -29,8 +28,8 @@ func New(w io.Writer, verbosity int, json bool) *zap.Logger {
 	verbosity = min(max(verbosity, 0), math.MaxInt8)
 	klogger := zapr.NewLogger(newLogger(zapcore.Level(-verbosity)).Named("client-go"))
 	klog.SetLoggerWithOptions(klogger, klog.ContextualLogger(true))
-	// klog.V consults a global level of its own, which Set on any Level changes.
-	_ = new(klog.Level).Set(strconv.Itoa(verbosity)) // fails only on what is not a number
+	// klog.V checks a global verbosity of its own. Calling Set on any klog.Level changes that global value.
+	_ = new(klog.Level).Set(strconv.Itoa(verbosity)) // fails only if the text is not a number
 
 	level := zapcore.InfoLevel
 	if verbosity >= debugVerbosity {
@@ -55,13 +54,15 @@ func newEncoder(json bool) zapcore.Encoder {
 	if !json {
 		return zapcore.NewConsoleEncoder(config)
 	}
-	// Milliseconds since the epoch, as log pipelines know "ts" from kube-proxy.
+	// "ts" is in milliseconds since the epoch, as in kube-proxy's JSON logs, so that log pipelines keep
+	// working.
 	config.EncodeTime = zapcore.EpochMillisTimeEncoder
 	config.EncodeLevel = foldDebug(zapcore.LowercaseLevelEncoder)
 	return zapcore.NewJSONEncoder(config)
 }
 
-// foldDebug calls klog's deeper levels "debug", where zap would print "Level(-4)".
+// foldDebug prints every level below debug as "debug". klog uses such levels, and zap would print them as
+// "Level(-4)".
 func foldDebug(encode zapcore.LevelEncoder) zapcore.LevelEncoder {
 	return func(level zapcore.Level, enc zapcore.PrimitiveArrayEncoder) {
 		encode(max(level, zapcore.DebugLevel), enc)

@@ -1,4 +1,5 @@
-// Package wait holds the two ways in which our goroutines wait: for a time, and for each other.
+// Package wait has two helpers for goroutines that k8s.io/apimachinery/pkg/util/wait lacks: a single sleep
+// that a context can end, and a signal that wakes another goroutine.
 package wait
 
 import (
@@ -6,7 +7,7 @@ import (
 	"time"
 )
 
-// Sleep reports whether d passed before ctx ended.
+// Sleep waits for d and returns true. If ctx ends first, Sleep returns false at once.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
@@ -16,13 +17,14 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Signal wakes the goroutine that receives from it. Signals that it has not yet received merge into one.
+// Signal wakes the goroutine that receives from it. Several calls of Raise before a receive cause only one
+// wake-up.
 type Signal chan struct{}
 
 // NewSignal returns a Signal that is not raised.
 func NewSignal() Signal { return make(Signal, 1) }
 
-// Raise never blocks.
+// Raise wakes the receiving goroutine, now or at its next receive. It never blocks.
 func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:

@@ -9,9 +9,8 @@ import (
 	kjson "sigs.k8s.io/json"
 )
 
-// Decode fills v as the API server would, matching keys by case. It returns a
-// warning for each field that v does not have. A value of the wrong type is an
-// *Error.
+// Decode fills v as the API server would, so keys are case-sensitive. It returns a warning for each field that
+// v does not have. For a value of the wrong type, it returns an *Error.
 func (d Document) Decode(v any) (unknown []*Error, err error) {
 	strict, err := kjson.UnmarshalStrict(d.json, v, kjson.DisallowUnknownFields)
 	if len(strict) > 0 {
@@ -25,12 +24,13 @@ func (d Document) Decode(v any) (unknown []*Error, err error) {
 	return unknown, d.locate(err, v)
 }
 
-// DecodeKnown is like Decode, but passes over the fields that v does not have.
+// DecodeKnown is like Decode, but silently ignores the fields that v does not have.
 func (d Document) DecodeKnown(v any) error {
 	return d.locate(kjson.UnmarshalCaseSensitivePreserveInts(d.json, v), v)
 }
 
-// locate finds the field and the line of an error from decoding into v.
+// locate turns an error from decoding into v into an *Error that names the field and its line. It returns nil
+// for nil.
 func (d Document) locate(err error, v any) error {
 	if err == nil {
 		return nil
@@ -43,8 +43,8 @@ func (d Document) locate(err error, v any) error {
 	return Errorf(d.Line, "%v", err)
 }
 
-// tree returns the document's syntax tree, or an empty one if that is not to be
-// had. JSON is YAML too, but for rare forms such as a very long key.
+// tree returns the document's syntax tree. It parses JSON as YAML too. The tree is empty if the text is past
+// the limits, or is one of the rare JSON forms that YAML rejects, such as a very long key.
 func (d Document) tree() *yamlv3.Node {
 	if d.node != nil {
 		return d.node
@@ -56,8 +56,8 @@ func (d Document) tree() *yamlv3.Node {
 	return root.Content[0]
 }
 
-// fieldLine returns the line of a field, given as in "spec.ports[1].name". For one
-// that the file does not spell out, it is the line of the nearest parent that it does.
+// fieldLine returns the line of the field at path, such as "spec.ports[1].name". If the file does not spell
+// the field out, as behind an alias, the result is the line of the field's nearest parent.
 func (d Document) fieldLine(path string) int {
 	line := d.Line
 	for node := d.tree(); path != ""; {
@@ -71,7 +71,9 @@ func (d Document) fieldLine(path string) int {
 	return line
 }
 
-// child follows the first step of path. Named is the key, or in a list the value itself.
+// child looks up the first key or index of path in node. It returns the value there and the rest of path. The
+// result named is the node that gives the line: the key in a mapping, or the value in a list. Both nodes are
+// nil if there is no such child.
 func child(node *yamlv3.Node, path string) (named, value *yamlv3.Node, rest string) {
 	if node.Kind == yamlv3.SequenceNode {
 		number, rest, _ := strings.Cut(strings.TrimPrefix(path, "["), "]")
@@ -81,7 +83,7 @@ func child(node *yamlv3.Node, path string) (named, value *yamlv3.Node, rest stri
 		return nil, nil, ""
 	}
 	for i := 0; i+1 < len(node.Content); i += 2 {
-		// A key may hold dots, so the longest that fits is taken.
+		// A key may contain dots, so use the longest key that matches.
 		after, ok := strings.CutPrefix(path, node.Content[i].Value)
 		if ok && (after == "" || after[0] == '.' || after[0] == '[') && (named == nil || len(after) < len(rest)) {
 			named = node.Content[i]

@@ -16,21 +16,21 @@ import (
 	kjson "sigs.k8s.io/json"
 )
 
-// Field is a value of a document, with its place there.
+// Field is one value of a document, with its path in the document.
 type Field struct {
 	Path  string // as in "spec.ports[1].name"
 	Value json.RawMessage
-	// Unknown is set if the type has no such field. Want, if not empty, says what
-	// belongs in place of a value that does not decode.
+	// Unknown is set if the target type has no such field. Want is set if the value does not decode, and
+	// describes a valid value, such as "a list".
 	Unknown bool
 	Want    string
 
-	before, after string // the JSON that leads to the value, and that closes it
+	before, after string // the JSON before and after Value that makes a whole document
 }
 
-// Fields cuts the document into the largest values that decode into v's type, and
-// the smallest that do not. The library alone stops at the first fault, and names
-// neither its list index nor, for a time or a duration, its field. V is overwritten.
+// Fields splits the document into the largest values that decode into v's type, and the smallest values that
+// do not. It overwrites v. sigs.k8s.io/json alone stops at the first fault, and its error has no list index.
+// For a bad time or duration, its error does not name the field either.
 func (d Document) Fields(v any) iter.Seq[Field] {
 	return func(yield func(Field) bool) { Field{Value: d.json}.walk(v, yield) }
 }
@@ -38,7 +38,8 @@ func (d Document) Fields(v any) iter.Seq[Field] {
 // Alone returns a JSON document that has only this field.
 func (f Field) Alone() []byte { return slices.Concat([]byte(f.before), f.Value, []byte(f.after)) }
 
-// walk reports whether yield wants more. It enters a mapping or a list only if the type has one in this place.
+// walk yields f. If f does not decode, and is a mapping or list where v's type expects one, walk yields the
+// parts of f instead. It returns false once yield has returned false.
 func (f Field) walk(v any, yield func(Field) bool) bool {
 	var mapping map[string]json.RawMessage
 	var list []json.RawMessage
@@ -114,7 +115,7 @@ func (f Field) Fault() string {
 	return printable(fmt.Sprintf("%.200s: want %s, not %.60s", cmp.Or(f.Path, "the document"), f.Want, value))
 }
 
-// printable keeps text from a file from acting on a terminal.
+// printable replaces unprintable characters, so that text from a file cannot control a terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

@@ -9,11 +9,11 @@ import (
 	"io"
 )
 
-// jsonParser follows the tokens of encoding/json, which has no limits, no lines
-// and no check for duplicate keys.
+// jsonParser reads the tokens of encoding/json to enforce the limits, count lines and reject duplicate keys.
+// encoding/json does none of these.
 type jsonParser struct {
 	*json.Decoder
-	section // its line is that of offset
+	section // section.line is the line of the byte at offset
 	offset  int
 	left    *budget
 }
@@ -56,7 +56,8 @@ func (p *jsonParser) document(docs *[]Document, depth int) error {
 	return nil
 }
 
-// value reads one value of doc, and counts its entries. IsItems tells that it is the field "items" of a List.
+// value reads one JSON value of doc, and adds its keys and list entries to *entries. If isItems is set, the
+// value is the field "items" of a List, and each item becomes a document of its own.
 func (p *jsonParser) value(doc *Document, entries *int, depth int, isItems bool) error {
 	token, err := p.token()
 	opening, nested := token.(json.Delim)

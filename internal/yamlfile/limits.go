@@ -5,15 +5,14 @@ const (
 	maxDepth = 64
 	// maxAliasBytes is roughly how much text the aliases of one file may expand to.
 	maxAliasBytes = 8 << 20
-	// maxEntries is how many keys and list entries a document may have. Each costs
-	// hundreds of bytes to parse, however short its text. An item of a List counts
-	// as a document.
+	// maxEntries is how many keys and list entries a document may have. Parsing an entry costs hundreds of
+	// bytes of memory, however short the entry's text is. Each item of a List counts as a document of its own.
 	maxEntries = 200_000
 	// maxDocuments is how many documents a file may have.
 	maxDocuments = 200_000
 )
 
-// budget is what a file has left of its limits.
+// budget holds how many alias bytes and documents the rest of a file may still use.
 type budget struct{ aliasBytes, documents int }
 
 func (b *budget) takeDocument(line int) error {
@@ -34,8 +33,9 @@ func errTooManyDocuments(line int) *Error {
 	return Errorf(line, "more than %d documents and items; split the file", maxDocuments)
 }
 
-// keyLines has the keys of one mapping. Of the libraries' own checks for duplicates,
-// one takes quadratic time, and the other refuses a key that overrides a merged one.
+// keyLines maps each key of one mapping to its line, to detect duplicate keys. The libraries' own checks do
+// not fit. The check of yaml/v3 needs quadratic time. The strict mode of sigs.k8s.io/yaml rejects a key that
+// overrides a key merged in with "<<".
 type keyLines map[string]int
 
 func (k keyLines) add(key string, line int) error {

@@ -12,8 +12,8 @@ import (
 // itemsKey holds the objects of a Kubernetes List.
 const itemsKey = "items"
 
-// Items returns the items of a List, as documents that keep their lines in the
-// file. Use it in place of the field "items", which a long List's JSON leaves empty.
+// Items returns the items of a List, as documents with their lines in the file. Do not decode the field
+// "items" instead, because that field is empty in the JSON of a long List.
 func (d Document) Items() ([]Document, error) {
 	if d.items != nil {
 		return d.items, nil
@@ -28,23 +28,24 @@ func (d Document) Items() ([]Document, error) {
 	items := make([]Document, len(list.Items))
 	for i, raw := range list.Items {
 		items[i] = Document{Line: d.Line, json: raw}
-		if nodes != nil && len(nodes.Content) == len(items) { // not so behind an alias
+		if nodes != nil && len(nodes.Content) == len(items) { // the counts can differ if the items come from an alias
 			items[i] = Document{Line: d.source.lineOf(nodes.Content[i]), json: raw, source: d.source, node: nodes.Content[i]}
 		}
 	}
 	return items, nil
 }
 
-// These find the first dash of a List in block style, and the key after its last item.
+// In a List in YAML's block style, itemsStart finds the dash of the first item, and itemsEnd finds the key
+// after the last item.
 var (
 	itemsStart = regexp.MustCompile(`^items:(?:[ \t]*(?:#.*)?\n)+( *-)\s`)
 	itemsEnd   = regexp.MustCompile(`\n(?:[^-#\s]|-\S)`)
 )
 
-// parseLongList parses one item at a time, so that all that kubectl prints of a
-// large cluster needs no more memory than its text and its largest object.
+// parseLongList parses a List that has more than maxEntries entries, one item at a time. kubectl's output for
+// a large cluster then needs memory only for its text and for the tree of its largest object.
 func (s section) parseLongList(left *budget) ([]Document, error) {
-	key := bytes.Index(s.text, []byte("\nitems:")) + 1 // or else on the first line
+	key := bytes.Index(s.text, []byte("\nitems:")) + 1 // 0 if not found, since the key may be on the first line
 	match := itemsStart.FindSubmatchIndex(s.text[key:])
 	if match == nil {
 		return nil, errTooManyEntries(s.line)
@@ -56,7 +57,7 @@ func (s section) parseLongList(left *budget) ([]Document, error) {
 		end = start + next[0] + 1
 	}
 	items := section{text: s.text[start:end], line: s.line + countLines(s.text[:start])}
-	// Empty lines stand for the items, so that what follows them keeps its lines.
+	// Replace the items with empty lines, so that the text after the items keeps its line numbers.
 	s.text = slices.Concat(s.text[:start], bytes.Repeat([]byte("\n"), countLines(items.text)), s.text[end:])
 	if s.entries() > maxEntries {
 		return nil, errTooManyEntries(s.line)

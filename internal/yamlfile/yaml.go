@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// parseYAML reads the section twice. The syntax tree has lines and unexpanded
-// aliases, so the checks run on it; the values come from Kubernetes' own
-// converter, so that they mean what they mean to kubectl.
+// parseYAML parses the section twice. First yaml/v3 builds a syntax tree, which has lines and unexpanded
+// aliases, and the limits are checked on that tree. Then Kubernetes' converter, sigs.k8s.io/yaml, produces the
+// JSON, so that each value means the same as it does to kubectl.
 func (s section) parseYAML(left *budget) ([]Document, error) {
 	if len(bytes.TrimSpace(s.text)) == 0 {
 		return nil, nil
@@ -31,8 +31,8 @@ func (s section) parseYAML(left *budget) ([]Document, error) {
 	if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 		return nil, nil
 	} else if err != nil {
-		// The tree's parser names the line where the enclosing block starts;
-		// the converter names the line of the fault.
+		// Prefer the converter's error, which names the line of the fault. yaml/v3 names the line where the
+		// enclosing block starts.
 		_, precise := yaml.YAMLToJSON(s.text)
 		return nil, s.yamlError(cmp.Or(precise, err))
 	}
@@ -42,7 +42,7 @@ func (s section) parseYAML(left *budget) ([]Document, error) {
 	}
 
 	top := root.Content[0]
-	// To YAML, such a comment and the compact JSON below it are one string.
+	// YAML reads a "//" comment and the compact JSON below the comment as one string.
 	if top.Kind == yamlv3.ScalarNode && strings.HasPrefix(top.Value, "//") {
 		return nil, Errorf(s.lineOf(top), "this is text and no object; remove the // comment at the top")
 	}
@@ -50,7 +50,7 @@ func (s section) parseYAML(left *budget) ([]Document, error) {
 	if err := check.node(top, 0, nil); err != nil {
 		return nil, err
 	}
-	line := s.lineOf(top) // now, so that the tree can be freed while the converter builds its own
+	line := s.lineOf(top) // read the line now, so that the tree can be freed during the conversion
 	data, err := yaml.YAMLToJSON(s.text)
 	if err != nil {
 		return nil, s.yamlError(err)
@@ -58,8 +58,8 @@ func (s section) parseYAML(left *budget) ([]Document, error) {
 	return []Document{{Line: line, json: data, source: s}}, nil
 }
 
-// entries counts the marks that can start a key or a list entry. The library has
-// no limit of its own, and builds the whole tree before it can be measured.
+// entries estimates how many keys and list entries the section has, by counting the characters that can start
+// one. The YAML library has no such limit, and builds the whole tree before the tree can be measured.
 func (s section) entries() (count int) {
 	for _, mark := range []string{",", "[", "{", "- ", "-\t", "-\n", ": ", ":\t", ":\n", "?", "\u0085", "\u2028", "\u2029"} {
 		count += bytes.Count(s.text, []byte(mark))
@@ -69,8 +69,8 @@ func (s section) entries() (count int) {
 
 func (s section) lineOf(node *yamlv3.Node) int { return s.line + node.Line - 1 }
 
-// The library reports positions only in the text of its errors. It counts lines
-// from 0 in the errors that grammarError matches, and from 1 in the others.
+// The YAML library gives a line only in the text of an error. It counts lines from 0 in the errors that
+// grammarError matches, and from 1 in all other errors (parser.fail in decode.go of go.yaml.in/yaml/v2 v2.4).
 var (
 	errorParts   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(unknown anchor '(.*)' referenced|.*)`)
 	grammarError = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<document start>)`)
@@ -94,7 +94,8 @@ func (s section) yamlError(err error) *Error {
 	return Errorf(s.line+number-1, "%s%s", printable(message), hint(string(s.text), number))
 }
 
-// hint names what pasting and editors leave on a line, which the library's errors do not.
+// hint returns advice to append to a syntax error on line number of text, or "". The advice names a common
+// mistake of pasting or editing that the library's error does not name.
 func hint(text string, number int) string {
 	var previous, line string
 	for rest := text; number > 0; number-- {
@@ -120,10 +121,12 @@ type treeCheck struct {
 	left *budget
 }
 
-// nodeCost is charged for each node that an alias expands to, beside its text.
+// nodeCost is how many bytes of the alias budget each expanded node costs, in addition to the length of its
+// text.
 const nodeCost = 16
 
-// node checks a subtree. Alias is the outermost alias that led to it, if any.
+// node checks a subtree. If the subtree was reached through aliases, alias is the outermost of them. Otherwise
+// alias is nil.
 func (c treeCheck) node(node *yamlv3.Node, depth int, alias *yamlv3.Node) error {
 	if alias != nil {
 		c.left.aliasBytes -= nodeCost + len(node.Value)

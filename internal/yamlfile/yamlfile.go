@@ -1,6 +1,6 @@
-// Package yamlfile reads the YAML and JSON files that people write for Kubernetes.
-// Libraries parse and decode them. This package adds what those lack: limits that
-// hold before a document is built in memory, and a line of the file for each error.
+// Package yamlfile reads the YAML and JSON files that people write for Kubernetes. Libraries parse and decode
+// the files. This package adds two things that the libraries lack: limits that apply before a document is
+// built in memory, and a line number in each error.
 package yamlfile
 
 import (
@@ -24,11 +24,12 @@ type Document struct {
 	Line int // where its content starts, counted from 1
 	json []byte
 
-	// source is parsed again to find a field's line, which only a faulty document
-	// needs. An item that has no text of its own has its node in source instead.
+	// source is the document's text. It is parsed again only to find the line of a faulty field. For a List
+	// item that was parsed with its List, source is the List's text, and node is the item's place in the
+	// List's tree.
 	source section
 	node   *yamlv3.Node
-	items  []Document // those that have a text of their own
+	items  []Document // the items of a JSON List or a long YAML List, each parsed alone
 }
 
 // Error is a fault at a line of a file.
@@ -58,8 +59,8 @@ func Load(path string, maxBytes int64) ([]byte, error) {
 	return data, err
 }
 
-// Parse returns the documents in data that are not empty. Data is UTF-8, or
-// UTF-16 with a byte-order mark. A fault in it is returned as an *Error.
+// Parse returns the non-empty documents in data. The data is UTF-8, or UTF-16 with a byte-order mark. A fault
+// in the data is returned as an *Error.
 func Parse(data []byte) ([]Document, error) {
 	text, err := normalize(data)
 	if err != nil {
@@ -83,9 +84,10 @@ func normalize(data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, Errorf(1, "cannot decode the text: %v", err)
 	}
-	// CR is a line break in YAML too. Joining files with cat leaves their marks in the middle.
+	// YAML counts a lone CR as a line break too. Joining files with cat leaves a byte-order mark at the start
+	// of a line.
 	for _, lineEnd := range []string{"\r\n", "\r", "\n\ufeff"} {
-		if bytes.Contains(text, []byte(lineEnd)) { // or it would be copied for nothing
+		if bytes.Contains(text, []byte(lineEnd)) { // ReplaceAll copies the text even if nothing matches
 			text = bytes.ReplaceAll(text, []byte(lineEnd), []byte("\n"))
 		}
 	}
@@ -95,7 +97,7 @@ func normalize(data []byte) ([]byte, error) {
 		if !utf8.Valid(line) || bytes.ContainsFunc(line, isControl) {
 			return nil, Errorf(number, "holds bytes that are not text; save the file as UTF-8")
 		}
-		if startsWithWord(line, "%YAML") { // the library takes only version 1.1
+		if startsWithWord(line, "%YAML") { // make it a comment: yaml_parser_process_directives accepts only version 1.1
 			line[0] = '#'
 		}
 	}
@@ -107,12 +109,12 @@ func isControl(r rune) bool { return r < ' ' && r != '\t' && r != '\n' }
 // section is a part of a file's text.
 type section struct {
 	text []byte
-	line int // of the file, at which text starts
+	line int // the line of the file at which text starts
 }
 
-// split cuts the section before each line that starts with one of the markers, and
-// blanks the marker out in place. Each part can then be JSON or YAML on its own.
-// Kubernetes' reader of documents tells no lines, and refuses text after a marker.
+// split cuts the section before each line that starts with one of the markers, and overwrites the marker with
+// spaces. Each part can then be parsed on its own, as JSON or as YAML. apimachinery's YAMLReader does not fit:
+// it gives no line numbers, and rejects text after a marker.
 func (s section) split(markers ...string) iter.Seq[section] {
 	return func(yield func(section) bool) {
 		part := section{text: s.text[:0], line: s.line}

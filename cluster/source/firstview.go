@@ -10,7 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// How long a one-off command waits for the API server's first answers, and then for the lists.
+// Time limits for a command that does not wait for ever, such as check. checkTimeout is for the test of API
+// access, apiTimeout for the API server's lists, and folderTimeout for the manifests.
 const (
 	checkTimeout = 5 * time.Second
 	apiTimeout   = 2 * time.Minute
@@ -18,8 +19,9 @@ const (
 	folderTimeout = 10 * time.Second
 )
 
-// Follow waits for the source's first complete view of the cluster, and keeps
-// the store up to date until ctx ends. Unlike the proxy, it gives up.
+// Follow starts the source, and returns a store as soon as it holds the first view. The source keeps the store
+// up to date until ctx ends. Unlike the proxy, Follow returns an error if the first view does not arrive in
+// time.
 func Follow(ctx context.Context, source Source) (*cluster.Store, error) {
 	timeout := folderTimeout
 	failure := errors.New("a manifest does not parse or is still being written; the proxy's log names it")
@@ -48,18 +50,19 @@ func Follow(ctx context.Context, source Source) (*cluster.Store, error) {
 	}
 }
 
-// Snapshot returns the source's first complete view of the cluster.
+// Snapshot returns a store with the source's first view, and stops the source.
 func Snapshot(ctx context.Context, source Source) (*cluster.Store, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	return Follow(ctx, source)
 }
 
-// SnapshotWithNodes is like Snapshot, but its view has the other Nodes even if no Service needs them, unless they may not be watched.
+// SnapshotWithNodes is like Snapshot, but also lists the other Nodes when no Service needs them. It does not
+// list them if APIConfig.WatchPeers is false.
 func SnapshotWithNodes(ctx context.Context, source Source) (*cluster.Store, error) {
 	if api, ok := source.(*API); ok {
 		api.allPeers = true
-		api.peerWait = 2 * apiTimeout // so Follow gives up first
+		api.peerWait = 2 * apiTimeout // longer than Follow waits, so that missing Nodes give an error
 	}
 	return Snapshot(ctx, source)
 }
