@@ -116,7 +116,7 @@ func TestDumpNoticesAWriteAndDoesNotBlockIt(t *testing.T) {
 	attempts := 0
 	seen := 0
 	err := Retry(func() error {
-		attempts = attempts + 1
+		attempts++
 		seen = 0
 		return c.Query(dumpAddresses(), func(uint16, []byte) error {
 			seen++
