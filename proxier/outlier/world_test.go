@@ -224,7 +224,7 @@ func (w *world) take(found Findings) {
 		w.suspects[name.Name] = suspects
 	}
 	w.suspended = found.Suspended
-	w.probes = w.probes + found.Probes
+	w.probes += found.Probes
 }
 
 func (w *world) ejectionOf(service, addr string) plan.Ejection {

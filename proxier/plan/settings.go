@@ -46,7 +46,7 @@ func (p *planner) applySettings(f *Frontend) {
 	if f.Settings.Flags&ipvs.Persistent != 0 && f.Key.Protocol == ipvs.TCP && f.Key.Addr.Port() == ftpPort {
 		// A persistent virtual server on port 21 also gets the connections to every unprivileged port of its address
 		// (ip_vs_service_find). So affinity comes from a hash of the client's address instead.
-		f.Settings.Flags = f.Settings.Flags &^ ipvs.Persistent
+		f.Settings.Flags &^= ipvs.Persistent
 		f.Settings.Timeout = 0
 		if p.available("mh", "ClientIP affinity is ignored on port 21") {
 			f.Settings = ipvs.Settings{Scheduler: "mh", Flags: ipvs.SchedFallback}
