@@ -64,8 +64,9 @@ var _ cache.TransformingStore = (*watcher[object, cluster.Service])(nil)
 func (w *watcher[O, V]) run(ctx context.Context) {
 	source := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
 	reflector := cache.NewReflectorWithOptions(source, w.newObject(), w, cache.ReflectorOptions{
-		Name:    w.resource,
-		Logger:  new(klog.FromContext(ctx)),
+		Name:   w.resource,
+		Logger: new(klog.FromContext(ctx)),
+		// The reflector uses this backoff only for a 429 that arrives inside an open watch.
 		Backoff: new(refusalBackoff),
 	})
 	// Reflector.RunWithContext would add its own delay to the outage's, and could not end that delay early.
