@@ -44,8 +44,8 @@ func (o *sharedObjects) freeAPIServer(addrs []netip.AddrPort) {
 
 func (o *sharedObjects) freeAddress(r *round, addr netip.Addr) {
 	routes := slices.DeleteFunc(slices.Collect(maps.Keys(o.routes.records)), func(route ipvs.SourceRoute) bool { return route.Addr != addr })
-	if o.routes.write(r, routes, absent, o.kernel.Device.RemoveSourceRoutes) {
-		o.addresses.write(r, []netip.Addr{addr}, absent, o.kernel.Device.Unbind)
+	if o.routes.write(r, routes, absent) {
+		o.addresses.write(r, []netip.Addr{addr}, absent)
 	}
 }
 
@@ -62,7 +62,7 @@ func (o *sharedObjects) freePort(r *round, key ipvs.Key) error {
 	}
 	o.servers.remove(o.servers.byKey[key])
 	if guard := kubeproxy.EntryFor(kubeproxy.Guarded, key); o.sets.has(guard) {
-		o.writeSetEntries(r, o.sets.byID[guard.Set], []ipset.Entry{guard.Entry}, absent)
+		o.sets.byID[guard.Set].write(r, []ipset.Entry{guard.Entry}, absent)
 	}
 	return nil
 }

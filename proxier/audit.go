@@ -3,46 +3,46 @@ package proxier
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
-	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// The audit compares the kernel with snapshots, beside the loop. Its findings
-// correct what is remembered, and the loop's ordinary diff then repairs the kernel.
+// ServersPerAudit is how many virtual servers have their real servers read in one audit. Those reads are most of an audit's cost.
+const ServersPerAudit = 512
 
-// serversPerAudit is how many virtual servers have their real servers read in one audit. That is most of its cost.
-const serversPerAudit = 512
-
-// After each piece of work a reader rests for so many times as long, which leaves the kernel and a CPU to changes.
+// After each piece of work, a worker rests so many times as long as the work took. That leaves a CPU for the loop.
 const auditRest, drainRest = 5, 1
 
-// rest reports whether ctx has lasted. A read that has mostly waited, as for a lock, earns no long rest.
+// rest sleeps after work that started at began, and reports whether ctx is still alive.
+// It sleeps for a second at most, because a read that took longer has mostly waited for a lock.
 func rest(ctx context.Context, began time.Time, factor int) bool {
 	return wait.Sleep(ctx, min(time.Duration(factor)*time.Since(began), time.Second))
 }
 
-// auditor goes round the virtual servers, in as many audits as that takes. The last of
-// them lists the large tables; the others only compare the kernel's counts with ours.
+// auditor compares the kernel with what the loop remembers, once in each syncPeriod.
+//
+// It runs beside the loop, and repairs only sysctls by itself. For all else it has
+// the loop correct its memory, and the loop's ordinary diff then repairs the kernel.
+//
+// One audit reads the real servers of the next ServersPerAudit virtual servers. The audit that reaches the last
+// virtual server also lists the large tables. The other audits compare only the kernel's counts with ours.
 type auditor struct {
-	reader
-	unread []ipvs.Key // in this round
+	worker
+	tables tableGroups
+	// unread holds the virtual servers that the audits have not read since they last started from the first.
+	unread []ipvs.Key
 }
 
 func (a *auditor) audit(ctx context.Context) {
 	if len(a.unread) == 0 {
-		a.unread = ask(ctx, a.reader, func(p *Proxier) []ipvs.Key { return p.servers.keys() })
-		slices.SortFunc(a.unread, ipvs.Key.Compare) // so that each has its turn a round after its last
+		a.unread = ask(ctx, a.worker, func(p *Proxier) []ipvs.Key { return p.servers.keys() })
+		slices.SortFunc(a.unread, ipvs.Key.Compare) // a fixed order reads each virtual server at even intervals
 	}
-	due := a.unread[:min(len(a.unread), serversPerAudit)]
+	due := a.unread[:min(len(a.unread), ServersPerAudit)]
 	a.unread = a.unread[len(due):]
 
 	check := func(part metrics.Part, audit func(context.Context) error) {
@@ -52,144 +52,105 @@ func (a *auditor) audit(ctx context.Context) {
 	}
 	check(metrics.Settings, a.auditSettings)
 	check(metrics.Rules, a.auditRules)
-	check(metrics.Rules, a.auditElements)
+	check(metrics.Rules, a.auditTables(a.tables.elements))
 	if len(a.unread) == 0 {
-		check(metrics.Sets, a.auditSets)
-		check(metrics.Addresses, a.auditAddresses)
+		check(metrics.Sets, a.auditTables(a.tables.sets))
+		check(metrics.Addresses, a.auditDevice(a.tables.device))
 		check(metrics.IPVS, a.auditVirtualServers)
 	} else {
-		check(metrics.Sets, a.auditSetSizes)
+		check(metrics.Sets, a.auditSizes(a.tables.sets))
 		check(metrics.IPVS, a.auditSummaries)
 	}
 	a.report.failed(metrics.IPVS, a.readRealServers(ctx, due, auditRest))
 	a.auditSchedulers(ctx)
-	a.send(ctx, auditEnded{})
+	a.post(ctx, (*Proxier).endAudit)
 }
 
-type auditEnded struct{}
+// endAudit runs a sync even if nothing is queued. That shows the health check that the loop is alive.
+func (p *Proxier) endAudit() { p.sync(p.services.reviewTunnels) }
 
-// Even with nothing to do, a sync shows that the loop lives.
-func (auditEnded) apply(p *Proxier) { p.sync(p.services.reviewTunnels) }
-
-func (r reader) auditSettings(context.Context) error {
-	changed, err := r.kernel.Settings.Ensure()
+func (w worker) auditSettings(context.Context) error {
+	changed, err := w.kernel.Settings.Ensure()
 	if len(changed) > 0 {
-		r.report.repaired(metrics.Settings, len(changed), changed[0])
+		w.report.repaired(metrics.Settings, len(changed), changed[0])
 	}
 	return err
 }
 
-func (r reader) auditRules(ctx context.Context) error {
-	intact, err := r.kernel.Rules.Intact()
+func (w worker) auditRules(ctx context.Context) error {
+	intact, err := w.kernel.Rules.Intact()
 	if err == nil && !intact {
-		r.send(ctx, rulesChanged{})
+		w.post(ctx, (*Proxier).reinstallRules)
 	}
 	return err
 }
 
-type rulesChanged struct{}
-
-func (rulesChanged) apply(p *Proxier) {
-	if p.shared.rules != nil {
-		p.shared.rules = nil
-		p.shared.rulesWereGone = true
-		p.repaired(metrics.Rules, 1, func() string { return "the rules" })
-		p.wake.Raise()
-	}
-}
-
-// repair takes in the drift of shared objects, and returns those that were missing.
-func repair[K interface {
-	comparable
-	fmt.Stringer
-}](p *Proxier, d drift[K]) []K {
-	missing, surplus := d.correct()
-	if wrong := slices.Concat(missing, surplus); len(wrong) > 0 {
-		p.repaired(d.of.part, len(wrong), wrong[0].String)
-	}
-	if len(d.of.toAdd)+len(d.of.toRemove) > 0 {
-		p.wake.Raise()
-	}
-	return missing
-}
-
-func (r reader) auditElements(ctx context.Context) error {
-	remembered := ask(ctx, r, func(p *Proxier) snapshot[netfilter.Element] { return p.shared.elements.snapshot() })
-	found, err := remembered.compare(r.kernel.Rules.Elements(r.ipv6))
-	r.send(ctx, elementDrift{found})
-	return err
-}
-
-type elementDrift struct{ elements drift[netfilter.Element] }
-
-func (d elementDrift) apply(p *Proxier) { repair(p, d.elements) }
-
-func (r reader) auditSets(ctx context.Context) error {
-	var all setDrift
-	var errs []error
-	for _, id := range kubeproxy.Sets(r.ipv6) {
-		remembered := ask(ctx, r, func(p *Proxier) snapshot[ipset.Entry] { return p.shared.sets.byID[id].snapshot() })
-		found, err := remembered.compare(r.kernel.Sets.Entries(id.Set()))
-		all = append(all, found)
-		errs = append(errs, err)
-	}
-	r.send(ctx, all)
-	return errors.Join(errs...)
-}
-
-// auditSetSizes lists the sets only if one has more or fewer entries than are remembered.
-func (r reader) auditSetSizes(ctx context.Context) error {
-	for _, id := range kubeproxy.Sets(r.ipv6) {
-		size, err := r.kernel.Sets.Size(id.Set())
-		if err != nil {
-			return err
-		}
-		if size != ask(ctx, r, func(p *Proxier) int { return p.shared.sets.byID[id].countPresent() }) {
-			return r.auditSets(ctx)
-		}
-	}
-	return nil
-}
-
-type setDrift []drift[ipset.Entry]
-
-func (all setDrift) apply(p *Proxier) {
-	for _, d := range all {
-		if len(repair(p, d)) > 0 {
-			p.shared.rulesWereGone = true
-		}
-	}
-}
-
-func (r reader) auditAddresses(ctx context.Context) error {
-	var found addressDrift
-	var addressesErr, routesErr error
-	addresses := ask(ctx, r, func(p *Proxier) snapshot[netip.Addr] { return p.shared.addresses.snapshot() })
-	found.addresses, addressesErr = addresses.compare(r.kernel.Device.Addresses())
-	routes := ask(ctx, r, func(p *Proxier) snapshot[ipvs.SourceRoute] { return p.shared.routes.snapshot() })
-	found.routes, routesErr = routes.compare(r.kernel.Device.SourceRoutes())
-	r.send(ctx, found)
-	return errors.Join(addressesErr, routesErr)
-}
-
-type addressDrift struct {
-	addresses drift[netip.Addr]
-	routes    drift[ipvs.SourceRoute]
-}
-
-func (d addressDrift) apply(p *Proxier) {
-	p.shared.device = false // with no address on it, only Ensure would notice that it is gone
-	p.wake.Raise()
-	unbound := setOf(repair(p, d.addresses))
-	repair(p, d.routes)
-	if len(unbound) == 0 {
+// reinstallRules has the next sync install the rules again, after someone else has changed them.
+func (p *Proxier) reinstallRules() {
+	if p.shared.rules == nil {
 		return
 	}
-	// Packets have been routed past IPVS meanwhile, and their flows remember that.
-	for key, server := range p.servers.byKey {
-		if _, was := unbound[key.Addr.Addr()]; was {
-			server.flows.stale = true
-			p.servers.enqueue(server)
+	p.shared.rules = nil
+	p.shared.rulesWereGone = true
+	p.repaired(metrics.Rules, 1, "the rules")
+	p.wake.Raise()
+}
+
+// auditTables returns the audit of some counted tables. The loop corrects all the tables
+// together, so that one sync repairs them in the order of the write stages.
+func (w worker) auditTables(tables []table) func(context.Context) error {
+	return func(ctx context.Context) error {
+		var corrections []correction
+		var errs []error
+		for _, t := range tables {
+			compare := ask(ctx, w, func(*Proxier) comparison { return t.snapshot() })
+			if compare == nil {
+				return nil // ctx has ended
+			}
+			correct, err := compare()
+			corrections = append(corrections, correct)
+			errs = append(errs, err)
 		}
+		w.post(ctx, func(p *Proxier) { p.correct(corrections) })
+		return errors.Join(errs...)
+	}
+}
+
+func (p *Proxier) correct(corrections []correction) {
+	for _, correct := range corrections {
+		found := correct()
+		if found.objects > 0 {
+			p.repaired(found.part, found.objects, found.example)
+		}
+		if found.needsSync {
+			p.wake.Raise()
+		}
+	}
+}
+
+// auditSizes returns an audit that lists the tables only if the kernel counts more or fewer objects than the loop.
+func (w worker) auditSizes(tables []table) func(context.Context) error {
+	return func(ctx context.Context) error {
+		for _, t := range tables {
+			size, err := t.kernelSize()
+			if err != nil {
+				return err
+			}
+			if size != ask(ctx, w, func(*Proxier) int { return t.rememberedSize() }) {
+				return w.auditTables(tables)(ctx)
+			}
+		}
+		return nil
+	}
+}
+
+// auditDevice returns the audit of kube-ipvs0's addresses and routes. No list shows that a device without
+// addresses is gone, so this audit also has the next sync make sure of the device.
+func (w worker) auditDevice(tables []table) func(context.Context) error {
+	return func(ctx context.Context) error {
+		w.post(ctx, func(p *Proxier) { p.shared.device = false })
+		err := w.auditTables(tables)(ctx)
+		w.post(ctx, func(p *Proxier) { p.wake.Raise() })
+		return err
 	}
 }

@@ -10,7 +10,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// rememberedServer is a snapshot of a virtual server, without its real servers.
+// This file is the audit of IPVS. It never corrects the loop's memory from what it has read.
+// It only names the virtual servers that differ, and the next sync reads those again.
+
+// rememberedServer is a copy of what the loop remembers of a virtual server, without its real servers.
 type rememberedServer struct {
 	key      ipvs.Key
 	exists   bool
@@ -29,8 +32,9 @@ func (t *serverTable) keys() []ipvs.Key {
 	return slices.AppendSeq(make([]ipvs.Key, 0, len(t.byKey)), maps.Keys(t.byKey))
 }
 
-func (r reader) auditVirtualServers(ctx context.Context) error {
-	found, err := r.kernel.IPVS.VirtualServers()
+// auditVirtualServers lists all virtual servers, and finds those that are missing, surplus or have other settings.
+func (w worker) auditVirtualServers(ctx context.Context) error {
+	found, err := w.kernel.IPVS.VirtualServers()
 	if err != nil {
 		return err
 	}
@@ -38,22 +42,24 @@ func (r reader) auditVirtualServers(ctx context.Context) error {
 	for i := range found {
 		listed[found[i].Key] = &found[i].Settings
 	}
-	var differ suspects
-	for _, server := range ask(ctx, r, func(p *Proxier) []rememberedServer { return p.servers.snapshot() }) {
+	var differ []ipvs.Key
+	for _, server := range ask(ctx, w, func(p *Proxier) []rememberedServer { return p.servers.snapshot() }) {
 		if have := listed[server.key]; (have != nil) != server.exists || have != nil && *have != server.settings {
 			differ = append(differ, server.key)
 		}
 		delete(listed, server.key)
 	}
-	r.send(ctx, differ)
-	r.send(ctx, unknownServers(listed))
+	w.post(ctx, func(p *Proxier) {
+		p.recheck(differ)
+		p.checkUnknown(listed)
+	})
 	return nil
 }
 
-// countIPv4 leaves out the virtual servers that could not be created.
+// countIPv4 returns how many IPv4 virtual servers the kernel should have. It leaves out those whose creation has failed.
 func (t *serverTable) countIPv4() int {
 	count := t.ipv4
-	for server := range t.retries.backoffs {
+	for server := range t.failing {
 		if server.key.Addr.Addr().Is4() && !server.state.exists() {
 			count--
 		}
@@ -61,19 +67,20 @@ func (t *serverTable) countIPv4() int {
 	return count
 }
 
-// summariesPerStretch bounds how long their comparison holds up the loop.
-const summariesPerStretch = 128
+// summariesPerCall is how many summaries the loop compares at once. It bounds how long a change waits for the audit.
+const summariesPerCall = 128
 
-// auditSummaries finds the IPv4 virtual servers that have come, gone or changed, or have gained or lost a real server.
-func (r reader) auditSummaries(ctx context.Context) error {
-	found, err := r.kernel.IPVS.Summaries()
+// auditSummaries is the cheap form of auditVirtualServers. The kernel gives summaries only for IPv4.
+// It finds the virtual servers that have come, gone or changed, or have gained or lost a real server.
+func (w worker) auditSummaries(ctx context.Context) error {
+	found, err := w.kernel.IPVS.Summaries()
 	if err != nil {
 		return err
 	}
-	var differ suspects
+	var differ []ipvs.Key
 	known := 0
-	for some := range slices.Chunk(found, summariesPerStretch) {
-		known += ask(ctx, r, func(p *Proxier) (known int) {
+	for some := range slices.Chunk(found, summariesPerCall) {
+		known += ask(ctx, w, func(p *Proxier) (known int) {
 			for _, have := range some {
 				server := p.servers.byKey[have.Key]
 				if server != nil {
@@ -86,47 +93,49 @@ func (r reader) auditSummaries(ctx context.Context) error {
 			return known
 		})
 	}
-	r.send(ctx, differ)
-	if known < ask(ctx, r, func(p *Proxier) int { return p.servers.countIPv4() }) {
-		return r.auditVirtualServers(ctx)
+	w.post(ctx, func(p *Proxier) { p.recheck(differ) })
+	if known < ask(ctx, w, func(p *Proxier) int { return p.servers.countIPv4() }) {
+		return w.auditVirtualServers(ctx) // only the full list shows which are missing
 	}
 	return nil
 }
 
-// suspects are virtual servers that seemed not to be as remembered. That is only
-// ever a hint: the next sync reads them again.
-type suspects []ipvs.Key
-
-func (keys suspects) apply(p *Proxier) {
+// recheck has the next sync read these virtual servers from the kernel again, and repair them. It skips a neighbour's.
+func (p *Proxier) recheck(keys []ipvs.Key) {
 	for _, key := range keys {
 		if p.servers.byKey[key] != nil || !p.servers.leaveIfForeign(key, p.ownership()) {
 			server := p.servers.ensure(key)
-			server.state.suspect()
+			server.state.doubt()
 			p.servers.enqueue(server)
 			p.wake.Raise()
 		}
 	}
 }
 
-// Real servers are read a few virtual servers at a stretch, with a rest between two.
+// A worker reads the real servers of a few virtual servers, passes them to the loop, and rests.
 const (
-	serversPerStretch = 16
-	realsPerStretch   = 1024 // bounds the memory where they are large
+	serversPerRead = 16
+	realsPerRead   = 1024 // bounds the memory for large Services
 )
 
-func (r reader) readRealServers(ctx context.Context, keys []ipvs.Key, restFactor int) (firstErr error) {
+// readRealServers has the loop compare the real servers of some virtual servers with the kernel's. It goes on after an error.
+func (w worker) readRealServers(ctx context.Context, keys []ipvs.Key, restFactor int) (firstErr error) {
 	for len(keys) > 0 {
 		began := time.Now()
-		lists := make(realServerLists, 0, serversPerStretch)
-		for read, reals := 0, 0; len(keys) > 0 && read < serversPerStretch && reals < realsPerStretch; read, keys = read+1, keys[1:] {
-			if found, err := r.kernel.IPVS.RealServers(keys[0]); err != nil {
+		lists := make([]realServerList, 0, serversPerRead)
+		reals := 0
+		for read := 0; len(keys) > 0 && read < serversPerRead && reals < realsPerRead; read++ {
+			key := keys[0]
+			keys = keys[1:]
+			found, err := w.kernel.IPVS.RealServers(key)
+			if err != nil {
 				firstErr = cmp.Or(firstErr, err)
-			} else {
-				lists = append(lists, realServerList{keys[0], found})
-				reals = reals + len(found)
+				continue
 			}
+			lists = append(lists, realServerList{key, found})
+			reals += len(found)
 		}
-		r.send(ctx, lists)
+		w.post(ctx, func(p *Proxier) { p.compareRealServers(lists) })
 		if len(keys) > 0 && !rest(ctx, began, restFactor) {
 			return nil
 		}
@@ -134,15 +143,15 @@ func (r reader) readRealServers(ctx context.Context, keys []ipvs.Key, restFactor
 	return firstErr
 }
 
+// realServerList holds one virtual server's real servers, as the kernel has listed them.
 type realServerList struct {
 	key   ipvs.Key
 	reals []ipvs.RealServer
 }
 
-type realServerLists []realServerList
-
-func (lists realServerLists) apply(p *Proxier) {
-	var differ suspects
+// compareRealServers rechecks each virtual server whose real servers are not as remembered, are out of order, or have finished draining.
+func (p *Proxier) compareRealServers(lists []realServerList) {
+	var differ []ipvs.Key
 	for _, found := range lists {
 		server := p.servers.byKey[found.key]
 		if server == nil {
@@ -153,5 +162,5 @@ func (lists realServerLists) apply(p *Proxier) {
 			differ = append(differ, found.key)
 		}
 	}
-	differ.apply(p)
+	p.recheck(differ)
 }

@@ -9,7 +9,7 @@ import (
 
 // auditSchedulers follows modules that are installed while the proxy runs. Asking for a missing
 // scheduler starts modprobe, so it asks only for those that a Service wants, and forgets the others.
-func (r reader) auditSchedulers(ctx context.Context) {
+func (r worker) auditSchedulers(ctx context.Context) {
 	missing := ask(ctx, r, func(p *Proxier) ipvs.SchedulerSet { return p.servers.schedulers.Missing(0) })
 	if missing == 0 {
 		return
@@ -22,7 +22,7 @@ func (r reader) auditSchedulers(ctx context.Context) {
 		}
 	}
 	if stale != 0 {
-		r.send(ctx, staleSchedulers{stale})
+		r.post(ctx, staleSchedulers{stale}.apply)
 	}
 }
 

@@ -33,7 +33,7 @@ func TestOneAuditRepairsAndReportsDamage(t *testing.T) {
 
 // largeCluster takes three audits to go round.
 func largeCluster() (changes []change) {
-	for i := range 2*serversPerAudit + 1 {
+	for i := range 2*ServersPerAudit + 1 {
 		name := fmt.Sprint("s", i)
 		changes = append(changes, put(svc(name, fmt.Sprintf("10.97.%d.%d", i/250, 1+i%250))), endpoints(name, ready(podA)))
 	}
@@ -49,7 +49,7 @@ func TestALargeClusterIsAuditedInTurns(t *testing.T) {
 			onFake(t, func(t *testing.T, r *rig) {
 				r.startWith(largeCluster()...)
 				whole := r.dump()
-				damages[slices.IndexFunc(damages, func(d damage) bool { return d.name == name })].do(r, whole, 2*serversPerAudit)
+				damages[slices.IndexFunc(damages, func(d damage) bool { return d.name == name })].do(r, whole, 2*ServersPerAudit)
 				r.wait(time.Duration(audits)*syncPeriod + time.Second)
 				if !slices.Equal(r.dump().lines(), whole.lines()) || r.logs.FilterMessage(repairing).Len() == 0 {
 					t.Errorf("%d audits did not repair and report it", audits)
@@ -67,7 +67,7 @@ func TestOneAuditReadsNoMoreOfALargerCluster(t *testing.T) {
 		count := func(prefix string) int {
 			return len(slices.DeleteFunc(slices.Clone(reads), func(read string) bool { return !strings.HasPrefix(read, prefix) }))
 		}
-		expect(t, "lists of real servers", count("read real servers"), serversPerAudit)
+		expect(t, "lists of real servers", count("read real servers"), ServersPerAudit)
 		expect(t, "lists of whole tables", count("read ipset")+count("read addresses")+count("read virtual servers"), 0)
 	})
 }

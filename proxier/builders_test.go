@@ -91,4 +91,10 @@ func forZone(zone string, e cluster.Endpoint) cluster.Endpoint {
 	return e
 }
 
-func peers(addrs ...netip.Addr) cluster.Peers { return cluster.Peers{Known: true, Addrs: setOf(addrs)} }
+func peers(addrs ...netip.Addr) cluster.Peers {
+	all := cluster.Peers{Known: true, Addrs: map[netip.Addr]struct{}{}}
+	for _, addr := range addrs {
+		all.Addrs[addr] = struct{}{}
+	}
+	return all
+}

@@ -76,10 +76,3 @@ func (s *virtualServer) drainOps(ops []ipvs.Op, now time.Time) []ipvs.Op {
 	}
 	return ops
 }
-
-// lacksChosen reports whether endpoints are chosen but the kernel has none of
-// them yet. The old real servers are then better than none.
-func (s *virtualServer) lacksChosen() bool {
-	return s.want.Endpoints.AnyChosen() &&
-		!slices.ContainsFunc(s.reals, func(r realServer) bool { return r.phase != draining && r.weight > 0 })
-}

@@ -135,7 +135,7 @@ const (
 // pollDrains queues the virtual servers that have a drain past its deadline, and
 // hands those to a reader whose connections are to be counted.
 func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
-	var over suspects
+	var over []ipvs.Key
 	var due []ipvs.Key
 	readerKeepsUp := len(toRead) == 0
 	for server := range p.servers.draining {
@@ -159,13 +159,13 @@ func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
 			due = append(due, server.key)
 		}
 	}
-	over.apply(p)
+	p.recheck(over)
 	if len(due) > 0 {
 		toRead <- due
 	}
 }
 
-func (r reader) readDrains(ctx context.Context, toRead <-chan []ipvs.Key) {
+func (r worker) readDrains(ctx context.Context, toRead <-chan []ipvs.Key) {
 	for {
 		select {
 		case <-ctx.Done():

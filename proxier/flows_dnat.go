@@ -50,12 +50,9 @@ func (f *staleFlows) learnDNAT(sweeps map[ipvs.Key]*sweep) {
 	}
 }
 
-// predecessorGone is the finding that kube-proxy's rules have been removed.
-type predecessorGone struct{}
-
-// apply has all flows checked again if those rules served. They may have sent clients to endpoints that have gone.
-func (predecessorGone) apply(p *Proxier) {
-	f := p.flows
+// notePredecessorGone records that kube-proxy's rules have been removed. If those rules were
+// forwarding, it has all flows checked: they may have sent clients to endpoints that are gone by now.
+func (f *staleFlows) notePredecessorGone() {
 	if f.predecessorServed {
 		for _, server := range f.servers.byKey {
 			if server.want != nil {

@@ -51,45 +51,8 @@ func (t *serverTable) leaveIfForeign(key ipvs.Key, ownership Ownership) bool {
 	return true
 }
 
-// unknownServers are all the virtual servers that the kernel has and the table lacks.
-type unknownServers map[ipvs.Key]*ipvs.Settings
-
-func (found unknownServers) apply(p *Proxier) {
+// checkUnknown takes all the virtual servers that the kernel has and the table lacks. It queues those that are not a neighbour's.
+func (p *Proxier) checkUnknown(found map[ipvs.Key]*ipvs.Settings) {
 	maps.DeleteFunc(p.servers.foreign, func(key ipvs.Key, _ bool) bool { return found[key] == nil })
-	suspects(slices.Collect(maps.Keys(found))).apply(p)
-}
-
-// After a crash, a Service's virtual server without an entry that declares it would pass for a neighbour's.
-// So the entry is written before the virtual server is created, and stays until it has been deleted.
-
-// isDeclared reports whether the kernel has an entry that declares a virtual server, and is to keep it.
-func (o *sharedObjects) isDeclared(key ipvs.Key) bool {
-	return slices.ContainsFunc(kubeproxy.EntriesDeclaring(key), func(e kubeproxy.SetEntry) bool {
-		table := o.sets.byID[e.Set]
-		return table != nil && table.users(e.Entry) > 0 && table.state(e.Entry) == present
-	})
-}
-
-// awaitsEntry reports whether a wanted virtual server may not be written yet.
-func (o *sharedObjects) awaitsEntry(server *virtualServer) bool {
-	return o.unguarded(server) || !server.state.exists() && !o.isDeclared(server.key)
-}
-
-// lastDeclarations returns the entries that may be all that declares a virtual server in the kernel.
-func (o *sharedObjects) lastDeclarations(r *round) map[kubeproxy.SetEntry]bool {
-	entries := map[kubeproxy.SetEntry]bool{}
-	note := func(server *virtualServer) {
-		if (server.state.exists() || server.state.unknown()) && !o.isDeclared(server.key) {
-			for _, entry := range kubeproxy.EntriesDeclaring(server.key) {
-				entries[entry] = true
-			}
-		}
-	}
-	for server := range r.servers {
-		note(server)
-	}
-	for server := range o.servers.retries.backoffs {
-		note(server)
-	}
-	return entries
+	p.recheck(slices.Collect(maps.Keys(found)))
 }

@@ -39,17 +39,16 @@ func (d datagramAddrs) count(frontend *plan.Frontend, change int) {
 	}
 }
 
-// binding notes addresses that are about to get a new route.
-func (d datagramAddrs) binding(addrs []netip.Addr) {
-	for _, addr := range addrs {
-		if d.users[addr] > 0 {
-			d.due[addr] = struct{}{}
-		}
+// noteNewRoute records that an address has been bound, which gives it a fresh local route.
+func (d datagramAddrs) noteNewRoute(addr netip.Addr) {
+	if d.users[addr] > 0 {
+		d.due[addr] = struct{}{}
 	}
 }
 
-// allowFragments follows bind. A failure costs only large datagrams, and waits for the next sync.
-func (o *sharedObjects) allowFragments() {
+// allowFragments is the write stage that changes the routes that are due.
+// A failure costs only large datagrams, so it is just logged, and the next sync tries again.
+func (o *sharedObjects) allowFragments(*round) {
 	maps.DeleteFunc(o.datagrams.due, func(addr netip.Addr, _ struct{}) bool { return o.addresses.state(addr) != present })
 	if len(o.datagrams.due) == 0 {
 		return

@@ -73,7 +73,7 @@ func (o *outlierDetection) follow(rules *netfilter.Config) {
 }
 
 // detectOutliers runs the detector while the loop has it switched on.
-func (r reader) detectOutliers(ctx context.Context, options outlier.Options, switched <-chan bool) {
+func (r worker) detectOutliers(ctx context.Context, options outlier.Options, switched <-chan bool) {
 	r.report.failed(metrics.Rules, options.Traffic.Listen(nil)) // a proxy that was killed may have been listening
 	stop := func() {}
 	defer func() { stop() }()
@@ -90,14 +90,14 @@ func (r reader) detectOutliers(ctx context.Context, options outlier.Options, swi
 	}
 }
 
-func (r reader) startDetector(ctx context.Context, options outlier.Options) (stop func()) {
+func (r worker) startDetector(ctx context.Context, options outlier.Options) (stop func()) {
 	running, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for again := true; again; again = wait.Sleep(running, longestRetryWait) {
-			r.report.failed(metrics.Rules, outlier.Run(running, options, func(found outlier.Findings) { r.send(ctx, outlierFindings(found)) }))
-			r.send(ctx, detectorStopped{})
+			r.report.failed(metrics.Rules, outlier.Run(running, options, func(found outlier.Findings) { r.post(ctx, outlierFindings(found).apply) }))
+			r.post(ctx, detectorStopped{}.apply)
 		}
 	}()
 	return func() { cancel(); <-done }

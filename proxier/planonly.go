@@ -21,7 +21,7 @@ func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
 	p := New(options)
 	// A plan depends on the bound addresses only while the other nodes' addresses are unknown.
 	if !p.store.Peers().Known && p.store.HasExternalAddr() {
-		if err := p.shared.addresses.learn(p.kernel.Device.Addresses()); err != nil {
+		if _, err := p.shared.addresses.adopt(); err != nil {
 			return plan.Node{}, nil, err
 		}
 	}

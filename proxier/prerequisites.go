@@ -54,8 +54,8 @@ func (o *sharedObjects) ensureRules(want netfilter.Config) error {
 }
 
 func (o *sharedObjects) installRules(config netfilter.Config) error {
-	for _, table := range o.sets.ordered {
-		if err := o.kernel.Sets.Ensure(table.set); err != nil {
+	for _, table := range o.sets.all {
+		if err := o.kernel.Sets.Ensure(table.id.Set()); err != nil {
 			return err
 		}
 	}
@@ -63,7 +63,9 @@ func (o *sharedObjects) installRules(config netfilter.Config) error {
 		return err
 	}
 	// Whatever took the rules may have taken the elements.
-	found, err := o.kernel.Rules.Elements(o.ipv6)
-	o.rulesWereGone = o.rulesWereGone || err == nil && len(found) == 0
-	return o.elements.learn(found, err)
+	listed, err := o.elements.adopt()
+	if err == nil && listed == 0 {
+		o.rulesWereGone = true
+	}
+	return err
 }

@@ -66,6 +66,7 @@ type Proxier struct {
 	takeover     *takeover
 	outliers     outlierDetection
 	progress     progress
+	stages       []stage
 
 	wake       wait.Signal // there is queued work
 	retryTimer retryTimer
@@ -85,7 +86,7 @@ func New(options Options) *Proxier {
 		predecessor: cmp.Or[predecessor](options.Predecessor, noPredecessor{}),
 		felixRules:  options.FelixRules,
 		report:      report,
-		inbox:       newInbox(),
+		inbox:       make(inbox),
 
 		services:     newServiceTable(options, servers, shared, healthChecks, report),
 		servers:      servers,
@@ -95,7 +96,8 @@ func New(options Options) *Proxier {
 		takeover:     newTakeover(servers, shared, options.Log),
 		outliers:     outlierDetection{switched: make(chan bool, 1)},
 
-		wake: wait.NewSignal(),
+		stages: writeStages(shared, servers),
+		wake:   wait.NewSignal(),
 	}
 	p.status.publish(p.progress)
 	return p
@@ -110,7 +112,8 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 	}
 	p.firstSync()
 
-	r := reader{kernel: p.kernel, ipv6: p.shared.ipv6, report: p.report, loop: p.inbox}
+	r := worker{kernel: p.kernel, report: p.report, loop: p.inbox}
+	tables := p.shared.tables
 	udp := p.flows.udp
 	stream := p.flows.stream
 	tookOver := p.takeover.done
@@ -122,16 +125,16 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 	drains := make(chan []ipvs.Key, 1)
 	var background sync.WaitGroup
 	defer background.Wait()
-	background.Go(func() { every(ctx, p.config.SyncPeriod, (&auditor{reader: r}).audit) })
+	background.Go(func() { every(ctx, p.config.SyncPeriod, (&auditor{worker: r, tables: tables}).audit) })
 	background.Go(func() { r.readDrains(ctx, drains) })
 	background.Go(func() { every(ctx, time.Second, r.pollWarmUps) })
-	background.Go(func() { r.watchdog(ctx) })
+	background.Go(func() { r.watchdog(ctx, tables) })
 	background.Go(func() { r.sweeper(ctx, udp.batches, udpRest) })
 	background.Go(func() { r.sweeper(ctx, stream.batches, streamRest) })
 	background.Go(func() { r.detectOutliers(ctx, detector, switched) })
 	background.Go(func() {
 		removePredecessor(ctx, p.predecessor, tookOver, p.report.log)
-		r.send(ctx, predecessorGone{})
+		r.post(ctx, func(p *Proxier) { p.flows.notePredecessorGone() })
 	})
 	p.status.looping.Store(true)
 	p.loop(ctx, drains)
@@ -184,10 +187,8 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 			} else {
 				p.sync(takeNothing)
 			}
-		case found := <-p.inbox.findings:
-			found.apply(p)
-		case answer := <-p.inbox.questions:
-			answer(p)
+		case do := <-p.inbox:
+			do(p)
 		}
 	}
 }

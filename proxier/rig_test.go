@@ -206,7 +206,7 @@ func (r *rig) betweenSyncs(f func()) {
 	synctest.Wait()
 	done := make(chan struct{})
 	select {
-	case r.proxier.inbox.questions <- func(*Proxier) { defer close(done); f() }:
+	case r.proxier.inbox <- func(*Proxier) { defer close(done); f() }:
 		<-done
 	default:
 		f()

@@ -3,6 +3,9 @@ package proxier
 import (
 	"context"
 	"errors"
+	"net/netip"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -126,6 +129,27 @@ func (t *serverTable) reread(r *round, server *virtualServer) bool {
 	}
 	server.learn(exists, found.Settings, reals)
 	return true
+}
+
+// failing yields the virtual servers that wait for a retry, or are being retried by this sync.
+func (t *serverTable) failing(yield func(*virtualServer) bool) {
+	for server := range t.retries.backoffs {
+		if !yield(server) {
+			return
+		}
+	}
+}
+
+// sweepFlowsTo has the flows to addresses checked that were found unbound.
+// Their packets were routed past IPVS meanwhile, and conntrack remembers that.
+func (t *serverTable) sweepFlowsTo(addrs []netip.Addr) {
+	unbound := sets.New(addrs...)
+	for key, server := range t.byKey {
+		if unbound.Has(key.Addr.Addr()) {
+			server.flows.stale = true
+			t.enqueue(server)
+		}
+	}
 }
 
 // retry has a virtual server looked at again.

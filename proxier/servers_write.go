@@ -11,27 +11,31 @@ import (
 // opsPerBatch bounds the memory that a large sync takes.
 const opsPerBatch = 1024
 
-// addChosen writes the virtual servers and their chosen real servers, except those that wait for an ipset entry.
-func (t *serverTable) addChosen(r *round, servers []*virtualServer, awaitsEntry func(*virtualServer) bool) {
-	t.write(r, servers, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
-		if awaitsEntry(s) {
+// addChosenStage returns the write stage that creates or updates the virtual servers and their chosen real servers.
+func (t *serverTable) addChosenStage(mustWait func(*virtualServer) bool) stage {
+	diff := func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
+		if mustWait(s) {
 			t.retry(s, errHeldBack)
 			return ops
 		}
 		return s.chosenOps(ops, t.config.NodeName, t.tunnel)
-	})
+	}
+	return stage{write: func(r *round) { t.write(r, r.batch, diff) }}
 }
 
-// drainOthers follows addChosen.
-func (t *serverTable) drainOthers(r *round, servers []*virtualServer) {
-	t.write(r, servers, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
-		if s.lacksChosen() {
-			return ops
-		}
-		return s.drainOps(ops, r.now)
-	})
+// drainStage returns the write stage that sets the other real servers to weight 0, and deletes those whose drain is over.
+func (t *serverTable) drainStage(mustWait func(*virtualServer) bool) stage {
+	return stage{write: func(r *round) {
+		t.write(r, r.batch, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
+			if mustWait(s) {
+				return ops
+			}
+			return s.drainOps(ops, r.now)
+		})
+	}}
 }
 
+// deleteOrphans is the write stage that deletes the virtual servers that no Service wants.
 func (t *serverTable) deleteOrphans(r *round) {
 	gone := func(s *virtualServer) bool { return !s.state.exists() && !s.state.unknown() }
 	t.write(r, r.orphans, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {

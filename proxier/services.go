@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -174,9 +176,9 @@ func (t *serviceTable) reportProblems(object *cluster.Service, old, next *plan.P
 		if len(next) == 0 {
 			return
 		}
-		known := setOf(old)
+		known := sets.New(old...)
 		for _, problem := range next {
-			if _, told := known[problem]; !told {
+			if !known.Has(problem) {
 				t.report.problem(object, reason, problem)
 			}
 		}

@@ -2,31 +2,31 @@ package proxier
 
 import (
 	"errors"
-	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// sharedObjects holds the kernel objects that several frontends may need, and the prerequisites of them all.
+// sharedObjects holds the kernel objects that several frontends may need, each kind
+// in a countedTable. It also holds the prerequisites of all frontends.
 type sharedObjects struct {
 	kernel  Kernel
 	ipv6    bool
-	servers *serverTable // which some writes wait for
+	servers *serverTable // some writes wait for a virtual server
 	report  reporter
 
 	prerequisites
 	sets      setTables
-	elements  *refCounts[netfilter.Element]
-	addresses *refCounts[netip.Addr]
-	routes    *refCounts[ipvs.SourceRoute]
+	elements  *countedTable[netfilter.Element]
+	addresses *countedTable[netip.Addr]
+	routes    *countedTable[ipvs.SourceRoute]
+	tables    tableGroups
 	datagrams datagramAddrs
 
 	tunnels        plan.PerFamily[tunnel]
@@ -34,40 +34,63 @@ type sharedObjects struct {
 	deliveredUntil map[netfilter.Element]time.Time
 	knowsNodes     bool
 
-	// rulesWereGone is set from a loss of rules or set entries until the flows of that time are swept.
+	// rulesWereGone is set when rules or ipset entries were found missing. It is
+	// cleared once the flows that began without them have been handed to the sweepers.
 	rulesWereGone bool
 }
 
+// tableGroups lists the counted tables, grouped as the audit reads them. The lists never change.
+type tableGroups struct {
+	sets, elements, device []table
+	all                    []table
+}
+
 func newSharedObjects(options Options, servers *serverTable, report reporter) *sharedObjects {
-	elements := newRefCounts[netfilter.Element](metrics.Rules)
-	elements.hasCopy = func(e netfilter.Element) bool { return e.Set == netfilter.Guarded } // in the table that outlives a flush
-	return &sharedObjects{
+	o := &sharedObjects{
 		kernel: options.Kernel, ipv6: options.IPv6, servers: servers, report: report,
-		sets:           newSetTables(options.IPv6),
-		elements:       elements,
-		addresses:      newRefCounts[netip.Addr](metrics.Addresses),
-		routes:         newRefCounts[ipvs.SourceRoute](metrics.Addresses),
+		sets:           newSetTables(options.Kernel, options.IPv6),
+		elements:       newCountedTable(options.Kernel.elementTable(options.IPv6)),
+		addresses:      newCountedTable(options.Kernel.addressTable()),
+		routes:         newCountedTable(options.Kernel.routeTable()),
 		datagrams:      newDatagramAddrs(),
 		deliveredUntil: map[netfilter.Element]time.Time{},
 		tunnels:        plan.PerFamily[tunnel]{IPv6: tunnel{ipv6: true}},
 	}
+	o.addresses.onWritten = o.addressWritten
+	o.addresses.onMissing = servers.sweepFlowsTo
+	for _, t := range o.sets.all {
+		t.onMissing = func([]ipset.Entry) { o.rulesWereGone = true }
+		o.tables.sets = append(o.tables.sets, t)
+	}
+	o.tables.elements = []table{o.elements}
+	o.tables.device = []table{o.addresses, o.routes}
+	o.tables.all = slices.Concat(o.tables.sets, o.tables.elements, o.tables.device)
+	return o
 }
 
-// adopt reads what the kernel holds. The elements are read when the rules are installed.
+// addressWritten follows each write of an address.
+func (o *sharedObjects) addressWritten(addr netip.Addr, to presence, err error) {
+	if to != present {
+		return
+	}
+	o.datagrams.noteNewRoute(addr)
+	if err != nil {
+		o.device = false // the cause may be that kube-ipvs0 is gone
+	}
+}
+
+// adopt reads what an earlier proxy left in the kernel. The elements are left to installRules.
 func (o *sharedObjects) adopt() error {
-	for _, table := range o.sets.ordered {
-		// A set of the wrong type has nothing to adopt, and ensureRules replaces it.
-		if err := table.learn(o.kernel.Sets.Entries(table.set)); err != nil && !errors.Is(err, ipset.ErrWrongType) {
+	for _, t := range slices.Concat(o.tables.sets, o.tables.device) {
+		// An ipset of the wrong type has nothing to adopt, and installRules replaces it.
+		if _, err := t.adopt(); err != nil && !errors.Is(err, ipset.ErrWrongType) {
 			return err
 		}
 	}
-	if err := o.addresses.learn(o.kernel.Device.Addresses()); err != nil {
-		return err
-	}
-	return o.routes.learn(o.kernel.Device.SourceRoutes())
+	return nil
 }
 
-// count notes that a frontend, unless it is nil, has come, with 1, or gone, with -1.
+// count adds a frontend to the users of its objects if change is 1, and removes it if change is -1. The frontend may be nil.
 func (o *sharedObjects) count(frontend *plan.Frontend, change int32) {
 	if frontend == nil {
 		return
@@ -92,46 +115,24 @@ func (o *sharedObjects) countElements(elements []netfilter.Element, change int32
 	}
 }
 
-// unguarded reports whether a virtual server would admit clients that its source ranges do not.
-func (o *sharedObjects) unguarded(server *virtualServer) bool {
-	return server.want.Guarded() && (!o.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, server.key)) || o.rules == nil)
-}
-
-// addElements holds back those that would lead around a guard that is not in place.
-func (o *sharedObjects) addElements(r *round) {
-	pastGuard := func(e netfilter.Element) bool {
-		return e.Set == netfilter.SteerTo && o.unguarded(o.servers.byKey[e.Key])
-	}
-	o.elements.write(r, o.elements.additions(pastGuard), present, o.kernel.Rules.Add)
-}
-
-func (o *sharedObjects) removeElements(r *round) {
-	o.elements.write(r, o.elements.removals(func(e netfilter.Element) bool { return o.tunnelStillNeeds(e, r.now) }), absent, o.kernel.Rules.Remove)
-	maps.DeleteFunc(o.deliveredUntil, func(e netfilter.Element, _ time.Time) bool {
-		return o.elements.users(e) > 0 || o.elements.state(e) == absent
-	})
-}
-
-// requeue gives the failed writes another try, if they are due by a time.
+// requeue queues, in every table, the failed writes that are due by the given time.
 func (o *sharedObjects) requeue(by time.Time) {
-	o.addresses.requeue(by)
-	o.routes.requeue(by)
-	o.elements.requeue(by)
-	o.sets.requeue(by)
+	for _, t := range o.tables.all {
+		t.requeue(by)
+	}
 }
 
-// nextRetry returns when the first failed write is due, or the zero time.
-func (o *sharedObjects) nextRetry() (next time.Time) {
-	for _, due := range [...]time.Time{o.failed.next, o.failedTunnels.next, o.addresses.waiting.next, o.routes.waiting.next, o.elements.waiting.next} {
-		next = earlier(next, due)
-	}
-	for _, table := range o.sets.ordered {
-		next = earlier(next, table.waiting.next)
+// nextRetry returns when the first failed write is due, or the zero time if none has failed.
+func (o *sharedObjects) nextRetry() time.Time {
+	next := earlier(o.failed.next, o.failedTunnels.next)
+	for _, t := range o.tables.all {
+		next = earlier(next, t.nextRetry())
 	}
 	return next
 }
 
-// lacks says why the kernel lacks one of the shared objects that a frontend needs to forward, or returns nil.
+// lacks returns why the kernel lacks a shared object that a frontend needs to forward, or nil if the
+// kernel has them all. It prefers a failed write's error to errHeldBack, since that names the cause.
 func (o *sharedObjects) lacks(frontend *plan.Frontend) error {
 	var cause error
 	note := func(err error) {
@@ -151,8 +152,8 @@ func (o *sharedObjects) lacks(frontend *plan.Frontend) error {
 	return cause
 }
 
-// lacking yields the Services for which a write of a shared object has failed. An
-// object does not know its Services, so this walks them all.
+// lacking yields each Service that needs a shared object whose write has failed.
+// An object does not know its Services, so this walks all virtual servers.
 func (o *sharedObjects) lacking(yield func(*cluster.Service, error) bool) {
 	for _, server := range o.servers.byKey {
 		if server.want == nil {

@@ -57,7 +57,7 @@ func flushAndLiftGuard(r *rig) {
 	r.startWith(put(svc("web", webIP, loadBalancer(publicIP, "198.51.100.0/24"))), endpoints("web", ready(podA)))
 	r.apply(func(r *rig) {
 		r.flushFirewall()
-		rulesChanged{}.apply(r.proxier)
+		r.proxier.reinstallRules()
 	}, put(svc("web", webIP, loadBalancer(publicIP))))
 }
 

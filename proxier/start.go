@@ -47,7 +47,7 @@ func (p *Proxier) adopted() map[ipvs.Key]plan.Programmed {
 			all[key] = found
 		}
 	}
-	for _, table := range p.shared.sets.ordered {
+	for _, table := range p.shared.sets.all {
 		if table.id.Kind != kubeproxy.SourceCIDR {
 			continue
 		}
@@ -194,6 +194,11 @@ func (p *Proxier) buildUrgent(r *round) {
 	}
 	p.servers.queue = now
 	// Nothing may be removed yet: what looks unwanted has only not been planned.
-	p.build(r, p.takeQueue(r), func(kubeproxy.SetKind) bool { return false })
+	r.batch = p.takeQueue(r)
+	for _, stage := range p.stages {
+		if !stage.removes {
+			stage.write(r)
+		}
+	}
 	p.servers.queue = later
 }

@@ -105,7 +105,7 @@ func (b sweepBatch) apply(p *Proxier) {
 }
 
 // sweeper scans for each batch, rests, and sends the batch back.
-func (r reader) sweeper(ctx context.Context, batches <-chan sweepBatch, restFactor int) {
+func (r worker) sweeper(ctx context.Context, batches <-chan sweepBatch, restFactor int) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -126,13 +126,13 @@ func (r reader) sweeper(ctx context.Context, batches <-chan sweepBatch, restFact
 			case <-batch.endRest:
 			case <-time.After(min(took*time.Duration(restFactor), longestRetryWait) - least):
 			}
-			r.send(ctx, batch)
+			r.post(ctx, batch.apply)
 		}
 	}
 }
 
 // deleteFlows scans once for each protocol and family.
-func (r reader) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) error {
+func (r worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) error {
 	needsAll := map[conntrack.Filter]bool{}
 	for key, s := range sweeps {
 		filter := conntrack.Filter{Protocol: uint8(key.Protocol), IPv6: key.Addr.Addr().Is6()}

@@ -6,7 +6,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -19,6 +18,10 @@ type round struct {
 	adopted func() map[ipvs.Key]plan.Programmed
 
 	wanted, orphans []*virtualServer
+	// batch holds the wanted virtual servers that the write stages work on. The first sync has two batches.
+	batch []*virtualServer
+	// heldExemptions is set if a stage has held back an entry that would turn masquerading off.
+	heldExemptions bool
 	// caughtUp names the large Services whose backlog has ended.
 	caughtUp []cluster.Name
 	// again asks for another sync.
@@ -54,8 +57,10 @@ func (p *Proxier) complete(r *round) {
 	p.shared.keepPrerequisites(r, p.rulesConfig())
 	p.services.ports.reserveChanges()
 	p.servers.takeBacklog(r)
-	p.build(r, p.takeQueue(r), kubeproxy.SetKind.KeepsSource)
-	p.tearDown(r)
+	r.batch = p.takeQueue(r)
+	for _, stage := range p.stages {
+		stage.write(r)
+	}
 	p.servers.changeSchedulers(r)
 	p.servers.orderReals(r)
 	p.shared.endTunnels(r)
@@ -139,33 +144,11 @@ func (p *Proxier) followWinner(server *virtualServer) {
 	p.flows.follow(server, old.Frontend, server.assign(next))
 }
 
-// build makes what is wanted. Unwanted entries of the kinds of set that early names are removed before real servers change.
-func (p *Proxier) build(r *round, servers []*virtualServer, early func(kubeproxy.SetKind) bool) {
-	// An endpoint on another node cannot answer unless the client is masqueraded.
-	// So that starts before such endpoints come, and stops after they have gone.
-	heldBack := p.shared.addSetEntries(r, servers)
-	p.shared.removeSetEntries(r, early)
-	p.servers.addChosen(r, servers, p.shared.awaitsEntry)
-	p.shared.addElements(r)
-	p.shared.bind(r)
-	p.servers.drainOthers(r, servers)
-	if heldBack {
-		p.shared.sets.requeue(time.Time{}) // only those that were held back
-		p.shared.addSetEntries(r, servers)
-	}
-}
-
-// tearDown removes what is no longer wanted, in the reverse order.
-func (p *Proxier) tearDown(r *round) {
-	p.shared.removeElements(r)
-	p.shared.unbind(r)
-	p.servers.deleteOrphans(r)
-	p.shared.removeSetEntries(r, func(kubeproxy.SetKind) bool { return true })
-}
-
 // end tells what the sync has reached, and arranges the next.
 func (p *Proxier) end(r *round) {
-	p.repaired(metrics.IPVS, len(r.drifted), func() string { return r.drifted[0].String() })
+	if len(r.drifted) > 0 {
+		p.repaired(metrics.IPVS, len(r.drifted), r.drifted[0].String())
+	}
 	p.report.failures(r, p.shared.lacking)
 	p.services.noteFailures(r)
 	p.retryTimer.set(earlier(p.servers.retries.next, p.shared.nextRetry()))
@@ -189,11 +172,9 @@ func (p *Proxier) end(r *round) {
 }
 
 // repaired reports objects that someone else changed, and notes the time for the watchdog.
-func (p *Proxier) repaired(part metrics.Part, count int, example func() string) {
-	if count > 0 {
-		p.report.repaired(part, count, example())
-		p.repairedAt[part] = time.Now()
-	}
+func (p *Proxier) repaired(part metrics.Part, count int, example string) {
+	p.report.repaired(part, count, example)
+	p.repairedAt[part] = time.Now()
 }
 
 func (p *Proxier) rulesConfig() netfilter.Config {

@@ -3,6 +3,7 @@ package proxier
 import (
 	"cmp"
 	"context"
+	"maps"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -127,6 +128,9 @@ func (o *sharedObjects) tunnelStillNeeds(e netfilter.Element, now time.Time) boo
 
 // endTunnels has the next sync remove those that nothing needs.
 func (o *sharedObjects) endTunnels(r *round) {
+	maps.DeleteFunc(o.deliveredUntil, func(e netfilter.Element, _ time.Time) bool {
+		return o.elements.users(e) > 0 || o.elements.state(e) == absent
+	})
 	for _, t := range o.allTunnels() {
 		if t.state != tunnelOn || t.users > 0 {
 			continue
@@ -179,12 +183,12 @@ func (t *serviceTable) reviewTunnels(r *round) {
 }
 
 // auditTunnels is the watchdog's, since udev may give a new device the machine's rp_filter just after we have set ours.
-func (r reader) auditTunnels(ctx context.Context, families []bool) error {
+func (r worker) auditTunnels(ctx context.Context, families []bool) error {
 	for _, ipv6 := range families {
 		if intact, err := r.kernel.Tunnels.Intact(ipv6); err != nil {
 			return err
 		} else if !intact {
-			r.send(ctx, tunnelDamaged{ipv6})
+			r.post(ctx, tunnelDamaged{ipv6}.apply)
 		}
 	}
 	return nil
@@ -205,7 +209,7 @@ type tunnelDamaged struct{ ipv6 bool }
 func (d tunnelDamaged) apply(p *Proxier) {
 	if t := p.shared.tunnels.Of(d.ipv6); t.state != tunnelOff && t.deviceRight {
 		t.deviceRight = false
-		p.repaired(metrics.Addresses, 1, func() string { return "the tunnel's device" })
+		p.repaired(metrics.Addresses, 1, "the tunnel's device")
 		p.wake.Raise()
 	}
 }

@@ -61,7 +61,7 @@ type FailedWrite struct {
 // ErrNoView reports that the loop has not begun, or is in a long sync.
 var ErrNoView = errors.New("it has not synced yet, or is busy with a sync")
 
-// viewPatience is how long a snapshot may wait for the loop.
+// viewPatience is how long a view may wait for the loop.
 const viewPatience = 5 * time.Second
 
 func view[T any](ctx context.Context, p *Proxier, take func(*Proxier) T) (answer T, err error) {
@@ -70,7 +70,7 @@ func view[T any](ctx context.Context, p *Proxier, take func(*Proxier) T) (answer
 	}
 	ctx, cancel := context.WithTimeout(ctx, viewPatience)
 	defer cancel()
-	if taken := ask(ctx, reader{loop: p.inbox}, func(p *Proxier) *T { return new(take(p)) }); taken != nil {
+	if taken := ask(ctx, worker{loop: p.inbox}, func(p *Proxier) *T { return new(take(p)) }); taken != nil {
 		return *taken, nil
 	}
 	return answer, ErrNoView

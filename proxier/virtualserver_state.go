@@ -23,7 +23,7 @@ type trust uint8
 
 const (
 	trusted   trust = iota
-	suspected       // a reader saw something else, so a difference is drift
+	doubted         // a reader saw something else, so a difference is drift
 	untrusted       // a call failed, or it was never read, so a difference is expected
 )
 
@@ -47,7 +47,7 @@ func (s *serverState) dequeue() {
 	s.retrying = false
 }
 func (s *serverState) awaitRetry() { s.retrying = true }
-func (s *serverState) suspect()    { s.trust = max(s.trust, suspected) }
+func (s *serverState) doubt()      { s.trust = max(s.trust, doubted) }
 func (s *serverState) distrust()   { s.trust = untrusted }
 
 // deleting settles any doubt, unless it fails.

@@ -53,7 +53,7 @@ func (s *virtualServer) weightOf(endpoint *plan.Endpoint, have *realServer) uint
 }
 
 // pollWarmUps has the virtual servers queued that have a weight to raise.
-func (r reader) pollWarmUps(ctx context.Context) {
+func (r worker) pollWarmUps(ctx context.Context) {
 	var found warmUpsDue
 	reals := 0
 	for key, scheduler := range ask(ctx, r, func(p *Proxier) map[ipvs.Key]string { return p.servers.dueWarmUps(time.Now()) }) {
@@ -65,14 +65,14 @@ func (r reader) pollWarmUps(ctx context.Context) {
 		}
 		found = append(found, due)
 		reals = reals + len(due.reals)
-		if reals >= realsPerStretch {
-			r.send(ctx, found)
+		if reals >= realsPerRead {
+			r.post(ctx, found.apply)
 			found = nil
 			reals = 0
 		}
 	}
 	if len(found) > 0 {
-		r.send(ctx, found)
+		r.post(ctx, found.apply)
 	}
 }
 

@@ -9,97 +9,96 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// The watchdog notices gross damage long before the next audit would, and has
-// that part audited at once. nftables and addresses send notifications. IPVS and
-// ipset do not, so every probeInterval it asks for a few objects of each table:
-// after a flush, any one is missing.
-const probeInterval = time.Second
+// The watchdog notices gross damage, such as a flush, long before the next audit would. It then audits the damaged part at once.
+//
+// nftables and the addresses send notifications. IPVS and ipset do not. So in every sampleInterval the
+// watchdog asks the kernel for a few objects of each table: after a flush, every one of them is missing.
+const sampleInterval = time.Second
 
 // Alarms are the kernel's notifications. Either channel may be nil.
 type Alarms struct {
-	// Rules tells that the rules may have changed.
+	// Rules receives a value when the rules may have changed.
 	Rules <-chan struct{}
-	// Unbound has each address that left kube-ipvs0, or the zero address if any may have.
+	// Unbound receives each address that has left kube-ipvs0. The zero address means that notifications were lost.
 	Unbound <-chan netip.Addr
 }
 
-// A neighbour may undo our work as fast as we redo it. After freeRepairs in a
-// row of one part, each further one waits twice as long as the last.
+// A neighbour may undo our work as fast as we redo it. So after freeRepairs
+// repairs of one part in a row, each further repair waits twice as long as the last.
 const (
 	freeRepairs       = 5
 	longestRepairWait = 30 * time.Second
-	// streakGap is how long a part must stay whole for its streak to end.
+	// streakGap is how long a part must need no repair before its repairs are counted from zero again.
 	streakGap = 2 * longestRepairWait
-	// auditGap spaces the audits of a part, even those that find nothing.
+	// auditGap is the least time between two audits of a part, even if they find nothing.
 	auditGap = 250 * time.Millisecond
 )
 
-// watch is the watchdog's state for one part.
+// watch is the watchdog's state for one part of the kernel.
 type watch struct {
 	part  metrics.Part
 	audit func(context.Context) error
 
-	suspected bool
-	notBefore time.Time
-	// streak counts the repairs in a row, and last is the latest that it has counted.
+	needsAudit bool
+	notBefore  time.Time
+	// streak counts the repairs in a row, and last is the time of the latest repair that it has counted.
 	streak int
 	last   time.Time
 }
 
-func (r reader) watchdog(ctx context.Context) {
-	rules := &watch{part: metrics.Rules, audit: r.auditRules}
-	sets := &watch{part: metrics.Sets, audit: r.auditSets}
-	addresses := &watch{part: metrics.Addresses, audit: r.auditAddresses}
-	servers := &watch{part: metrics.IPVS, audit: r.auditVirtualServers}
+func (w worker) watchdog(ctx context.Context, tables tableGroups) {
+	rules := &watch{part: metrics.Rules, audit: w.auditRules}
+	sets := &watch{part: metrics.Sets, audit: w.auditTables(tables.sets)}
+	addresses := &watch{part: metrics.Addresses, audit: w.auditDevice(tables.device)}
+	servers := &watch{part: metrics.IPVS, audit: w.auditVirtualServers}
 	var drawn samples
-	tunnels := &watch{part: metrics.Addresses, audit: func(ctx context.Context) error { return r.auditTunnels(ctx, drawn.tunnels) }}
-	ticker := time.NewTicker(probeInterval)
+	tunnels := &watch{part: metrics.Addresses, audit: func(ctx context.Context) error { return w.auditTunnels(ctx, drawn.tunnels) }}
+	ticker := time.NewTicker(sampleInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.kernel.Alarms.Rules:
-			rules.suspected = true
-		case addr := <-r.kernel.Alarms.Unbound:
-			// Most are our own doing.
-			addresses.suspected = addresses.suspected || !addr.IsValid() ||
-				ask(ctx, r, func(p *Proxier) bool { return p.shared.addresses.state(addr) == present })
+		case <-w.kernel.Alarms.Rules:
+			rules.needsAudit = true
+		case addr := <-w.kernel.Alarms.Unbound:
+			// Most addresses leave because the loop has unbound them.
+			addresses.needsAudit = addresses.needsAudit || !addr.IsValid() ||
+				ask(ctx, w, func(p *Proxier) bool { return p.shared.addresses.state(addr) == present })
 		case <-ticker.C:
-			drawn = ask(ctx, r, drawSamples)
-			tunnels.suspected = slices.ContainsFunc(drawn.tunnels, r.lacksTunnel)
-			sets.suspected = sets.suspected || slices.ContainsFunc(drawn.entries, r.lacksEntry)
-			servers.suspected = servers.suspected || slices.ContainsFunc(drawn.servers, r.lacksServer)
+			drawn = ask(ctx, w, drawSamples)
+			tunnels.needsAudit = slices.ContainsFunc(drawn.tunnels, w.lacksTunnel)
+			sets.needsAudit = sets.needsAudit || slices.ContainsFunc(drawn.entries, func(isMissing func() bool) bool { return isMissing() })
+			servers.needsAudit = servers.needsAudit || slices.ContainsFunc(drawn.servers, w.lacksServer)
 		}
-		for _, w := range [...]*watch{rules, sets, servers, addresses, tunnels} {
-			r.investigate(ctx, w)
+		for _, part := range [...]*watch{rules, sets, servers, addresses, tunnels} {
+			w.auditIfNeeded(ctx, part)
 		}
 	}
 }
 
-// investigate audits a suspected part, unless it has to wait. The next tick then tries again.
-func (r reader) investigate(ctx context.Context, w *watch) {
-	if !w.suspected || time.Now().Before(w.notBefore) {
+// auditIfNeeded audits a part that may be damaged. If the part has to wait, a later tick of the watchdog audits it.
+func (w worker) auditIfNeeded(ctx context.Context, watched *watch) {
+	if !watched.needsAudit || time.Now().Before(watched.notBefore) {
 		return
 	}
-	repairedAt := ask(ctx, r, func(p *Proxier) time.Time { return p.repairedAt[w.part] })
-	if wait := w.backOff(repairedAt); wait > 0 {
-		w.notBefore = time.Now().Add(wait)
-		r.report.log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
-			zap.Stringer("part", w.part), zap.Int("repairs", w.streak), zap.Duration("nextRepairIn", wait))
+	repairedAt := ask(ctx, w, func(p *Proxier) time.Time { return p.repairedAt[watched.part] })
+	if wait := watched.backOff(repairedAt); wait > 0 {
+		watched.notBefore = time.Now().Add(wait)
+		w.report.log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
+			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", wait))
 		return
 	}
-	err := w.audit(ctx)
-	r.report.failed(w.part, err)
-	w.suspected = err != nil
-	w.notBefore = time.Now().Add(auditGap)
+	err := watched.audit(ctx)
+	w.report.failed(watched.part, err)
+	watched.needsAudit = err != nil
+	watched.notBefore = time.Now().Add(auditGap)
 }
 
-// backOff counts the latest repair, if it is new, and returns how long the next must wait.
+// backOff takes the time of the part's latest repair, and counts that repair if it is new. It returns how long the next audit must wait.
 func (w *watch) backOff(repaired time.Time) time.Duration {
 	if repaired.Equal(w.last) {
 		return 0
@@ -118,20 +117,22 @@ func (w *watch) backOff(repaired time.Time) time.Duration {
 	return min(time.Second<<min(w.streak-freeRepairs, 8), longestRepairWait)
 }
 
-// serversPerProbe is more than one, since a change or a drain may have put some back, and a map does not draw evenly.
-const serversPerProbe = 3
+// serversPerSample is more than one for two reasons. A sync may have written some
+// virtual servers again since a flush, and the first key of a Go map is not evenly random.
+const serversPerSample = 3
 
-// samples are objects that the kernel should have, drawn at random from each table.
+// samples are objects that the kernel should have, picked at random from each table.
+// A failed question counts as "not missing". A sample that the loop removes meanwhile causes only a needless audit.
 type samples struct {
-	entries []kubeproxy.SetEntry
+	entries []func() (isMissing bool)
 	servers []ipvs.Key
 	tunnels []bool // their families
 }
 
 func drawSamples(p *Proxier) (s samples) {
-	for _, table := range p.shared.sets.ordered {
-		if entry, ok := table.sample(); ok {
-			s.entries = append(s.entries, kubeproxy.SetEntry{Set: table.id, Entry: entry})
+	for _, t := range p.shared.tables.sets {
+		if isMissing := t.sample(); isMissing != nil {
+			s.entries = append(s.entries, isMissing)
 		}
 	}
 	s.tunnels = p.shared.tunnelFamilies()
@@ -141,26 +142,19 @@ func drawSamples(p *Proxier) (s samples) {
 			s.servers = append(s.servers, key)
 		}
 		drawn++
-		if drawn == serversPerProbe {
+		if drawn == serversPerSample {
 			break
 		}
 	}
 	return s
 }
 
-// A probe that fails says nothing, and one that a write overtakes costs only an audit.
-
-func (r reader) lacksEntry(sample kubeproxy.SetEntry) bool {
-	found, err := r.kernel.Sets.Contains(sample.Set.Set(), sample.Entry)
+func (w worker) lacksServer(sample ipvs.Key) bool {
+	_, found, err := w.kernel.IPVS.VirtualServer(sample)
 	return err == nil && !found
 }
 
-func (r reader) lacksServer(sample ipvs.Key) bool {
-	_, found, err := r.kernel.IPVS.VirtualServer(sample)
-	return err == nil && !found
-}
-
-func (r reader) lacksTunnel(ipv6 bool) bool {
-	intact, err := r.kernel.Tunnels.Intact(ipv6)
+func (w worker) lacksTunnel(ipv6 bool) bool {
+	intact, err := w.kernel.Tunnels.Intact(ipv6)
 	return err == nil && !intact
 }

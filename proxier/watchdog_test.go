@@ -116,7 +116,7 @@ func TestAFlushIsFoundAlthoughAChangeHasPutSomeServersBack(t *testing.T) {
 			r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
 			r.tamper(ipvs.Op{Verb: ipvs.DeleteVirtual, Key: tcp(webIP)})
 			r.apply(put(svc("api", apiIP, externalIP(publicIP))))
-			r.wait(probeInterval)
+			r.wait(sampleInterval)
 			r.expectAsFresh()
 		})
 	}
