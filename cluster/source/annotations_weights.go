@@ -37,7 +37,7 @@ func readWeights(b *cluster.Balancing, text string) error {
 			return fmt.Errorf("in the rule %.80q, %w", text, err)
 		}
 		rules = append(rules, rule)
-		shares = shares + rule.Share
+		shares += rule.Share
 	}
 	if shares > cluster.WholeShare {
 		return fmt.Errorf("its percentages add up to %v", shares)

@@ -31,7 +31,7 @@ func (s section) parseJSON(left *budget) (docs []Document, err error) {
 func (p *jsonParser) token() (json.Token, error) {
 	token, err := p.Token()
 	end := int(p.InputOffset())
-	p.line = p.line + countLines(p.text[p.offset:end])
+	p.line += countLines(p.text[p.offset:end])
 	p.offset = end
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):

@@ -152,7 +152,7 @@ func TestItemsAreTheSameInEveryFormOfList(t *testing.T) {
 					A string `json:"a"`
 				}
 				unknown, itemErr := item.Decode(&into)
-				got = got + fmt.Sprintf(" %d:%q%v", item.Line, into.A, unknown)
+				got += fmt.Sprintf(" %d:%q%v", item.Line, into.A, unknown)
 				err = errors.Join(err, itemErr)
 			}
 			if err := errors.Join(err, listErr); got != want || err != nil {
