@@ -157,7 +157,7 @@ func (p *Proxier) compareRealServers(lists []realServerList) {
 		if server == nil {
 			continue
 		}
-		server.reordered = server.needsOrder() && !p.servers.unordered[server] && len(server.orderOps(found.reals)) > 0
+		server.reordered = server.needsOrder() && !server.isQueued(toSort) && len(server.orderOps(found.reals)) > 0
 		if !server.remembers(found.reals) || server.drainEnded(found.reals) || server.reordered {
 			differ = append(differ, found.key)
 		}

@@ -5,32 +5,43 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// backlogPerSync is about how many kernel objects of large Services one sync
-// takes on, and so how long another Service's change waits for them.
-const backlogPerSync = 1024
-
-// backlog holds the queued virtual servers of one large Service. Each sync
-// takes a few, from one such Service after another.
+// backlog paces the writes of one large Service, so that the Service holds up neither small Services nor other large ones.
+//
+// Its virtual servers are queued in the class toWriteInTurn. About objectsPerSync of their objects share one due time,
+// which is called a turn. A sync writes the earliest turn. A Service that comes later starts at the turn that is being written.
 type backlog struct {
 	service cluster.Name
-	servers []*virtualServer
+	// queued counts the Service's virtual servers in the class toWriteInTurn.
+	queued int
+	// turn is that of the virtual server that was queued last, and objects counts all that were queued for that turn.
+	turn    dueTime
+	objects int
 }
 
-func (b *backlog) pending() bool { return b != nil && len(b.servers) > 0 }
+// pending reports whether the Service still has virtual servers that wait for their turn. b may be nil.
+func (b *backlog) pending() bool { return b != nil && b.queued > 0 }
 
 // size counts a frontend's kernel objects, roughly.
 func size(frontend *plan.Frontend) int {
 	return 1 + len(frontend.Endpoints) + len(frontend.SourceRanges)
 }
 
-// backlogFor returns the backlog through which a Service goes from one plan to the next, or nil if both are small.
+// size counts the kernel objects that a write of the virtual server may touch, roughly.
+func (s *virtualServer) size() int {
+	if len(s.claims) == 0 {
+		return 1 + len(s.reals)
+	}
+	return max(1+len(s.reals), size(s.claims[0].Frontend))
+}
+
+// backlogFor returns the backlog through which a Service goes from its old plan to the next, or nil if both plans are small.
 func (t *serverTable) backlogFor(name cluster.Name, old *service, next *plan.Plan) *backlog {
 	large := func(of *plan.Plan) bool {
 		total := 0
 		for i := range of.Frontends {
 			total += size(&of.Frontends[i])
 		}
-		return total > t.backlogPerSync
+		return total > t.objectsPerSync
 	}
 	switch {
 	case !old.backlog.pending() && !large(&old.plan) && !large(next):
@@ -42,53 +53,65 @@ func (t *serverTable) backlogFor(name cluster.Name, old *service, next *plan.Pla
 	}
 }
 
-// enqueue has a virtual server looked at: by the next sync, or in its turn if its Service is large.
+// enqueue has a virtual server diffed and written: by the next sync or, if its Service is large, in its turn.
 func (t *serverTable) enqueue(server *virtualServer) {
-	switch b := server.backlog; {
-	case b == nil:
+	b := server.backlog
+	if b == nil {
 		t.enqueueNow(server)
-	case server.state.turn == notQueued:
-		if !b.pending() {
-			t.backlogs = append(t.backlogs, b)
-		}
-		server.state.enqueue(inBacklog)
-		b.servers = append(b.servers, server)
-	}
-}
-
-func (t *serverTable) enqueueNow(server *virtualServer) {
-	if server.state.turn != inQueue {
-		server.state.enqueue(inQueue)
-		t.queue = append(t.queue, server)
-	}
-}
-
-// hasBacklog reports whether a sync has left virtual servers for the next.
-func (t *serverTable) hasBacklog() bool { return len(t.backlogs)+len(t.rescheduling) > 0 }
-
-// takeBacklog moves some of one large Service's virtual servers to the queue.
-func (t *serverTable) takeBacklog(r *round) {
-	if len(t.backlogs) == 0 {
 		return
 	}
-	b := t.backlogs[0]
-	t.backlogs = t.backlogs[1:]
-	for taken := 0; taken < t.backlogPerSync && b.pending(); b.servers = b.servers[1:] {
-		server := b.servers[0]
-		if server.state.turn != inBacklog {
-			continue // a small Service has won it meanwhile
-		}
-		t.enqueueNow(server)
-		cost := 1 + len(server.reals)
-		if len(server.claims) > 0 {
-			cost = max(cost, size(server.claims[0].Frontend))
-		}
-		taken += cost
+	if server.awaitsWrite() {
+		return
 	}
+	if !b.pending() || b.objects >= t.objectsPerSync {
+		b.turn = t.nextTurn(b)
+		b.objects = 0
+	}
+	b.queued++
+	b.objects += server.size()
+	server.countedIn = b
+	t.queue.put(server, toWriteInTurn, b.turn)
+}
+
+// nextTurn returns the turn for more of a backlog's virtual servers.
+func (t *serverTable) nextTurn(b *backlog) dueTime {
 	if b.pending() {
-		t.backlogs = append(t.backlogs, b)
-	} else {
-		b.servers = nil
-		r.caughtUp = append(r.caughtUp, b.service)
+		return b.turn + 1
 	}
+	first, _ := t.queue.first(toWriteInTurn)
+	return first.due
+}
+
+// enqueueNow has a virtual server diffed and written by the next sync, even if it was waiting for its turn.
+func (t *serverTable) enqueueNow(server *virtualServer) {
+	if b := server.countedIn; b != nil {
+		t.queue.remove(server, toWriteInTurn)
+		server.countedIn = nil
+		b.queued--
+		if !b.pending() {
+			t.caughtUp = append(t.caughtUp, b.service)
+		}
+	}
+	t.queue.put(server, toWrite, dueAtOnce)
+}
+
+func (s *virtualServer) awaitsWrite() bool { return s.isQueued(toWrite) || s.isQueued(toWriteInTurn) }
+
+// hasBacklog reports whether some Service is not yet as planned only because the budget was spent.
+func (t *serverTable) hasBacklog() bool {
+	return !t.queue.isEmpty(toWriteInTurn) || !t.queue.isEmpty(toChangeScheduler)
+}
+
+// takeTurn moves virtual servers of large Services to the class toWrite, until the budget is spent.
+func (t *serverTable) takeTurn(r *round) {
+	for !r.budget.isSpent() {
+		first, ok := t.queue.first(toWriteInTurn)
+		if !ok {
+			break
+		}
+		t.enqueueNow(first.server)
+		r.budget.spend(first.server.size(), t.objectsPerSync)
+	}
+	r.caughtUp = t.caughtUp
+	t.caughtUp = nil
 }

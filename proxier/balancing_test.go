@@ -37,7 +37,7 @@ func TestANewEndpointClimbsWithOneWriteAStep(t *testing.T) {
 		}
 		r.expectWrites()
 		var polled int
-		r.betweenSyncs(func() { polled = len(r.proxier.servers.warming) })
+		r.betweenSyncs(func() { polled = r.proxier.servers.queue.classes[toPollWarmUp].Len() })
 		expect(t, "virtual servers that are polled", polled, 0)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -77,7 +78,7 @@ func BenchmarkDiff(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				server.advanceReals(nil, now, drainTimeout)
-				if ops := server.drainOps(server.chosenOps(nil, thisNode, ipvs.Encapsulation{}), now); len(ops) != 0 {
+				if ops := server.drainOps(server.chosenOps(nil, thisNode, config.DirectOff), now); len(ops) != 0 {
 					b.Fatal(ops)
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -13,7 +14,7 @@ import (
 // before old ones stop taking connections. Neither changes anything.
 
 // chosenOps appends the operations that give the virtual server its settings and its chosen endpoints.
-func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, tunnel ipvs.Encapsulation) []ipvs.Op {
+func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, forwarding config.DirectForwarding) []ipvs.Op {
 	switch {
 	case !s.state.exists():
 		ops = append(ops, ipvs.Op{Verb: ipvs.CreateVirtual, Key: s.key, Settings: s.want.Settings})
@@ -29,7 +30,9 @@ func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, tunnel ipvs.En
 		op := ipvs.Op{Verb: verb, Key: s.key, Real: endpoint.Addr, Weight: s.weightOf(endpoint, have)}
 		if endpoint.Tunnelled {
 			op.Forwarding = ipvs.Tunnel
-			op.Encapsulation = tunnel
+			if forwarding == config.DirectGUE {
+				op.Encapsulation = ipvs.GUE
+			}
 		} else if have != nil {
 			op.Encapsulation = have.encapsulation // connections that began by tunnel still read it
 		}

@@ -1,13 +1,10 @@
 package proxier
 
 import (
-	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -123,63 +120,4 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	willBeCut := !d.deadline.IsZero() || endpoint != nil && endpoint.Ejected()
 	hasDNAT := len(s.want.SteeredFrom) > 0 || s.flows.hasDNAT
 	d.hidesConnections = hasDNAT && willBeCut && !podGone
-}
-
-// IPVS does not say when a real server's last connection ends, so we look:
-// every drainTick at first, and less often as a drain grows old.
-const (
-	drainTick       = time.Second
-	longestPollWait = 10 * time.Second
-)
-
-// pollDrains queues the virtual servers that have a drain past its deadline, and
-// hands those to a reader whose connections are to be counted.
-func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
-	var over []ipvs.Key
-	var due []ipvs.Key
-	readerKeepsUp := len(toRead) == 0
-	for server := range p.servers.draining {
-		pause := longestPollWait
-		waitsForIdle := false
-		for _, have := range server.reals {
-			switch {
-			case have.phase != draining:
-			case have.drain.over(have.idle, now):
-				// One that could not be removed is left to the retries, which back off.
-				if !server.state.retrying {
-					over = append(over, server.key)
-				}
-			case have.drain.waitsForIdle():
-				pause = min(pause, now.Sub(have.drain.since)/8)
-				waitsForIdle = true
-			}
-		}
-		if waitsForIdle && readerKeepsUp && !now.Before(server.pollAt) {
-			server.pollAt = now.Add(pause)
-			due = append(due, server.key)
-		}
-	}
-	p.recheck(over)
-	if len(due) > 0 {
-		toRead <- due
-	}
-}
-
-func (r worker) readDrains(ctx context.Context, toRead <-chan []ipvs.Key) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case keys := <-toRead:
-			r.report.failed(metrics.IPVS, r.readRealServers(ctx, keys, drainRest))
-		}
-	}
-}
-
-// drainEnded reports whether a real server that waits for its connections to end has lost its last.
-func (s *virtualServer) drainEnded(found []ipvs.RealServer) bool {
-	return slices.ContainsFunc(found, func(f ipvs.RealServer) bool {
-		have := s.real(f.Addr)
-		return have != nil && have.phase == draining && have.drain.waitsForIdle() && !have.idle && observed(f).idle
-	})
 }

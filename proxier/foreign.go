@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -44,15 +46,15 @@ func (p *Proxier) ownership() Ownership {
 // leaveIfForeign reports whether a virtual server that the table lacks is someone else's.
 // That then holds for as long as the virtual server exists, wherever its address moves.
 func (t *serverTable) leaveIfForeign(key ipvs.Key, ownership Ownership) bool {
-	if !t.foreign[key] && !ownership.IsForeign(key) {
+	if !t.foreign.Has(key) && !ownership.IsForeign(key) {
 		return false
 	}
-	t.foreign[key] = true
+	t.foreign.Insert(key)
 	return true
 }
 
 // checkUnknown takes all the virtual servers that the kernel has and the table lacks. It queues those that are not a neighbour's.
 func (p *Proxier) checkUnknown(found map[ipvs.Key]*ipvs.Settings) {
-	maps.DeleteFunc(p.servers.foreign, func(key ipvs.Key, _ bool) bool { return found[key] == nil })
+	maps.DeleteFunc(p.servers.foreign, func(key ipvs.Key, _ sets.Empty) bool { return found[key] == nil })
 	p.recheck(slices.Collect(maps.Keys(found)))
 }

@@ -182,8 +182,8 @@ var histories = rapid.Custom(func(t *rapid.T) []step {
 		what += fmt.Sprintf("\n\t%+v %v", *service, endpoints.Endpoints)
 		changes = append(changes, put(service), putSlice(endpoints))
 	}
-	perSync := pick(t, "backlog per sync", backlogPerSync, 3)
-	first := step{fmt.Sprint(what, "\n\tbacklog per sync: ", perSync), func(h *history) { h.backlogPerSync = perSync; h.restart(changes); h.settle() }}
+	perSync := pick(t, "backlog per sync", objectsPerSync, 3)
+	first := step{fmt.Sprint(what, "\n\tbacklog per sync: ", perSync), func(h *history) { h.objectsPerSync = perSync; h.restart(changes); h.settle() }}
 	return append([]step{first, drawListeners(t)}, rapid.SliceOfN(rapid.Custom(drawStep), 8, 25).Draw(t, "steps")...)
 })
 

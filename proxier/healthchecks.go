@@ -86,7 +86,7 @@ func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, compl
 		if frontend.Kind == plan.ClusterIP || server.claims[0].Frontend != frontend {
 			continue
 		}
-		if s.announced && server.state.turn == inBacklog && (server.want == nil || server.state.filling()) {
+		if s.announced && server.isQueued(toWriteInTurn) && (server.want == nil || server.state.filling()) {
 			continue // or each new port of a large Service would take it off all nodes
 		}
 		if !h.shared.ready() || server.want == nil || !server.state.exists() || frontend.AwaitsPeers || h.shared.lacks(server.want) != nil {

@@ -217,7 +217,7 @@ func TestALargeServicesFailingWritesBackOff(t *testing.T) {
 			}
 			return noFault
 		})
-		r.apply(put(svc("large", apiIP)), manyEndpoints("large", backlogPerSync+100))
+		r.apply(put(svc("large", apiIP)), manyEndpoints("large", objectsPerSync+100))
 		expect(t, "tries at once", tries, 1)
 	})
 }

@@ -7,82 +7,85 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// Any node must take a direct connection's packet to the same endpoint, so all need the same
-// hash table. The kernel builds that from the real servers in the order of their creation,
-// and from the last weight above 0 of each. So real servers are created anew until they stand
-// in the order of their addresses, and one that drains is created anew at weight 0.
-
-// recreationsPerSync bounds how long other changes wait. Each has the kernel build the table twice.
-const recreationsPerSync = 32
+// This file keeps the real servers of some virtual servers sorted by address.
+//
+// Under direct server return, every node must send a connection's packets to the same endpoint, so all nodes need
+// the same hash table. The kernel builds that table from the real servers in the order of their creation, and from
+// the last weight above 0 that each has had (ip_vs_mh_populate, ip_vs_sh_reassign).
+//
+// Adding an endpoint therefore re-creates every real server with a higher address.
+// A real server that drains is re-created at weight 0, which takes it out of the table.
 
 func (s *virtualServer) needsOrder() bool {
 	return s.want != nil && s.want.Direct && ipvs.SchedulerHashes(s.want.Settings.Scheduler)
 }
 
-// noteOrdered comes before each write of these virtual servers.
-func (t *serverTable) noteOrdered(servers []*virtualServer) {
+// noteSorted updates the set t.sorted. It is called before each write of these virtual servers.
+func (t *serverTable) noteSorted(servers []*virtualServer) {
 	for _, server := range servers {
 		if server.needsOrder() {
-			t.ordered[server] = true
+			t.sorted.Insert(server)
 		} else {
-			delete(t.ordered, server)
+			t.sorted.Delete(server)
 		}
 	}
 }
 
-// apply writes to IPVS. An ordinary deletion, in any Service, starts a walk of the connection table
-// that would also end the connections of a real server that is being created anew.
+// apply writes to IPVS. An ordinary deletion, in any Service, has the kernel walk its connection table. That walk would also end
+// the connections of a real server that is being re-created. So while any virtual server is kept sorted, deletions start no walk.
 func (t *serverTable) apply(ops []ipvs.Op) []error {
-	if len(t.ordered) > 0 && slices.ContainsFunc(ops, ipvs.Op.Deletes) {
+	if len(t.sorted) > 0 && slices.ContainsFunc(ops, ipvs.Op.Deletes) {
 		return t.kernel.Tunnels.ApplyWithoutWalk(ops)
 	}
 	return t.kernel.IPVS.Apply(ops)
 }
 
-// orderReals puts some real servers in order, and leaves the rest to the next sync.
-func (t *serverTable) orderReals(r *round) {
+// sortRealServers re-creates as many real servers as the budget allows, and leaves the rest to the next sync.
+func (t *serverTable) sortRealServers(r *round) {
 	for _, server := range r.wanted {
 		if server.needsOrder() {
-			t.unordered[server] = true
+			t.queue.put(server, toSort, dueAtOnce)
 		}
 	}
-	budget := recreationsPerSync
-	for server := range t.unordered {
-		if budget <= 0 {
-			break
-		}
-		delete(t.unordered, server)
-		if !server.needsOrder() || server.state.unknown() { // its retry brings it back
-			continue
-		}
-		found, err := t.kernel.IPVS.RealServers(server.key)
-		ops := server.orderOps(found)
-		if server.reordered && len(ops) > 0 {
-			r.drifted = append(r.drifted, server.key)
-		}
-		server.reordered = false
-		if len(ops) > budget {
-			ops = ops[:budget]
-			t.unordered[server] = true
-		}
-		budget -= max(len(ops), 1)
-		if len(ops) > 0 {
-			err = t.kernel.Tunnels.Recreate(ops)
-			r.Writes[metrics.IPVS] += len(ops)
-		}
-		if err != nil {
-			server.state.distrust()
-			t.fail(r, server, err)
-			continue
-		}
-		for _, op := range ops {
-			server.real(op.Real).slotless = op.Weight == 0
+	for allowed := r.budget.allows(recreationsPerSync); allowed > 0 && !t.queue.isEmpty(toSort); {
+		server := t.queue.take(toSort, dueNever)
+		if server.needsOrder() && !server.state.unknown() { // after a failure, the retry queues it again
+			steps := max(1, t.recreate(r, server, allowed))
+			r.budget.spend(steps, recreationsPerSync)
+			allowed -= steps
 		}
 	}
-	r.again = r.again || len(t.unordered) > 0
+	r.again = r.again || !t.queue.isEmpty(toSort)
 }
 
-// orderOps takes the kernel's list, and returns the creations to repeat.
+// recreate re-creates up to limit of a virtual server's real servers, and returns how many it has tried.
+func (t *serverTable) recreate(r *round, server *virtualServer, limit int) int {
+	found, err := t.kernel.IPVS.RealServers(server.key)
+	ops := server.orderOps(found)
+	if server.reordered && len(ops) > 0 {
+		r.drifted = append(r.drifted, server.key)
+	}
+	server.reordered = false
+	if len(ops) > limit {
+		ops = ops[:limit]
+		t.queue.put(server, toSort, dueAtOnce)
+	}
+	if len(ops) > 0 {
+		err = t.kernel.Tunnels.Recreate(ops)
+		r.Writes[metrics.IPVS] += len(ops)
+	}
+	if err != nil {
+		server.state.distrust()
+		t.fail(r, server, err)
+		return len(ops)
+	}
+	for _, op := range ops {
+		server.real(op.Real).slotless = op.Weight == 0
+	}
+	return len(ops)
+}
+
+// orderOps takes the real servers as the kernel lists them. It returns a creation for each that must be re-created, in the order to do that.
 func (s *virtualServer) orderOps(newestFirst []ipvs.RealServer) (ops []ipvs.Op) {
 	again := func(f ipvs.RealServer) {
 		ops = append(ops, ipvs.Op{
@@ -93,17 +96,17 @@ func (s *virtualServer) orderOps(newestFirst []ipvs.RealServer) (ops []ipvs.Op) 
 	var chosen []ipvs.RealServer
 	for _, f := range slices.Backward(newestFirst) {
 		switch have := s.real(f.Addr); {
-		case have == nil: // the audit removes it
+		case have == nil: // someone else has added it, and the audit will remove it
 		case f.Weight > 0:
 			chosen = append(chosen, f)
-		case !have.slotless && !ejected(s.want, f.Addr, false): // other nodes may not have ejected it
+		case !have.slotless && !ejected(s.want, f.Addr, false): // an ejected endpoint stays in the table, since other nodes may still use it
 			again(f)
 		}
 	}
 	sorted := slices.SortedFunc(slices.Values(chosen), func(a, b ipvs.RealServer) int { return a.Addr.Compare(b.Addr) })
 	for _, f := range chosen {
 		if len(sorted) > 0 && f.Addr == sorted[0].Addr {
-			sorted = sorted[1:] // it can stay where it is
+			sorted = sorted[1:] // this real server is already in order
 		}
 	}
 	for _, f := range sorted {

@@ -13,35 +13,45 @@ const (
 	longestRetryWait  = 10 * time.Second
 )
 
-// errHeldBack stands for a write that waits for another.
+// errHeldBack is the cause of a retry whose write was not tried, because a write that it waits for is not done.
 var errHeldBack = errors.New("it waits for another write")
 
 func nextWait(last time.Duration) time.Duration {
 	return min(max(2*last, shortestRetryWait), longestRetryWait)
 }
 
-// retries holds the objects that are not as wanted, each with a backoff of its
-// own. They wait outside the queues, so that they hold back nothing else.
-type retries[K comparable] struct {
-	backoffs map[K]backoff
-	next     time.Time // when the first is due; zero if none is
-}
-
+// backoff says when one object's write is tried again. Each object has its own, so that a lasting failure slows no other object.
 type backoff struct {
 	wait  time.Duration
 	due   time.Time
 	cause error
 }
 
-// add notes a try that did not succeed. One that a change brought forward leaves the next as it was.
-func (r *retries[K]) add(key K, cause error) {
-	b := r.backoffs[key]
-	now := time.Now()
-	if !b.due.After(now) {
+// note records a try that did not succeed, and doubles the wait. A change may cause
+// a try before the retry is due. Such a try leaves the due time as it was.
+func (b *backoff) note(cause error) {
+	b.cause = cause
+	if now := time.Now(); !b.due.After(now) {
 		b.wait = nextWait(b.wait)
 		b.due = now.Add(b.wait)
 	}
-	b.cause = cause
+}
+
+// isDue reports whether the write is to be tried by the given time. A write that was held back is tried along with every retry.
+func (b *backoff) isDue(by time.Time) bool {
+	return !b.due.After(by) || errors.Is(b.cause, errHeldBack)
+}
+
+// retries holds the backoffs of shared objects and of prerequisites. Those of virtual servers are in the workQueue.
+type retries[K comparable] struct {
+	backoffs map[K]backoff
+	next     time.Time // when the first retry is due; zero if none waits
+}
+
+// add records a try that did not succeed.
+func (r *retries[K]) add(key K, cause error) {
+	b := r.backoffs[key]
+	b.note(cause)
 	if r.backoffs == nil {
 		r.backoffs = map[K]backoff{}
 	}
@@ -58,22 +68,21 @@ func (r *retries[K]) remove(key K) {
 
 func (r *retries[K]) cause(key K) error { return r.backoffs[key].cause }
 
-// due returns the keys to try by a time. Those that only wait for another write
-// are always among them. Each must come back to add or remove.
+// due returns the keys to try by the given time. After each try, the caller must call add or remove.
 func (r *retries[K]) due(by time.Time) (keys []K) {
 	r.next = time.Time{}
 	for key, b := range r.backoffs {
 		if b.due.After(by) {
 			r.next = earlier(r.next, b.due)
 		}
-		if !b.due.After(by) || errors.Is(b.cause, errHeldBack) {
+		if b.isDue(by) {
 			keys = append(keys, key)
 		}
 	}
 	return keys
 }
 
-// earlier takes the zero time for never.
+// earlier returns the earlier of two times. The zero time stands for never.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
@@ -81,8 +90,9 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// failure is a kernel call that failed, and the Service that it was for, if just one.
+// failure is a kernel call that has failed.
 type failure struct {
+	// service is nil if the call was for a shared object or a prerequisite.
 	service *cluster.Service
 	backoff
 }
@@ -95,7 +105,7 @@ func (r *round) fail(part metrics.Part, service *cluster.Service, b backoff) {
 // retryTimer fires when the first retry of any kind is due.
 type retryTimer struct {
 	at  time.Time
-	due <-chan time.Time // nil while nothing waits
+	due <-chan time.Time // nil while no retry waits
 }
 
 func (t *retryTimer) set(at time.Time) {

@@ -38,8 +38,8 @@ type rig struct {
 	tap     *tap
 	config  config.Config
 	options Options // for the parts that may be left out
-	// backlogPerSync, if set, makes smaller Services count as large.
-	backlogPerSync int
+	// objectsPerSync, if set, makes smaller Services count as large.
+	objectsPerSync int
 	logs           *observer.ObservedLogs
 	// These do the damage that the Kernel interface cannot.
 	deleteDevice, flushFirewall func()
@@ -127,7 +127,7 @@ func (r *rig) launch(synced <-chan struct{}) {
 	options.Log = zap.New(core)
 	options.Ports = r.host
 	p := New(options)
-	p.servers.backlogPerSync = stdcmp.Or(r.backlogPerSync, p.servers.backlogPerSync)
+	p.servers.objectsPerSync = stdcmp.Or(r.objectsPerSync, p.servers.objectsPerSync)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	r.proxier = p

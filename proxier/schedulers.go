@@ -18,26 +18,24 @@ func (t *serverTable) wantsMissingScheduler(server *virtualServer) bool {
 	return name != t.config.Scheduler && t.schedulers.Missing(0).Has(name)
 }
 
-// schedulersPerSync bounds how long other changes wait when the scheduler of every Service changes.
-const schedulersPerSync = 8
-
-// changeSchedulers changes some of the schedulers that differ, and leaves the rest to the next sync.
+// changeSchedulers changes as many of the schedulers that differ as the budget allows, and leaves the rest to the next sync.
 func (t *serverTable) changeSchedulers(r *round) {
-	var small []*virtualServer // they go ahead of large Services
+	const afterSmallServices = dueAtOnce + 1
 	for _, server := range r.wanted {
 		switch {
 		case !server.hasOtherScheduler():
 		case server.backlog == nil:
-			small = append(small, server)
+			t.queue.put(server, toChangeScheduler, dueAtOnce)
 		default:
-			t.rescheduling = append(t.rescheduling, server)
+			t.queue.put(server, toChangeScheduler, afterSmallServices)
 		}
 	}
-	t.rescheduling = slices.Insert(t.rescheduling, 0, small...)
-	for changed := 0; len(t.rescheduling) > 0 && changed < schedulersPerSync; t.rescheduling = t.rescheduling[1:] {
-		if server := t.rescheduling[0]; server.hasOtherScheduler() && !server.state.unknown() {
+	for allowed := r.budget.allows(schedulersPerSync); allowed > 0 && !t.queue.isEmpty(toChangeScheduler); {
+		server := t.queue.take(toChangeScheduler, dueNever)
+		if server.hasOtherScheduler() && !server.state.unknown() {
 			t.changeScheduler(r, server)
-			changed++
+			r.budget.spend(1, schedulersPerSync)
+			allowed--
 		}
 	}
 }

@@ -2,18 +2,19 @@ package proxier
 
 import (
 	"context"
-	"errors"
 	"net/netip"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// serverTable holds the virtual servers that are wanted or in the kernel, and says which a sync is to look at.
+// serverTable holds every virtual server that some Service claims or that the kernel has, except a neighbour's.
+// Its queue says which of them need work. A virtual server that is in no class of the queue is as its Service's plan wants it.
 type serverTable struct {
 	config     *config.Config
 	kernel     Kernel
@@ -21,61 +22,53 @@ type serverTable struct {
 	schedulers *ipvs.SchedulerModules
 
 	byKey map[ipvs.Key]*virtualServer
-	ipv4  int // how many of those
-	// foreign holds the virtual servers that were found in the kernel, and are someone else's.
-	foreign map[ipvs.Key]bool
+	ipv4  int // how many keys of byKey are IPv4
+	// foreign holds the virtual servers in the kernel that belong to a neighbour.
+	foreign sets.Set[ipvs.Key]
 
-	queue          []*virtualServer // those that the next sync must look at
-	backlogs       []*backlog       // those that are pending, in the order of their turns
-	backlogPerSync int
-	rescheduling   []*virtualServer        // those that may still have another scheduler
-	ordered        map[*virtualServer]bool // those whose real servers must stand in order
-	unordered      map[*virtualServer]bool // those whose real servers may still be out of order
-	// tunnel is how packets are wrapped.
-	tunnel  ipvs.Encapsulation
-	retries retries[*virtualServer]
+	queue workQueue
+	// objectsPerSync is the constant of that name, unless a test has lowered it.
+	objectsPerSync int
+	// caughtUp names the large Services whose last virtual server has left the class toWriteInTurn.
+	caughtUp []cluster.Name
 
-	// These are the ones that are polled.
-	warming       map[*virtualServer]bool
-	draining      map[*virtualServer]int // how many of its real servers
+	// sorted holds the virtual servers whose real servers must stay in order.
+	sorted sets.Set[*virtualServer]
+	// drainingReals is the sum of that field over all virtual servers.
 	drainingReals int
 }
 
 func newServerTable(options Options, report reporter) *serverTable {
-	var tunnel ipvs.Encapsulation
-	if options.Config.DirectForwarding == config.DirectGUE {
-		tunnel = ipvs.GUE
-	}
 	return &serverTable{
-		tunnel: tunnel, ordered: map[*virtualServer]bool{}, unordered: map[*virtualServer]bool{},
 		config: options.Config, kernel: options.Kernel, report: report,
 		schedulers:     ipvs.NewSchedulerModules(options.Kernel.IPVS.CheckScheduler),
 		byKey:          map[ipvs.Key]*virtualServer{},
-		foreign:        map[ipvs.Key]bool{},
-		backlogPerSync: backlogPerSync,
-		warming:        map[*virtualServer]bool{},
-		draining:       map[*virtualServer]int{},
+		foreign:        sets.New[ipvs.Key](),
+		queue:          workQueue{created: time.Now()},
+		objectsPerSync: objectsPerSync,
+		sorted:         sets.New[*virtualServer](),
 	}
 }
 
-// ensure returns the record of a virtual server, making one if needed.
+// ensure returns the record of a virtual server. It makes the record if there is none.
 func (t *serverTable) ensure(key ipvs.Key) *virtualServer {
-	server := t.byKey[key]
-	if server == nil {
-		server = &virtualServer{key: key}
-		t.byKey[key] = server
-		if key.Addr.Addr().Is4() {
-			t.ipv4++
-		}
-		if t.foreign[key] || plan.Foreign(key, t.config.ExcludeCIDRs) { // nothing is remembered of those, so it may exist
-			server.state.distrust()
-		}
-		delete(t.foreign, key)
+	if server := t.byKey[key]; server != nil {
+		return server
 	}
+	server := &virtualServer{key: key}
+	t.byKey[key] = server
+	if key.Addr.Addr().Is4() {
+		t.ipv4++
+	}
+	// Nothing is remembered of a neighbour's virtual server, so the kernel must be read before the first write.
+	if t.foreign.Has(key) || plan.Foreign(key, t.config.ExcludeCIDRs) {
+		server.state.distrust()
+	}
+	t.foreign.Delete(key)
 	return server
 }
 
-// remove is for an orphan that is gone.
+// remove forgets a virtual server that no Service claims and that the kernel no longer has.
 func (t *serverTable) remove(server *virtualServer) {
 	server.state.forget()
 	delete(t.byKey, server.key)
@@ -84,7 +77,7 @@ func (t *serverTable) remove(server *virtualServer) {
 	}
 }
 
-// adopt replaces the table with the kernel's.
+// adopt replaces the table with the virtual and real servers that the kernel has.
 func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 	found, err := t.kernel.IPVS.VirtualServers()
 	if err != nil {
@@ -103,13 +96,13 @@ func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 		reals, err := t.kernel.IPVS.RealServers(virtual.Key)
 		server.learn(true, virtual.Settings, reals)
 		if err != nil {
-			server.state.distrust() // the first sync tries again
+			server.state.distrust() // the first sync reads it again
 		}
 	}
 	return nil
 }
 
-// reread replaces what is remembered of a virtual server with what the kernel holds.
+// reread replaces what is remembered of a virtual server with what the kernel holds. It reports whether the kernel could be read.
 func (t *serverTable) reread(r *round, server *virtualServer) bool {
 	found, exists, err := t.kernel.IPVS.VirtualServer(server.key)
 	var reals []ipvs.RealServer
@@ -131,16 +124,7 @@ func (t *serverTable) reread(r *round, server *virtualServer) bool {
 	return true
 }
 
-// failing yields the virtual servers that wait for a retry, or are being retried by this sync.
-func (t *serverTable) failing(yield func(*virtualServer) bool) {
-	for server := range t.retries.backoffs {
-		if !yield(server) {
-			return
-		}
-	}
-}
-
-// sweepFlowsTo has the flows to addresses checked that were found unbound.
+// sweepFlowsTo has the flows checked whose addresses were found unbound.
 // Their packets were routed past IPVS meanwhile, and conntrack remembers that.
 func (t *serverTable) sweepFlowsTo(addrs []netip.Addr) {
 	unbound := sets.New(addrs...)
@@ -152,38 +136,27 @@ func (t *serverTable) sweepFlowsTo(addrs []netip.Addr) {
 	}
 }
 
-// retry has a virtual server looked at again.
-func (t *serverTable) retry(server *virtualServer, cause error) {
-	if !server.state.retrying || !errors.Is(cause, errHeldBack) {
-		t.retries.add(server, cause)
-	}
-	server.state.awaitRetry()
-}
-
-func (t *serverTable) fail(r *round, server *virtualServer, err error) {
-	t.retry(server, err)
-	r.fail(metrics.IPVS, server.owner, t.retries.backoffs[server])
-}
-
-// track notes which of a sync's virtual servers are to be polled or retried.
-func (t *serverTable) track(r *round) {
+// queueFollowUps runs at the end of a sync. It queues the polls that each of the
+// sync's virtual servers now needs, and ends the retries of those that had no failure.
+func (t *serverTable) queueFollowUps(r *round) {
 	for server := range r.servers {
-		var phases [draining + 1]int
+		var phases [draining + 1]int32
 		for i := range server.reals {
 			phases[server.reals[i].phase]++
 		}
-		t.drainingReals += phases[draining] - t.draining[server]
-		delete(t.draining, server)
-		delete(t.warming, server)
-		if phases[draining] > 0 {
-			t.draining[server] = phases[draining]
-		}
+		t.drainingReals += int(phases[draining] - server.drainingReals)
+		server.drainingReals = phases[draining]
+		t.queueDrainPoll(server, r.now)
 		if phases[warming] > 0 && server.want != nil {
-			t.warming[server] = true
+			t.queue.put(server, toPollWarmUp, dueAtOnce)
+		} else {
+			t.queue.remove(server, toPollWarmUp)
 		}
-		server.state.synced()
+		if server.state.filling() && !server.awaitsWrite() {
+			server.state.filled()
+		}
 		if !server.state.retrying {
-			t.retries.remove(server)
+			t.endRetries(server)
 		}
 	}
 }

@@ -18,7 +18,7 @@ func (t *serverTable) addChosenStage(mustWait func(*virtualServer) bool) stage {
 			t.retry(s, errHeldBack)
 			return ops
 		}
-		return s.chosenOps(ops, t.config.NodeName, t.tunnel)
+		return s.chosenOps(ops, t.config.NodeName, t.config.DirectForwarding)
 	}
 	return stage{write: func(r *round) { t.write(r, r.batch, diff) }}
 }
@@ -60,7 +60,7 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 		cut bool // it has more, for its next turn
 	}
 	var spans []span
-	t.noteOrdered(servers)
+	t.noteSorted(servers)
 	for len(servers) > 0 {
 		ops = ops[:0]
 		spans = spans[:0]
@@ -68,9 +68,9 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 			server := servers[len(spans)]
 			start := len(ops)
 			ops = diff(ops, server)
-			cut := server.backlog != nil && len(ops)-start > t.backlogPerSync
+			cut := server.backlog != nil && len(ops)-start > t.objectsPerSync
 			if cut {
-				ops = ops[:start+t.backlogPerSync]
+				ops = ops[:start+t.objectsPerSync]
 			}
 			spans = append(spans, span{len(ops), cut})
 		}

@@ -184,15 +184,14 @@ func (p *Proxier) buildUrgent(r *round) {
 			p.services.replan(r, name, change)
 		}
 	}
-	var now, later []*virtualServer
-	for _, server := range p.servers.queue {
+	var later []*virtualServer
+	for _, server := range p.servers.queue.takeAll(toWrite, dueNever) {
 		if server.claims[0].Frontend.Kind == plan.ClusterIP {
-			now = append(now, server)
+			p.servers.enqueueNow(server)
 		} else {
 			later = append(later, server)
 		}
 	}
-	p.servers.queue = now
 	// Nothing may be removed yet: what looks unwanted has only not been planned.
 	r.batch = p.takeQueue(r)
 	for _, stage := range p.stages {
@@ -200,5 +199,7 @@ func (p *Proxier) buildUrgent(r *round) {
 			stage.write(r)
 		}
 	}
-	p.servers.queue = later
+	for _, server := range later {
+		p.servers.enqueueNow(server)
+	}
 }

@@ -25,7 +25,8 @@ type round struct {
 	// caughtUp names the large Services whose backlog has ended.
 	caughtUp []cluster.Name
 	// again asks for another sync.
-	again bool
+	again  bool
+	budget budget
 
 	planned  int
 	drifted  []ipvs.Key
@@ -56,16 +57,16 @@ func (p *Proxier) complete(r *round) {
 	p.shared.keepTunnels(r, p.services.node)
 	p.shared.keepPrerequisites(r, p.rulesConfig())
 	p.services.ports.reserveChanges()
-	p.servers.takeBacklog(r)
+	p.servers.takeTurn(r)
 	r.batch = p.takeQueue(r)
 	for _, stage := range p.stages {
 		stage.write(r)
 	}
 	p.servers.changeSchedulers(r)
-	p.servers.orderReals(r)
+	p.servers.sortRealServers(r)
 	p.shared.endTunnels(r)
 	p.flows.requestSweeps(r)
-	p.servers.track(r)
+	p.servers.queueFollowUps(r)
 	p.healthChecks.publish(r, p.services.byName)
 	p.takeover.advance(r, &p.progress, len(p.services.byName))
 	p.end(r)
@@ -96,7 +97,7 @@ func (p *Proxier) takeChanges(r *round) {
 // takeRetries queues again the writes that are due.
 func (p *Proxier) takeRetries(r *round) {
 	p.retryTimer = retryTimer{}
-	for _, server := range p.servers.retries.due(r.now) {
+	for _, server := range p.servers.dueRetries(r.now) {
 		if p.servers.wantsMissingScheduler(server) {
 			p.services.replan(r, server.claims[0].Service.Name, cluster.Change{})
 		}
@@ -110,8 +111,8 @@ func (p *Proxier) takeRetries(r *round) {
 // takeQueue readies the queued virtual servers for their diffs, and returns the wanted ones.
 func (p *Proxier) takeQueue(r *round) []*virtualServer {
 	first := len(r.wanted)
-	for _, server := range p.servers.queue {
-		server.state.dequeue()
+	for _, server := range p.servers.queue.takeAll(toWrite, dueNever) {
+		server.state.taken()
 		readable := !server.state.needsRead() || p.servers.reread(r, server)
 		old := server.want
 		p.followWinner(server)
@@ -123,7 +124,6 @@ func (p *Proxier) takeQueue(r *round) []*virtualServer {
 			r.wanted = append(r.wanted, server)
 		}
 	}
-	p.servers.queue = nil
 	return r.wanted[first:]
 }
 
@@ -151,7 +151,7 @@ func (p *Proxier) end(r *round) {
 	}
 	p.report.failures(r, p.shared.lacking)
 	p.services.noteFailures(r)
-	p.retryTimer.set(earlier(p.servers.retries.next, p.shared.nextRetry()))
+	p.retryTimer.set(earlier(p.servers.nextRetry(), p.shared.nextRetry()))
 	p.outliers.follow(p.shared.rules)
 	if r.again || p.servers.hasBacklog() {
 		p.wake.Raise()

@@ -85,7 +85,7 @@ func (t *takeover) forwards(server *virtualServer) bool {
 // value that the kernel calls invalid, while it takes others, is the Service's fault and not this node's.
 func (t *takeover) isWritten(server *virtualServer) bool {
 	want := server.want
-	settled := !server.state.retrying || t.anyRealServer && errors.Is(t.servers.retries.cause(server), unix.EINVAL)
+	settled := !server.state.retrying || t.anyRealServer && errors.Is(server.backoff.cause, unix.EINVAL)
 	return want != nil && server.state.exists() && settled && !want.AwaitsPeers && t.shared.lacks(want) == nil
 }
 

@@ -23,9 +23,16 @@ type virtualServer struct {
 	settings ipvs.Settings
 	reals    []realServer // sorted by address
 
+	places  queuePlaces
+	backoff *backoff // nil unless it is in the class toRetry
 	backlog *backlog // nil unless its Service is large
-	flows   dueSweep
-	pollAt  time.Time // when to look next at its draining real servers
+	// countedIn is the backlog that counts its entry in the class toWriteInTurn, or nil without such an entry.
+	countedIn *backlog
+	// drainingReals is how many of its real servers were draining after its last sync.
+	drainingReals int32
+
+	flows  dueSweep
+	pollAt time.Time // when to look next at its draining real servers
 	// reordered is set if a reader has seen its real servers in an order that no write of ours explains.
 	reordered bool
 }

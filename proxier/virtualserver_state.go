@@ -4,8 +4,7 @@ package proxier
 type serverState struct {
 	existence existence
 	trust     trust
-	turn      turn
-	// retrying is set from a sync that leaves it for a retry until the next one that takes it.
+	// retrying is set if the last sync that took the virtual server has left it for a retry.
 	retrying bool
 }
 
@@ -14,26 +13,17 @@ type existence uint8
 
 const (
 	serverAbsent  existence = iota
-	serverFilling           // the real servers that it was created with take several syncs
+	serverFilling           // it was just created, and has too many real servers for one sync to add
 	serverPresent
 )
 
-// trust is how far that memory is to be believed. Unless it is trusted, the kernel is read before the next diff.
+// trust says how far the memory of a virtual server can be believed. Unless it is trusted, the kernel is read before the next diff.
 type trust uint8
 
 const (
 	trusted   trust = iota
-	doubted         // a reader saw something else, so a difference is drift
-	untrusted       // a call failed, or it was never read, so a difference is expected
-)
-
-// turn is where it waits to be looked at.
-type turn uint8
-
-const (
-	notQueued turn = iota
-	inQueue
-	inBacklog
+	doubted         // a worker has read something else, so a difference is reported as someone else's change
+	untrusted       // a call has failed, or it was never read, so a difference is expected
 )
 
 func (s serverState) exists() bool    { return s.existence != serverAbsent }
@@ -41,21 +31,20 @@ func (s serverState) filling() bool   { return s.existence == serverFilling }
 func (s serverState) needsRead() bool { return s.trust != trusted }
 func (s serverState) unknown() bool   { return s.trust == untrusted }
 
-func (s *serverState) enqueue(where turn) { s.turn = where }
-func (s *serverState) dequeue() {
-	s.turn = notQueued
-	s.retrying = false
-}
 func (s *serverState) awaitRetry() { s.retrying = true }
 func (s *serverState) doubt()      { s.trust = max(s.trust, doubted) }
 func (s *serverState) distrust()   { s.trust = untrusted }
 
-// deleting settles any doubt, unless it fails.
+// taken is called when a sync takes the virtual server from the queue.
+func (s *serverState) taken() { s.retrying = false }
+
+// deleting is called before a deletion. If that succeeds, nothing is left to doubt. If it fails, distrust follows.
 func (s *serverState) deleting() { s.trust = trusted }
 
-// forget is for an orphan that is gone.
+// forget is called when the table drops the virtual server.
 func (s *serverState) forget() { s.retrying = false }
 
+// read is called when the kernel has been read.
 func (s *serverState) read(exists bool) {
 	s.trust = trusted
 	s.setExists(exists)
@@ -69,12 +58,8 @@ func (s *serverState) setExists(exists bool) {
 	}
 }
 
-// createdInPart follows a creation that left real servers for a later sync.
+// createdInPart is called after a creation that has left some real servers to a later sync.
 func (s *serverState) createdInPart() { s.existence = serverFilling }
 
-// synced follows each sync that has looked at it.
-func (s *serverState) synced() {
-	if s.filling() && s.turn == notQueued {
-		s.existence = serverPresent
-	}
-}
+// filled is called once the last of those real servers has had its write.
+func (s *serverState) filled() { s.existence = serverPresent }

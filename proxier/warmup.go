@@ -79,7 +79,7 @@ func (r worker) pollWarmUps(ctx context.Context) {
 // dueWarmUps returns the virtual servers that have a step to take, with their schedulers.
 func (t *serverTable) dueWarmUps(now time.Time) map[ipvs.Key]string {
 	due := map[ipvs.Key]string{}
-	for server := range t.warming {
+	for server := range t.queue.each(toPollWarmUp) {
 		// One whose write failed is left to the retries, which back off.
 		if !server.state.retrying && server.hasStepDue(now) {
 			due[server.key] = server.settings.Scheduler
@@ -93,7 +93,7 @@ type warmUpsDue []realServerList
 
 func (all warmUpsDue) apply(p *Proxier) {
 	for _, due := range all {
-		if server := p.servers.byKey[due.key]; p.servers.warming[server] && server.climb(due.reals, time.Now()) {
+		if server := p.servers.byKey[due.key]; server != nil && server.isQueued(toPollWarmUp) && server.climb(due.reals, time.Now()) {
 			p.servers.enqueue(server)
 			p.wake.Raise()
 		}

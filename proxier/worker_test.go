@@ -92,7 +92,7 @@ func TestADrainThatCannotBeEndedRaisesAnEvent(t *testing.T) {
 
 func TestALargeServiceStartsWarmAlthoughAReplyIsLost(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
-		r.backlogPerSync = 3
+		r.objectsPerSync = 3
 		r.startWith()
 		var lost atomic.Bool
 		r.tap.setFault(func(text string) fault {
