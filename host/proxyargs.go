@@ -13,11 +13,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-// Who connects to this abstract socket learns from the kernel which process the proxy is.
+// announceAddress is an abstract socket on which the proxy listens. A client that connects learns the proxy's
+// process ID from the kernel, by SO_PEERCRED.
 var announceAddress = &net.UnixAddr{Net: "unix", Name: "@ipvs-proxy"}
 
-// Announce lets other commands find this process. Any user can take the name
-// first, which costs only that they must be given the proxy's flags.
+// Announce lets other commands find this process, until withdraw is called. Any user can take the socket's name
+// first. The only harm is that those commands must then be given the proxy's flags.
 func Announce() (withdraw func()) {
 	listener, err := net.ListenUnix(announceAddress.Net, announceAddress)
 	if err != nil {
@@ -31,7 +32,8 @@ func Announce() (withdraw func()) {
 	return func() { _ = listener.Close() }
 }
 
-// announcer gives a pid of 0 for a process outside our PID namespace.
+// announcer returns the credentials of the process that listens on announceAddress. The pid is 0 for a process
+// outside our PID namespace.
 func announcer() (peer *unix.Ucred, found bool) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
@@ -86,11 +88,12 @@ func ProxyArgs() CommandLine {
 	if running, found := runningCommandLine(); found {
 		return running
 	}
-	// Where the DaemonSets of kubeadm and of deploy/base mount the configuration.
+	// These are the paths at which kubeadm's DaemonSet and the one in deploy/base mount the configuration.
 	return PodArgs("/var/lib/kube-proxy/config.conf", "/etc/ipvs-proxy/config.yaml")
 }
 
-// PodArgs returns the arguments of a proxy whose pod has the first of these files that exists.
+// PodArgs returns the command line of a proxy in this pod. Its --config is the first of configs that exists. If
+// none exists, the command line is empty.
 func PodArgs(configs ...string) CommandLine {
 	for _, path := range configs {
 		if _, err := os.Stat(path); err == nil {
@@ -100,8 +103,9 @@ func PodArgs(configs ...string) CommandLine {
 	return CommandLine{}
 }
 
-// commandLine finds a proxy whose paths mean to it what they mean to us. A
-// kubeconfig can name a program to run, so the proxy must have no less privilege than we.
+// runningCommandLine returns the command line of the running proxy, if that proxy can be trusted. The proxy must
+// have our root folder, so that its paths name the same files for us. It must also have at least our privileges,
+// because its kubeconfig can name a program that we would run.
 func runningCommandLine() (CommandLine, bool) {
 	peer, found := announcer()
 	if !found {

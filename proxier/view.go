@@ -44,7 +44,7 @@ type ServiceView struct {
 type RealView struct {
 	Key     ipvs.Key
 	Addr    netip.AddrPort
-	Pod     string // as last known
+	Pod     string // the endpoint's last known pod
 	Warming bool
 	// Until is zero for a drain without a deadline.
 	Since, Until time.Time
@@ -81,7 +81,8 @@ func (p *Proxier) ViewNode(ctx context.Context) (plan.Node, error) {
 	return view(ctx, p, func(p *Proxier) plan.Node { return *p.services.node })
 }
 
-// ViewServices returns those of the Services that the loop has planned. It holds the loop up meanwhile, so ask for a few at a time.
+// ViewServices returns a view of each named Service that the loop has planned. The loop does nothing else
+// meanwhile, so ask for a few Services at a time.
 func (p *Proxier) ViewServices(ctx context.Context, names []cluster.Name) ([]ServiceView, error) {
 	return view(ctx, p, func(p *Proxier) (all []ServiceView) {
 		for _, name := range names {
@@ -151,7 +152,7 @@ func (s *virtualServer) viewReals(all []RealView) []RealView {
 	return all
 }
 
-// noteFailures remembers a sync's failed writes with their Services.
+// noteFailures stores each failed write of a sync with its Service, for that Service's view.
 func (t *serviceTable) noteFailures(r *round) {
 	note := func(object *cluster.Service, err error) {
 		if s := t.byName[object.Name]; s != nil {

@@ -13,12 +13,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-// goRunnerName is a program in kube-proxy's image through which kOps and others
-// start it, to copy its output into a file. In ours, it is a link to this binary.
+// goRunnerName names a program in kube-proxy's image. kOps and others start kube-proxy through that program, to
+// copy its output into a file. In our image, go-runner is a link to this binary.
 const goRunnerName = "go-runner"
 
-// goRunner runs the command that follows its flags, and returns that one's exit
-// status. The command is a process of its own, so that a panic reaches the file too.
+// goRunner runs the command that follows its flags, and returns the command's exit status. The command is a
+// process of its own, so that a panic reaches the log file too.
 func goRunner(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	flags := flag.NewFlagSet(goRunnerName, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)

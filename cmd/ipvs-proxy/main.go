@@ -1,8 +1,7 @@
-// Command ipvs-proxy is a Kubernetes Service proxy that programs IPVS, and a
-// successor to kube-proxy's IPVS mode.
+// Command ipvs-proxy is a Kubernetes Service proxy that programs IPVS, and a successor to kube-proxy's IPVS mode.
 //
-// Its listeners are plain TCP: where the kernel lacks Multipath TCP, Go's try
-// for it has the kernel run modprobe.
+// The directive below turns Multipath TCP off for our listeners. Go would try it first, and a kernel that lacks it
+// would then run modprobe (inet_create in net/ipv4/af_inet.c).
 //
 //go:debug multipathtcp=0
 package main
@@ -45,7 +44,7 @@ func main() {
 	os.Exit(status)
 }
 
-// exitStatus prints an error, if there is one.
+// exitStatus prints err, unless it is nil, and returns the exit status for it.
 func exitStatus(err error) int {
 	if err == nil {
 		return 0
@@ -57,7 +56,8 @@ func exitStatus(err error) int {
 	return exitFailure
 }
 
-// dumpStatus is that of diff and grep: 1 for a finding, and 2 for any error.
+// dumpStatus returns the exit status of ipvsctl-dump: 1 for a difference or no match, and 2 for any other error.
+// The programs diff and grep use the same numbers.
 func dumpStatus(err error) int {
 	if status := exitStatus(err); err == nil || errors.Is(err, dump.ErrDiffers) || errors.Is(err, dump.ErrNoMatch) {
 		return status

@@ -1,4 +1,5 @@
-// Package app opens everything and wires it together, for the proxy and for each of the other commands.
+// Package app wires the parts together: for the proxy, for ipvsctl-dump, and for the commands that prepare a node
+// or clean it up.
 package app
 
 import (
@@ -21,7 +22,14 @@ import (
 // version is set by the Makefile.
 var version string
 
-// Run runs the proxy, or the command or action that the arguments name.
+// Run runs the proxy, or what else the arguments ask for: check, hand-back, --cleanup, --init-only,
+// --write-config-to, --version or --help. args excludes the program's name.
+//
+// The proxy runs until ctx ends, and Run then returns nil. If the configuration file changes to one that the proxy
+// could start with, Run returns an error, so that the proxy is restarted. An error in the command line wraps
+// config.ErrUsage.
+//
+// The proxy writes no Service while another proxy runs on the node, and removes nothing when it exits.
 func Run(ctx context.Context, args []string) (err error) {
 	if len(args) > 0 && args[0] == "check" {
 		return check.Run(ctx, args[1:], versionString())
@@ -72,7 +80,7 @@ func warnOf(log *zap.Logger, lists ...[]string) {
 	}
 }
 
-// versionString falls back on what "go install" records.
+// versionString returns the version that the Makefile has set, or else the version that "go install" records.
 func versionString() string {
 	if info, ok := debug.ReadBuildInfo(); version == "" && ok {
 		return info.Main.Version

@@ -27,7 +27,7 @@ func Dump(ctx context.Context, args []string) error {
 
 const socketDir = "/run/ipvs-proxy"
 
-// serveDump lets the dump ask the running proxy, until ctx ends.
+// serveDump answers ipvsctl-dump on the proxy's socket until ctx ends. A failure is only logged.
 func serveDump(ctx context.Context, cfg *config.Config, store *cluster.Store, engine *proxier.Proxier, log *zap.Logger) {
 	server := dump.Server{Version: versionString(), Config: cfg, Store: store, Proxier: engine}
 	if err := server.Serve(ctx, socketDir); err != nil {

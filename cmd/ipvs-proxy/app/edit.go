@@ -13,11 +13,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// apiCheckTimeout bounds the few small requests by which an edit is tried.
+// apiCheckTimeout bounds the few small requests that test an edited configuration against the API server.
 const apiCheckTimeout = 10 * time.Second
 
-// awaitEdit returns an error once the configuration file holds something else that
-// the proxy can start with. An edit of a ConfigMap reaches every node at once.
+// awaitEdit watches the configuration file until ctx ends. Once the file holds a new configuration that the proxy
+// can start with, awaitEdit returns an error, which restarts the proxy. A bad edit is only reported: an edit of a
+// ConfigMap reaches every node at once, and would stop every proxy.
 func awaitEdit(ctx context.Context, cfg *config.Config, seen clusterInput, out outputs, log *zap.Logger) error {
 	watch := fileWatch{
 		Path:    cfg.File,
@@ -41,7 +42,7 @@ func awaitEdit(ctx context.Context, cfg *config.Config, seen clusterInput, out o
 	return nil
 }
 
-// tryStart goes through what a start could fail at, and changes nothing.
+// tryStart returns the error that a proxy started now with args would fail with, or nil. It changes nothing.
 func tryStart(ctx context.Context, args []string, running source.Source, listening *servers) error {
 	next, err := config.Parse(args)
 	if err != nil {
@@ -62,8 +63,8 @@ func tryStart(ctx context.Context, args []string, running source.Source, listeni
 	if err := listening.try(next); err != nil {
 		return err
 	}
-	// A proxy that cannot list the cluster starts, but never syncs. That is no
-	// loss if the running one cannot either.
+	// A proxy that cannot list the cluster starts, but never syncs. Refuse the edit for that only if the running
+	// configuration still reaches the API server.
 	if err := checkAPI(ctx, from); err != nil && checkAPI(ctx, running) == nil {
 		return err
 	}

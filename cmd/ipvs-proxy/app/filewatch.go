@@ -10,24 +10,24 @@ import (
 )
 
 const (
-	// interval is how often the file is read. Reading it, unlike a notification,
-	// also sees through the swap of symbolic links by which a ConfigMap is updated.
+	// interval is how often the file is read. The kubelet updates a ConfigMap by swapping symbolic links, which a
+	// notification on the file would miss.
 	interval = 2 * time.Second
-	// settleTime is how long new content must last, to be more than a step of a write.
+	// settleTime is how long new content must stay the same before it counts. A half-written file changes sooner.
 	settleTime = 500 * time.Millisecond
 	// retryPeriod is how often refused content is tried again, since the cause may lie outside the file.
 	retryPeriod = time.Minute
 )
 
-// fileWatch follows one file.
+// fileWatch polls the configuration file for new content.
 type fileWatch struct {
 	Path string
 	// Running is the content that is in force.
 	Running []byte
 	Read    func() ([]byte, error)
-	// Try tells why the file, as it is now, will not do.
+	// Try returns an error if the proxy cannot start with the file as it is now.
 	Try func(context.Context) error
-	// Refused gets the first of Try's errors for each content, and nil when Running is back.
+	// Refused is called with Try's error once for each new content, and with nil when the file holds Running again.
 	Refused func(error)
 }
 
@@ -54,7 +54,7 @@ func (w fileWatch) Run(ctx context.Context) bool {
 		}
 		err := w.Try(ctx)
 		if ctx.Err() != nil || !bytes.Equal(content, w.read()) {
-			continue // the answer may be about other content
+			continue // the file changed meanwhile, so Try may have read other content
 		}
 		if err == nil {
 			return true

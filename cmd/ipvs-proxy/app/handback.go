@@ -17,14 +17,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
-// handBack ends a roll-back. Our rules must stay until kube-proxy's are in, or
-// nothing would masquerade meanwhile.
+// handBack is the command that ends a roll-back to kube-proxy. It waits until kube-proxy has written its rules,
+// and only then removes ours. With neither set of rules, nothing would masquerade.
 func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	kernel, err := node.Open(cfg)
 	if err == nil {
 		defer kernel.Close()
 	}
-	// A roll-out halts at such a node, so a roll-back must get past it.
+	// A roll-out of ipvs-proxy halts at a node without IPVS or nftables. The roll-back must not halt there too.
 	if errors.Is(err, ipvs.ErrUnavailable) || err == nil && kernel.LacksNFTables() {
 		log.Info("Nothing to remove: without IPVS and nftables, ipvs-proxy has not run on this node")
 		return nil
@@ -49,8 +49,10 @@ func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	return err
 }
 
-// tryHandBack wants kube-proxy's own word. Rules in the kernel may be those that
-// it left before the migration, while ipvs-proxy is only between two starts.
+// tryHandBack hands the node back if kube-proxy is ready, and otherwise returns the reason to wait.
+//
+// kube-proxy itself must report that it has synced. Its rules in the kernel prove nothing: they may date from
+// before the migration, while ipvs-proxy is only restarting.
 func tryHandBack(ctx context.Context, cfg *config.Config, kernel *node.Kernel, log *zap.Logger) (reason string, err error) {
 	const notWritten = "kube-proxy has not written its rules"
 	release, err := host.Lock()
@@ -83,7 +85,8 @@ func tryHandBack(ctx context.Context, cfg *config.Config, kernel *node.Kernel, l
 	return "", kernel.RemoveOwn()
 }
 
-// findKubeProxy also looks on ::1, where an IPv6 cluster's kube-proxy listens by default.
+// findKubeProxy returns the mode and metrics address of the kube-proxy that runs here, or an empty mode. Besides
+// the given address it tries ::1, where kube-proxy listens by default in an IPv6 cluster.
 func findKubeProxy(ctx context.Context, metrics netip.AddrPort) (mode string, address netip.AddrPort) {
 	for _, address := range []netip.AddrPort{metrics, netip.AddrPortFrom(netip.IPv6Loopback(), metrics.Port())} {
 		if mode, err := kubeproxy.RunningMode(ctx, address); mode != "" && err == nil {

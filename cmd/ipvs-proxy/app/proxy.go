@@ -21,7 +21,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// gcPercent is below Go's 100, since memory is paid for on every node and a change leaves little garbage.
+// gcPercent is our GOGC, below Go's default of 100. Memory is paid for on every node, and the extra collections
+// are cheap because a sync leaves little garbage.
 const gcPercent = 70
 
 // proxy runs the proxy until ctx ends or its configuration changes.
@@ -95,16 +96,17 @@ type clusterInput struct {
 	synced chan struct{} // closed once the store is complete
 }
 
-// outputs are the ways by which the proxy tells of its work, besides its log.
+// outputs holds what the proxy reports through, besides its log: metrics, Events and the HTTP servers.
 type outputs struct {
 	counters *metrics.Metrics
 	raise    func(metrics.Problem)
 	servers  *servers
 }
 
-// runAlone wires the parts together and runs them, once no other proxy does.
+// runAlone wires the proxy's parts together and runs them until ctx ends. The caller must hold the node's lock.
 func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel *node.Kernel, out outputs, log *zap.Logger) error {
-	// The API server may be out of reach until a full conntrack table has grown. The proxier reports what fails.
+	// Write the sysctls before the cluster is listed: a full conntrack table blocks the way to the API server until
+	// its limit is raised. The proxier writes the sysctls again, and reports any failure.
 	if changed, _ := kernel.Settings.Sysctls.Ensure(); len(changed) > 0 {
 		log.Info("Changed kernel settings", zap.Strings("settings", changed))
 	}
@@ -170,11 +172,11 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel
 	return group.Wait()
 }
 
-// exitGrace is how long a sync may go on once the proxy is told to stop. It is
-// safe to leave at any point: the next start reads the kernel and carries on.
+// exitGrace is how long a sync may go on once the proxy is told to stop. Exiting in the middle of a sync is safe:
+// the next start reads the kernel and carries on.
 const exitGrace = time.Second
 
-// await returns the group's first error. After a signal it does not wait long.
+// await returns the group's first error. Once signalled is closed, await waits no longer than exitGrace.
 func await(group *errgroup.Group, signalled <-chan struct{}) error {
 	done := make(chan error, 1)
 	go func() { done <- group.Wait() }()

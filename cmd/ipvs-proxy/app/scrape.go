@@ -25,7 +25,8 @@ type clusterClients struct {
 	pods         *podEndpoints
 }
 
-// podEndpoints remembers the pods' addresses. Finding them walks all slices, which an outside host must not cause at will.
+// podEndpoints caches the pods' addresses. Finding them walks all EndpointSlices, so walks limits how often a
+// request can cause that.
 type podEndpoints struct {
 	mu    sync.Mutex
 	walks *rate.Limiter
@@ -36,7 +37,7 @@ func newPodEndpoints() *podEndpoints {
 	return &podEndpoints{walks: rate.NewLimiter(rate.Every(5*time.Second), 3)}
 }
 
-// only answers all other clients with 403.
+// only passes the cluster's own clients on to next, and answers all other clients with 403.
 func (c clusterClients) only(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		client, err := netip.ParseAddrPort(request.RemoteAddr)
@@ -49,7 +50,8 @@ func (c clusterClients) only(next http.Handler) http.Handler {
 	})
 }
 
-// cameFromListenAddress finds the node's own requests, even while the API server is out of reach.
+// cameFromListenAddress reports whether the client has the address that it connected to, and so is this node. That
+// works even while the API server is out of reach.
 func cameFromListenAddress(request *http.Request, client netip.Addr) bool {
 	local, ok := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	return ok && local.AddrPort().Addr().Unmap() == client
@@ -59,8 +61,9 @@ func (c clusterClients) contains(addr netip.Addr) bool {
 	return addr.IsLoopback() || anyContains(c.clusterCIDRs, addr) || c.belongsToNode(addr) || c.isRoutedPod(addr) || c.isPodEndpoint(addr)
 }
 
-// belongsToNode matches a Node's pod ranges and its addresses, to which a CNI may masquerade its pods.
-// Peers.Addrs would not do: it has the API server's load balancer too, and any HTTP proxy on the way there.
+// belongsToNode reports whether addr is in a Node's pod range or is a Node's own address, to which a CNI may
+// masquerade its pods. It does not use Peers.Addrs, which also holds the API server's load balancer and any HTTP
+// proxy on the way there.
 func (c clusterClients) belongsToNode(addr netip.Addr) bool {
 	peers := c.store.Peers()
 	if slices.Contains(peers.Sources, addr) || anyContains(peers.PodCIDRs, addr) {
@@ -79,8 +82,8 @@ func (c clusterClients) isPodEndpoint(addr netip.Addr) bool {
 	return c.pods.addrs.Has(addr)
 }
 
-// findPodEndpoints counts only the endpoints that name a pod and one of the cluster's nodes.
-// The others are often outside hosts, or pods of another cluster.
+// findPodEndpoints returns the addresses of the endpoints that name both a pod and one of the cluster's nodes.
+// Other endpoints are often outside hosts, or pods of another cluster.
 func (c clusterClients) findPodEndpoints() sets.Set[netip.Addr] {
 	found := sets.New[netip.Addr]()
 	otherNodes := c.store.Peers().Kubelets

@@ -16,7 +16,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
-// listenRetry is how often an address that is taken is tried again.
+// listenRetry is the pause before the next try to listen on an address that is in use.
 const listenRetry = 2 * time.Second
 
 // servers runs the HTTP servers, and knows where they listen.
@@ -25,7 +25,8 @@ type servers struct {
 	listening []netip.AddrPort
 }
 
-// serve answers HTTP requests on an address, unless that is zero, until ctx ends.
+// serve answers HTTP requests on an address until ctx ends. The zero address means that the server is turned off.
+// After a failure serve tries again, unless bindAddressHardFail is set.
 func (s *servers) serve(ctx context.Context, cfg *config.Config, address netip.AddrPort, handler http.Handler, log *zap.Logger) error {
 	for told := false; address.IsValid() && ctx.Err() == nil; told = true {
 		listener, err := httpserver.Listen(address)
@@ -48,7 +49,7 @@ func (s *servers) serve(ctx context.Context, cfg *config.Config, address netip.A
 	return nil
 }
 
-// try tells why a proxy with this configuration, in place of ours, would exit for want of an address.
+// try returns an error if a proxy restarted with cfg would exit because it cannot listen on one of its addresses.
 func (s *servers) try(cfg *config.Config) error {
 	if !cfg.BindHardFail {
 		return nil
@@ -65,7 +66,8 @@ func (s *servers) try(cfg *config.Config) error {
 		if !address.IsValid() {
 			continue
 		}
-		// A port of ours will be free, so any other shows whether the node has the address.
+		// A port that we listen on now will be free after the restart. So only test, with any free port, that the node has
+		// the address.
 		if slices.ContainsFunc(s.listening, func(ours netip.AddrPort) bool { return ours.Port() == address.Port() }) {
 			address = netip.AddrPortFrom(address.Addr(), 0)
 		}

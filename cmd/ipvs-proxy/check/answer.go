@@ -25,8 +25,8 @@ const (
 	maxTextRunes   = 500  // so that the gravest finding always fits
 )
 
-// checkAnswer runs "check answer FILE [flags]". It succeeds whatever it finds: a
-// container that failed would be run again and again.
+// checkAnswer runs "check answer FILE [flags]": it checks this node, and writes the findings to FILE. It succeeds
+// even if a finding is marked FAIL, because the kubelet would restart a failed container again and again.
 func checkAnswer(ctx context.Context, out io.Writer, version string, args []string) error {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
 		return fmt.Errorf("%w: check answer takes a file, and then the proxy's flags", config.ErrUsage)
@@ -57,11 +57,12 @@ func checkAnswer(ctx context.Context, out io.Writer, version string, args []stri
 	return nil
 }
 
-// identityForm matches the words that can tell a node from its equals: the local
-// end of a connection in an error, a quoted name, and an address or range.
+// identityForm matches the words that differ between nodes that are otherwise alike: the local end of a connection
+// in an error, a quoted Node name, and an address or range.
 var identityForm = regexp.MustCompile(`\S+:\d+->|Node "[^"]*"|\d+(\.\d+){3}(/\d+)?|[[:xdigit:]]*(:[[:xdigit:]]*){2,}(/\d+)?`)
 
-// withoutIdentity puts placeholders for what is particular to a node, which may be nil.
+// withoutIdentity replaces the node's name, addresses and pod ranges in the findings with placeholders, so that
+// nodes that are alike give equal answers. node may be nil.
 func withoutIdentity(findings []finding, name string, node *cluster.Node) []finding {
 	placeholders := map[string]string{"Node " + strconv.Quote(name): "Node <name>"}
 	if node != nil {
@@ -86,7 +87,8 @@ func withoutIdentity(findings []finding, name string, node *cluster.Node) []find
 	return general
 }
 
-// encodeAnswer gives up the least grave findings, and the last of those first, until the rest fit.
+// encodeAnswer returns the findings as JSON of at most maxAnswerBytes. To fit, it drops the least grave findings,
+// starting from the end, and adds a finding that says so.
 func encodeAnswer(findings []finding) []byte {
 	kept := slices.Clone(findings)
 	for i := range kept {

@@ -30,7 +30,7 @@ type checkInput struct {
 	// Config is nil if ConfigErr is not. The node is then checked against the defaults.
 	Config    *config.Config
 	ConfigErr error
-	// ProxyArgs is set if Config comes of the proxy's arguments, for want of any of the command's own.
+	// ProxyArgs holds the running proxy's arguments if check was given no flags, and Config was parsed from them.
 	ProxyArgs []string
 }
 
@@ -78,7 +78,8 @@ func checkNode(ctx context.Context, out io.Writer, version string, in checkInput
 	return nil
 }
 
-// node reports all that the proxy needs here. It returns the cluster, if that could be read.
+// node adds a finding for each thing that the proxy needs on this node. It returns the cluster's objects, or nil
+// if they could not be read.
 func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 	cfg := in.Config
 	if len(in.ProxyArgs) > 0 {
@@ -191,7 +192,7 @@ func (r *report) predecessor(ctx context.Context, cfg *config.Config, kernel *no
 	}
 }
 
-// orphansShown is how many virtual servers get a line of their own.
+// orphansShown limits the findings that each name one virtual server that the proxy would remove.
 const orphansShown = 20
 
 func (r *report) orphans(ctx context.Context, kernel *node.Kernel, store *cluster.Store) {

@@ -15,7 +15,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// cluster reports whether the proxy could read its objects, and returns them or nil.
+// cluster adds a finding on whether the proxy could read the cluster's objects. It returns the objects, or nil.
 func (r *report) cluster(ctx context.Context, cfg *config.Config) *cluster.Store {
 	if cfg.Manifests != "" {
 		return r.manifests(ctx, cfg)
@@ -30,7 +30,8 @@ func (r *report) cluster(ctx context.Context, cfg *config.Config) *cluster.Store
 	return store
 }
 
-// readCluster takes the source, or the error in making it.
+// readCluster lists the objects once, and adds a finding on the result. err is the error from creating the source.
+// readCluster returns nil if the objects cannot be read.
 func (r *report) readCluster(ctx context.Context, subject string, cfg *config.Config, from source.Source, err error) (store *cluster.Store) {
 	switch {
 	case err != nil:
@@ -40,14 +41,15 @@ func (r *report) readCluster(ctx context.Context, subject string, cfg *config.Co
 		store, err = source.SnapshotWithNodes(ctx, from)
 	}
 	if r.forFleet {
-		r.must(subject, err, "the Services can be read") // their number may change between two nodes' checks
+		r.must(subject, err, "the Services can be read") // no count: it may differ between two nodes' checks
 	} else if r.must(subject, err, "") {
 		r.ok(subject, fmt.Sprintf("%d Services, seen as node %s", len(store.Services()), cfg.NodeName))
 	}
 	return store
 }
 
-// manifests also says what the proxy would log of the files, and which Services it would skip.
+// manifests is like cluster, for a folder of manifests. It also adds the warnings that the proxy would log about
+// the files, and names the Services that the proxy would skip.
 func (r *report) manifests(ctx context.Context, cfg *config.Config) *cluster.Store {
 	const subject = "manifests"
 	logged := warningLog{LevelEnabler: zapcore.WarnLevel, lines: new(lineList)}

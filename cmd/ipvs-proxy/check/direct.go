@@ -9,7 +9,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-// forwarding tries the tunnel's driver only if a Service asks for it. The store is nil if the cluster could not be read.
+// forwarding adds a finding on whether this node can do direct server return. It loads the tunnel's driver only if
+// a Service asks for direct server return. store is nil if the cluster could not be read.
 func (r *report) forwarding(kernel *node.Kernel, store *cluster.Store) {
 	const subject = "direct return"
 	if kernel.Config.DirectForwarding == config.DirectOff {

@@ -4,7 +4,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 )
 
-// closedInputChains warns of each chain that Service traffic cannot pass unless the operator lets it.
+// closedInputChains warns of each nftables input chain that drops Service traffic until the operator adds a rule
+// to accept it.
 func (r *report) closedInputChains(kernel *node.Kernel) {
 	const subject = "input firewall"
 	chains, err := kernel.Rules.ClosedInputChains()

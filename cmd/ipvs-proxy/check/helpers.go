@@ -5,11 +5,12 @@ import (
 	"strings"
 )
 
-// natHelpers are the modules that translate the related flows of a protocol. TFTP's is
-// not among them: our rules do its work where it cannot.
+// natHelpers are the kernel modules that translate a protocol's related flows, such as FTP's data connections.
+// nf_nat_tftp is not listed, because our rules translate TFTP's flows where that module cannot.
 var natHelpers = []string{"nf_nat_ftp", "nf_nat_sip", "nf_nat_h323", "nf_nat_irc", "nf_nat_amanda"}
 
-// conntrackHelpers warns of loaded helpers. They translate only a flow that has a NAT flag, and IPVS sets none.
+// conntrackHelpers warns if a NAT helper is loaded. A helper translates only a flow whose conntrack entry has a
+// NAT flag, and IPVS sets none. See the test of IPS_NAT_MASK in net/netfilter/nf_conntrack_ftp.c.
 func (r *report) conntrackHelpers(moduleDir string) {
 	var loaded []string
 	for _, module := range natHelpers {

@@ -16,7 +16,7 @@ func (r *report) inputPolicy(acceptOutside, podsKnown bool, inNFTables []xtables
 	}
 	unwritable := slices.IndexFunc(states, func(s xtables.State) bool { return s.InputErr != nil })
 	switch {
-	// ClosedInputChains finds such a rule in nftables.
+	// This case covers only the legacy backend. closedInputChains reports a final deny rule in nftables.
 	case slices.ContainsFunc(states, func(s xtables.State) bool { return s.Input.EndsInDeny() }):
 		r.warn(inputSubject, "INPUT in the legacy backend ends in a rule that drops or rejects all packets, and the proxy overrules no such rule: "+
 			"only clients that a rule accepts reach Services and health-check ports; replace that rule with the policy DROP")

@@ -28,7 +28,8 @@ func newKubectlFlags(command, version string) *kubectlFlags {
 	return f
 }
 
-// parse reports whether the command is to run. For --help it prints its purpose and flags instead.
+// parse parses args, and reports whether the command should run. For --help it prints the purpose and the flags,
+// and reports false.
 func (f *kubectlFlags) parse(out io.Writer, purpose string, args []string) (run bool, err error) {
 	switch err := f.Parse(args); {
 	case errors.Is(err, pflag.ErrHelp):
@@ -42,7 +43,7 @@ func (f *kubectlFlags) parse(out io.Writer, purpose string, args []string) (run 
 	return true, nil
 }
 
-// open reads the cluster as a proxy with this configuration would, but as the operator.
+// open returns a source that reads the cluster as a proxy with cfg would, but with the operator's credentials.
 func (f *kubectlFlags) open(cfg *config.Config) (*source.API, error) {
 	return node.OperatorSource(cfg, f.version, &f.cluster)
 }

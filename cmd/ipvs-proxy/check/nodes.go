@@ -43,10 +43,12 @@ func checkNodes(ctx context.Context, out, progress io.Writer, version string, ar
 	return table.outcome()
 }
 
-// maxAnswerPause bounds the pause between two lists, which doubles, since each reads every Node.
+// maxAnswerPause is the longest pause between two lists of the answers. The pause doubles each time, because every
+// list reads all Nodes.
 const maxAnswerPause = 30 * time.Second
 
-// awaitAnswers lists until no further answer is expected. When patience or ctx ends, it returns what it has.
+// awaitAnswers calls list until no more nodes are expected to answer. When patience runs out or ctx ends, it
+// returns the latest list.
 func awaitAnswers(ctx context.Context, progress io.Writer, patience time.Duration, list func() ([]source.Answer, error)) ([]source.Answer, error) {
 	deadline := time.Now().Add(patience)
 	for pause := time.Second; ; pause = min(2*pause, maxAnswerPause) {

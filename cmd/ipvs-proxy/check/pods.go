@@ -50,8 +50,8 @@ func (r *report) pods(detect config.DetectLocal, store *cluster.Store) {
 	}
 }
 
-// podsKnown reports whether anything tells pods from other clients, in each family that
-// has Services or, with none, in either. The store is nil if the cluster could not be read.
+// podsKnown reports whether the proxy can tell pods from other clients in every IP family that has Services.
+// Without Services, one family is enough. store is nil if the cluster could not be read.
 func podsKnown(detect config.DetectLocal, store *cluster.Store) bool {
 	node := plan.Node{Options: plan.Options{DetectLocal: detect}}
 	var services []*cluster.Service

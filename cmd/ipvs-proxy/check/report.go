@@ -17,7 +17,7 @@ const (
 	markFail mark = "FAIL"
 )
 
-// marks has the gravest last.
+// marks lists the marks from the least grave to the gravest.
 var marks = []mark{markOK, markWarn, markFail}
 
 func (m mark) gravity() int { return slices.Index(marks, m) }
@@ -37,7 +37,8 @@ type report struct {
 	out io.Writer
 	// version is this program's version, for the user agent.
 	version string
-	// forFleet leaves out what concerns the cluster and not this node, and keeps the findings.
+	// forFleet is set for "check answer", whose findings "check nodes" compares across nodes. The report then leaves
+	// out the findings about Services, which are the same on all nodes, and keeps the rest in findings.
 	forFleet bool
 	findings []finding
 	failed   bool
@@ -55,7 +56,8 @@ func (r *report) ok(subject, text string) { r.line(markOK, subject, text) }
 
 func (r *report) warn(subject, text string) { r.line(markWarn, subject, text) }
 
-// must reports a requirement, and whether it is met.
+// must adds a FAIL finding if err is not nil, and otherwise an ok finding with the text met, unless met is empty.
+// It reports whether err is nil.
 func (r *report) must(subject string, err error, met string) bool {
 	if err != nil {
 		r.failed = true

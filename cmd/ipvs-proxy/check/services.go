@@ -72,7 +72,8 @@ func (r *report) clusterConfig(ctx context.Context, flags *kubectlFlags, default
 	return cfg, nil
 }
 
-// services lists the differences from kube-proxy that the objects alone can tell.
+// services lists how the Services will behave differently than under kube-proxy, as far as the cluster's objects
+// show that.
 func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	inputs := planInputs(store)
 	options := plan.NewOptions(cfg, true)
@@ -81,7 +82,8 @@ func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	}
 	differences := plan.Differences(cfg.Mode, inputs, options, store.Node(), store.Peers())
 	r.differences(differences)
-	// This is no difference, but nothing else tells the operator of all such Services at once.
+	// A family without source ranges is open under kube-proxy too. It is listed because nothing else shows the
+	// operator all such Services at once.
 	r.differences(plan.UnguardedFamilies(inputs))
 	differing := sets.New[cluster.Name]()
 	for _, difference := range differences {
@@ -94,7 +96,7 @@ func (r *report) services(cfg *config.Config, store *cluster.Store) {
 	summary("Services", fmt.Sprintf("%d of %d will behave differently than under kube-proxy's %s mode", len(differing), len(inputs), cfg.Mode.Title()))
 }
 
-// servicesHere lists those that come of this node's devices and programs.
+// servicesHere lists the differences from kube-proxy that depend on this node's addresses and listening programs.
 func (r *report) servicesHere(kernel *node.Kernel, store *cluster.Store) {
 	local, err := node.ReadAddresses()
 	if !r.must("addresses", err, "") {
@@ -110,7 +112,7 @@ func (r *report) differences(all []plan.Difference) {
 	}
 }
 
-// planInputs has the Services that are ours to proxy.
+// planInputs returns the plan's input for each Service that the proxy does not skip.
 func planInputs(store *cluster.Store) (inputs []plan.Input) {
 	for _, service := range store.Services() {
 		if service.Skip == 0 {

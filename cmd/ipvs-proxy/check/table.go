@@ -15,14 +15,15 @@ import (
 // nodeTable is what "check nodes" prints.
 type nodeTable struct {
 	groups []*nodeGroup // the gravest last, where a terminal still shows it
-	oldest time.Time    // of the answers
+	oldest time.Time    // the time of the oldest answer
 }
 
 // nodeGroup is the nodes that gave one answer, or were silent for one reason.
 type nodeGroup struct {
 	nodes    []string
 	findings []finding
-	// silence is set in place of findings. detail is the first node's.
+	// silence says why the nodes gave no answer; findings is then empty. detail tells more about the first node's
+	// silence.
 	silence, detail string
 }
 
@@ -55,7 +56,7 @@ func foldAnswers(answers []source.Answer) nodeTable {
 	return table
 }
 
-// A nodeResult is the gravity of a node's gravest finding, or silent.
+// A nodeResult is the gravity of a node's gravest finding, or resultSilent for a node that gave no answer.
 type nodeResult int
 
 const (
@@ -119,7 +120,8 @@ func (t nodeTable) common() []finding {
 	return common
 }
 
-// namesShown is how many nodes are named of a group that needs no attention, and of the largest, which is all the rest.
+// namesShown is how many nodes are named in a group whose result is ok, and in the largest group. Every other
+// group names all its nodes.
 const namesShown = 10
 
 func (t nodeTable) format(now time.Time) string {

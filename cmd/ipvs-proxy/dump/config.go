@@ -9,8 +9,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 )
 
-// configure gives the proxy's configuration. Unless the flags name a file or a
-// folder of their own, they only add to those that the proxy has on this node.
+// configure returns the proxy's configuration. If flags has --config or --manifests, flags alone count. Otherwise
+// flags are added to the command line that the proxy has on this node.
 func configure(flags []proxyFlag, proxyArgs func() host.CommandLine) (*config.Config, error) {
 	var args []string
 	var kubeconfig string
@@ -28,11 +28,12 @@ func configure(flags []proxyFlag, proxyArgs func() host.CommandLine) (*config.Co
 	switch {
 	case err != nil:
 		return nil, err
-	// Among the running process's flags, an action does not concern the dump.
+	// Refuse an action such as --cleanup only if the dump itself was given it, and not the running process.
 	case slices.ContainsFunc(flags, func(flag proxyFlag) bool { return "--"+flag.name == cfg.Action() }):
 		return nil, fmt.Errorf("%w: ipvsctl-dump cannot be combined with %s", config.ErrUsage, cfg.Action())
 	case kubeconfig != "":
-		// To the proxy, --config overrides it. But the file's path may exist only in the pod.
+		// For the proxy, the configuration file overrides --kubeconfig. For the dump the flag wins, because the path in
+		// the file may exist only in the pod.
 		cfg.Client.Kubeconfig = kubeconfig
 	}
 	return cfg, nil

@@ -12,7 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// connection is also the form of --connections -o json, with the same promise as the types in json.go.
+// connection is one row of --connections, and its form under -o json. Fields may be added, and never changed or
+// removed.
 type connection struct {
 	Protocol      string         `json:"protocol"`
 	Client        netip.AddrPort `json:"client"`
@@ -81,7 +82,8 @@ func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod st
 	}
 	found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Client, entry.Key.Addr)
 	if err == nil && found.Since.IsZero() && entry.Real.Addr().Is6() == entry.Client.Addr().Is6() {
-		// Conntrack knows a steered flow by the address that the client first asked for.
+		// Conntrack knows a steered flow by the address that the client first asked for, which IPVS does not know. So look
+		// the flow up in its reply direction.
 		found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Real, entry.Client)
 	}
 	found.Since = found.Since.UTC()

@@ -30,7 +30,7 @@ const (
 
 var faultStyles = map[fault]style{missing: red, surplus: red, wrong: yellow}
 
-// differences collects those that a filter admits.
+// differences collects the differences that a filter admits.
 type differences struct {
 	filter filter
 	list   []difference
@@ -47,7 +47,7 @@ func (d *differences) add(f fault, o object, what string) {
 	d.list = append(d.list, found)
 }
 
-// addForNode adds what concerns every Service, whatever the filter.
+// addForNode adds a difference that concerns every Service, and so is shown whatever the filter.
 func (d *differences) addForNode(f fault, what string) {
 	d.list = append(d.list, difference{fault: f, what: what})
 }
@@ -91,7 +91,8 @@ func (c *command) showDiff(ctx context.Context, out io.Writer) error {
 	return ErrDiffers
 }
 
-// addServers reads what the kernel has in the place of each write, to show both sides.
+// addServers adds a difference for each write to IPVS. For an update it reads the kernel's present value, to show
+// both values.
 func (d *differences) addServers(k Kernel, n *names, ops []ipvs.Op) error {
 	settings := map[ipvs.Key]ipvs.Settings{}
 	if slices.ContainsFunc(ops, func(op ipvs.Op) bool { return op.Verb == ipvs.UpdateVirtual }) {
@@ -189,7 +190,8 @@ func (d *differences) addShared(n *names, writes *Writes) {
 	}
 }
 
-// addRulesAndSysctls adds the rules and sysctls.
+// addRulesAndSysctls adds the differences in our nftables rules, kube-proxy's leftover rules, and the wrong
+// sysctls.
 func (d *differences) addRulesAndSysctls(k Kernel, want netfilter.Config) error {
 	chains, chainsErr := k.CompareRules(want)
 	for f, texts := range map[fault][]string{missing: chains.Missing, surplus: chains.Surplus, wrong: chains.Wrong} {

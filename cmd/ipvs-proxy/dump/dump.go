@@ -1,5 +1,6 @@
-// Package dump shows what the kernel holds and what the proxy would write: the command
-// ipvsctl-dump, the socket on which a running proxy shows it its view, and the dry run. It writes nothing.
+// Package dump is the command ipvsctl-dump, which shows what the kernel holds and what the proxy would write. It
+// also has the socket on which a running proxy sends the dump its view, and the dry run. It writes nothing to the
+// kernel, and plans nothing itself.
 package dump
 
 import (
@@ -22,7 +23,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// These two are findings rather than failures.
+// These two errors are results of a dump that worked, and have an exit status of their own.
 var (
 	ErrDiffers = errors.New("the kernel is not in step with the cluster")
 	ErrNoMatch = errors.New("nothing matches")
@@ -39,7 +40,14 @@ type Inputs struct {
 	Follow func(context.Context, *config.Config) (*cluster.Store, error)
 }
 
-// Run runs ipvsctl-dump with the arguments that follow its name.
+// Run runs ipvsctl-dump with the arguments that follow its name, and prints to out.
+//
+// Run reads the kernel, and names each object from a Proxier's view. It prefers the running proxy's live view.
+// Without that it lists the cluster, and has a Proxier in this process plan a dry view. Without the cluster too,
+// it shows the kernel's objects with no names. It changes nothing in the kernel.
+//
+// Run returns ErrDiffers if --diff finds a difference, and ErrNoMatch if the filter's target matches nothing. An
+// error in the command line wraps config.ErrUsage.
 func Run(ctx context.Context, args []string, out *os.File, in Inputs) error {
 	o, proxyFlags, err := parse(args)
 	if errors.Is(err, pflag.ErrHelp) {
@@ -75,10 +83,10 @@ type command struct {
 	kernel Kernel
 	screen screen
 
-	// The names come from one of these, or from neither.
+	// At most one of these two is set: the running proxy's view, or a store from which to plan a dry view.
 	proxyView *view
 	store     *cluster.Store
-	// These say why one is missing, unless it was not needed.
+	// noProxyView says why a running proxy gave no view, and noCluster says why the cluster could not be listed.
 	noProxyView, noCluster error
 
 	// ejections are the running proxy's ejections, for planning the store.
@@ -95,7 +103,7 @@ func screenOf(terminal bool) screen {
 	return screen{redraw: terminal, colour: terminal && os.Getenv("NO_COLOR") == ""}
 }
 
-// run leaves errors in writing to the Flush of out.
+// run prints what the options ask for. It ignores errors in writing to out: the caller gets them from Flush.
 func (c *command) run(ctx context.Context, out *bufio.Writer) error {
 	switch {
 	case ctx.Err() != nil:
@@ -139,7 +147,8 @@ func (c *command) show(out io.Writer) error {
 	return err
 }
 
-// refreshPeriod is that of the kernel's own estimates of rates.
+// refreshPeriod is how often --watch prints. The kernel estimates rates at the same interval
+// (net/netfilter/ipvs/ip_vs_est.c).
 const refreshPeriod = 2 * time.Second
 
 func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
@@ -163,7 +172,7 @@ func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
 			return nil
 		}
 		if c.store != nil {
-			c.store.Take() // or the changes would pile up
+			c.store.Take() // nothing else empties the store's list of changes
 			c.askEjections(ctx)
 		} else if c.format != formatIPVSAdm || c.proxyView != nil {
 			c.askProxy(ctx)

@@ -68,7 +68,7 @@ func (e *explainer) explain() {
 		e.explainSettings(&e.plan.Frontends[0])
 	}
 
-	var listed []*plan.Frontend // those whose endpoints have been explained
+	var listed []*plan.Frontend // the frontends whose endpoints have been explained
 	for i := range e.plan.Frontends {
 		f := &e.plan.Frontends[i]
 		e.say(0, "")
@@ -103,7 +103,8 @@ func sameEndpoints(a, b *plan.Frontend) bool {
 	return *a.Port == *b.Port && len(a.Endpoints) > 0 && slices.Equal(a.Endpoints, b.Endpoints)
 }
 
-// explainSettings takes any one frontend, since only port 21 can differ.
+// explainSettings explains the scheduler and the other settings that hold for the whole Service. f may be any
+// frontend, since only a frontend on port 21 can have other settings.
 func (e *explainer) explainSettings(f *plan.Frontend) {
 	bare := ipvs.Settings{Scheduler: f.Settings.Scheduler, Flags: f.Settings.Flags &^ ipvs.Persistent}
 	e.say(1, fmt.Sprintf("Its scheduler is %s: a new connection goes to %s.", describe(bare), ipvs.SchedulerPicks(bare.Scheduler)))
@@ -121,7 +122,8 @@ func (e *explainer) explainSettings(f *plan.Frontend) {
 	}
 }
 
-// explainPaths gives one sentence to the clients that fare alike.
+// explainPaths says what happens to a connection from a pod, from this node and from outside. Clients with the
+// same path share one sentence.
 func (e *explainer) explainPaths(f *plan.Frontend) {
 	var paths []plan.Path
 	clients := map[plan.Path][]string{}
@@ -205,7 +207,7 @@ func (e *explainer) explainEndpoints(f *plan.Frontend) {
 	}
 }
 
-// longCycle is one that a short test would not see the whole of.
+// A wrr cycle of more than longCycle connections gets a remark, because a short test would not show the shares.
 const longCycle = 20
 
 func endpointName(endpoint plan.Endpoint) string {

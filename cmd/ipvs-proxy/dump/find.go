@@ -7,7 +7,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-// findCluster takes the running proxy's view if it can, and else reads the cluster itself.
+// findCluster decides where the names come from, and sets c.config. It uses the running proxy's view if it can,
+// and otherwise lists the cluster into c.store.
 func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs) (err error) {
 	c.proxy = proxyClient{dir: in.SocketDir, version: in.Version, flags: flags}
 	if len(flags) > 0 {
@@ -17,15 +18,16 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 		c.proxy.want = settingsOf(c.config)
 	}
 	needsNames := c.format != formatIPVSAdm || c.filter.namespace != ""
-	// --diff must not take the proxy's word: a proxy that has lost the API server is in step with its own view.
+	// --diff always lists the cluster: a proxy that has lost the API server is still in step with its own view.
 	if needsNames && !c.diff {
 		c.askProxy(ctx)
 	}
-	// The proxy does not watch all the Services that it skips.
+	// The proxy does not watch all the Services that it skips. To explain a Service that the view lacks, list the
+	// cluster.
 	maybeSkipped := c.explain && c.filter.name != "" && c.proxyView != nil && len(c.proxyView.services) == 0
 	switch {
 	case c.config != nil:
-	case c.proxyView != nil && !maybeSkipped: // its file may hold an edit that it has refused
+	case c.proxyView != nil && !maybeSkipped: // do not read the proxy's file, which may hold an edit that the proxy has refused
 		c.config, err = config.Parse(nil)
 	default:
 		c.config, err = configure(nil, in.ProxyArgs)
@@ -40,7 +42,7 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 	return err
 }
 
-// askProxy keeps the last view if there is no new one.
+// askProxy gets a new view from the running proxy. If that fails, the previous view stays.
 func (c *command) askProxy(ctx context.Context) {
 	view, err := c.proxy.ask(ctx, c.filter)
 	c.noProxyView = err

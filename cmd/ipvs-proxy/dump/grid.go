@@ -32,7 +32,8 @@ type row struct {
 	cells []string
 }
 
-// add keeps cells. They may hold any text from the cluster.
+// add adds a row, and keeps the slice of cells. It escapes control characters, so a cell may hold any text from
+// the cluster.
 func (g *grid) add(s style, cells ...string) {
 	for i, cell := range cells {
 		if i == len(g.widths) {
@@ -61,5 +62,5 @@ func (g *grid) write(out io.Writer, colour bool) {
 
 func orDash(text string) string { return cmp.Or(text, "-") }
 
-// writeLine prints a line that may hold any text from the cluster.
+// writeLine prints one line. It escapes control characters, so text may hold anything from the cluster.
 func writeLine(out io.Writer, text string) { _, _ = io.WriteString(out, logging.Line(text)+"\n") }

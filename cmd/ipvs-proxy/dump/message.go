@@ -48,13 +48,15 @@ type packedView struct {
 	Balancing []byte
 }
 
-// packedEndpoints is one list of endpoints. Its three fields have the same length.
+// packedEndpoints is one list of endpoints. gob sends lists of numbers much faster than lists of structs.
 type packedEndpoints struct {
-	// Endpoints lack Addr and Origin, unless the origin is in none of the view's slices.
-	Endpoints plan.Endpoints
-	// Origins are indexes into the result of originsOf.
-	Origins []int
-	Ports   []uint16
+	// Templates are endpoints without Addr and Origin. Endpoints in a row that are otherwise equal share one template.
+	// An endpoint whose origin is in none of the view's slices is its own template, and keeps both fields.
+	Templates []plan.Endpoint
+	// These three have an item for each endpoint: an index into Templates, an index into the result of
+	// originsOf, and the port.
+	TemplateOf, OriginOf []int
+	Ports                []uint16
 }
 
 // originsOf lists the endpoints of all the view's slices.
@@ -107,41 +109,54 @@ func pack(v *proxier.ServiceView) *packedView {
 }
 
 func packEndpoints(list plan.Endpoints, originIndex map[*cluster.Endpoint]int) packedEndpoints {
-	p := packedEndpoints{Endpoints: slices.Clone(list), Origins: make([]int, len(list)), Ports: make([]uint16, len(list))}
-	for i := range p.Endpoints {
-		e := &p.Endpoints[i]
-		if index, found := originIndex[e.Origin]; found {
-			p.Origins[i] = index
-			p.Ports[i] = e.Addr.Port()
-			e.Origin = nil
-			e.Addr = netip.AddrPort{}
+	p := packedEndpoints{TemplateOf: make([]int, len(list)), OriginOf: make([]int, len(list)), Ports: make([]uint16, len(list))}
+	for i, template := range list {
+		if index, found := originIndex[template.Origin]; found {
+			p.OriginOf[i] = index
+			p.Ports[i] = template.Addr.Port()
+			template.Origin = nil
+			template.Addr = netip.AddrPort{}
 		}
+		if i == 0 || template != p.Templates[len(p.Templates)-1] {
+			p.Templates = append(p.Templates, template)
+		}
+		p.TemplateOf[i] = len(p.Templates) - 1
 	}
 	return p
+}
+
+func (p *packedEndpoints) unpack(origins []*cluster.Endpoint) plan.Endpoints {
+	list := make(plan.Endpoints, len(p.TemplateOf))
+	for i := range list {
+		e := &list[i]
+		*e = p.Templates[p.TemplateOf[i]]
+		if e.Origin == nil {
+			e.Origin = origins[p.OriginOf[i]]
+			e.Addr = netip.AddrPortFrom(e.Origin.Addr, p.Ports[i])
+		}
+	}
+	return list
 }
 
 // unpack returns the view that pack was given. Of each frontend's Ramp, only Period crosses the socket.
 func (p *packedView) unpack() (*proxier.ServiceView, error) {
 	v := &p.View
 	origins := originsOf(v)
-	for _, list := range p.Lists {
-		for i := range list.Endpoints {
-			if e := &list.Endpoints[i]; e.Origin == nil {
-				e.Origin = origins[list.Origins[i]]
-				e.Addr = netip.AddrPortFrom(e.Origin.Addr, list.Ports[i])
-			}
-		}
+	lists := make([]plan.Endpoints, len(p.Lists))
+	for i := range p.Lists {
+		lists[i] = p.Lists[i].unpack(origins)
 	}
 	listAt := func(index int) plan.Endpoints {
 		if index < 0 {
 			return nil
 		}
-		return p.Lists[index].Endpoints
+		return lists[index]
 	}
 	for i := range v.Plan.Frontends {
 		v.Plan.Frontends[i].Endpoints = listAt(p.ListOf[2*i])
 		v.Plan.Frontends[i].SteeredEndpoints = listAt(p.ListOf[2*i+1])
 	}
+	p.Lists = nil // v keeps p alive
 	if p.Balancing == nil {
 		return v, nil
 	}

@@ -11,13 +11,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// names tells which Service a kernel object is for. Without the cluster it is empty.
+// names tells which Service a kernel object belongs to. It is empty if the cluster cannot be read.
 type names struct {
 	*view
-	selected []*service // by the filter, in the order of their names
+	selected []*service // the Services that the filter selects, sorted by name
 
 	winners map[ipvs.Key]claim
-	// Where Services share an address or an entry, these have a selected one.
+	// byAddr and byEntry name one Service for an address or an ipset entry. Among several, they prefer a selected
+	// Service.
 	byAddr  map[netip.Addr]*service
 	byEntry map[namedEntry]*service // only entries that do not spell out a virtual server
 }
@@ -26,7 +27,7 @@ type names struct {
 type service struct {
 	*cluster.Service
 	view     *proxier.ServiceView
-	reals    map[realKey]*proxier.RealView // the view's
+	reals    map[realKey]*proxier.RealView // view.Reals, by key
 	plan     *plan.Plan                    // view.Plan
 	selected bool
 }
@@ -80,7 +81,8 @@ func (f filter) selects(s *service) bool {
 		}))
 }
 
-// endpointAt returns what is known of a real server's endpoint: nothing, or just the pod, if it is in no slice.
+// endpointAt returns the endpoint behind a real server. For an endpoint that has left its slices, only Pod may be
+// set. For an unknown real server, the result is zero.
 func (n *names) endpointAt(key ipvs.Key, addr netip.AddrPort) (known cluster.Endpoint) {
 	winner, found := n.winners[key]
 	if !found {
@@ -97,7 +99,7 @@ func (n *names) endpointAt(key ipvs.Key, addr netip.AddrPort) (known cluster.End
 
 func (n *names) add(s *service) {
 	if s.plan.TooLarge != "" {
-		// The proxy keeps what it had programmed on these.
+		// The proxy keeps what it had programmed for a Service that is too large, so the Service still owns its addresses.
 		for _, addr := range slices.Concat(s.ClusterIPs, s.ExternalIPs) {
 			prefer(n.byAddr, addr, s)
 		}
@@ -114,7 +116,7 @@ func (n *names) add(s *service) {
 		if frontend.Placement == plan.Bound {
 			prefer(n.byAddr, frontend.Key.Addr.Addr(), s)
 		}
-		if frontend.Kind == plan.NodePort || frontend.Kind == plan.ClusterIP { // the latter for its hairpin entries
+		if frontend.Kind == plan.NodePort || frontend.Kind == plan.ClusterIP { // a ClusterIP has the hairpin entries
 			entries = append(entries, proxier.SetEntries(frontend)...)
 		}
 	}
@@ -129,13 +131,14 @@ func prefer[K comparable](owners map[K]*service, key K, s *service) {
 	}
 }
 
-// object is a kernel object, as far as a filter can tell it from others.
+// object is what a filter looks at of a kernel object: its address and its Service.
 type object struct {
 	addr  netip.AddrPort
 	owner *service // nil if there is none
 }
 
-// ofKey gives an orphan on a Service's address to that Service.
+// ofKey describes a virtual server. If no Service wants the virtual server, its owner is the Service that has its
+// address, if any.
 func (n *names) ofKey(key ipvs.Key) object {
 	if winner, found := n.winners[key]; found {
 		return object{key.Addr, winner.service}
@@ -155,7 +158,8 @@ func (n *names) ofEntry(set ipset.Set, entry ipset.Entry) object {
 	return o
 }
 
-// admits lets through what a selected Service owns and, unless names are asked for, what has the address.
+// admits reports whether to show an object. A selected Service's objects are always shown. If the filter has no
+// namespace, so is any object with the filter's address.
 func (f filter) admits(o object) bool {
 	return o.owner != nil && o.owner.selected || f.namespace == "" && f.admitsAddr(o.addr)
 }

@@ -68,7 +68,8 @@ func (o *options) flags() *pflag.FlagSet {
 // proxyFlag is one of the proxy's own flags, as it was given.
 type proxyFlag struct{ name, value string }
 
-// parse returns pflag.ErrHelp for --help.
+// parse splits the command line into the dump's own options and the proxy's flags. It returns pflag.ErrHelp for
+// --help.
 func parse(args []string) (o options, proxyFlags []proxyFlag, err error) {
 	own := o.flags()
 	all := config.Flags()
@@ -133,7 +134,8 @@ func (f *filter) setTarget(text string) (err error) {
 	return err
 }
 
-// qualified returns the name in NAMESPACE/NAME, and narrows the filter to the namespace. If that is known, the name alone will do.
+// qualified parses NAMESPACE/NAME, narrows the filter to the namespace, and returns the name. If the filter
+// already has a namespace, text may be the name alone. form describes the expected text, for the error.
 func (f *filter) qualified(text, form string) (string, error) {
 	namespace, name, qualified := strings.Cut(text, "/")
 	if !qualified {
@@ -150,14 +152,16 @@ func (f *filter) qualified(text, form string) (string, error) {
 	return name, nil
 }
 
-// hasTarget reports whether the argument or a pod was given, and so must match something.
+// hasTarget reports whether the filter names a Service, a pod or an address. A dump that then matches nothing
+// returns ErrNoMatch.
 func (f filter) hasTarget() bool { return f.name != "" || f.pod != "" || f.addr.IsValid() }
 
 func (f filter) admitsName(name cluster.Name) bool {
 	return (f.namespace == "" || f.namespace == name.Namespace) && (f.name == "" || f.name == name.Name)
 }
 
-// admitsAddr takes port 0 for any, on either side.
+// admitsAddr reports whether addr matches the filter's address, or the filter has none. Port 0, in the filter or
+// in addr, matches any port.
 func (f filter) admitsAddr(addr netip.AddrPort) bool {
 	return !f.addr.IsValid() || f.addr.Addr() == addr.Addr() && (f.addr.Port() == addr.Port() || f.addr.Port() == 0 || addr.Port() == 0)
 }

@@ -21,7 +21,7 @@ func (c *command) askEjections(ctx context.Context) {
 	})
 }
 
-// ejected lists the virtual server's ejected endpoints. Their real servers may be gone.
+// ejected lists the virtual server's ejected endpoints, even if their real servers are gone from the kernel.
 func (s *virtualServer) ejected() plan.Endpoints {
 	if s.claim.Frontend == nil {
 		return nil

@@ -9,14 +9,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// past is why a real server warms up, drains or is ejected. Only the running proxy knows since when.
+// past tells why a real server warms up, drains or is ejected, and since when. Only a live view has the times.
 type past struct {
 	state        state
-	reason       string // a sentence about it
+	reason       string // a clause such as "it is terminating"
 	since, until time.Time
 }
 
-// pastOf returns the zero value for an endpoint that is in no such state, for all that is known.
+// pastOf returns the past of one of a frontend's endpoints. It returns the zero value unless the view shows that
+// the endpoint warms up, drains or is ejected.
 func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
 	endpoint := f.Endpoints.Find(addr)
 	view := s.reals[realKey{f.Key, addr}]
@@ -34,7 +35,7 @@ func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
 	}
 }
 
-// period ends a sentence that starts with the endpoint.
+// period returns the end of a sentence whose subject is the endpoint, such as "has drained since ...".
 func (p past) period() string {
 	switch {
 	case p.state == stateEjected:
@@ -48,7 +49,7 @@ func (p past) period() string {
 	}
 }
 
-// describeFailure ends a sentence that starts with a write.
+// describeFailure returns the end of a sentence that starts with "a write".
 func describeFailure(failed *proxier.FailedWrite) string {
 	outcome := "the Service is in the kernel now"
 	if failed.Pending {

@@ -13,17 +13,17 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// virtualServer is one that the kernel holds, with what the cluster knows of it.
+// virtualServer is a virtual server that the kernel holds, with the Service that has won it.
 type virtualServer struct {
 	ipvs.VirtualServer
 	claim claim  // zero if no Service is known to want it
-	kind  string // of its address, or one of those below
+	kind  string // the plan.Kind of its address, or one of the constants below
 	reals []realServer
 }
 
 const (
 	kindOrphan  = "orphan"  // no Service wants it
-	kindForeign = "foreign" // nor is it ours to remove
+	kindForeign = "foreign" // no Service wants it, and it is another program's
 	kindUnknown = "unknown" // the cluster cannot be read
 )
 
@@ -40,13 +40,13 @@ type state string
 const (
 	stateReady       state = "ready"
 	stateWarming     state = "warming"
-	stateTerminating state = "terminating" // it gets them as the last resort
+	stateTerminating state = "terminating" // it gets new connections, because no endpoint is ready
 	stateDraining    state = "draining"
 	stateEjected     state = "ejected"
-	stateOrphan      state = "orphan" // it gets them, and should not
+	stateOrphan      state = "orphan" // it gets new connections, and should not
 )
 
-// fewFrontends is how many virtual servers are sooner read one by one than listed with all the others.
+// Up to fewFrontends virtual servers are read one by one. For more, listing the kernel's whole table is faster.
 const fewFrontends = 256
 
 // candidates lists the virtual servers among which a filter is to choose.
@@ -95,13 +95,14 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 	return servers, nil
 }
 
-// ownership reads an ipset only once a virtual server that no Service wants calls for it.
+// ownership returns what tells an orphan from a neighbour's virtual server. Each ipset is read only when first
+// needed, which is only for a virtual server that no Service wants.
 func (c *command) ownership(n *names) (proxier.Ownership, error) {
 	networks, err := c.kernel.Networks()
 	read := map[kubeproxy.SetID]sets.Set[ipset.Entry]{}
 	return proxier.Ownership{Excluded: n.excludeCIDRs, Networks: networks, HasEntry: func(e kubeproxy.SetEntry) bool {
 		if read[e.Set] == nil {
-			entries, _ := c.kernel.Entries(e.Set.Set()) // the proxy too takes a set of the wrong type for an empty one
+			entries, _ := c.kernel.Entries(e.Set.Set()) // like the proxy, treat a set of the wrong type as empty
 			read[e.Set] = sets.New(entries...)
 		}
 		return read[e.Set].Has(e.Entry)
@@ -157,7 +158,7 @@ func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServ
 	default:
 		server.state = stateReady
 	}
-	if server.past.state != server.state { // a sync came between the two readings
+	if server.past.state != server.state { // a sync came between taking the view and reading the kernel
 		server.past = past{}
 	}
 	return server

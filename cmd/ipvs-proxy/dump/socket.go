@@ -23,11 +23,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// This file is the running proxy's side of its socket, and socket_client.go the dump's. The dump
-// sends a request, and gets a stream of messages, all in gob, which is several times
-// cheaper than JSON. Both sides must be of one version.
+// This file is the running proxy's side of the socket. socket_client.go is the dump's side, and message.go has
+// what they send.
 
-// socketPath names the network namespace, since proxies in several may share /run.
+// socketPath returns the socket's path in dir. The name includes the network namespace, since proxies in several
+// namespaces may share /run.
 func socketPath(dir string) (string, error) {
 	var namespace unix.Stat_t
 	if err := unix.Stat("/proc/thread-self/ns/net", &namespace); err != nil {
@@ -62,13 +62,13 @@ func (s *Server) Serve(ctx context.Context, dir string) error {
 		if conn, err := listener.Accept(); err == nil {
 			clients.Go(func() { s.answer(ctx, conn) })
 		} else {
-			wait.Sleep(ctx, time.Second) // for descriptors to come free
+			wait.Sleep(ctx, time.Second) // the process may be out of file descriptors
 		}
 	}
 	return nil
 }
 
-// listen closes the folder to other users first, so that the socket is never open to them.
+// listen creates the socket in dir. It first closes dir to other users, so that they can never reach the socket.
 func listen(dir string) (net.Listener, error) {
 	path, err := socketPath(dir)
 	if err != nil {
@@ -80,7 +80,7 @@ func listen(dir string) (net.Listener, error) {
 	if err := os.Chmod(dir, 0o700); err != nil {
 		return nil, err
 	}
-	_ = os.Remove(path) // that of a proxy that was killed
+	_ = os.Remove(path) // a killed proxy leaves its socket behind
 	listener, err := net.Listen("unix", path)
 	if err == nil {
 		_ = os.Chmod(path, 0o600)
@@ -89,7 +89,7 @@ func listen(dir string) (net.Listener, error) {
 }
 
 const (
-	// servicesPerStretch bounds how long a snapshot holds up the loop.
+	// servicesPerStretch is how many views are taken at once, which bounds how long the loop is held up.
 	servicesPerStretch = 32
 	// socketPatience is how long either side waits for the other to go on.
 	socketPatience = 10 * time.Second
@@ -120,7 +120,7 @@ func (s *Server) answer(ctx context.Context, conn net.Conn) {
 	if err != nil {
 		last = message{Error: err.Error()}
 	}
-	_ = errors.Join(send(last), buffered.Flush()) // the dump misses the end, and says so
+	_ = errors.Join(send(last), buffered.Flush()) // if this fails, the dump gets no End and reports an error
 }
 
 func (s *Server) stream(ctx context.Context, asked request, send func(message) error) error {
@@ -151,7 +151,7 @@ func (s *Server) stream(ctx context.Context, asked request, send func(message) e
 	if err != nil {
 		return err
 	}
-	// The dump needs these to tell who has an address.
+	// Also send the Services that compete for the same virtual servers, so that the dump can name each winner.
 	unsent := rivals.Difference(sent).UnsortedList()
 	slices.SortFunc(unsent, cluster.Name.Compare)
 	return s.each(ctx, unsent, func(v *proxier.ServiceView) error { return send(message{View: pack(v)}) })
@@ -169,7 +169,8 @@ func (s *Server) namesFor(asked request) (names []cluster.Name) {
 	return names
 }
 
-// each rests after each stretch for as long as that took, which leaves a CPU to changes.
+// each calls visit with the view of each named Service. After each batch of views it rests for as long as the
+// visits took, which leaves CPU time for the proxy's syncs.
 func (s *Server) each(ctx context.Context, names []cluster.Name, visit func(*proxier.ServiceView) error) error {
 	var rest time.Duration
 	for some := range slices.Chunk(names, servicesPerStretch) {

@@ -20,7 +20,7 @@ import (
 // errNoProxy reports that no proxy runs here with the settings that the dump was given.
 var errNoProxy = errors.New("no such proxy runs here")
 
-// settings is what the dump takes from the configuration.
+// settings is the part of the configuration that the dump's output depends on.
 type settings struct {
 	Plan                          plan.Options
 	ExcludeCIDRs                  []netip.Prefix
@@ -37,26 +37,27 @@ func settingsOf(cfg *config.Config) settings {
 	return settings{plan.NewOptions(cfg, false), cfg.ExcludeCIDRs, absolute(cfg.Manifests), absolute(cfg.Client.Kubeconfig), cfg.Client.Master}
 }
 
-// proxyClient asks the running proxy for snapshots.
+// proxyClient asks the running proxy for its view.
 type proxyClient struct {
 	dir, version string
-	// want is what the flags come to, if the dump was given any of the proxy's.
+	// flags holds the proxy's flags that the dump was given, and want holds the settings that result from them.
 	flags []proxyFlag
 	want  settings
 }
 
-// accepts reports whether the flags describe a proxy with these settings. "--config=FILE" is enough,
-// although a file cannot hold our own flags.
+// accepts reports whether the running proxy, whose settings are have, is the proxy that the dump's flags describe.
+// A configuration file cannot hold the flags that only ipvs-proxy has. Those count only if they were given, so
+// that "--config=FILE" is enough.
 func (p *proxyClient) accepts(have settings) bool {
 	want := p.want
 	if !hasFlag(p.flags, "outlier-detection") {
 		want.Plan.OutlierDetection = have.Plan.OutlierDetection
 	}
 	p.assumeForwarding(&want, have)
-	return len(p.flags) == 0 || fmt.Sprint(want) == fmt.Sprint(have) // to gob, an empty list is none
+	return len(p.flags) == 0 || fmt.Sprint(want) == fmt.Sprint(have) // compared as text, since gob turns an empty list into nil
 }
 
-// ask returns the Services that a filter may admit, and their rivals.
+// ask returns the running proxy's view of the Services that the filter may admit, and of their rivals.
 func (p *proxyClient) ask(ctx context.Context, f filter) (*view, error) {
 	live := &view{live: true}
 	err := p.exchange(ctx, request{Namespace: f.namespace, Name: f.name, Pod: f.pod}, func(m *message) error {

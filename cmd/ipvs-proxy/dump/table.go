@@ -107,7 +107,8 @@ func (c *command) writeGaps(out io.Writer) {
 	}
 }
 
-// notes gives the sentences that go below the table. Those of a Service's other virtual servers may be the same.
+// notes returns the sentences to print below the table. A Service's other virtual servers may return the same
+// sentences.
 func (s *virtualServer) notes() (lines []string) {
 	owner := s.claim.service
 	if owner == nil {
@@ -151,7 +152,7 @@ func (s *virtualServer) remarks() []string {
 	return remarks
 }
 
-// extras describes the settings that go with the scheduler.
+// extras describes a virtual server's settings other than its scheduler, such as flags and affinity.
 func extras(settings ipvs.Settings) []string {
 	words := ipvs.SchedulerFlagNames(settings)
 	if settings.Flags&ipvs.Persistent != 0 {

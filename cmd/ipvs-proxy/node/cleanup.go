@@ -18,9 +18,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
-// RemoveAll removes all that the proxy or kube-proxy's IPVS mode made. What the
-// kernel does not have needs no cleaning. The sets and the device tell which
-// virtual servers are ours, so a run that fails half-way can be repeated.
+// RemoveAll removes everything that ipvs-proxy or kube-proxy's IPVS mode has made in the kernel. A kernel that
+// lacks IPVS, ipsets or nftables is no error.
+//
+// The ipsets and kube-ipvs0 show which virtual servers are ours, so they are removed after the virtual servers. A
+// run that fails half-way can therefore be repeated.
 func RemoveAll(cfg *config.Config) error {
 	k := newKernel(cfg, nil)
 	defer k.Close()
@@ -35,12 +37,14 @@ func RemoveAll(cfg *config.Config) error {
 	return withFix(errors.Join(k.Device.Delete(), deleteForwardingDevices(), k.removeRules(), xtables.RemoveAccepts(), k.removeSets(), k.releasePorts()), "try again once that is mended")
 }
 
-// RemoveOwn removes what only we made, and leaves what kube-proxy's IPVS mode shares with us.
+// RemoveOwn removes what only ipvs-proxy makes. It keeps what kube-proxy's IPVS mode uses too: the virtual
+// servers, the ipsets and kube-ipvs0.
 func (k *Kernel) RemoveOwn() error {
 	return errors.Join(k.restoreNAT(), deleteForwardingDevices(), k.Rules.Uninstall(), xtables.RemoveAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.releasePorts())
 }
 
-// releasePorts leaves the ports reserved if this container cannot write sysctls. That harms no traffic, and ends with the next boot.
+// releasePorts takes our ports out of ip_local_reserved_ports. A container that cannot write sysctls is no error:
+// the reservation harms no traffic, and ends with the next boot.
 func (k *Kernel) releasePorts() error {
 	if err := k.Ports.Release(); !errors.Is(err, unix.EROFS) {
 		return err
@@ -48,7 +52,8 @@ func (k *Kernel) releasePorts() error {
 	return nil
 }
 
-// unlessAbsent drops the errors by which netlink says that the kernel lacks a whole subsystem.
+// unlessAbsent returns nil for the errors that mean that the kernel lacks a whole netlink subsystem, and otherwise
+// err. EINVAL is the answer of nfnetlink_rcv_msg (net/netfilter/nfnetlink.c) for an unknown subsystem.
 func unlessAbsent(err error) error {
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) {
 		return nil
@@ -71,7 +76,8 @@ func (k *Kernel) removeRules() error {
 	}
 	states, _ := xtables.Inspect() // RemoveLeftovers reports a legacy table that cannot be read
 	modes |= kubeproxy.LegacyModes(states...)
-	// A kube-proxy in another mode may have taken over, and shares some chains' names.
+	// Remove the leftovers of kube-proxy's IPVS mode only. A kube-proxy in another mode may run by now, and some of
+	// its chains have the same names.
 	return errors.Join(k.Rules.Uninstall(), k.Rules.RemoveLeftovers(modes&kubeproxy.IPTablesMode|kubeproxy.NFTablesMode))
 }
 
@@ -109,7 +115,8 @@ func (k *Kernel) removeVirtualServers() error {
 	return errors.Join(k.IPVS.Apply(ops)...)
 }
 
-// ourVirtualServers returns the evidence, and the virtual servers that it covers.
+// ourVirtualServers returns the keys of the virtual servers that belong to Services, and the evidence that shows
+// it.
 func (k *Kernel) ourVirtualServers() (ours evidence, keys []ipvs.Key, err error) {
 	if ours, err = k.readEvidence(); err != nil {
 		return ours, nil, err
@@ -123,7 +130,7 @@ func (k *Kernel) ourVirtualServers() (ours evidence, keys []ipvs.Key, err error)
 	return ours, keys, err
 }
 
-// entries takes a set of the wrong type, or a kernel without ipsets, for an empty set.
+// entries lists an ipset's entries. A set of the wrong type, or a kernel without ipsets, gives an empty list.
 func (k *Kernel) entries(id kubeproxy.SetID) ([]ipset.Entry, error) {
 	entries, err := k.Sets.Entries(id.Set())
 	if unlessAbsent(err) != nil && !errors.Is(err, ipset.ErrWrongType) {
@@ -169,7 +176,8 @@ func (e evidence) covers(key ipvs.Key) bool {
 	if slices.ContainsFunc(entries, func(entry kubeproxy.SetEntry) bool { return entry.Entry.Addr.IsValid() && e.HasEntry(entry) }) {
 		return true
 	}
-	// A NodePort's number or a bound address is only half of a key, so it counts only where the proxy would remove an orphan.
+	// An entry with only a NodePort's number, or a bound address, matches only half of the key. That is enough only if
+	// the proxy would not count the virtual server as a neighbour's.
 	addr := key.Addr.Addr()
 	half := slices.ContainsFunc(entries, e.HasEntry) || e.bound.Has(addr) || e.HasEntry(kubeproxy.BoundEntry(addr))
 	return half && !e.IsForeign(key)

@@ -18,8 +18,8 @@ func (k *Kernel) LacksNFTables() bool {
 	return err != nil && unlessAbsent(err) == nil
 }
 
-// ServiceFamilies returns the IP families in which the ipsets hold a ClusterIP.
-// The device does not tell: kube-proxy's nftables mode deletes it as it starts.
+// ServiceFamilies returns the IP families in which the ipsets hold a ClusterIP. It does not read kube-ipvs0,
+// because kube-proxy's nftables mode deletes that device as it starts.
 func (k *Kernel) ServiceFamilies() ([]corev1.IPFamily, error) {
 	var families []corev1.IPFamily
 	for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
@@ -34,9 +34,9 @@ func (k *Kernel) ServiceFamilies() ([]corev1.IPFamily, error) {
 	return families, nil
 }
 
-// HandBackToOtherMode gives the node to kube-proxy's iptables or nftables mode,
-// which adopt nothing. Without our rules, theirs take every new connection;
-// those that IPVS forwards get the drain timeout to end.
+// HandBackToOtherMode gives the node to kube-proxy's iptables or nftables mode, which use none of our objects. It
+// first removes our rules, so that kube-proxy's rules get every new connection. The connections that IPVS forwards
+// then get the drain timeout to end, and after that everything else is removed.
 func (k *Kernel) HandBackToOtherMode(ctx context.Context) error {
 	ours, servers, err := k.ourVirtualServers()
 	if err != nil {
@@ -45,7 +45,8 @@ func (k *Kernel) HandBackToOtherMode(ctx context.Context) error {
 	if err := k.RemoveOwn(); err != nil {
 		return err
 	}
-	// A UDP flow that began while our rules kept kube-proxy's off it, and IPVS was gone, would never be translated.
+	// Delete the UDP flows to a Service address that have no DNAT. Such a flow began while our rules hid it from
+	// kube-proxy's rules, and would stay untranslated once IPVS is gone.
 	untranslated := func(flow conntrack.Flow) bool {
 		return flow.Backend == flow.Destination && ours.covers(ipvs.Key{Protocol: ipvs.UDP, Addr: flow.Destination})
 	}

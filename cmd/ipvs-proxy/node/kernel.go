@@ -33,7 +33,8 @@ type Kernel struct {
 	Config *config.Config
 }
 
-// Open reaches the kernel, and changes nothing in it.
+// Open returns a client for each part of the kernel, and changes nothing. It fails, naming the fix, if the kernel
+// has no IPVS. The caller must call Close.
 func Open(cfg *config.Config) (*Kernel, error) {
 	client, err := ipvs.Open()
 	if err != nil {
@@ -65,8 +66,9 @@ func newKernel(cfg *config.Config, client *ipvs.Client) *Kernel {
 	}
 }
 
-// arpPolicy keeps to kube-proxy's strictARP in its IPVS mode. A cluster in another mode
-// has not asked for that, so its other addresses must get the answers that they got before.
+// arpPolicy says how the node hides Service addresses from ARP. In IPVS mode, strictARP means what it means to
+// kube-proxy. A cluster from another mode never had those sysctls, so only the Service addresses are hidden, and
+// its other addresses get the same ARP answers as before.
 func arpPolicy(cfg *config.Config) host.ARPPolicy {
 	switch {
 	case !cfg.StrictARP:
@@ -78,7 +80,8 @@ func arpPolicy(cfg *config.Config) host.ARPPolicy {
 	}
 }
 
-// ForProxier gathers all that the proxier reads and writes.
+// ForProxier returns the clients that a Proxier reads and writes through. The caller sets Local, and Alarms if it
+// runs the loop.
 func (k *Kernel) ForProxier() proxier.Kernel {
 	return k.withForwarding(proxier.Kernel{
 		IPVS:      k.IPVS,
@@ -100,7 +103,8 @@ func (k *Kernel) CheckIPv6() error {
 	if !host.IPv6Enabled() {
 		return errors.New("IPv6 is switched off on this node")
 	}
-	// Any other failure of these two may pass, and the first writes are retried.
+	// Only a missing feature turns IPv6 off. Any other error of these two checks may be temporary, and the proxier
+	// retries failed writes.
 	if err := k.IPVS.CheckIPv6(); errors.Is(err, ipvs.ErrNoIPv6) {
 		return err
 	}
@@ -110,7 +114,7 @@ func (k *Kernel) CheckIPv6() error {
 	return nil
 }
 
-// Close releases the clients. All that they wrote stays.
+// Close closes the clients. What they wrote stays in the kernel.
 func (k *Kernel) Close() {
 	if k.IPVS != nil {
 		k.IPVS.Close()

@@ -11,8 +11,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// reservedPortsSet holds the ports that the proxy has added to ip_local_reserved_ports, so that a later
-// process can tell them from the operator's. No rule refers to it, and it exists only while it has a port.
+// reservedPortsSet holds the ports that the proxy has added to ip_local_reserved_ports, so that a later process
+// can tell them from the operator's ports. No rule refers to the set, and the set exists only while it has a port.
 var reservedPortsSet = ipset.Set{Name: "IPVS-PROXY-RESERVED-PORTS", Type: ipset.BitmapPort}
 
 // portRecord keeps a host.PortRecord in reservedPortsSet.
@@ -51,9 +51,9 @@ func (r portRecord) Replace(ports host.Ports) error {
 	return cmp.Or(r.sets.Apply(ops)...)
 }
 
-// Daemons finds the ports of this node's programs as the proxy does, for a command that runs once.
+// Daemons returns the ports on which this node's programs listen, read once in the way that the proxy reads them.
 func (k *Kernel) Daemons() map[ipvs.Key]bool {
 	prober := host.DaemonProber{Listeners: host.Listeners, SourcePorts: k.Ports.SourcePorts}
-	daemons, _ := prober.Probe() // the proxy too goes on with those that it can read, and check reports the error
+	daemons, _ := prober.Probe() // like the proxy, go on with the ports that could be read; Extras reports the error
 	return daemons
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
 )
 
-// Predecessor is the rules that kube-proxy left on this node.
+// Predecessor gives access to the rules that kube-proxy left on this node.
 type Predecessor struct{ rules *netfilter.Client }
 
 // Predecessor returns a handle on kube-proxy's rules, whether or not there are any.
 func (k *Kernel) Predecessor() Predecessor { return Predecessor{k.Rules} }
 
-// Serving reports whether the rules forward Service traffic by themselves, without
-// IPVS. Once we have taken over they do not, even if they could not be removed.
+// Serving reports whether kube-proxy's rules forward Service traffic by themselves, without IPVS. After the
+// take-over it reports false, even if those rules could not be removed.
 func (p Predecessor) Serving() (bool, error) {
 	if tookOver, err := p.rules.TookOver(); err != nil || tookOver {
 		return false, err
@@ -25,7 +25,7 @@ func (p Predecessor) Serving() (bool, error) {
 	return p.rules.KubeProxyTranslates()
 }
 
-// Remove removes the rules, in both backends.
+// Remove removes kube-proxy's rules from both iptables backends.
 func (p Predecessor) Remove() error { return p.rules.RemoveLeftovers(0) }
 
 // KubeProxyHasRules reports whether kube-proxy's IPVS mode has written its

@@ -16,16 +16,16 @@ import (
 // patience is how long the kernel may take before the log says so.
 const patience = 5 * time.Second
 
-// LogIfSlow explains a long wait for Open or check, unless done is called first.
-// There is no deadline: the kernel loads a module inside the call that needs it,
-// and a new start would only wait for the same module again.
+// LogIfSlow logs a warning if done is not called in time, to explain a long wait in Open or Check. The wait has no
+// deadline: the kernel loads a module inside the call that needs it, and a restarted proxy would only wait for the
+// same module again.
 func LogIfSlow(log *zap.Logger) (done func()) {
 	timer := time.AfterFunc(patience, func() { log.Warn("Still waiting for the kernel, which may be loading modules") })
 	return func() { timer.Stop() }
 }
 
-// Prepare does all that needs a privileged container, so that the proxy's own
-// needs NET_ADMIN alone, and can do without loading a module or writing a sysctl.
+// Prepare is --init-only: it loads the modules and writes the sysctls, which needs a privileged container. The
+// proxy's own container then needs only NET_ADMIN.
 func Prepare(cfg *config.Config, log *zap.Logger) error {
 	defer LogIfSlow(log)()
 	k, err := Open(cfg)
@@ -55,7 +55,8 @@ func Prepare(cfg *config.Config, log *zap.Logger) error {
 			}
 		})
 	}
-	// A Service's annotation may name any scheduler, and gets an Event for one that is missing.
+	// Load every scheduler, since a Service's annotation may name any of them. A missing scheduler is no error here: a
+	// Service that names it gets an Event.
 	var absent []string
 	for _, name := range ipvs.Schedulers {
 		if errors.Is(k.IPVS.CheckScheduler(name), ipvs.ErrNoScheduler) {
@@ -70,11 +71,11 @@ func Prepare(cfg *config.Config, log *zap.Logger) error {
 	return nil
 }
 
-// loadLegacyMatches loads what our rules in the legacy iptables backend use besides the matches that check has loaded.
+// loadLegacyMatches loads the modules of the matches that only our rules in the legacy iptables backend use.
 func loadLegacyMatches() {
 	nl := nlsock.New(unix.NETLINK_NETFILTER)
 	defer nl.Close()
-	// Most nodes never need these, and a write that does says so.
+	// Errors are ignored: most nodes never need these matches, and a write that needs a missing one reports that.
 	_ = nl.FindMatch(unix.NFPROTO_IPV4, "comment", 0)
 	_ = nl.FindMatch(unix.NFPROTO_IPV4, "connmark", 1)
 }

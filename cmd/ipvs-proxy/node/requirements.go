@@ -12,11 +12,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/halfclose"
 )
 
-// Requirement is one thing that the proxy needs of the kernel. It is found by
-// trying it, since vendors port features to kernels with older numbers.
+// Requirement is one thing that the proxy needs of the kernel. It is tested by trying the feature and not by the
+// kernel's version, since vendors port features to older kernels.
 type Requirement struct {
 	Name string
-	// Met says what is so when Check passes.
+	// Met is the text to show when Check passes.
 	Met string
 	// Check changes nothing, although the kernel may load a module. Its error names the fix.
 	Check func() error
@@ -37,7 +37,7 @@ func (k *Kernel) Requirements() []Requirement {
 	}
 }
 
-// Extras lists what the proxy runs without if it must. Their errors say what is then lost.
+// Extras lists the optional features. The proxy runs without any of them, and each error says what is then lost.
 func (k *Kernel) Extras() []Requirement {
 	without := func(err error, loss string) error {
 		if err != nil {
@@ -68,8 +68,8 @@ func (k *Kernel) Extras() []Requirement {
 	}
 }
 
-// Check returns the first requirement that is not met. They are checked side by
-// side, because on a node that has just booted each waits for modules to load.
+// Check returns the error of the first requirement that is not met. The requirements are checked in parallel,
+// because on a node that has just booted each check waits for modules to load.
 func (k *Kernel) Check() error {
 	requirements := k.Requirements()
 	errs := make([]error, len(requirements))
@@ -77,7 +77,7 @@ func (k *Kernel) Check() error {
 	for i, requirement := range requirements {
 		group.Go(func() { errs[i] = requirement.Check() })
 	}
-	// The first sync would wait for what these load.
+	// These two calls only load modules that the first sync would otherwise wait for.
 	group.Go(func() { _, _ = host.Listeners() })
 	group.Go(func() { _, _ = k.IPVS.Timeouts() })
 	group.Wait()

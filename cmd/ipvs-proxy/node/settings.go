@@ -11,8 +11,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
 )
 
-// With its stock timeout, IPVS forgets an idle TCP connection long before the
-// first keepalive, which is due after 7,200 s, and then resets it.
+// IPVS forgets an idle TCP connection after 900 s (tcp_timeouts in net/netfilter/ipvs/ip_vs_proto_tcp.c), and the
+// connection is then reset. The first TCP keepalive is due only after 7,200 s, so the proxy raises the timeout
+// above that.
 const (
 	stockTCPTimeout  = 900 * time.Second
 	raisedTCPTimeout = 7500 * time.Second
@@ -26,8 +27,9 @@ type settings struct {
 	timeouts ipvs.Timeouts // as configured
 }
 
-// Ensure writes the settings that are wrong, and names them. It also fails if a legacy FORWARD
-// chain would drop every reply and cannot be written, so that the proxy does not take such a node over.
+// Ensure writes the settings that are wrong, and returns their names. It also fails if a FORWARD chain in the
+// legacy iptables backend would drop every reply and cannot be written. That error keeps the proxy from taking
+// such a node over.
 func (s *settings) Ensure() (changed []string, err error) {
 	changed, sysctlErr := s.Sysctls.Ensure()
 	have, err := s.ipvs.Timeouts()
@@ -39,7 +41,8 @@ func (s *settings) Ensure() (changed []string, err error) {
 	return changed, errors.Join(sysctlErr, err, xtables.CheckAccepts())
 }
 
-// wantedTimeouts leaves the kernel's value where none is configured.
+// wantedTimeouts returns the configured timeouts, and the kernel's value for each timeout that is not configured.
+// Only the stock TCP timeout is raised.
 func wantedTimeouts(configured, have ipvs.Timeouts) ipvs.Timeouts {
 	if have.TCP == stockTCPTimeout {
 		have.TCP = raisedTCPTimeout

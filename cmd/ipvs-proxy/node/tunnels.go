@@ -70,24 +70,28 @@ func (t tunnels) Check(ipv6 bool) error {
 	return t.device(ipv6).Check()
 }
 
-// checkWithoutDriver leaves out the tunnel's own modules, whose loading makes a device appear.
+// checkWithoutDriver checks all that direct server return needs except the tunnel's driver. Loading the driver
+// adds a device to every network namespace (ip_tunnel_init_net in net/ipv4/ip_tunnel.c).
 func (t tunnels) checkWithoutDriver(ipv6 bool) error {
 	if !t.Config.WatchNodes && t.Config.Manifests == "" {
 		return errors.New("under --watch-nodes=false, the Nodes that may send by tunnel are not known")
 	}
-	// First, since an unprivileged container must ask for no module.
+	// Check the sysctl before the rules: the check of the rules can load modules, which an unprivileged container must
+	// not cause.
 	if err := t.Settings.Sysctls.CheckKeepingConnections(); err != nil {
 		return err
 	}
 	return t.Rules.CheckTunnel(ipv6)
 }
 
-// deleteForwardingDevices does not go by the configuration, which may not be the proxy's.
+// deleteForwardingDevices deletes the tunnel devices of both IP families. It ignores the configuration, which may
+// differ from the configuration that the proxy ran with.
 func deleteForwardingDevices() error {
 	return errors.Join(ipvs.TunnelDevice{GUE: true}.Delete(), ipvs.TunnelDevice{IPv6: true, GUE: true}.Delete())
 }
 
-// restoreNAT has the real servers of our virtual servers translate. kube-proxy would leave them as they are.
+// restoreNAT switches every tunnelled real server of our virtual servers back to NAT. kube-proxy would leave such
+// a real server tunnelled.
 func (k *Kernel) restoreNAT() error {
 	_, keys, err := k.ourVirtualServers()
 	for _, key := range keys {
@@ -105,7 +109,8 @@ func (k *Kernel) restoreNAT() error {
 	return err
 }
 
-// loadForwardingModules does so only if the operator has named a tunnel: its driver adds a device to every network namespace.
+// loadForwardingModules loads the modules of direct server return, but only if the operator has named a tunnel
+// with --direct-forwarding. The tunnel's driver adds a device to every network namespace.
 func loadForwardingModules(k *Kernel, log *zap.Logger) {
 	if !k.Config.DirectForwardingGiven || k.Config.DirectForwarding == config.DirectOff {
 		return
