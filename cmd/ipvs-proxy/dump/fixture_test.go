@@ -95,6 +95,7 @@ func fixedKernel() Kernel {
 		},
 		HasIPv6: func() bool { return true },
 		ProxierOptions: given(proxier.Options{IPv6: true, Ports: noPorts{}, Kernel: proxier.Kernel{
+			Sets: (*ipset.Client)(nil), Rules: (*netfilter.Client)(nil),
 			IPVS: everyScheduler{}, Device: fixedDevice{}, Local: fixedAddresses{}, Listeners: given([]host.Listener(nil)),
 		}}),
 

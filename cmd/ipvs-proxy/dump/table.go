@@ -63,8 +63,8 @@ func (c *command) writeTable(out io.Writer, servers []virtualServer) {
 	for _, server := range servers {
 		var active, inactive uint32
 		for _, r := range server.reals {
-			active = active + r.Active
-			inactive = inactive + r.Inactive
+			active += r.Active
+			inactive += r.Inactive
 		}
 		service := "-"
 		port := "-"
