@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 )
 
 // These tests send a neighbouring host's packets through iptables' chains. DNAT rules and listeners stand in for IPVS.
@@ -251,7 +252,7 @@ func TestWeGiveWayToARuleThatInsistsOnBeingLast(t *testing.T) {
 	inEachBackend(t, func(t *testing.T, run iptables) {
 		c, outside := forwarding(t, run, "% -P FORWARD DROP; % -N ENGINE; % -A FORWARD -j ENGINE")
 		const moveBack = "% -D FORWARD -j ENGINE; % -A FORWARD -j ENGINE"
-		for move := range maxMoves {
+		for move := range hostfirewall.MaxMoves {
 			outside.want(true, clusterIPs[:1], "80", fmt.Sprint("before move ", move))
 			run.ipv4(moveBack)
 			wantIntact(t, c, true, fmt.Sprint("at move ", move))
@@ -259,7 +260,7 @@ func TestWeGiveWayToARuleThatInsistsOnBeingLast(t *testing.T) {
 		}
 		wantIntact(t, c, true, "once the rule insists")
 		run.ipv4(moveBack)
-		if _, err := audit(c); !errors.Is(err, errContested) || strings.Contains(err.Error(), "ip6") {
+		if _, err := audit(c); !errors.Is(err, hostfirewall.ErrContested) || strings.Contains(err.Error(), "ip6") {
 			t.Errorf("audit() fails with %v, want a note on IPv4", err)
 		}
 		wantStatus(t, c, InPlace, "once reported")

@@ -3,16 +3,15 @@
 package netfilter
 
 import (
-	"errors"
 	"runtime"
 	"strings"
 	"testing"
 
-	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/legacy"
 )
 
 // iptables runs lines of shell for one backend, with its programs in place of %.
@@ -46,7 +45,7 @@ func (i iptables) both(line string) string {
 func (i iptables) wantChain(name, when string, want ...string) {
 	i.t.Helper()
 	listed := i.ipv4("% -S " + name + " | sed -n 's/^-A " + name + " //p'")
-	got := strings.ReplaceAll(listed, "-j "+xtables.AcceptChain, "ours")
+	got := strings.ReplaceAll(listed, "-j "+hostfirewall.AcceptChain, "ours")
 	if want := strings.Join(want, "\n"); got != want {
 		i.t.Errorf("%s, %s holds\n%s\nwant\n%s", when, name, got, want)
 	}
@@ -88,7 +87,7 @@ END`)
 			t.Helper()
 			wantIntact(t, c, true, when)
 			wantNone(when)
-			if table := testutil.Run(t, "nft list table ip "+tableName); strings.Contains(table, "chain accept-") {
+			if table := testutil.Run(t, "nft list table ip "+TableName); strings.Contains(table, "chain accept-") {
 				t.Errorf("%s, our table marks packets:\n%s", when, table)
 			}
 		}
@@ -112,7 +111,7 @@ END`)
 
 		run.both("% -P FORWARD DROP")
 		wantIntact(t, c, true, "under DROP again")
-		must(t, c.Uninstall(), xtables.RemoveAccepts())
+		must(t, c.Uninstall(), hostfirewall.RemoveLegacyAccepts())
 		wantNone("once removed")
 	})
 }
@@ -220,7 +219,7 @@ func TestAMissingLockIsReportedOnceAndStopsNothingElse(t *testing.T) {
 	run.ipv4("% -P INPUT DROP; rm /run/xtables.lock")
 	c := installed(t)
 	_, err := audit(c)
-	if !xtables.IsNoLock(err) {
+	if !legacy.IsNoLock(err) {
 		t.Fatalf("audit() fails with %v, want the lock", err)
 	}
 	wantStatus(t, c, InPlace, "once reported")
@@ -230,28 +229,4 @@ func TestAMissingLockIsReportedOnceAndStopsNothingElse(t *testing.T) {
 	testutil.Run(t, command+"; rm /run/xtables.lock")
 	wantIntact(t, c, true, "after the command")
 	wantDifferences(t, c, false, "after the command")
-}
-
-// iptables-restore makes the table anew, and gives the old handles to other rules.
-func TestAWriteStartsAgainAfterANeighboursCommit(t *testing.T) {
-	if !testutil.Isolate(t) {
-		return
-	}
-	c := New(nil)
-	defer c.Close()
-	names := []string{"stale", "fresh"}
-	must(t, c.transactUnchanged(func(conn *nftables.Conn) error {
-		if len(names) == 0 {
-			return errors.New("started a third time")
-		}
-		conn.AddTable(ipv4.table(names[0]))
-		if names[0] == "stale" {
-			testutil.Run(t, "nft add table ip neighbour")
-		}
-		names = names[1:]
-		return nil
-	}))
-	if got := testutil.Run(t, "nft list tables"); got != "table ip neighbour\ntable ip fresh" {
-		t.Errorf("the tables are\n%s", got)
-	}
 }

@@ -16,17 +16,18 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // addChains adds many chains to a table, each with a rule that jumps to target, unless that is empty.
 func addChains(t *testing.T, table string, count int, name func(int) string, target string) {
 	t.Helper()
-	must(t, transact(func(conn *nftables.Conn) error {
-		in := conn.AddTable(ipv4.table(table))
+	must(t, nft.Transact(func(conn *nftables.Conn) error {
+		in := conn.AddTable(nft.IPv4.Table(table))
 		for i := range count {
 			added := conn.AddChain(&nftables.Chain{Table: in, Name: name(i)})
 			if target != "" {
-				conn.AddRule(&nftables.Rule{Table: in, Chain: added, Exprs: jump(target)})
+				conn.AddRule(&nftables.Rule{Table: in, Chain: added, Exprs: nft.Jump(target)})
 			}
 		}
 		return nil
@@ -41,9 +42,9 @@ func commitConstantly(t *testing.T, table string) (stop func() int) {
 	go func() {
 		commits := 0
 		for ; ctx.Err() == nil; commits++ {
-			err := transact(func(conn *nftables.Conn) error {
+			err := nft.Transact(func(conn *nftables.Conn) error {
 				for i := range 20 {
-					if churn := (&nftables.Chain{Table: ipv4.table(table), Name: fmt.Sprint("churn-", i)}); commits%2 == 0 {
+					if churn := (&nftables.Chain{Table: nft.IPv4.Table(table), Name: fmt.Sprint("churn-", i)}); commits%2 == 0 {
 						conn.AddChain(churn)
 					} else {
 						conn.DelChain(churn)
@@ -98,12 +99,12 @@ func TestEveryReadSucceedsBesideABusyNeighbour(t *testing.T) {
 	if commits := stop(); commits < 10 {
 		t.Errorf("the neighbour made only %d commits", commits)
 	}
-	all, err := c.allChains(ipv4)
+	all, err := c.kernel.AllChains(nft.IPv4)
 	must(t, err)
-	left := slices.DeleteFunc(all, func(chain foundChain) bool { return chain.table == "policies" || chain.table == "first" })
+	left := slices.DeleteFunc(all, func(chain nft.ListedChain) bool { return chain.Table == "policies" || chain.Table == "first" })
 	var names []string
 	for _, chain := range left {
-		names = append(names, chain.name)
+		names = append(names, chain.Name)
 	}
 	slices.Sort(names)
 	if !slices.Equal(names, []string{"CNI-1", "FORWARD", "PREROUTING"}) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // bypassLimit is when the kernel ends a bypass by itself.
@@ -37,7 +38,7 @@ func (c *Client) Bypass(key ipvs.Key, to netip.AddrPort) error {
 
 // EndBypass gives new flows to the virtual server again.
 func (c *Client) EndBypass(key ipvs.Key) error {
-	found, err := c.elementsOf(familyOf(key.Addr.Addr()), expiringSets...)
+	found, err := c.elementsOf(nft.FamilyOf(key.Addr.Addr()), expiringSets...)
 	var steered map[ipvs.Key]bool
 	if slices.ContainsFunc(found, func(e Element) bool { return e.Set == steerBypassTo }) {
 		steered, err = c.steeredTo(key)
@@ -55,7 +56,7 @@ func (c *Client) EndBypass(key ipvs.Key) error {
 
 // steeredTo returns the keys from which inside clients are steered to this one.
 func (c *Client) steeredTo(key ipvs.Key) (map[ipvs.Key]bool, error) {
-	elements, err := c.elementsOf(familyOf(key.Addr.Addr()), SteerTo)
+	elements, err := c.elementsOf(nft.FamilyOf(key.Addr.Addr()), SteerTo)
 	keys := map[ipvs.Key]bool{}
 	for _, e := range elements {
 		if e.Target == key.Addr && e.Key.Protocol == key.Protocol {

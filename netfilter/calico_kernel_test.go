@@ -58,7 +58,7 @@ func TestKubeProxysTableIsOnlyEmptiedBesideFelixsNFTablesDataplane(t *testing.T)
 
 	for range 2 {
 		must(t, c.RemoveLeftovers(0))
-		wantChains(keptForFelix)
+		wantChains(kubeproxy.Placeholder)
 		wantLeftovers(t, c, 0)
 	}
 

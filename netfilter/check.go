@@ -12,6 +12,9 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // ErrUnsupported marks the errors of Check and CheckIPv6 in which the kernel
@@ -27,15 +30,15 @@ var everyRule = func() Config {
 // Check reports whether the kernel has all that the IPv4 rules use, and names
 // the first thing that it lacks. It changes nothing, but has the kernel load
 // the modules that any configuration needs.
-func (c *Client) Check() error { return c.check(ipv4) }
+func (c *Client) Check() error { return c.check(nft.IPv4) }
 
 // CheckIPv6 is Check for the IPv6 rules.
-func (c *Client) CheckIPv6() error { return c.check(ipv6) }
+func (c *Client) CheckIPv6() error { return c.check(nft.IPv6) }
 
 // TrustInstalled spares a restart the trial transactions, each of which waits for an RCU grace period: where
 // our rules are in the kernel, Check passes without asking. It must come before any other call.
 func (c *Client) TrustInstalled() {
-	for _, f := range families(true) {
+	for _, f := range nft.Families(true) {
 		// Of all chains, this one needs the most.
 		if found := c.installedCopier(f); found != cannotCopy {
 			c.trusted[f] = true
@@ -44,22 +47,22 @@ func (c *Client) TrustInstalled() {
 	}
 }
 
-func (c *Client) check(f family) error {
+func (c *Client) check(f nft.Family) error {
 	if c.trusted[f] {
 		return nil
 	}
-	if _, err := c.readFilter(f); err != nil {
+	if _, err := hostfirewall.ReadInput(c.kernel, f); err != nil {
 		return lacks("nftables (module nf_tables)", err)
 	}
-	r := &ruleset{family: f, config: everyRule, copier: c.copier[f](), lacking: c.lacking[f]()}
-	filters, _ := c.readFilters(f) // xtables.CheckAccepts tells of a legacy table that cannot be read
-	r.firewall = firewallOf(filters, nil)
+	r := &Ruleset{Family: f, config: everyRule, copier: c.copier[f](), lacking: c.lacking[f]()}
+	found, _ := c.firewall.Inspect(f) // hostfirewall.CheckLegacyForward tells of a legacy table that cannot be read
+	r.firewall = found.Policy
 	chains := r.build()
 	if err := c.findMatches(f, chains); err != nil {
 		return err
 	}
-	if r.firewall != (firewall{}) {
-		if err := c.findMatches(f, []*chain{acceptChain()}); err != nil {
+	if r.firewall != (hostfirewall.Policy{}) {
+		if err := c.findMatches(f, []*nft.Chain{hostfirewall.AcceptChainInNFTables(f)}); err != nil {
 			return err
 		}
 	}
@@ -68,30 +71,20 @@ func (c *Client) check(f family) error {
 
 // LoadFilterMatches loads the modules that our accepts will need if one of iptables' chains drops later.
 func (c *Client) LoadFilterMatches() {
-	_ = c.findMatches(ipv4, []*chain{acceptChain()}) // a write that needs one says so
+	_ = c.findMatches(nft.IPv4, []*nft.Chain{hostfirewall.AcceptChainInNFTables(nft.IPv4)}) // a write that needs one says so
 }
 
-// CheckOutlierDetection is Check for the IPv4 rules of NoteUnanswered and Listen. Those for IPv6 take no other module.
-func (c *Client) CheckOutlierDetection() error {
-	r := &ruleset{family: ipv4, config: Config{NoteUnanswered: true}}
-	plain := r.chain("outlier-detection")
-	r.noteUnanswered(plain)
-	r.acceptEstablished(plain)
-	r.listen()
-	if err := c.findMatches(ipv4, r.chains); err != nil {
+// CheckExtension is Check for the sets, chains and rules of one Extension in one family.
+func (c *Client) CheckExtension(f nft.Family, extension Extension) error {
+	r := &Ruleset{Family: f, config: Config{Extensions: []Extension{extension}}, copier: c.copier[f]()}
+	extension.AddChains(r)
+	for _, place := range allPlaces {
+		extension.AddRules(r, place, r.Chain(string(place)))
+	}
+	if err := c.findMatches(f, r.chains); err != nil {
 		return err
 	}
-	return dryRun(ipv4, r.chains, append(r.dynamicSets(), ipv4.suspectSets()...)...)
-}
-
-// CheckTunnel is Check for the rules of a Tunnel.
-func (c *Client) CheckTunnel(withIPv6 bool) error {
-	on := Tunnel{On: true}
-	f := familyFor(withIPv6)
-	r := &ruleset{family: f, config: Config{Tunnel4: on, Tunnel6: on}, copier: c.copier[f]()}
-	r.direct()
-	r.resume(r.chain("unscheduled"))
-	return dryRun(r.family, r.chains, r.dynamicSets()...)
+	return dryRun(f, r.chains, r.dynamicSets()...)
 }
 
 // lacks names a feature in the error that came of trying it.
@@ -105,10 +98,10 @@ func lacks(feature string, err error) error {
 }
 
 // findMatches asks for each xtables match that the chains use.
-func (c *Client) findMatches(f family, chains []*chain) error {
+func (c *Client) findMatches(f nft.Family, chains []*nft.Chain) error {
 	found := map[string]bool{}
 	for _, chain := range chains {
-		for _, e := range slices.Concat(chain.rules...) {
+		for _, e := range slices.Concat(chain.Rules...) {
 			match, ok := e.(*expr.Match)
 			if !ok {
 				continue
@@ -117,7 +110,7 @@ func (c *Client) findMatches(f family, chains []*chain) error {
 			if found[feature] {
 				continue
 			}
-			switch err := c.reader.FindMatch(uint8(f.nft), match.Name, match.Rev); {
+			switch err := c.kernel.FindMatch(f, match.Name, match.Rev); {
 			case errors.Is(err, unix.EINVAL):
 				return lacks("xtables matches in nftables (module nft_compat)", err)
 			case err != nil:
@@ -130,7 +123,7 @@ func (c *Client) findMatches(f family, chains []*chain) error {
 }
 
 // dryRun has the kernel accept the chains, and searches for the first part of them that it refuses.
-func dryRun(f family, chains []*chain, dynamic ...dynamicSet) error {
+func dryRun(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error {
 	all, features := firstParts(chains, -1)
 	if tryTable(f, all, dynamic...) == nil {
 		return nil
@@ -156,22 +149,22 @@ func dryRun(f family, chains []*chain, dynamic ...dynamicSet) error {
 
 // firstParts copies the first n parts of the chains, or all if n is negative, and names
 // what each asks of the kernel. The chains themselves come first, and then each expression.
-func firstParts(chains []*chain, n int) (parts []*chain, features []string) {
+func firstParts(chains []*nft.Chain, n int) (parts []*nft.Chain, features []string) {
 	for _, c := range chains {
 		if len(features) == n {
 			return parts, features
 		}
-		parts = append(parts, &chain{name: c.name, hook: c.hook})
-		feature := fmt.Sprintf("the nftables chain %s", c.name)
-		if c.hook.kind == nftables.ChainTypeNAT {
+		parts = append(parts, &nft.Chain{Name: c.Name, Hook: c.Hook})
+		feature := fmt.Sprintf("the nftables chain %s", c.Name)
+		if c.Hook.Type == nftables.ChainTypeNAT {
 			feature = "nftables chains of type nat (module nft_chain_nat)"
 		}
 		features = append(features, feature)
 	}
 	for i, c := range chains {
-		for _, rule := range c.rules {
-			parts[i].add()
-			copied := &parts[i].rules[len(parts[i].rules)-1]
+		for _, rule := range c.Rules {
+			parts[i].Add()
+			copied := &parts[i].Rules[len(parts[i].Rules)-1]
 			for _, e := range rule {
 				if len(features) == n {
 					return parts, features
@@ -180,7 +173,7 @@ func firstParts(chains []*chain, n int) (parts []*chain, features []string) {
 				if match, ok := e.(*expr.Match); !ok || match.Name != "set" {
 					*copied = append(*copied, e)
 					name := strings.ToLower(reflect.TypeOf(e).Elem().Name())
-					features = append(features, fmt.Sprintf("the nftables expression %q (module nft_%[1]s, if it has one) as chain %s uses it", name, c.name))
+					features = append(features, fmt.Sprintf("the nftables expression %q (module nft_%[1]s, if it has one) as chain %s uses it", name, c.Name))
 				}
 			}
 		}
@@ -189,11 +182,11 @@ func firstParts(chains []*chain, n int) (parts []*chain, features []string) {
 }
 
 // tryTable writes the chains in a transaction that is bound to fail at its last step.
-func tryTable(f family, chains []*chain, dynamic ...dynamicSet) error {
-	table := f.table(tableName + "-check")
-	err := transact(func(conn *nftables.Conn) error {
+func tryTable(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error {
+	table := f.Table(TableName + "-check")
+	err := nft.Transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
-		if err := queueTable(conn, f, table, allSets, dynamic, chains); err != nil {
+		if err := queueTable(conn, f, table, declaredSets(), dynamic, chains); err != nil {
 			return err
 		}
 		conn.CreateTable(table)

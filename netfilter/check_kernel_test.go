@@ -11,16 +11,17 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 func TestOnlyInstalledRulesAreTrusted(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}
-	testutil.Run(t, "nft add table ip "+tableName)
-	testutil.Run(t, "nft add table ip6 "+tableName)
-	testutil.Run(t, "nft add chain ip6 "+tableName+" "+copyResetChain)
-	testutil.Run(t, "nft add rule ip6 "+tableName+" "+copyResetChain+" dup to ::1")
+	testutil.Run(t, "nft add table ip "+TableName)
+	testutil.Run(t, "nft add table ip6 "+TableName)
+	testutil.Run(t, "nft add chain ip6 "+TableName+" "+copyResetChain)
+	testutil.Run(t, "nft add rule ip6 "+TableName+" "+copyResetChain+" dup to ::1")
 	c := New(nil)
 	defer c.Close()
 	c.TrustInstalled()
@@ -38,20 +39,20 @@ func TestCheckNamesWhatTheKernelLacks(t *testing.T) {
 	}
 	c := New(nil)
 	defer c.Close()
-	with := func(extra clause) []*chain {
-		chains := (&ruleset{family: ipv4, config: everyRule}).build()
-		chains[1].add(extra, accept)
+	with := func(extra nft.Clause) []*nft.Chain {
+		chains := (&Ruleset{Family: nft.IPv4, config: everyRule}).build()
+		chains[1].Add(extra, nft.Accept)
 		return chains
 	}
-	withoutNAT := ipv4
-	withoutNAT.nft = nftables.TableFamilyBridge
+	withoutNAT := nft.IPv4
+	withoutNAT.Number = nftables.TableFamilyBridge
 	const unknownKey = 200
 	for want, err := range map[string]error{
 		"module nft_chain_nat":                   dryRun(withoutNAT, with(nil)),
-		`expression "ct"`:                        dryRun(ipv4, with(clause{&expr.Ct{Key: unknownKey, Register: register}})),
-		`expression "meta"`:                      dryRun(ipv4, with(clause{&expr.Meta{Key: unknownKey, Register: register}})),
-		"module xt_absent":                       c.findMatches(ipv4, with(xtMatch("absent", 0, nil))),
-		`revision 99 of the xtables match "set"`: c.findMatches(ipv4, with(xtMatch("set", 99, nil))),
+		`expression "ct"`:                        dryRun(nft.IPv4, with(nft.Clause{&expr.Ct{Key: unknownKey, Register: nft.Register}})),
+		`expression "meta"`:                      dryRun(nft.IPv4, with(nft.Clause{&expr.Meta{Key: unknownKey, Register: nft.Register}})),
+		"module xt_absent":                       c.findMatches(nft.IPv4, with(nft.XTMatch("absent", 0, nil))),
+		`revision 99 of the xtables match "set"`: c.findMatches(nft.IPv4, with(nft.XTMatch("set", 99, nil))),
 	} {
 		if !errors.Is(err, ErrUnsupported) || !strings.Contains(err.Error(), want) || len(err.Error()) > 200 {
 			t.Errorf("got %v, want a short line that says that the kernel lacks %s", err, want)
@@ -59,7 +60,7 @@ func TestCheckNamesWhatTheKernelLacks(t *testing.T) {
 	}
 
 	testutil.DropPrivileges(t)
-	if err := dryRun(ipv4, with(nil)); err == nil || errors.Is(err, ErrUnsupported) {
+	if err := dryRun(nft.IPv4, with(nil)); err == nil || errors.Is(err, ErrUnsupported) {
 		t.Errorf("without privileges: got %v, want an error that blames no feature", err)
 	}
 }

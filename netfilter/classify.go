@@ -8,6 +8,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // classify decides, on the first packet of a flow, whether it is admitted, whether it is masqueraded, and where it goes.
@@ -15,49 +16,49 @@ import (
 // Its chains run after everyone else's DNAT rules, and the kernel skips them for a flow that such a rule
 // has taken. So an operator's rule for a Service address takes effect. So do kube-proxy's rules when it
 // comes back, although ours are still there. hostports.go and pin.go have the two exceptions.
-func (r *ruleset) classify(guards guardChains) {
+func (r *Ruleset) classify(guards guardChains) {
 	// Every flow of a Service that is not steered ends here.
-	last := r.chain("unsteered")
-	last.add(r.dnatBy(bypassTo))
+	last := r.Chain("unsteered")
+	last.Add(r.dnatBy(bypassTo))
 	r.pickForRouted(last, pickCopy)
 	r.pinLast(last)
 
-	steer := r.chain("steer")
-	steer.add(r.dnatBy(steerBypassTo))
+	steer := r.Chain("steer")
+	steer.Add(r.dnatBy(steerBypassTo))
 	r.pickForRouted(steer, steeredPickCopy)
-	steer.add(r.dnatBy(SteerTo))
+	steer.Add(r.dnatBy(SteerTo))
 
-	clusterIP := r.chain("to-cluster-ip")
+	clusterIP := r.Chain("to-cluster-ip")
 	if pods := r.fromPod(); r.config.MasqueradeAll {
-		clusterIP.add(r.setMark())
+		clusterIP.Add(r.setMark())
 	} else if len(pods) > 0 {
 		for _, pod := range pods {
-			clusterIP.add(pod, goTo(last.name))
+			clusterIP.Add(pod, nft.GoTo(last.Name))
 		}
-		clusterIP.add(r.setMark())
+		clusterIP.Add(r.setMark())
 	}
-	clusterIP.add(goTo(last.name))
+	clusterIP.Add(nft.GoTo(last.Name))
 
 	// Another node's pod is steered by its own node. It comes here only by a NodePort, and is then an outside client.
-	inside := r.chain("from-inside")
-	for _, pod := range r.fromInside() {
-		inside.add(pod, r.notToNodeAddress(), goTo(steer.name))
+	inside := r.Chain("from-inside")
+	for _, pod := range r.FromInside() {
+		inside.Add(pod, notToNodeAddress(r.Family), nft.GoTo(steer.Name))
 	}
-	inside.add(goTo(r.ownPods("from-own-pod", goTo(steer.name)).name))
+	inside.Add(nft.GoTo(r.podChain("from-own-pod", ownPods, nft.GoTo(steer.Name)).Name))
 
-	local := r.chain("to-local-policy")
-	local.add(r.destinationIn(Steered), jump(inside.name))
-	local.add(goTo(last.name))
+	local := r.Chain("to-local-policy")
+	local.Add(r.DestinationIn(Steered), nft.Jump(inside.Name))
+	local.Add(nft.GoTo(last.Name))
 
-	cluster := r.chain("to-cluster-policy")
-	cluster.add(r.setMark(), goTo(local.name))
+	cluster := r.Chain("to-cluster-policy")
+	cluster.Add(r.setMark(), nft.GoTo(local.Name))
 
 	// The node's source address is the Service address, to which no endpoint could reply.
-	node := r.chain("from-node")
-	node.add(r.setMark())
+	node := r.Chain("from-node")
+	node.Add(r.setMark())
 	r.redirectFirstDatagram(node)
-	node.add(r.destinationIn(Steered), jump(steer.name))
-	node.add(goTo(last.name))
+	node.Add(r.DestinationIn(Steered), nft.Jump(steer.Name))
+	node.Add(nft.GoTo(last.Name))
 
 	r.dispatch("prerouting", nftables.ChainHookPrerouting, targets{guard: guards.network, clusterIP: clusterIP, local: local, cluster: cluster, other: last})
 	r.dispatch("output", nftables.ChainHookOutput, targets{guard: guards.node, clusterIP: node, local: node, cluster: node, other: last, localhost: node})
@@ -65,38 +66,38 @@ func (r *ruleset) classify(guards guardChains) {
 
 // targets are the chains for each class of destination.
 type targets struct {
-	guard          *chain // sees all of them first
-	clusterIP      *chain
-	local, cluster *chain // external addresses and NodePorts, by policy
-	localhost      *chain // NodePorts on 127.0.0.1; nil for packets from the network
-	other          *chain // the undeclared ports of bound addresses
+	guard          *nft.Chain // sees all of them first
+	clusterIP      *nft.Chain
+	local, cluster *nft.Chain // external addresses and NodePorts, by policy
+	localhost      *nft.Chain // NodePorts on 127.0.0.1; nil for packets from the network
+	other          *nft.Chain // the undeclared ports of bound addresses
 }
 
 // dispatch makes the nat chains of one hook.
-func (r *ruleset) dispatch(hookName string, number *nftables.ChainHook, to targets) {
-	nodePorts := r.chain("classify-" + hookName + "-node-ports")
+func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targets) {
+	nodePorts := r.Chain("classify-" + hookName + "-node-ports")
 	for _, protocol := range protocols {
 		either, local := kubeproxy.NodePorts(protocol)
-		nodePorts.add(protocolIs(protocol), r.in(local), goTo(to.local.name))
-		nodePorts.add(protocolIs(protocol), r.in(either), goTo(to.cluster.name))
+		nodePorts.Add(nft.ProtocolIs(protocol), r.InIPSet(local), nft.GoTo(to.local.Name))
+		nodePorts.Add(nft.ProtocolIs(protocol), r.InIPSet(either), nft.GoTo(to.cluster.Name))
 	}
-	byDestination := func(c *chain) {
-		c.add(jump(to.guard.name))
+	byDestination := func(c *nft.Chain) {
+		c.Add(nft.Jump(to.guard.Name))
 		r.acceptOthers(c)
-		c.add(r.in(kubeproxy.ClusterIP), goTo(to.clusterIP.name))
-		c.add(r.in(kubeproxy.LoadBalancerLocal), goTo(to.local.name))
-		c.add(r.in(kubeproxy.ExternalIPLocal), goTo(to.local.name))
-		c.add(r.in(kubeproxy.LoadBalancer), goTo(to.cluster.name))
-		c.add(r.in(kubeproxy.ExternalIP), goTo(to.cluster.name))
-		c.add(r.toNodeAddress(), goTo(nodePorts.name))
+		c.Add(r.InIPSet(kubeproxy.ClusterIP), nft.GoTo(to.clusterIP.Name))
+		c.Add(r.InIPSet(kubeproxy.LoadBalancerLocal), nft.GoTo(to.local.Name))
+		c.Add(r.InIPSet(kubeproxy.ExternalIPLocal), nft.GoTo(to.local.Name))
+		c.Add(r.InIPSet(kubeproxy.LoadBalancer), nft.GoTo(to.cluster.Name))
+		c.Add(r.InIPSet(kubeproxy.ExternalIP), nft.GoTo(to.cluster.Name))
+		c.Add(r.toNodeAddress(), nft.GoTo(nodePorts.Name))
 		if to.localhost != nil && r.servesLocalhost() {
-			c.add(r.toLocalhostNodePort(), goTo(to.localhost.name))
+			c.Add(r.toLocalhostNodePort(), nft.GoTo(to.localhost.Name))
 		}
-		c.add(r.in(kubeproxy.Bound), goTo(to.other.name))
+		c.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(to.other.Name))
 	}
 
 	r.pinEarly(hookName, number, byDestination)
-	classify := r.base("classify-"+hookName, nftables.ChainTypeNAT, number, afterDNAT)
+	classify := r.BaseChain("classify-"+hookName, nftables.ChainTypeNAT, number, nft.AfterDNAT)
 	r.tagForHostPorts(hookName, number, classify)
 	byDestination(classify)
 }
@@ -106,26 +107,26 @@ const mostOwnAddresses = 16
 
 // acceptOthers lets a flow that is no Service's leave after one rule. A frontend's
 // address is bound, or the node's own, or else the frontend is in Steered.
-func (r *ruleset) acceptOthers(c *chain) {
+func (r *Ruleset) acceptOthers(c *nft.Chain) {
 	own := slices.DeleteFunc(slices.Concat(r.config.Addrs, r.config.NodePortAddrs), func(addr netip.Addr) bool {
-		return familyOf(addr) != r.family || addr.IsLoopback()
+		return nft.FamilyOf(addr) != r.Family || addr.IsLoopback()
 	})
 	slices.SortFunc(own, netip.Addr.Compare)
 	own = slices.Compact(own)
 	if len(own) == 0 || len(own) > mostOwnAddresses {
 		return
 	}
-	var notOwn clause
+	var notOwn nft.Clause
 	for _, addr := range own {
-		notOwn = append(notOwn, r.loadAddr(r.destOffset), compare(expr.CmpOpNeq, addr.AsSlice()))
+		notOwn = append(notOwn, r.LoadAddr(r.DestOffset), nft.Compare(expr.CmpOpNeq, addr.AsSlice()))
 	}
-	notSteered := lookup(Steered)
+	notSteered := Steered.Lookup()
 	notSteered.Invert = true
-	c.add(notOwn, inIPSet(r.indexes[kubeproxy.Bound], 1, notInSet), r.loadDestination(), clause{notSteered}, accept)
+	c.Add(notOwn, inIPSet(r.indexes[kubeproxy.Bound], 1, notInSet), r.LoadDestination(), nft.Clause{notSteered}, nft.Accept)
 }
 
-func (f family) notToNodeAddress() clause {
-	nodeAddresses := lookup(NodePortAddrs)
+func notToNodeAddress(f nft.Family) nft.Clause {
+	nodeAddresses := NodePortAddrs.Lookup()
 	nodeAddresses.Invert = true
-	return clause{f.loadAddr(f.destOffset), nodeAddresses}
+	return nft.Clause{f.LoadAddr(f.DestOffset), nodeAddresses}
 }

@@ -5,70 +5,71 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sys/unix"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // Differences describes how the kernel's rules differ from those that Install would write.
-type Differences struct{ Missing, Surplus, Wrong []string }
+type Differences hostfirewall.Differences
 
 // Compare is for a process that did not install the rules. It compares the
 // chains, their hooks, policies and numbers of rules; only Status sees a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
-	otherNAT, err := c.readOtherNAT(lookOnly)
+	otherNAT, err := c.readOtherNAT(hostfirewall.LookOnly)
 	if err != nil {
 		return Differences{}, err
 	}
-	for _, f := range families(config.IPv6) {
-		r := &ruleset{family: f, config: config, copier: c.copier[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
-		table, tableErr := c.readTable(f)
-		filters, filtersErr := c.readFilters(f)
-		if err := cmp.Or(tableErr, filtersErr, r.findUplinks(), r.findRoutedDevices()); err != nil {
+	for _, f := range nft.Families(config.IPv6) {
+		r := &Ruleset{Family: f, config: config, copier: c.copier[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
+		table, tableErr := c.kernel.ReadTable(f, TableName)
+		firewall, firewallErr := c.firewall.Inspect(f)
+		if err := cmp.Or(tableErr, firewallErr, r.findUplinks(), r.findRoutedDevices()); err != nil {
 			return Differences{}, fmt.Errorf("read the rules of family %s: %w", f, err)
 		}
-		r.firewall = firewallOf(filters, nil)
+		r.firewall = firewall.Policy
 		d.compareTable(r, table)
-		for _, filter := range filters {
-			d.compareFilter(filter)
-		}
+		d.Missing = append(d.Missing, firewall.Differences.Missing...)
+		d.Surplus = append(d.Surplus, firewall.Differences.Surplus...)
+		d.Wrong = append(d.Wrong, firewall.Differences.Wrong...)
 	}
 	return d, nil
 }
 
-func (d *Differences) compareTable(r *ruleset, found foundTable) {
-	table := fmt.Sprint(r.family, " ", tableName)
-	chains := found.chains
+func (d *Differences) compareTable(r *Ruleset, found nft.ListedTable) {
+	table := fmt.Sprint(r.Family, " ", TableName)
+	chains := found.Chains
 	if len(chains) == 0 {
 		d.Missing = append(d.Missing, "table "+table)
 		return
 	}
-	if bigUint(found.flags)&unix.NFT_TABLE_F_DORMANT != 0 {
+	if found.Dormant() {
 		d.Wrong = append(d.Wrong, "table "+table+" is dormant")
 	}
 	counts := map[string]int{}
-	for _, rule := range found.rules {
-		counts[rule.chain]++
+	for _, rule := range found.Rules {
+		counts[rule.Chain]++
 	}
 
 	for _, chain := range r.build() {
-		name := fmt.Sprint("chain ", table, " ", chain.name)
-		i := slices.IndexFunc(chains, func(found foundChain) bool { return found.name == chain.name && found.hook == chain.hook })
+		name := fmt.Sprint("chain ", table, " ", chain.Name)
+		i := slices.IndexFunc(chains, func(found nft.ListedChain) bool { return found.Name == chain.Name && found.Hook == chain.Hook })
 		if i < 0 {
 			d.Missing = append(d.Missing, name)
 			continue
 		}
-		if chains[i].drops {
+		if chains[i].Drops {
 			d.Wrong = append(d.Wrong, name+" has the policy drop")
 		}
-		d.count(name, counts[chain.name], chain)
+		d.count(name, counts[chain.Name], chain)
 		chains = slices.Delete(chains, i, i+1)
 	}
 	for _, surplus := range chains {
-		d.Surplus = append(d.Surplus, fmt.Sprint("chain ", table, " ", surplus.name))
+		d.Surplus = append(d.Surplus, fmt.Sprint("chain ", table, " ", surplus.Name))
 	}
 }
 
-func (d *Differences) count(name string, rules int, want *chain) {
-	if rules != len(want.rules) {
-		d.Wrong = append(d.Wrong, fmt.Sprintf("%s has %d rules in place of %d", name, rules, len(want.rules)))
+func (d *Differences) count(name string, rules int, want *nft.Chain) {
+	if rules != len(want.Rules) {
+		d.Wrong = append(d.Wrong, fmt.Sprintf("%s has %d rules in place of %d", name, rules, len(want.Rules)))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // copier is the means by which a rule copies a packet. Both call the same function of the kernel.
@@ -22,26 +23,26 @@ const (
 
 // toLoopback sends an untracked copy of the packet through the output hook, routed to lo.
 // The copy has passed that hook before the rule goes on.
-func (c copier) toLoopback(f family) clause {
+func (c copier) toLoopback(f nft.Family) nft.Clause {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	if f == ipv6 {
+	if f == nft.IPv6 {
 		loopback = netip.IPv6Loopback()
 	}
 	if c == copyByTEE {
 		// This is struct xt_tee_tginfo: a gateway, no device, and a pointer that the kernel sets.
 		info := make(xt.Unknown, 16+unix.IFNAMSIZ+8)
 		copy(info, loopback.AsSlice())
-		return clause{&expr.Target{Name: "TEE", Rev: 1, Info: &info}}
+		return nft.Clause{&expr.Target{Name: "TEE", Rev: 1, Info: &info}}
 	}
-	return clause{&expr.Immediate{Register: register, Data: loopback.AsSlice()}, &expr.Dup{RegAddr: register}}
+	return nft.Clause{&expr.Immediate{Register: nft.Register, Data: loopback.AsSlice()}, &expr.Dup{RegAddr: nft.Register}}
 }
 
-func (r *ruleset) dupToLoopback() clause { return r.copier.toLoopback(r.family) }
+func (r *Ruleset) CopyToLoopback() nft.Clause { return r.copier.toLoopback(r.Family) }
 
 // findCopier asks the kernel for each copier in turn.
-func (f family) findCopier() copier {
+func findCopier(f nft.Family) copier {
 	for _, c := range []copier{copyByDup, copyByTEE} {
-		err := tryTable(f, []*chain{{name: "copy", rules: []clause{c.toLoopback(f)}}})
+		err := tryTable(f, []*nft.Chain{{Name: "copy", Rules: []nft.Clause{c.toLoopback(f)}}})
 		if !errors.Is(err, unix.ENOENT) {
 			return c
 		}
@@ -50,10 +51,10 @@ func (f family) findCopier() copier {
 }
 
 // installedCopier returns the copier of the rules that are in the kernel, or cannotCopy if there are none.
-func (c *Client) installedCopier(f family) copier {
-	rules, _ := c.rules(f, tableName, copyResetChain) // after a failure, findCopier is asked
+func (c *Client) installedCopier(f nft.Family) copier {
+	rules, _ := c.kernel.Rules(f, TableName, copyResetChain) // after a failure, findCopier is asked
 	for _, rule := range rules {
-		for _, expression := range nlsock.Attrs(rule.exprs) {
+		for _, expression := range nlsock.Attrs(rule.Exprs) {
 			switch nlsock.String(nlsock.Find(expression, unix.NFTA_EXPR_NAME)) {
 			case "dup":
 				return copyByDup

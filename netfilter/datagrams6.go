@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // The kernel fragments the node's own IPv6 datagram only after IPVS has seen it, and IPVS refuses a
@@ -55,126 +56,128 @@ const (
 
 // pickedServers maps a flow to its real server. An element is never renewed,
 // so IPVS gets a copy, and restarts the flow's timer, once in each timeout.
-func (f family) pickedServers() dynamicSet {
-	target := nftables.MustConcatSetType(f.addrType(), nftables.TypeInetService)
-	return dynamicSet{name: "large-datagram-to", key: f.flowKeyType(), data: target, size: 1 << 16, timeout: time.Second}
+func pickedServers(f nft.Family) nft.DynamicSet {
+	target := nftables.MustConcatSetType(f.AddrType(), nftables.TypeInetService)
+	return nft.DynamicSet{Name: "large-datagram-to", Key: f.FlowKeyType(), Data: target, Size: 1 << 16, Timeout: time.Second}
 }
 
-func (r *ruleset) redirectsLargeDatagrams() bool { return r.family == ipv6 && r.copier != cannotCopy }
+func (r *Ruleset) redirectsLargeDatagrams() bool {
+	return r.Family == nft.IPv6 && r.copier != cannotCopy
+}
 
-var isLargeDatagram6 = append(protocolIs(ipvs.UDP),
-	&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: ip6PayloadLengthOffset, Len: 2},
-	compare(expr.CmpOpGt, binary.BigEndian.AppendUint16(nil, smallDatagram6)))
+var isLargeDatagram6 = append(nft.ProtocolIs(ipvs.UDP),
+	&expr.Payload{DestRegister: nft.Register, Base: expr.PayloadBaseNetworkHeader, Offset: ip6PayloadLengthOffset, Len: 2},
+	nft.Compare(expr.CmpOpGt, binary.BigEndian.AppendUint16(nil, smallDatagram6)))
 
-var isDatagramCopy = slices.Concat(ctState(expr.CtStateBitUNTRACKED), udpLength(expr.CmpOpLt, udpHeaderLen))
+var isDatagramCopy = slices.Concat(nft.CtState(expr.CtStateBitUNTRACKED), udpLength(expr.CmpOpLt, udpHeaderLen))
 
 // redirectFirstDatagram has steps 1 and 4, in the NAT chain for the node's own packets to a frontend.
-func (r *ruleset) redirectFirstDatagram(fromNode *chain) {
+func (r *Ruleset) redirectFirstDatagram(fromNode *nft.Chain) {
 	if !r.redirectsLargeDatagrams() {
 		return
 	}
-	first := r.chain("large-datagram-first")
-	first.add(r.copyDatagram(copyOfFirst))
-	first.add(protocolIs(ipvs.UDP), r.loadFlow(), clause{
-		r.lookUpPicked(register),
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.nft), RegAddrMin: register, RegProtoMin: r.wordsAfterAddr(0)},
+	first := r.Chain("large-datagram-first")
+	first.Add(r.copyDatagram(copyOfFirst))
+	first.Add(nft.ProtocolIs(ipvs.UDP), r.LoadFlow(), nft.Clause{
+		lookUpPicked(r.Family, nft.Register),
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.Number), RegAddrMin: nft.Register, RegProtoMin: r.WordsAfterAddr(0)},
 	})
-	fromNode.add(isLargeDatagram6, jump(first.name))
+	fromNode.Add(isLargeDatagram6, nft.Jump(first.Name))
 }
 
 // redirectLaterDatagrams has all four steps for a flow that IPVS already knows, and steps 2 and 3 for a new flow.
 // The chain output runs just ahead of IPVS.
-func (r *ruleset) redirectLaterDatagrams(output, noEndpoints *chain) {
+func (r *Ruleset) redirectLaterDatagrams(output, noEndpoints *nft.Chain) {
 	if !r.redirectsLargeDatagrams() {
 		return
 	}
-	output.hook.kind = nftables.ChainTypeRoute // a datagram with a new destination needs a new route
+	output.Hook.Type = nftables.ChainTypeRoute // a datagram with a new destination needs a new route
 
-	later := r.chain("large-datagram-later")
-	later.add(ctState(expr.CtStateBitNEW), jump(noEndpoints.name))
-	later.add(r.sendToPicked(), accept)
-	later.add(r.copyDatagram(copyOfLater))
-	later.add(r.sendToPicked(), accept)
+	later := r.Chain("large-datagram-later")
+	later.Add(nft.CtState(expr.CtStateBitNEW), nft.Jump(noEndpoints.Name))
+	later.Add(sendToPicked(r.Family), nft.Accept)
+	later.Add(r.copyDatagram(copyOfLater))
+	later.Add(sendToPicked(r.Family), nft.Accept)
 
-	toFrontend := r.chain("large-datagram-to-frontend")
-	r.forFrontends(toFrontend, goTo(later.name))
+	toFrontend := r.Chain("large-datagram-to-frontend")
+	r.forFrontends(toFrontend, nft.GoTo(later.Name))
 
-	large := r.chain("large-datagram")
-	large.add(isDatagramCopy, goTo(r.datagramCopies().name))
-	large.add(goesOut(loopbackIndex), statusIs(ipsConfirmed|ipsDstNAT, ipsConfirmed), goTo(toFrontend.name))
+	large := r.Chain("large-datagram")
+	large.Add(isDatagramCopy, nft.GoTo(r.datagramCopies().Name))
+	large.Add(nft.GoesOut(nft.LoopbackIndex), nft.StatusIs(nft.StatusConfirmed|nft.StatusDstNAT, nft.StatusConfirmed), nft.GoTo(toFrontend.Name))
 
-	output.add(isLargeDatagram6, jump(large.name))
-	output.add(r.icmpType(expr.CmpOpEq, icmpv6TooBig), r.quotesDatagramCopy(), goTo(r.datagramErrors().name))
+	output.Add(isLargeDatagram6, nft.Jump(large.Name))
+	output.Add(r.ICMPType(expr.CmpOpEq, icmpv6TooBig), quotesDatagramCopy(r.Family), nft.GoTo(r.datagramErrors().Name))
 }
 
 // dropDatagramCopies is for a copy whose real server is on this node. It also keeps
 // a forged copy from IPVS, whose error would put the forger's values in the map.
-func (r *ruleset) dropDatagramCopies(input *chain) {
+func (r *Ruleset) dropDatagramCopies(input *nft.Chain) {
 	if r.redirectsLargeDatagrams() {
-		input.add(protocolIs(ipvs.UDP), hasPreparedLength(0), drop)
+		input.Add(nft.ProtocolIs(ipvs.UDP), hasPreparedLength(0), nft.Drop)
 	}
 }
 
 // datagramCopies sees a copy on its way to IPVS, and again if IPVS has sent it on.
-func (r *ruleset) datagramCopies() *chain {
-	c := r.chain("large-datagram-copy")
+func (r *Ruleset) datagramCopies() *nft.Chain {
+	c := r.Chain("large-datagram-copy")
 
 	// The datagram fits the path. A flow's first is left to IPVS. Noting a later one saves a copy of each.
-	ends := r.loadEnds(r.loadAddr(r.sourceOffset), loadSourcePort(0), r.loadAddr(r.destOffset), loadPort(0), 0)
-	c.add(udpLength(expr.CmpOpEq, copyOfLater+copyPrepared), ends, r.notePicked())
-	c.add(udpLength(expr.CmpOpGt, copyPrepared), drop)
+	ends := loadEnds(r.Family, r.LoadAddr(r.SourceOffset), nft.LoadSourcePort(0), r.LoadAddr(r.DestOffset), nft.LoadPort(0), 0)
+	c.Add(udpLength(expr.CmpOpEq, copyOfLater+copyPrepared), ends, notePicked(r.Family))
+	c.Add(udpLength(expr.CmpOpGt, copyPrepared), nft.Drop)
 
-	c.add(protocolIs(ipvs.UDP), clause{
-		r.loadAddr(r.destOffset), overwrite(loadTransport(0, savedAddrOffset, r.addrLen)),
-		loadPort(register), overwrite(loadTransport(0, savedPortOffset, 2)),
+	c.Add(nft.ProtocolIs(ipvs.UDP), nft.Clause{
+		r.LoadAddr(r.DestOffset), nft.Overwrite(nft.LoadTransport(0, savedAddrOffset, r.AddrLen)),
+		nft.LoadPort(nft.Register), nft.Overwrite(nft.LoadTransport(0, savedPortOffset, 2)),
 	})
-	c.add(udpLength(expr.CmpOpEq, copyOfLater), setUDPLength(copyOfLater+copyPrepared), accept)
-	c.add(protocolIs(ipvs.UDP), setUDPLength(copyOfFirst+copyPrepared), r.setDestinationBy(SteerTo))
+	c.Add(udpLength(expr.CmpOpEq, copyOfLater), setUDPLength(copyOfLater+copyPrepared), nft.Accept)
+	c.Add(nft.ProtocolIs(ipvs.UDP), setUDPLength(copyOfFirst+copyPrepared), setDestinationBy(r.Family, SteerTo))
 	return c
 }
 
-func (f family) quotesDatagramCopy() clause {
-	isUDP := clause{loadQuoted(register, f.protocolOffset, 1), compare(expr.CmpOpEq, []byte{byte(ipvs.UDP)})}
-	return slices.Concat(isUDP, hasPreparedLength(icmpHeaderLen+f.headerLen))
+func quotesDatagramCopy(f nft.Family) nft.Clause {
+	isUDP := nft.Clause{nft.LoadQuoted(nft.Register, f.ProtocolOffset, 1), nft.Compare(expr.CmpOpEq, []byte{byte(ipvs.UDP)})}
+	return slices.Concat(isUDP, hasPreparedLength(nft.ICMPHeaderLen+f.HeaderLen))
 }
 
 // hasPreparedLength matches a prepared copy whose UDP header lies at an offset from the transport header.
-func hasPreparedLength(udpOffset uint32) clause {
-	return clause{
-		loadTransport(register, udpOffset+udpLengthOffset, 2),
-		compare(expr.CmpOpGte, binary.BigEndian.AppendUint16(nil, copyOfFirst+copyPrepared)),
-		compare(expr.CmpOpLte, binary.BigEndian.AppendUint16(nil, copyOfLater+copyPrepared)),
+func hasPreparedLength(udpOffset uint32) nft.Clause {
+	return nft.Clause{
+		nft.LoadTransport(nft.Register, udpOffset+udpLengthOffset, 2),
+		nft.Compare(expr.CmpOpGte, binary.BigEndian.AppendUint16(nil, copyOfFirst+copyPrepared)),
+		nft.Compare(expr.CmpOpLte, binary.BigEndian.AppendUint16(nil, copyOfLater+copyPrepared)),
 	}
 }
 
 // datagramErrors has steps 2 and 3. IPVS addresses its error to this node, and the translated one to another host.
-func (r *ruleset) datagramErrors() *chain {
-	source := func() *expr.Payload { return loadQuoted(0, r.sourceOffset, r.addrLen) }
-	destination := func() *expr.Payload { return loadQuoted(0, r.destOffset, r.addrLen) }
-	sourcePort := func() *expr.Payload { return loadQuoted(0, r.headerLen, 2) }
-	destinationPort := func() *expr.Payload { return loadQuoted(0, r.headerLen+2, 2) }
+func (r *Ruleset) datagramErrors() *nft.Chain {
+	source := func() *expr.Payload { return nft.LoadQuoted(0, r.SourceOffset, r.AddrLen) }
+	destination := func() *expr.Payload { return nft.LoadQuoted(0, r.DestOffset, r.AddrLen) }
+	sourcePort := func() *expr.Payload { return nft.LoadQuoted(0, r.HeaderLen, 2) }
+	destinationPort := func() *expr.Payload { return nft.LoadQuoted(0, r.HeaderLen+2, 2) }
 
-	c := r.chain("large-datagram-error")
-	c.add(goesOut(loopbackIndex), r.swap(source(), destination()), r.swap(sourcePort(), destinationPort()), accept)
-	c.add(r.loadEnds(destination(), destinationPort(), source(), sourcePort(), icmpHeaderLen+r.headerLen), r.notePicked())
-	c.add(drop)
+	c := r.Chain("large-datagram-error")
+	c.Add(nft.GoesOut(nft.LoopbackIndex), swap(r.Family, source(), destination()), swap(r.Family, sourcePort(), destinationPort()), nft.Accept)
+	c.Add(loadEnds(r.Family, destination(), destinationPort(), source(), sourcePort(), nft.ICMPHeaderLen+r.HeaderLen), notePicked(r.Family))
+	c.Add(nft.Drop)
 	return c
 }
 
 // swap exchanges two fields of one size, which changes no checksum.
-func (f family) swap(a, b *expr.Payload) clause {
+func swap(f nft.Family, a, b *expr.Payload) nft.Clause {
 	loadA := *a
 	loadB := *b
-	loadA.DestRegister = register
-	loadB.DestRegister = f.wordsAfterAddr(0)
-	overwrite(a).SourceRegister = loadB.DestRegister
-	return clause{&loadA, &loadB, a, overwrite(b)}
+	loadA.DestRegister = nft.Register
+	loadB.DestRegister = f.WordsAfterAddr(0)
+	nft.Overwrite(a).SourceRegister = loadB.DestRegister
+	return nft.Clause{&loadA, &loadB, a, nft.Overwrite(b)}
 }
 
 // loadEnds loads a key and a value of pickedServers, from a copy whose UDP header lies at an offset from the transport header.
-func (f family) loadEnds(client, clientPort, server, serverPort *expr.Payload, udpOffset uint32) (loads clause) {
-	frontend := loadTransport(0, udpOffset+savedAddrOffset, f.addrLen)
-	frontendPort := loadTransport(0, udpOffset+savedPortOffset, 2)
+func loadEnds(f nft.Family, client, clientPort, server, serverPort *expr.Payload, udpOffset uint32) (loads nft.Clause) {
+	frontend := nft.LoadTransport(0, udpOffset+savedAddrOffset, f.AddrLen)
+	frontendPort := nft.LoadTransport(0, udpOffset+savedPortOffset, 2)
 	next := uint32(unix.NFT_REG32_00)
 	for _, field := range []*expr.Payload{client, clientPort, frontend, frontendPort, server, serverPort} {
 		field.DestRegister = next
@@ -185,44 +188,39 @@ func (f family) loadEnds(client, clientPort, server, serverPort *expr.Payload, u
 }
 
 // afterFlow is the first register after a key of flowKeyType.
-func (f family) afterFlow() uint32 { return f.wordsAfterAddr(2 + f.addrLen/4) }
+func afterFlow(f nft.Family) uint32 { return f.WordsAfterAddr(2 + f.AddrLen/4) }
 
-func (f family) notePicked() clause { return f.pickedServers().put(f.afterFlow()) }
+func notePicked(f nft.Family) nft.Clause { return pickedServers(f).Put(afterFlow(f)) }
 
-func (f family) lookUpPicked(into uint32) *expr.Lookup {
-	return &expr.Lookup{SourceRegister: register, SetName: f.pickedServers().name, DestRegister: into, IsDestRegSet: true}
+func lookUpPicked(f nft.Family, into uint32) *expr.Lookup {
+	return &expr.Lookup{SourceRegister: nft.Register, SetName: pickedServers(f).Name, DestRegister: into, IsDestRegSet: true}
 }
 
 // sendToPicked rewrites the destination as IPVS would. Conntrack already expects the replies from there.
-func (f family) sendToPicked() clause {
-	port := f.afterFlow()
-	addr := port - f.addrLen/4
-	setAddr := f.writeAddr(f.destOffset, addr)
-	mendPseudoHeader(setAddr)
-	setPort := overwrite(loadPort(0))
+func sendToPicked(f nft.Family) nft.Clause {
+	port := afterFlow(f)
+	addr := port - f.AddrLen/4
+	setAddr := f.WriteAddr(f.DestOffset, addr, nft.AllChecksums)
+	setPort := nft.Overwrite(nft.LoadPort(0))
 	setPort.SourceRegister = port
 	setPort.CsumType = expr.CsumTypeInet
 	setPort.CsumOffset = udpChecksumOffset
 	// The second lookup fills both registers. Without the first, nft could not list a rule that reads the port's.
-	return slices.Concat(protocolIs(ipvs.UDP), f.loadFlow(), clause{f.lookUpPicked(port), f.lookUpPicked(addr), setAddr, setPort})
+	return slices.Concat(nft.ProtocolIs(ipvs.UDP), f.LoadFlow(), nft.Clause{lookUpPicked(f, port), lookUpPicked(f, addr), setAddr, setPort})
 }
 
 // copyDatagram sends a copy with another UDP length, and puts the true one back.
-func (r *ruleset) copyDatagram(length uint16) clause {
-	saved := r.wordsAfterAddr(0)
-	restore := overwrite(loadTransport(0, udpLengthOffset, 2))
+func (r *Ruleset) copyDatagram(length uint16) nft.Clause {
+	saved := r.WordsAfterAddr(0)
+	restore := nft.Overwrite(nft.LoadTransport(0, udpLengthOffset, 2))
 	restore.SourceRegister = saved
-	return slices.Concat(protocolIs(ipvs.UDP), clause{loadTransport(saved, udpLengthOffset, 2)}, setUDPLength(length), r.dupToLoopback(), clause{restore})
+	return slices.Concat(nft.ProtocolIs(ipvs.UDP), nft.Clause{nft.LoadTransport(saved, udpLengthOffset, 2)}, setUDPLength(length), r.CopyToLoopback(), nft.Clause{restore})
 }
 
-func loadTransport(into, offset, length uint32) *expr.Payload {
-	return &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: length}
+func udpLength(op expr.CmpOp, length uint16) nft.Clause {
+	return append(nft.ProtocolIs(ipvs.UDP), nft.LoadTransport(nft.Register, udpLengthOffset, 2), nft.Compare(op, binary.BigEndian.AppendUint16(nil, length)))
 }
 
-func udpLength(op expr.CmpOp, length uint16) clause {
-	return append(protocolIs(ipvs.UDP), loadTransport(register, udpLengthOffset, 2), compare(op, binary.BigEndian.AppendUint16(nil, length)))
-}
-
-func setUDPLength(length uint16) clause {
-	return clause{&expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, length)}, overwrite(loadTransport(0, udpLengthOffset, 2))}
+func setUDPLength(length uint16) nft.Clause {
+	return nft.Clause{&expr.Immediate{Register: nft.Register, Data: binary.BigEndian.AppendUint16(nil, length)}, nft.Overwrite(nft.LoadTransport(0, udpLengthOffset, 2))}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // This file has the rules for the plain packets of direct server return, and tunnel.go those for the wrapped ones.
@@ -17,74 +18,63 @@ const (
 	beforeInputIPVS = 97
 )
 
-func (r *ruleset) direct() {
-	if !r.config.Tunnel4.On && !r.config.Tunnel6.On {
-		return
-	}
-	input := r.base("direct-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeInputIPVS)
+// addChains adds the base chains. A family without a tunnel gets only the rules against stray ICMP errors.
+func (r directRuleset) addChains() {
+	input := r.BaseChain("direct-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeInputIPVS)
 	r.dropStrayErrors(input)
-	if !r.tunnel().On {
+	if !r.tunnel.On {
 		return
 	}
 	r.limitOpenConnections(input)
 	r.sendWrapped()
 	r.receiveWrapped()
-	fromTunnel := cameIn(r.device().Name(), false)
+	fromTunnel := nft.CameIn(r.device().Name(), false)
 
 	// The packet inherits the wrapped one's mark. With the masquerade bit, kube-proxy's
 	// KUBE-FORWARD would accept it ahead of a policy engine's chains.
-	unwrapped := r.chain("from-tunnel")
-	unwrapped.add(ctState(establishedOrRelated), accept)
-	unwrapped.add(ctState(expr.CtStateBitNEW), r.clearMark(), accept)
-	unwrapped.add(drop)
+	unwrapped := r.Chain("from-tunnel")
+	unwrapped.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
+	unwrapped.Add(nft.CtState(expr.CtStateBitNEW), r.ClearMasqueradeMark(), nft.Accept)
+	unwrapped.Add(nft.Drop)
 
-	prerouting := r.base("direct-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack)
-	prerouting.add(fromTunnel, goTo(unwrapped.name))
-	prerouting.add(ctState(expr.CtStateBitINVALID), goTo(r.untrackOneWay().name))
+	prerouting := r.BaseChain("direct-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack)
+	prerouting.Add(fromTunnel, nft.GoTo(unwrapped.Name))
+	prerouting.Add(nft.CtState(expr.CtStateBitINVALID), nft.GoTo(r.untrackOneWay().Name))
 	r.masqueradeFormerFlows(prerouting)
 
-	deliver := r.base("direct-deliver", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, beforeClassify)
-	deliver.add(fromTunnel, r.dnatByKey(append(r.loadDestination(), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: r.wordsAfterAddr(2)}), DeliverTo))
-	deliver.add(fromTunnel, drop)
+	deliver := r.BaseChain("direct-deliver", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, beforeClassify)
+	deliver.Add(fromTunnel, r.DNATByKey(append(r.LoadDestination(), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: r.WordsAfterAddr(2)}), DeliverTo))
+	deliver.Add(fromTunnel, nft.Drop)
 
 	// A pod's wrapped packet would be masqueraded, and pass for this node's. As one rule, this would make nft 1.0 abort.
-	wrapped := r.chain("tunnel-forward")
-	wrapped.add(r.notFromNode(), clause{r.loadInnerDestination()[0], lookup(DirectAddrs)}, drop)
-	forward := r.base("direct-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, afterFilter)
-	forward.add(fromTunnel, accept)
-	forward.add(r.isWrapped(), goTo(wrapped.name))
+	wrapped := r.Chain("tunnel-forward")
+	wrapped.Add(notFromNode(r.Family), nft.Clause{r.loadInnerDestination()[0], DirectAddrs.Lookup()}, nft.Drop)
+	forward := r.BaseChain("direct-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nft.AfterFilter)
+	forward.Add(fromTunnel, nft.Accept)
+	forward.Add(r.isWrapped(), nft.GoTo(wrapped.Name))
 
-	postrouting := r.base("direct-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterSNAT)
-	postrouting.add(priorityIs(onlyForIPVS), drop)
-	postrouting.add(tcpFlags(tcpSYN, tcpSYN), r.loadSource(), clause{lookup(Direct)}, r.clampMSS())
+	postrouting := r.BaseChain("direct-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nft.AfterSNAT)
+	postrouting.Add(nft.PriorityIs(onlyForIPVS), nft.Drop)
+	postrouting.Add(nft.TCPFlags(nft.SYN, nft.SYN), r.LoadSource(), nft.Clause{Direct.Lookup()}, clampMSS(r.Family))
 }
 
 // toDirect matches a packet for a frontend that is direct, or still has connections from when it was.
-func (r *ruleset) toDirect() []clause {
-	return []clause{r.destinationIn(Direct), r.sent().has(r.loadDestination())}
+func (r directRuleset) toDirect() []nft.Clause {
+	return []nft.Clause{r.DestinationIn(Direct), sentSet(r.Family).Has(r.LoadDestination())}
 }
 
 // untrackOneWay keeps rules from dropping a connection that conntrack calls invalid for want of its replies.
 // It cannot be done before conntrack: connections that were masqueraded, or that end on this node, need their entries.
-func (r *ruleset) untrackOneWay() *chain {
-	c := r.chain("direct-invalid")
-	for _, pod := range r.fromInside() {
-		c.add(pod, returnVerdict)
+func (r directRuleset) untrackOneWay() *nft.Chain {
+	c := r.Chain("direct-invalid")
+	for _, pod := range r.FromInside() {
+		c.Add(pod, nft.Return)
 	}
 	for _, match := range r.toDirect() {
-		c.add(match, notrack)
+		c.Add(match, nft.Notrack)
 	}
-	c.add(protocolIs(r.icmp()), clause{r.loadAddr(r.destOffset), lookup(DirectAddrs)}, notrack)
+	c.Add(nft.ProtocolIs(r.ICMP()), nft.Clause{r.LoadAddr(r.DestOffset), DirectAddrs.Lookup()}, nft.Notrack)
 	return c
-}
-
-// acceptOpenDirect spares the later segments of such a connection the verdicts on new ones.
-func (r *ruleset) acceptOpenDirect(input *chain) {
-	if r.tunnel().On {
-		for _, match := range r.toDirect() {
-			input.add(tcpFlags(tcpSYN, 0), match, accept)
-		}
-	}
 }
 
 // Values of a packet's priority, by which one rule tells another. They are in the block of classes that the kernel keeps for itself.
@@ -95,15 +85,15 @@ const (
 
 // masqueradeFormerFlows is for a UDP flow from before the frontend was direct. After a pause it is new
 // to conntrack, but IPVS still translates it, and another node's endpoint could not answer.
-func (r *ruleset) masqueradeFormerFlows(prerouting *chain) {
-	prerouting.add(protocolIs(ipvs.UDP), r.destinationIn(Direct), ctState(expr.CtStateBitNEW), lacksStatus(ipsConfirmed), changePriority(newDirectFlow))
+func (r directRuleset) masqueradeFormerFlows(prerouting *nft.Chain) {
+	prerouting.Add(nft.ProtocolIs(ipvs.UDP), r.DestinationIn(Direct), nft.CtState(expr.CtStateBitNEW), nft.LacksStatus(nft.StatusConfirmed), nft.ChangePriority(newDirectFlow))
 
-	c := r.chain("direct-translated")
-	c.add(changePriority(0))
-	c.add(ctStatus(ipsDstNAT), returnVerdict) // an inside client's
-	c.add(r.marker(), returnVerdict)
-	c.add(masquerade)
-	r.base("direct-masquerade", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT-1).add(priorityIs(newDirectFlow), goTo(c.name))
+	c := r.Chain("direct-translated")
+	c.Add(nft.ChangePriority(0))
+	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Return) // an inside client's
+	c.Add(r.HasMarker(), nft.Return)
+	c.Add(nft.Masquerade)
+	r.BaseChain("direct-masquerade", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nft.BeforeSNAT-1).Add(nft.PriorityIs(newDirectFlow), nft.GoTo(c.Name))
 }
 
 // Any segment can have IPVS keep a connection for minutes or hours, so there is a limit. The burst is for another node's failure.
@@ -113,28 +103,25 @@ const resumedPerSecond, resumedInBurst = 2000, 200_000
 //
 // IPVS schedules only a SYN, unless sloppy_tcp is set for every virtual server of the node. So it gets a copy
 // of the segment with that flag, which is dropped on its way out, and then the segment again.
-func (r *ruleset) resume(unscheduled *chain) {
-	if !r.tunnel().On {
-		return
-	}
-	c := r.chain("direct-resume")
-	c.add(clause{&expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: resumedPerSecond, Unit: expr.LimitTimeSecond, Burst: resumedInBurst}}, drop)
-	c.add(setTCPFlag(tcpSYN), changePriority(onlyForIPVS), r.dupToLoopback(), clearTCPFlag(tcpSYN), changePriority(0))
+func (r directRuleset) resume(unscheduled *nft.Chain) {
+	c := r.Chain("direct-resume")
+	c.Add(nft.Clause{&expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: resumedPerSecond, Unit: expr.LimitTimeSecond, Burst: resumedInBurst}}, nft.Drop)
+	c.Add(setTCPFlag(nft.SYN), nft.ChangePriority(onlyForIPVS), r.CopyToLoopback(), clearTCPFlag(nft.SYN), nft.ChangePriority(0))
 	r.limitResumed(c)
-	c.add(r.dupToLoopback())
-	c.add(drop)
-	notAgain := notFromLoopback
-	unscheduled.add(tcpFlags(tcpSYN|tcpRST, 0), notAgain, r.destinationIn(Direct), goTo(c.name))
+	c.Add(r.CopyToLoopback())
+	c.Add(nft.Drop)
+	notAgain := nft.NotFromLoopback // the copies come in on lo
+	unscheduled.Add(nft.TCPFlags(nft.SYN|nft.RST, 0), notAgain, r.DestinationIn(Direct), nft.GoTo(c.Name))
 }
 
 // largestWrapped is a size of packet that, with our headers, still fits through an overlay on a network with the usual MTU.
 const largestWrapped = 1340
 
 // clampMSS lowers the segment size that a server announces, so that a client's segments need no path-MTU discovery.
-func (f family) clampMSS() clause {
+func clampMSS(f nft.Family) nft.Clause {
 	const tcpHeader, optionMSS = 20, 2
-	return clause{
-		&expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, uint16(largestWrapped-f.headerLen-tcpHeader))},
-		&expr.Exthdr{SourceRegister: register, Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2},
+	return nft.Clause{
+		&expr.Immediate{Register: nft.Register, Data: binary.BigEndian.AppendUint16(nil, uint16(largestWrapped-f.HeaderLen-tcpHeader))},
+		&expr.Exthdr{SourceRegister: nft.Register, Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2},
 	}
 }

@@ -2,10 +2,9 @@ package netfilter
 
 import (
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A router's ICMP error about a direct connection can come to any node, since equal-cost routing
@@ -15,65 +14,34 @@ import (
 // That setting holds for every virtual server, in both families. Anyone who can reach the node could
 // then send errors to the pods behind a ClusterIP or behind source ranges, and fill affinity tables.
 
-// icmpHeaderLen is where the quoted packet starts, in both families.
-const icmpHeaderLen = 8
-
-func (f family) icmp() ipvs.Protocol {
-	if f == ipv6 {
-		return unix.IPPROTO_ICMPV6
-	}
-	return unix.IPPROTO_ICMP
-}
-
-func (f family) icmpType(op expr.CmpOp, number byte) clause {
-	load := &expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Len: 1}
-	return append(protocolIs(f.icmp()), load, compare(op, []byte{number}))
-}
-
 // icmpErrors returns a match for each kind of error that IPVS handles.
-func (f family) icmpErrors() []clause {
+func icmpErrors(f nft.Family) []nft.Clause {
 	const unreachable, sourceQuench, timeExceeded, firstInformational6 = 3, 4, 11, 128
-	if f == ipv6 {
-		return []clause{f.icmpType(expr.CmpOpLt, firstInformational6)}
+	if f == nft.IPv6 {
+		return []nft.Clause{f.ICMPType(expr.CmpOpLt, firstInformational6)}
 	}
-	return []clause{f.icmpType(expr.CmpOpEq, unreachable), f.icmpType(expr.CmpOpEq, sourceQuench), f.icmpType(expr.CmpOpEq, timeExceeded)}
-}
-
-// loadQuoted loads a field of the packet that an ICMP error quotes.
-func loadQuoted(into, offset, length uint32) *expr.Payload {
-	return &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: icmpHeaderLen + offset, Len: length}
+	return []nft.Clause{f.ICMPType(expr.CmpOpEq, unreachable), f.ICMPType(expr.CmpOpEq, sourceQuench), f.ICMPType(expr.CmpOpEq, timeExceeded)}
 }
 
 // dropStrayErrors drops an error that quotes a bound address but no flow of conntrack's,
 // unless that address is direct. Without schedule_icmp, IPVS and the node would both ignore it.
-func (r *ruleset) dropStrayErrors(beforeIPVS *chain) {
-	quotedSource := loadQuoted(register, r.sourceOffset, r.addrLen)
-	stray := r.chain("stray-icmp-error")
-	quotedFrontend := clause{quotedSource, loadQuoted(r.wordsAfterAddr(0), r.protocolOffset, 1), loadQuoted(r.wordsAfterAddr(1), r.headerLen, 2)}
-	if r.tunnel().On {
-		stray.add(clause{quotedSource, lookup(DirectAddrs)}, accept)
-		stray.add(r.sent().has(quotedFrontend), accept)
+func (r directRuleset) dropStrayErrors(beforeIPVS *nft.Chain) {
+	quotedSource := nft.LoadQuoted(nft.Register, r.SourceOffset, r.AddrLen)
+	stray := r.Chain("stray-icmp-error")
+	quotedFrontend := nft.Clause{quotedSource, nft.LoadQuoted(r.WordsAfterAddr(0), r.ProtocolOffset, 1), nft.LoadQuoted(r.WordsAfterAddr(1), r.HeaderLen, 2)}
+	if r.tunnel.On {
+		stray.Add(nft.Clause{quotedSource, DirectAddrs.Lookup()}, nft.Accept)
+		stray.Add(sentSet(r.Family).Has(quotedFrontend), nft.Accept)
 	}
-	stray.add(quotedFrontend, clause{lookup(Guarded)}, drop) // its address may be one of the node's own
+	stray.Add(quotedFrontend, nft.Clause{Guarded.Lookup()}, nft.Drop) // its address may be one of the node's own
 	// IPVS goes by the quoted source, but an ipset matches only the outer header.
 	// A true error is addressed to the quoted source, so this rule changes only a forged one.
-	stray.add(clause{quotedSource, r.writeAddr(r.destOffset, register)})
-	stray.add(r.in(kubeproxy.Bound), drop)
+	stray.Add(nft.Clause{quotedSource, r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)})
+	stray.Add(r.InIPSet(kubeproxy.Bound), nft.Drop)
 
-	unrelated := r.chain("unrelated-icmp")
-	for _, isError := range r.icmpErrors() {
-		unrelated.add(isError, goTo(stray.name))
+	unrelated := r.Chain("unrelated-icmp")
+	for _, isError := range icmpErrors(r.Family) {
+		unrelated.Add(isError, nft.GoTo(stray.Name))
 	}
-	beforeIPVS.add(protocolIs(r.icmp()), ctState(expr.CtStateBitINVALID|expr.CtStateBitUNTRACKED), goTo(unrelated.name))
-}
-
-// writeAddr writes an address from a register. It mends only IPv4's own checksum.
-func (f family) writeAddr(offset, from uint32) *expr.Payload {
-	field := overwrite(f.loadAddr(offset))
-	field.SourceRegister = from
-	if f == ipv4 {
-		field.CsumType = expr.CsumTypeInet
-		field.CsumOffset = ipChecksumOffset
-	}
-	return field
+	beforeIPVS.Add(nft.ProtocolIs(r.ICMP()), nft.CtState(expr.CtStateBitINVALID|expr.CtStateBitUNTRACKED), nft.GoTo(unrelated.Name))
 }

@@ -3,10 +3,10 @@ package netfilter
 import (
 	"time"
 
-	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // The first node of a direct connection sees no reply. Its IPVS therefore calls a connection
@@ -21,74 +21,62 @@ import (
 const mostOpenConnections = 1 << 18
 
 // openConnections holds the connections that IPVS may call established.
-func (f family) openConnections() dynamicSet {
-	return dynamicSet{name: "direct-open", key: f.flowKeyType(), size: mostOpenConnections, timeout: tunnelIdleLimit}
+func openConnections(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "direct-open", Key: f.FlowKeyType(), Size: mostOpenConnections, Timeout: tunnelIdleLimit}
 }
 
 // closingConnections holds those of which IPVS has just seen a FIN. It keeps the ACK that
 // follows a client's FIN from counting as a new connection.
-func (f family) closingConnections() dynamicSet {
-	return dynamicSet{name: "direct-closing", key: f.flowKeyType(), size: mostOpenConnections, timeout: 15 * time.Second}
-}
-
-// flowKeyType is a source address and port, and a destination address and port.
-func (f family) flowKeyType() nftables.SetDatatype {
-	return nftables.MustConcatSetType(f.addrType(), nftables.TypeInetService, f.addrType(), nftables.TypeInetService)
-}
-
-// loadFlow loads a key of flowKeyType.
-func (f family) loadFlow() clause {
-	destination := f.loadAddr(f.destOffset)
-	destination.DestRegister = f.wordsAfterAddr(1)
-	return clause{f.loadAddr(f.sourceOffset), loadSourcePort(f.wordsAfterAddr(0)), destination, loadPort(f.wordsAfterAddr(1 + f.addrLen/4))}
+func closingConnections(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "direct-closing", Key: f.FlowKeyType(), Size: mostOpenConnections, Timeout: 15 * time.Second}
 }
 
 // wholeTCPHeader matches if the header's last field is there. IPVS ignores the flags of a shorter segment.
-var wholeTCPHeader = clause{
-	&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: 18, Len: 2},
-	compare(expr.CmpOpGte, []byte{0, 0}),
+var wholeTCPHeader = nft.Clause{
+	&expr.Payload{DestRegister: nft.Register, Base: expr.PayloadBaseTransportHeader, Offset: 18, Len: 2},
+	nft.Compare(expr.CmpOpGte, []byte{0, 0}),
 }
 
 // limitOpenConnections follows IPVS's own states, and so reads the flags in IPVS's order: RST, SYN, FIN.
 // No other rule may drop a segment between the chain beforeIPVS and IPVS.
-func (r *ruleset) limitOpenConnections(beforeIPVS *chain) {
-	flow := r.loadFlow()
-	open := r.openConnections()
-	closing := r.closingConnections()
+func (r directRuleset) limitOpenConnections(beforeIPVS *nft.Chain) {
+	flow := r.LoadFlow()
+	open := openConnections(r.Family)
+	closing := closingConnections(r.Family)
 
-	syn := r.chain("direct-count-syn")
-	syn.add(closing.delete(flow))
-	syn.add(open.has(flow), open.update(flow)) // a SYN restarts the timer of an established entry
+	syn := r.Chain("direct-count-syn")
+	syn.Add(closing.Delete(flow))
+	syn.Add(open.Has(flow), open.Update(flow)) // a SYN restarts the timer of an established entry
 
-	finCopy := r.chain(finCopyChain)
-	finCopy.add(tcpFlags(finFlag, 0), setTCPFlag(finFlag), changePriority(onlyForIPVS), r.dupToLoopback(), clearTCPFlag(finFlag), changePriority(0))
+	finCopy := r.Chain(finCopyChain)
+	finCopy.Add(nft.TCPFlags(nft.FIN, 0), setTCPFlag(nft.FIN), nft.ChangePriority(onlyForIPVS), r.CopyToLoopback(), clearTCPFlag(nft.FIN), nft.ChangePriority(0))
 
-	count := r.chain("direct-count")
-	count.add(anyReset, wholeTCPHeader, open.delete(flow), accept)
-	count.add(tcpFlags(tcpSYN, tcpSYN), goTo(syn.name))
-	count.add(tcpFlags(finFlag, finFlag), wholeTCPHeader, open.delete(flow), closing.update(flow), accept)
-	count.add(closing.has(flow), closing.update(flow), accept)
-	count.add(open.update(flow), accept)
-	count.add(wholeTCPHeader, jump(finCopy.name)) // the set is full
-	count.add(wholeTCPHeader, closing.update(flow))
+	count := r.Chain("direct-count")
+	count.Add(nft.AnyReset, wholeTCPHeader, open.Delete(flow), nft.Accept)
+	count.Add(nft.TCPFlags(nft.SYN, nft.SYN), nft.GoTo(syn.Name))
+	count.Add(nft.TCPFlags(nft.FIN, nft.FIN), wholeTCPHeader, open.Delete(flow), closing.Update(flow), nft.Accept)
+	count.Add(closing.Has(flow), closing.Update(flow), nft.Accept)
+	count.Add(open.Update(flow), nft.Accept)
+	count.Add(wholeTCPHeader, nft.Jump(finCopy.Name)) // the set is full
+	count.Add(wholeTCPHeader, closing.Update(flow))
 
 	// A connection to an endpoint on this node has had a reply, and is not counted.
-	oneWay := ctState(newOrUntracked | expr.CtStateBitINVALID)
-	beforeIPVS.add(protocolIs(ipvs.TCP), oneWay, r.destinationIn(Direct), goTo(count.name))
+	oneWay := nft.CtState(nft.NewOrUntracked | expr.CtStateBitINVALID)
+	beforeIPVS.Add(nft.ProtocolIs(ipvs.TCP), oneWay, r.DestinationIn(Direct), nft.GoTo(count.Name))
 }
 
 const finCopyChain = "direct-copy-fin"
 
 // limitResumed keeps a resumed connection that is beyond the limit from becoming established.
-func (r *ruleset) limitResumed(resume *chain) {
-	resume.add(protocolIs(ipvs.TCP), r.openConnections().lacks(r.loadFlow()), jump(finCopyChain))
+func (r directRuleset) limitResumed(resume *nft.Chain) {
+	resume.Add(nft.ProtocolIs(ipvs.TCP), openConnections(r.Family).Lacks(r.LoadFlow()), nft.Jump(finCopyChain))
 }
 
 // These leave the checksum alone, so a rule must undo its change before the segment is sent on.
 
-func setTCPFlag(flag byte) clause   { return writeTCPFlag(flag, flag) }
-func clearTCPFlag(flag byte) clause { return writeTCPFlag(flag, 0) }
+func setTCPFlag(flag byte) nft.Clause   { return writeTCPFlag(flag, flag) }
+func clearTCPFlag(flag byte) nft.Clause { return writeTCPFlag(flag, 0) }
 
-func writeTCPFlag(flag, value byte) clause {
-	return clause{loadTCPFlags(), maskAndFlip([]byte{^flag}, []byte{value}), overwrite(loadTCPFlags())}
+func writeTCPFlag(flag, value byte) nft.Clause {
+	return nft.Clause{nft.LoadTCPFlags(), nft.MaskAndFlip([]byte{^flag}, []byte{value}), nft.Overwrite(nft.LoadTCPFlags())}
 }

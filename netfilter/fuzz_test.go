@@ -1,18 +1,16 @@
 package netfilter
 
 import (
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // dumped returns the attributes that put writes.
@@ -52,92 +50,23 @@ func FuzzElementsRoundTrip(f *testing.F) {
 	var seeds [][]byte
 	for _, text := range []string{"192.0.2.1:80", "[2001:db8::1]:443"} {
 		addr := netip.MustParseAddrPort(text)
-		for _, set := range allSets {
+		for _, set := range declaredSets() {
 			element := Element{Set: set, Key: ipvs.Key{Addr: addr, Protocol: ipvs.UDP}, Target: addr}
 			seeds = append(seeds, dumpedElements(element, element))
-			if got := familyOf(addr.Addr()).decodeElements(set, seeds[len(seeds)-1]); len(got) != 2 || got[0].String() != element.String() {
+			if got := decodeElements(nft.FamilyOf(addr.Addr()), set, seeds[len(seeds)-1]); len(got) != 2 || got[0].String() != element.String() {
 				f.Errorf("got %v, want %v twice", got, element)
 			}
 		}
 	}
 	testutil.Seed(f, seeds...)
 	f.Fuzz(func(t *testing.T, attrs []byte) {
-		for _, family := range families(true) {
-			for _, set := range allSets {
-				want := family.decodeElements(set, attrs)
-				if got := family.decodeElements(set, dumpedElements(want...)); !slices.Equal(got, want) {
-					t.Errorf("%s: got %v, want %v", family, got, want)
+		for _, ip := range nft.Families(true) {
+			for _, set := range declaredSets() {
+				want := decodeElements(ip, set, attrs)
+				if got := decodeElements(ip, set, dumpedElements(want...)); !slices.Equal(got, want) {
+					t.Errorf("%s: got %v, want %v", ip, got, want)
 				}
 			}
-		}
-	})
-}
-
-func FuzzDynamicElementsAreLiveAndOutliveTheirBuffer(f *testing.F) {
-	set := ipv4.unanswered()
-	sample := dumped(func(b *nlsock.Batch) {
-		b.Nest(unix.NFTA_SET_ELEM_LIST_ELEMENTS)
-		for _, left := range []time.Duration{0, set.timeout - time.Second} {
-			b.Nest(unix.NFTA_LIST_ELEM)
-			nest(b, func() { b.Bytes(unix.NFTA_DATA_VALUE, []byte{1, 2, 3, 4}) }, unix.NFTA_SET_ELEM_KEY)
-			b.Bytes(unix.NFTA_SET_ELEM_EXPIRATION, binary.BigEndian.AppendUint64(nil, uint64(left.Milliseconds())))
-			nest(b, func() { b.Bytes(unix.NFTA_COUNTER_PACKETS, binary.BigEndian.AppendUint64(nil, 7)) }, unix.NFTA_SET_ELEM_EXPR, unix.NFTA_EXPR_DATA)
-			b.End()
-		}
-		b.End()
-	})
-	fields := cmp.AllowUnexported(dynamicElement{})
-	if diff := cmp.Diff([]dynamicElement{{key: []byte{1, 2, 3, 4}, age: time.Second, packets: 7}}, set.decode(sample), fields); diff != "" {
-		f.Errorf("the sample (-want +got):\n%s", diff)
-	}
-	testutil.Seed(f, sample)
-	f.Fuzz(func(t *testing.T, attrs []byte) {
-		buffer := slices.Clone(attrs)
-		got := set.decode(buffer)
-		clear(buffer)
-		if diff := cmp.Diff(set.decode(attrs), got, fields); diff != "" {
-			t.Errorf("(-want +got):\n%s", diff)
-		}
-		if slices.ContainsFunc(got, func(e dynamicElement) bool { return e.age >= set.timeout }) {
-			t.Errorf("an expired element is among %v", got)
-		}
-	})
-}
-
-// The next datagram overwrites the buffer that a chain or a rule was decoded from.
-func FuzzChainsAndRulesOutliveTheirBuffer(f *testing.F) {
-	chain := dumped(func(b *nlsock.Batch) {
-		b.String(unix.NFTA_CHAIN_TABLE, tableName)
-		b.String(unix.NFTA_CHAIN_NAME, "masquerade-postrouting")
-		b.String(unix.NFTA_CHAIN_TYPE, "nat")
-		nest(b, func() {
-			b.BigUint32(unix.NFTA_HOOK_HOOKNUM, unix.NF_INET_POST_ROUTING)
-			b.BigUint32(unix.NFTA_HOOK_PRIORITY, 90)
-		}, unix.NFTA_CHAIN_HOOK)
-	})
-	rule := dumped(func(b *nlsock.Batch) {
-		b.String(unix.NFTA_RULE_CHAIN, "PREROUTING")
-		b.Bytes(unix.NFTA_RULE_HANDLE, []byte{0, 0, 0, 0, 0, 0, 0, 9})
-		nest(b, func() {
-			b.String(unix.NFTA_EXPR_NAME, "immediate")
-			nest(b, func() { b.String(unix.NFTA_VERDICT_CHAIN, "KUBE-SERVICES") },
-				unix.NFTA_EXPR_DATA, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT)
-		}, unix.NFTA_RULE_EXPRESSIONS, unix.NFTA_LIST_ELEM)
-	})
-	c := decodeChain(chain)
-	r := decodeRule(rule)
-	if c.hook.priority != 90 || r.handle != 9 || r.target != "KUBE-SERVICES" {
-		f.Errorf("the samples decode as %+v and %+v", c, r)
-	}
-	testutil.Seed(f, chain, rule)
-	f.Fuzz(func(t *testing.T, attrs []byte) {
-		buffer := slices.Clone(attrs)
-		chain := decodeChain(buffer)
-		rule := decodeRule(buffer)
-		clear(buffer)
-		fields := cmp.AllowUnexported(foundChain{}, foundRule{}, hook{})
-		if diff := cmp.Diff(decodeChain(attrs), chain, fields) + cmp.Diff(decodeRule(attrs), rule, fields); diff != "" {
-			t.Errorf("(-want +got):\n%s", diff)
 		}
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -47,7 +46,7 @@ func TestGoldenRuleset(t *testing.T) {
 	for _, pair := range [][2]string{{"203.0.113.1:80", "10.96.0.1:8080"}, {"[2001:db8:1::1]:80", "[fd00:96::1]:8080"}} {
 		frontend := pair[0]
 		clusterIP := pair[1]
-		for _, set := range slices.Concat(lastingSets, tunnelSets) {
+		for _, set := range countedSets() {
 			must(t, c.Add([]Element{{Set: set, Key: tcp(frontend), Target: netip.MustParseAddrPort(clusterIP)}})...)
 		}
 	}

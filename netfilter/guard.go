@@ -1,91 +1,98 @@
 package netfilter
 
 import (
-	"slices"
-
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// guardHooks starts the chains for packets from the network and from this node.
-// They run before steering hides the address that the client asked for, and are
-// filter chains, which also see untracked packets.
-func (r *ruleset) guardHooks() (network, node *chain) {
-	network = r.base("guard-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeDNAT)
-	node = r.base("guard-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeDNAT)
-	// Most packets belong to a flow that has had a reply and no DNAT, and leave at the first rule.
-	settled := uint32(ipsSeenReply)
-	node.add(statusIs(settled|ipsDstNAT, settled), accept)
-	if r.config.NoteUnanswered {
-		settled = ipsAssured // its first reply is to be noted
+// guardHooks starts the guard's base chains, for packets from the network and from this node.
+// The chains run before steering hides the address that the client asked for. They are filter
+// chains, because nat chains do not see untracked packets.
+//
+// Most packets belong to a flow that has had a reply and no DNAT. The first rule accepts them.
+func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
+	settled := uint32(nft.StatusSeenReply)
+	if r.needs().SeesHandshakes {
+		settled = nft.StatusAssured
 	}
-	network.add(statusIs(settled|ipsDstNAT, settled), accept)
-	r.acceptEstablished(network)
-	r.hideLocalhost(node)
-	node.add(ctState(establishedOrRelated), accept)
+	network = r.BaseChain("guard-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nft.BeforeDNAT)
+	network.Add(nft.StatusIs(settled|nft.StatusDstNAT, settled), nft.Accept)
+	node = r.BaseChain("guard-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeDNAT)
+	node.Add(nft.StatusIs(nft.StatusSeenReply|nft.StatusDstNAT, nft.StatusSeenReply), nft.Accept)
 	return network, node
 }
 
 // guardChains enforce source ranges on packets from the network and from this node. They drop, or return.
-type guardChains struct{ network, node *chain }
+type guardChains struct{ network, node *nft.Chain }
 
-func (r *ruleset) guards() guardChains {
-	ranges := r.chain("source-ranges")
-	ranges.add(r.in(kubeproxy.SourceCIDR), returnVerdict)
-	ranges.add(drop)
+func (r *Ruleset) guards() guardChains {
+	ranges := r.Chain("source-ranges")
+	ranges.Add(r.InIPSet(kubeproxy.SourceCIDR), nft.Return)
+	ranges.Add(nft.Drop)
 
 	// Only here does the address itself count as a source: IPv6 lets anyone claim it.
-	nodeRanges := r.chain("source-ranges-output")
-	nodeRanges.add(r.in(kubeproxy.SourceIP), returnVerdict)
-	nodeRanges.add(goTo(ranges.name))
+	nodeRanges := r.Chain("source-ranges-output")
+	nodeRanges.Add(r.InIPSet(kubeproxy.SourceIP), nft.Return)
+	nodeRanges.Add(nft.GoTo(ranges.Name))
 
-	enforce := func(hookName string, ranges *chain) *chain {
+	enforce := func(hookName string, ranges *nft.Chain) *nft.Chain {
 		// Our own set guards what the ipset does not, as after a flush. But a frontend
 		// that is listed and has no marker is kube-proxy's, which has lifted the guard.
-		ours := r.chain(ranges.name + "-unless-lifted")
-		ours.add(r.marker(), goTo(ranges.name))
+		ours := r.Chain(ranges.Name + "-unless-lifted")
+		ours.Add(r.HasMarker(), nft.GoTo(ranges.Name))
 		for _, kind := range addressKinds {
-			ours.add(r.in(kind), returnVerdict)
+			ours.Add(r.InIPSet(kind), nft.Return)
 		}
-		ours.add(goTo(ranges.name))
+		ours.Add(nft.GoTo(ranges.Name))
 
-		c := r.chain("guard-" + hookName + "-ranges")
-		c.add(r.in(kubeproxy.Guarded), goTo(ranges.name))
-		c.add(r.destinationIn(Guarded), goTo(ours.name))
+		c := r.Chain("guard-" + hookName + "-ranges")
+		c.Add(r.InIPSet(kubeproxy.Guarded), nft.GoTo(ranges.Name))
+		c.Add(r.DestinationIn(Guarded), nft.GoTo(ours.Name))
 		return c
 	}
 	return guardChains{network: enforce("prerouting", ranges), node: enforce("output", nodeRanges)}
 }
 
-// guardLaterPackets ends the chains of guardHooks. It guards the packets that classify never sees:
-// untracked ones, and the later ones of a flow that has had no reply.
+// guardLaterPackets builds the guard's base chains. They enforce source ranges on the packets that
+// classify never sees: untracked packets, and the later packets of a flow that has had no reply.
 //
-// A flow's first packet is left to classify. So ranges that have gone stale do
-// not keep a client from a kube-proxy that has come back and translates it.
-func (r *ruleset) guardLaterPackets(network, node *chain, guards guardChains) {
-	firstPacket := lacksStatus(ipsConfirmed | ipsExpected)
-	// Most of the rules in between are not for a first packet.
-	network.rules = slices.Insert(network.rules, 1, slices.Concat(firstPacket, r.notFromTunnel(), accept))
+// A flow's first packet is accepted here, and checked in classify. If kube-proxy comes back and translates
+// the flow, classify is skipped. Our source ranges, which are stale by then, thus shut no client out.
+func (r *Ruleset) guardLaterPackets(guards guardChains) {
+	network, node := r.guardHooks()
+
+	// First packets leave early, because most of the following rules are not for them.
+	firstPacket := nft.LacksStatus(nft.StatusConfirmed | nft.StatusExpected)
+	network.Add(firstPacket, r.reachesClassify(), nft.Accept)
 	if !r.servesLocalhost() {
-		node.rules = slices.Insert(node.rules, 1, slices.Concat(firstPacket, accept))
-	} else {
-		node.add(firstPacket, accept)
+		node.Add(firstPacket, nft.Accept)
 	}
-	for hooked, guard := range map[*chain]*chain{network: guards.network, node: guards.node} {
-		hooked.add(ctStatus(ipsDstNAT), accept) // its first packet was admitted, here or by another's rule
-		hooked.add(goTo(guard.name))
+	r.copyResets(network, node)
+
+	r.extend(BeforeEstablished, network)
+	network.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
+	r.hideLocalhost(node)
+	node.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
+
+	r.passRefreshes(node)
+	r.dropInvalid(network, node)
+	if r.servesLocalhost() {
+		node.Add(firstPacket, nft.Accept) // only now, because hideLocalhost must see it
+	}
+
+	for hooked, guard := range map[*nft.Chain]*nft.Chain{network: guards.network, node: guards.node} {
+		hooked.Add(nft.CtStatus(nft.StatusDstNAT), nft.Accept) // classify or a neighbour's rule has admitted the flow's first packet
+		hooked.Add(nft.GoTo(guard.Name))
 	}
 }
 
-// notFromTunnel leaves out the packets that direct server return translates ahead of classify.
-func (r *ruleset) notFromTunnel() clause {
-	if !r.tunnel().On {
-		return nil
+// reachesClassify matches a packet unless an Extension translates it ahead of classify.
+func (r *Ruleset) reachesClassify() nft.Clause {
+	var match nft.Clause
+	for _, device := range r.needs().TranslatedDevices {
+		match = append(match, nft.DidNotComeIn(device)...)
 	}
-	name := make([]byte, unix.IFNAMSIZ)
-	copy(name, r.device().Name())
-	return clause{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: register}, compare(expr.CmpOpNeq, name)}
+	return match
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A pod that IPVS sends back to itself must be masqueraded, or it would drop a packet from its own
@@ -20,56 +22,56 @@ const equalBitsSet = "equal-bits"
 const equalBitsSetID = 1000
 
 // maskedAddr returns an address that has value in one group of four bits, and zeros elsewhere. Group 0 is the lowest.
-func (f family) maskedAddr(group int, value byte) []byte {
-	addr := make([]byte, f.addrLen)
+func maskedAddr(f nft.Family, group int, value byte) []byte {
+	addr := make([]byte, f.AddrLen)
 	addr[len(addr)-1-group/2] = value << (4 * (group % 2))
 	return addr
 }
 
-func (f family) bitGroups() int { return 2 * int(f.addrLen) }
+func bitGroups(f nft.Family) int { return 2 * int(f.AddrLen) }
 
 // queueEqualBits creates the set. The kernel refuses any later change to it, so it needs
 // no audit. Each Install deletes it with the rules, and creates it again.
-func (f family) queueEqualBits(conn *nftables.Conn, table *nftables.Table) error {
-	elements := []nftables.SetElement{{Key: make([]byte, 2*f.addrLen)}}
-	for group := range f.bitGroups() {
+func queueEqualBits(f nft.Family, conn *nftables.Conn, table *nftables.Table) error {
+	elements := []nftables.SetElement{{Key: make([]byte, 2*f.AddrLen)}}
+	for group := range bitGroups(f) {
 		for value := byte(1); value <= 0xf; value++ {
-			addr := f.maskedAddr(group, value)
+			addr := maskedAddr(f, group, value)
 			elements = append(elements, nftables.SetElement{Key: slices.Concat(addr, addr)})
 		}
 	}
 	set := &nftables.Set{
 		Table: table, Name: equalBitsSet, ID: equalBitsSetID, Constant: true,
-		KeyType: nftables.MustConcatSetType(f.addrType(), f.addrType()),
+		KeyType: nftables.MustConcatSetType(f.AddrType(), f.AddrType()),
 	}
 	return conn.AddSet(set, elements)
 }
 
 // addrsDifferIn matches a packet whose source and destination differ in one group of four bits.
-func (f family) addrsDifferIn(group int) clause {
-	load := func(offset, into uint32) clause {
-		return clause{
-			&expr.Payload{DestRegister: into, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: f.addrLen},
-			&expr.Bitwise{SourceRegister: into, DestRegister: into, Len: f.addrLen, Mask: f.maskedAddr(group, 0xf), Xor: make([]byte, f.addrLen)},
+func addrsDifferIn(f nft.Family, group int) nft.Clause {
+	load := func(offset, into uint32) nft.Clause {
+		return nft.Clause{
+			&expr.Payload{DestRegister: into, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: f.AddrLen},
+			&expr.Bitwise{SourceRegister: into, DestRegister: into, Len: f.AddrLen, Mask: maskedAddr(f, group, 0xf), Xor: make([]byte, f.AddrLen)},
 		}
 	}
 	return slices.Concat(
-		load(f.sourceOffset, register),
-		load(f.destOffset, f.wordsAfterAddr(0)),
-		clause{&expr.Lookup{SourceRegister: register, SetName: equalBitsSet, Invert: true}})
+		load(f.SourceOffset, nft.Register),
+		load(f.DestOffset, f.WordsAfterAddr(0)),
+		nft.Clause{&expr.Lookup{SourceRegister: nft.Register, SetName: equalBitsSet, Invert: true}})
 }
 
 // hairpin returns the chain that masquerades a flow which IPVS sends back to its client. 15 of 16 others leave at its first rule.
-func (r *ruleset) hairpin() *chain {
-	c := r.chain("masquerade-hairpin")
-	for group := range r.bitGroups() {
-		c.add(r.addrsDifferIn(group), returnVerdict)
+func (r *Ruleset) hairpin() *nft.Chain {
+	c := r.Chain("masquerade-hairpin")
+	for group := range bitGroups(r.Family) {
+		c.Add(addrsDifferIn(r.Family, group), nft.Return)
 	}
-	c.add(goesOut(loopbackIndex), returnVerdict)
+	c.Add(nft.GoesOut(nft.LoopbackIndex), nft.Return)
 	if r.lacking.ipvsMatch {
-		c.add(r.clearMark(), masquerade)
+		c.Add(r.ClearMasqueradeMark(), nft.Masquerade)
 	} else {
-		c.add(forwardedByIPVS, r.clearMark(), masquerade)
+		c.Add(nft.ForwardedByIPVS, r.ClearMasqueradeMark(), nft.Masquerade)
 	}
 	return c
 }

@@ -1,16 +1,18 @@
 package netfilter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/userdata"
 	"golang.org/x/sys/unix"
 
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // Install writes the rules. The ipsets must exist. Each family's rules are
@@ -42,7 +44,6 @@ func (c *Client) forgetInstall() {
 // install writes the rules and publishes the outcome for Status. The caller holds c.mu.
 func (c *Client) install(config Config) error {
 	defer c.schedulePinRenewal()
-	defer c.publishFirewall()
 	before := c.installed.Swap(nil)
 	var now installation
 	err := c.writeRules(config, &now)
@@ -56,17 +57,17 @@ func (c *Client) install(config Config) error {
 }
 
 func (c *Client) writeRules(config Config, record *installation) error {
-	otherNAT, err := c.readOtherNAT(writeExemptions)
+	otherNAT, err := c.readOtherNAT(hostfirewall.WriteExemptions)
 	if err != nil {
 		return err
 	}
 	routesPastIPVS := false
-	for _, f := range families(config.IPv6) {
-		r := &ruleset{family: f, config: config, copier: c.copier[f](), indexes: map[kubeproxy.SetKind]uint16{}}
+	for _, f := range nft.Families(config.IPv6) {
+		r := &Ruleset{Family: f, config: config, copier: c.copier[f](), indexes: map[kubeproxy.SetKind]uint16{}}
 		r.lacking = c.lacking[f]()
 		r.otherNAT = otherNAT
 		for _, id := range kubeproxy.Sets(config.IPv6) {
-			if id.IPv6 != (f == ipv6) {
+			if id.IPv6 != (f == nft.IPv6) {
 				continue
 			}
 			index, err := c.setIndex(id.Set().Name)
@@ -82,20 +83,16 @@ func (c *Client) writeRules(config Config, record *installation) error {
 			return err
 		}
 		routesPastIPVS = routesPastIPVS || len(r.routedDevices) > 0
-		filters, err := c.readFilters(f)
-		if err != nil {
-			return err
-		}
-		r.firewall = firewallOf(filters, c.moves[f])
-		c.rulesets[f] = r
-		chains := r.build()
-		writeTable := func() error {
-			if err := c.installTable(r, chains); err != nil {
-				return fmt.Errorf("write nftables table %s %s: %w", f, tableName, err)
+		// Update reports the lasting errors in the outcome.
+		_, err := c.firewall.Ensure(f, func(policy hostfirewall.Policy) error {
+			r.firewall = policy
+			c.rulesets[f] = r
+			if err := c.installTable(r, r.build()); err != nil {
+				return fmt.Errorf("write nftables table %s %s: %w", f, TableName, err)
 			}
 			return nil
-		}
-		if err := c.installWithAccepts(f, filters, writeTable); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		guarded, err := c.elementsOf(f, Guarded)
@@ -105,11 +102,11 @@ func (c *Client) writeRules(config Config, record *installation) error {
 		if err != nil {
 			return err
 		}
-		written, err := c.readBack(f, chains)
+		written, err := c.readBack(f, r.chains)
 		if err != nil {
 			return err
 		}
-		record.families = append(record.families, installedFamily{rules: r, fingerprint: written})
+		record.families = append(record.families, installedFamily{ruleset: r, fingerprint: written})
 	}
 	c.routesPastIPVS.Store(routesPastIPVS)
 	return nil
@@ -117,10 +114,10 @@ func (c *Client) writeRules(config Config, record *installation) error {
 
 // readBack takes the fingerprint of chains that were just written. Damage that
 // came in between must not pass for the way they should be.
-func (c *Client) readBack(f family, written []*chain) (fingerprint, error) {
+func (c *Client) readBack(f nft.Family, written []*nft.Chain) (fingerprint, error) {
 	rules := 0
 	for _, chain := range written {
-		rules += len(chain.rules)
+		rules += len(chain.Rules)
 	}
 	found, err := c.fingerprint(f)
 	if err == nil && found.rules != rules {
@@ -129,31 +126,31 @@ func (c *Client) readBack(f family, written []*chain) (fingerprint, error) {
 	return found, err
 }
 
-func (c *Client) installTable(r *ruleset, chains []*chain) error {
-	f := r.family
+func (c *Client) installTable(r *Ruleset, chains []*nft.Chain) error {
+	f := r.Family
 	sets := r.sets()
 	dynamic := r.dynamicSets()
-	existing, err := c.readTable(f)
+	existing, err := c.kernel.ReadTable(f, TableName)
 	if err != nil {
 		return err
 	}
-	table := f.table(tableName)
+	table := f.Table(TableName)
 	queueContent := func(conn *nftables.Conn) error {
 		if err := queueTable(conn, f, table, sets, dynamic, chains); err != nil || !r.pins() {
 			return err
 		}
-		return f.queuePinRenewal(conn)
+		return queuePinRenewal(f, conn)
 	}
-	err = transact(func(conn *nftables.Conn) error {
+	err = nft.Transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
 		conn.FlushTable(table)
-		for _, old := range existing.chains {
-			if !slices.ContainsFunc(chains, func(c *chain) bool { return c.name == old.name && c.hook == old.hook }) {
-				conn.DelChain(&nftables.Chain{Table: table, Name: old.name})
+		for _, old := range existing.Chains {
+			if !slices.ContainsFunc(chains, func(c *nft.Chain) bool { return c.Name == old.Name && c.Hook == old.Hook }) {
+				conn.DelChain(&nftables.Chain{Table: table, Name: old.Name})
 			}
 		}
-		for _, name := range existing.sets {
-			if !slices.ContainsFunc(sets, func(s Set) bool { return s.String() == name }) && !slices.ContainsFunc(dynamic, func(s dynamicSet) bool { return s.name == name }) &&
+		for _, name := range existing.Sets {
+			if !slices.ContainsFunc(sets, func(s Set) bool { return s.String() == name }) && !slices.ContainsFunc(dynamic, func(s nft.DynamicSet) bool { return s.Name == name }) &&
 				!strings.HasPrefix(name, "__") { // an anonymous one goes with its rule
 				conn.DelSet(&nftables.Set{Table: table, Name: name})
 			}
@@ -164,7 +161,7 @@ func (c *Client) installTable(r *ruleset, chains []*chain) error {
 		return err
 	}
 	// Something in the table is not as we made it, such as a set of another type.
-	return transact(func(conn *nftables.Conn) error {
+	return nft.Transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
 		conn.DelTable(table)
 		conn.AddTable(table)
@@ -172,51 +169,32 @@ func (c *Client) installTable(r *ruleset, chains []*chain) error {
 	})
 }
 
-// sets returns those that the table is to have, but for the dynamic ones.
-func (r *ruleset) sets() []Set {
-	if r.tunnel().On {
-		return allSets
-	}
-	return slices.Concat(lastingSets, expiringSets)
-}
-
-func queueTable(conn *nftables.Conn, f family, table *nftables.Table, sets []Set, dynamic []dynamicSet, chains []*chain) error {
+// queueTable queues the sets and the chains of one table.
+func queueTable(conn *nftables.Conn, f nft.Family, table *nftables.Table, sets []Set, dynamic []nft.DynamicSet, chains []*nft.Chain) error {
+	var definitions []*nftables.Set
 	for _, set := range sets {
-		definition := f.set(set)
-		definition.Table = table
-		definition.ID = uint32(set) + 1
-		if err := conn.AddSet(definition, nil); err != nil {
-			return err
-		}
+		definitions = append(definitions, set.definition(f))
 	}
-	if err := queueDynamicSets(conn, table, dynamic); err != nil {
+	if err := nft.QueueSets(conn, table, definitions, dynamic); err != nil {
 		return err
 	}
-	err := f.queueEqualBits(conn, table)
-	queueChains(conn, table, chains)
+	err := queueEqualBits(f, conn, table)
+	nft.QueueChains(conn, table, chains)
 	return err
 }
 
-// queueChains queues all chains before any rule, since rules jump between them.
-func queueChains(conn *nftables.Conn, table *nftables.Table, chains []*chain) {
-	policy := nftables.ChainPolicyAccept
-	for _, c := range chains {
-		definition := &nftables.Chain{Table: table, Name: c.name}
-		if c.hook != (hook{}) {
-			definition.Type = c.hook.kind
-			definition.Hooknum = &c.hook.number
-			definition.Priority = &c.hook.priority
-			definition.Policy = &policy
+// Uninstall removes our own rules.
+func (c *Client) Uninstall() error {
+	c.forgetInstall()
+	for _, f := range nft.Families(true) {
+		c.owned[f].close()
+		err := hostfirewall.RemoveAccepts(c.kernel, f)
+		if err == nil {
+			err = cmp.Or(c.kernel.RemoveTable(f, TableName), kubeproxy.RemovePlaceholder(c.kernel, f))
 		}
-		conn.AddChain(definition)
-	}
-	for _, c := range chains {
-		for _, exprs := range c.rules {
-			rule := &nftables.Rule{Table: table, Chain: &nftables.Chain{Name: c.name}, Exprs: exprs}
-			if c.comment != nil && c.comment(exprs) != "" {
-				rule.UserData = userdata.AppendString(nil, userdata.TypeComment, c.comment(exprs))
-			}
-			conn.AddRule(rule)
+		if err != nil {
+			return fmt.Errorf("remove our rules from nftables family %s: %w", f, err)
 		}
 	}
+	return cmp.Or(c.removeFeatureTables(), hostfirewall.RemoveExemptions(c.kernel))
 }

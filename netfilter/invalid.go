@@ -4,6 +4,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A segment that conntrack calls invalid gets no NAT. Whoever receives it knows no such
@@ -12,14 +13,14 @@ import (
 
 // dropInvalid drops an invalid segment for a frontend. That is a client's segment, or
 // the reset with which a steered pod answers an endpoint's segment.
-func (r *ruleset) dropInvalid(network, node *chain) {
-	toFrontend := r.chain("invalid-to-frontend")
-	r.forFrontends(toFrontend, drop)
+func (r *Ruleset) dropInvalid(network, node *nft.Chain) {
+	toFrontend := r.Chain("invalid-to-frontend")
+	r.forFrontends(toFrontend, nft.Drop)
 
-	network.add(ctState(expr.CtStateBitINVALID), protocolIs(ipvs.TCP), jump(toFrontend.name))
-	node.add(ctState(expr.CtStateBitINVALID), protocolIs(ipvs.TCP), jump(toFrontend.name))
+	network.Add(nft.CtState(expr.CtStateBitINVALID), nft.ProtocolIs(ipvs.TCP), nft.Jump(toFrontend.Name))
+	node.Add(nft.CtState(expr.CtStateBitINVALID), nft.ProtocolIs(ipvs.TCP), nft.Jump(toFrontend.Name))
 	if r.lacking.socket {
-		node.add(ctState(expr.CtStateBitINVALID), bareReset, drop) // the answer to what dropStraySegments would drop
+		node.Add(nft.CtState(expr.CtStateBitINVALID), bareReset, nft.Drop) // the answer to what dropStraySegments would drop
 	}
 }
 
@@ -32,17 +33,19 @@ const strayChain = "stray-segment"
 // connection at any segment without SYN, FIN or RST. So if such a segment is invalid, conntrack has an
 // entry for it. If this node has no socket for it either, that entry translates the connection.
 // The chain must run after IPVS, which forwards such segments for keepalived's direct routing.
-func (r *ruleset) dropStraySegments(input *chain) {
+func (r *Ruleset) dropStraySegments(input *nft.Chain) {
 	if r.lacking.socket {
 		return
 	}
-	stray := r.chain(strayChain)
-	stray.add(hasSocket, returnVerdict)
-	stray.add(drop)
-	input.add(ctState(expr.CtStateBitINVALID), tcpFlags(finFlag|tcpSYN|tcpRST, 0), jump(stray.name))
+	stray := r.Chain(strayChain)
+	stray.Add(hasSocket, nft.Return)
+	stray.Add(nft.Drop)
+	input.Add(nft.CtState(expr.CtStateBitINVALID), nft.TCPFlags(nft.FIN|nft.SYN|nft.RST, 0), nft.Jump(stray.Name))
 }
 
-const finFlag = 0x01
-
 // hasSocket compares in a way that always holds: the expression itself ends the rule if it finds no socket.
-var hasSocket = clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: register}, compare(expr.CmpOpLte, []byte{1})}
+var hasSocket = nft.Clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: nft.Register}, nft.Compare(expr.CmpOpLte, []byte{1})}
+
+// bareReset matches the answer to a segment of an unknown connection. The resets
+// that refuse or abort a connection have ACK set.
+var bareReset = nft.TCPFlags(nft.RST|nft.ACK, nft.RST)

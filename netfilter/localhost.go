@@ -8,7 +8,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/xt"
-	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A NodePort on 127.0.0.1 is a steered frontend. The kernel routes no packet with a loopback address
@@ -21,7 +22,7 @@ import (
 var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // localhostStandIn returns the address that stands in for 127.0.0.1, if the node has one.
-func (r *ruleset) localhostStandIn() (netip.Addr, bool) {
+func (r *Ruleset) localhostStandIn() (netip.Addr, bool) {
 	for _, addr := range slices.Concat(r.config.NodePortAddrs, r.config.Addrs) {
 		if addr.Is4() && addr.IsGlobalUnicast() {
 			return addr, true
@@ -30,62 +31,47 @@ func (r *ruleset) localhostStandIn() (netip.Addr, bool) {
 	return netip.Addr{}, false
 }
 
-func (r *ruleset) servesLocalhost() bool {
+func (r *Ruleset) servesLocalhost() bool {
 	_, found := r.localhostStandIn()
-	return found && r.family == ipv4 && r.config.LocalhostNodePorts
+	return found && r.Family == nft.IPv4 && r.config.LocalhostNodePorts
 }
 
-func (r *ruleset) toLocalhostNodePort() clause {
-	return slices.Concat(r.destinationIs(localhost), r.destinationIn(Steered))
+func (r *Ruleset) toLocalhostNodePort() nft.Clause {
+	return slices.Concat(r.DestinationIs(localhost), r.DestinationIn(Steered))
 }
 
 // hideLocalhost gives a request the stand-in as its source, in a chain of the output hook that runs before DNAT.
-func (r *ruleset) hideLocalhost(output *chain) {
+func (r *Ruleset) hideLocalhost(output *nft.Chain) {
 	if standIn, _ := r.localhostStandIn(); r.servesLocalhost() {
-		output.add(r.toLocalhostNodePort(), r.sourceIs(localhost), r.translateAddr(r.sourceOffset, standIn))
+		output.Add(r.toLocalhostNodePort(), r.SourceIs(localhost), r.SetAddr(r.SourceOffset, standIn, nft.AllChecksums))
 	}
 }
 
 // restoreLocalhost gets a reply past routing. Conntrack has addressed it to 127.0.0.1 by then, so it
 // gets the stand-in as its destination, and 127.0.0.1 again in a chain of the input hook that runs after IPVS.
-func (r *ruleset) restoreLocalhost(input *chain) {
+func (r *Ruleset) restoreLocalhost(input *nft.Chain) {
 	if !r.servesLocalhost() {
 		return
 	}
 	standIn, _ := r.localhostStandIn()
 	// The packet may be an ICMP error, so the protocol and the port are taken from its flow.
-	ofNodePort := clause{
-		r.loadAddr(r.destOffset),
-		&expr.Ct{Key: expr.CtKeyPROTOCOL, Register: r.wordsAfterAddr(0)},
-		&expr.Ct{Key: expr.CtKeyPROTODST, Register: r.wordsAfterAddr(1)},
-		lookup(Steered),
+	ofNodePort := nft.Clause{
+		r.LoadAddr(r.DestOffset),
+		&expr.Ct{Key: expr.CtKeyPROTOCOL, Register: r.WordsAfterAddr(0)},
+		&expr.Ct{Key: expr.CtKeyPROTODST, Register: r.WordsAfterAddr(1)},
+		Steered.Lookup(),
 	}
-	prerouting := r.base("localhost-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterDNAT)
-	prerouting.add(r.destinationIs(localhost), notFromLoopback, isReply, ofNodePort, r.translateAddr(r.destOffset, standIn))
-	input.add(r.sourceIs(localhost), r.destinationIs(standIn), openedFromLocalhost(), r.translateAddr(r.destOffset, localhost))
+	prerouting := r.BaseChain("localhost-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nft.AfterDNAT)
+	prerouting.Add(r.DestinationIs(localhost), nft.NotFromLoopback, nft.IsReply, ofNodePort, r.SetAddr(r.DestOffset, standIn, nft.AllChecksums))
+	input.Add(r.SourceIs(localhost), r.DestinationIs(standIn), openedFromLocalhost(), r.SetAddr(r.DestOffset, localhost, nft.AllChecksums))
 }
 
 // openedFromLocalhost matches by the flow's original source. It uses the xtables match,
 // since nft 1.0 aborts on listing the native key in the form that our library writes.
-func openedFromLocalhost() clause {
+func openedFromLocalhost() nft.Clause {
 	info := &xt.ConntrackMtinfo3{}
 	info.MatchFlags = uint16(xt.ConntrackOrigSrc)
 	info.OrigSrcAddr = localhost.AsSlice()
 	info.OrigSrcMask = net.CIDRMask(localhost.BitLen(), localhost.BitLen())
-	return clause{&expr.Match{Name: "conntrack", Rev: 3, Info: info}}
-}
-
-var notFromLoopback = clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpNeq, native32(loopbackIndex))}
-
-func (f family) sourceIs(addr netip.Addr) clause {
-	return clause{f.loadAddr(f.sourceOffset), compare(expr.CmpOpEq, addr.AsSlice())}
-}
-
-// translateAddr rewrites an IPv4 address without NAT, and mends the checksums of IP and of the transport.
-func (f family) translateAddr(offset uint32, addr netip.Addr) clause {
-	field := overwrite(f.loadAddr(offset))
-	field.CsumType = expr.CsumTypeInet
-	field.CsumOffset = ipChecksumOffset
-	field.CsumFlags = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
-	return clause{&expr.Immediate{Register: register, Data: addr.AsSlice()}, field}
+	return nft.Clause{&expr.Match{Name: "conntrack", Rev: 3, Info: info}}
 }

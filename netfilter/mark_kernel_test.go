@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A tunnel's outer packet would inherit a mark that stayed, and be masqueraded too.
@@ -15,8 +16,8 @@ func TestEveryMasqueradeClearsTheMark(t *testing.T) {
 		return
 	}
 	installed(t)
-	for _, f := range families(true) {
-		listed := testutil.Run(t, "nft list table "+f.String()+" "+tableName)
+	for _, f := range nft.Families(true) {
+		listed := testutil.Run(t, "nft list table "+f.String()+" "+TableName)
 		all := strings.Count(listed, " masquerade ")
 		clearing := strings.Count(listed, "meta mark set meta mark & 0xffffbfff masquerade ")
 		if all == 0 || clearing != all {

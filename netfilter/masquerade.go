@@ -5,55 +5,43 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // masquerading rewrites the source of the flows that classify has marked, and of those for which a neighbour asks by the same mark.
 // It clears the mark first. A tunnel's outer packet would inherit the mark, and be masqueraded too.
-func (r *ruleset) masquerading() {
+func (r *Ruleset) masquerading() {
 	// The node's own flow to a host-network endpoint gets that endpoint's address as its source. A masquerade would pick
 	// any of the node's. A UDP server that listens on all addresses would answer from that one (kubernetes#95565).
-	rewrite := r.chain("masquerade-flow")
-	rewrite.add(goesOut(loopbackIndex), r.clearMark(), r.snatToDestination())
-	rewrite.add(r.clearMark(), masquerade)
+	rewrite := r.Chain("masquerade-flow")
+	rewrite.Add(nft.GoesOut(nft.LoopbackIndex), r.ClearMasqueradeMark(), r.SNATToDestination())
+	rewrite.Add(r.ClearMasqueradeMark(), nft.Masquerade)
 
 	// The destination of these flows has been rewritten, by IPVS or by a DNAT rule.
-	translated := r.chain("masquerade-translated")
-	translated.add(marked(r.bit()), goTo(rewrite.name))
-	translated.add(r.in(kubeproxy.Hairpin), goTo(rewrite.name))
+	translated := r.Chain("masquerade-translated")
+	translated.Add(nft.Marked(r.bit()), nft.GoTo(rewrite.Name))
+	translated.Add(r.InIPSet(kubeproxy.Hairpin), nft.GoTo(rewrite.Name))
 	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
 	// A reply comes here too if it refuses the first packet, and its source is rightly that address.
-	translated.add(ctStatus(ipsDstNAT), isRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), goTo(rewrite.name))
-	translated.add(jump(r.hairpin().name))
+	translated.Add(nft.CtStatus(nft.StatusDstNAT), nft.IsRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), nft.GoTo(rewrite.Name))
+	translated.Add(nft.Jump(r.hairpin().Name))
 
-	c := r.base("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, beforeSNAT)
+	c := r.BaseChain("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nft.BeforeSNAT)
 	r.untagForHostPorts(c)
-	r.noteUnanswered(c)
+	r.extend(BeforeMasquerade, c)
 	r.translateTFTPAnswers(c)
 	if r.lacking.ipvsMatch {
-		c.add(goTo(translated.name))
+		c.Add(nft.GoTo(translated.Name))
 		return
 	}
-	c.add(forwardedByIPVS, goTo(translated.name))
-	c.add(ctStatus(ipsDstNAT), goTo(translated.name))
+	c.Add(nft.ForwardedByIPVS, nft.GoTo(translated.Name))
+	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.GoTo(translated.Name))
 
 	// A socket of this node may have a mark of its own that includes our bit by chance, as wg-quick's 0xca6c does.
-	c.add(unmarked(r.bit()), accept)
-	c.add(sentByThisNode, markIsNot(r.bit()), accept)
-	c.add(r.clearMark(), masquerade)
+	c.Add(nft.Unmarked(r.bit()), nft.Accept)
+	c.Add(sentByThisNode, nft.MarkIsNot(r.bit()), nft.Accept)
+	c.Add(r.ClearMasqueradeMark(), nft.Masquerade)
 }
-
-var isRequest = clause{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: register}, compare(expr.CmpOpEq, []byte{0})}
-
-func (f family) snatToDestination() clause {
-	return clause{f.loadAddr(f.destOffset), &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.nft), RegAddrMin: register, FullyRandom: true}}
-}
-
-// firstFromSource is IPSET_DIM_ONE_SRC: the first part of an entry is matched against the packet's source.
-const firstFromSource = 1 << 1
 
 // sentByThisNode matches in the postrouting hook, where a forwarded packet has its incoming device since Linux 5.5.
-var sentByThisNode = clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: register}, compare(expr.CmpOpEq, native32(0))}
-
-func markIsNot(value uint32) clause {
-	return clause{loadMark, compare(expr.CmpOpNeq, native32(value))}
-}
+var sentByThisNode = nft.Clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: nft.Register}, nft.Compare(expr.CmpOpEq, nft.Native32(0))}

@@ -5,43 +5,46 @@ import (
 	"sync"
 
 	"github.com/google/nftables"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // LoadModules has the kernel load the modules of the rules side by side. Left to Check, it would load
 // them one after another, and go through the whole transaction again for each. Check tells what is missing.
 func (c *Client) LoadModules(withIPv6 bool) {
-	_, _ = c.readFilter(ipv4) // nf_tables, which all the others need
-	try := func(module string, f family, probe chain) {
+	_, _ = hostfirewall.ReadInput(c.kernel, nft.IPv4) // nf_tables, which all the others need
+	try := func(module string, f nft.Family, probe nft.Chain) {
 		if _, err := os.Stat("/sys/module/" + module); err != nil && !c.trusted[f] {
-			probe.name = module
-			_ = tryTable(f, []*chain{&probe})
+			probe.Name = module
+			_ = tryTable(f, []*nft.Chain{&probe})
 		}
 	}
-	rule := func(c clause) chain { return chain{rules: []clause{c}} }
+	rule := func(c nft.Clause) nft.Chain { return nft.Chain{Rules: []nft.Clause{c}} }
 	var group sync.WaitGroup
 	defer group.Wait()
 	// Modules that depend on the same one go in turn, or each modprobe would unpack that.
 	group.Go(func() {
-		try("nft_chain_nat", ipv4, chain{hook: hook{nftables.ChainTypeNAT, *nftables.ChainHookPrerouting, beforeDNAT}})
-		try("nft_nat", ipv4, rule(ipv4.pin()))
-		try("nft_masq", ipv4, rule(masquerade))
+		try("nft_chain_nat", nft.IPv4, nft.Chain{Hook: nft.Hook{Type: nftables.ChainTypeNAT, Number: *nftables.ChainHookPrerouting, Priority: nft.BeforeDNAT}})
+		try("nft_nat", nft.IPv4, rule(identityDNAT(nft.IPv4)))
+		try("nft_masq", nft.IPv4, rule(nft.Masquerade))
 	})
 	group.Go(func() {
-		try("nft_reject_ipv4", ipv4, rule(reset))
+		try("nft_reject_ipv4", nft.IPv4, rule(nft.Reset))
 		if withIPv6 {
-			try("nft_reject_ipv6", ipv6, rule(reset))
+			try("nft_reject_ipv6", nft.IPv6, rule(nft.Reset))
 		}
 	})
 	group.Go(func() {
-		for _, f := range families(withIPv6) {
+		for _, f := range nft.Families(withIPv6) {
 			c.copier[f]()
 		}
 	})
 	group.Go(func() {
-		for _, f := range families(withIPv6) {
+		for _, f := range nft.Families(withIPv6) {
 			c.lacking[f]()
 		}
 	})
-	try("nft_ct", ipv4, rule(ctStatus(ipsConfirmed)))
-	_ = c.reader.FindMatch(uint8(ipv4.nft), "set", 1)
+	try("nft_ct", nft.IPv4, rule(nft.CtStatus(nft.StatusConfirmed)))
+	_ = c.kernel.FindMatch(nft.IPv4, "set", 1)
 }

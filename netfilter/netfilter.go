@@ -13,14 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/nftables"
-	"golang.org/x/sys/unix"
-
-	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// tableName is the name of our table in each family.
-const tableName = "ipvs-proxy"
+// TableName is the name of our table in each family.
+const TableName = hostfirewall.ProxyTable
 
 // Config is all that the rules depend on.
 type Config struct {
@@ -37,21 +35,14 @@ type Config struct {
 	// Addrs are the node's own addresses, and NodePortAddrs those of them that serve
 	// NodePorts. They stand in a rule that must never lag behind, as the elements of a set may.
 	Addrs, NodePortAddrs []netip.Addr
-	Yield                Yield
-	// NoteUnanswered keeps the set that Unanswered reads.
+	// Extensions are the features' parts of the table.
+	Extensions []Extension
+
+	// features.go turns these fields into Extensions.
+	Yield            Yield
 	NoteUnanswered   bool
 	Tunnel4, Tunnel6 Tunnel
 }
-
-// Yield says which destinations are left to kube-proxy's DNAT rules, while there are any.
-type Yield uint8
-
-// The ways to yield.
-const (
-	YieldNone   Yield = iota
-	YieldListed       // those in the set Yielded
-	YieldAll
-)
 
 // Pods tells a pod's packets from others, by source or else by the interface
 // that they came in on. With neither, as in a family with no range, no client is
@@ -68,46 +59,56 @@ type Pods struct {
 // Equal reports whether two configurations give the same rules.
 func (c Config) Equal(other Config) bool {
 	return c.IPv6 == other.IPv6 && c.MasqueradeBit == other.MasqueradeBit && c.MasqueradeAll == other.MasqueradeAll &&
-		c.HealthzPort == other.HealthzPort && c.AcceptOutside == other.AcceptOutside && c.Yield == other.Yield &&
+		c.HealthzPort == other.HealthzPort && c.AcceptOutside == other.AcceptOutside &&
 		c.LocalhostNodePorts == other.LocalhostNodePorts &&
-		c.NoteUnanswered == other.NoteUnanswered && c.Tunnel4 == other.Tunnel4 && c.Tunnel6 == other.Tunnel6 &&
+		slices.Equal(c.extensions(), other.extensions()) &&
 		c.Pods.Interface == other.Pods.Interface && c.Pods.InterfacePrefix == other.Pods.InterfacePrefix &&
 		slices.Equal(c.Addrs, other.Addrs) && slices.Equal(c.NodePortAddrs, other.NodePortAddrs) &&
 		slices.Equal(c.Pods.CIDRs, other.Pods.CIDRs) && slices.Equal(c.Pods.NodeCIDRs, other.Pods.NodeCIDRs)
 }
 
-// Client reads and writes the rules. It is safe for concurrent use.
+// Client writes and reads our nftables tables, and our rules in the host's iptables. It is safe for concurrent use.
+//
+// Install writes the rules, and Add and Remove write the elements of their sets. Status tells whether the rules
+// still fit the node, and Update or another Install mends them. The client writes by itself in only one case:
+// while flows are pinned, a timer renews the pin, and installs the rules again once the reason for the pin has gone.
 type Client struct {
 	setIndex func(name string) (uint16, error)
-	reader   *nlsock.Client
-	owned    map[family]*ownedTable
-	copier   map[family]func() copier // asks the kernel once
-	lacking  map[family]func() lacking
-	trusted  map[family]bool
+	kernel   *nft.Client
+	firewall *hostfirewall.Firewall
+	owned    map[nft.Family]*ownedTable
+	copier   map[nft.Family]func() copier  // asks the kernel once
+	lacking  map[nft.Family]func() lacking // asks the kernel once
+	trusted  map[nft.Family]bool           // see TrustInstalled
 
-	routesPastIPVS atomic.Bool
+	// Writers publish these, so that they can be read without mu.
 	installed      atomic.Pointer[installation] // nil during an Install, and until one has succeeded
-	firewallSeen   atomic.Pointer[firewallMemory]
+	reported       atomic.Pointer[[]string]     // the lasting errors that Update has returned
+	routesPastIPVS atomic.Bool
 
-	mu       sync.Mutex          // protects the rest, and allows one write at a time
-	rulesets map[family]*ruleset // of the last Install
+	mu       sync.Mutex              // protects the rest, and allows one write of rules at a time
+	rulesets map[nft.Family]*Ruleset // of the last Install, even if it failed
 	pinTimer *time.Timer
-	moves    map[family]moves
-	reported map[string]bool // see reportOnce
 }
 
-// New returns a client. setIndex gives the kernel's index of an ipset, by which rules refer to it.
+// New returns a client. setIndex gives the kernel's index of an ipset, by which rules refer to the ipset.
 func New(setIndex func(name string) (uint16, error)) *Client {
-	c := &Client{setIndex: setIndex, reader: nlsock.New(unix.NETLINK_NETFILTER), owned: map[family]*ownedTable{}, moves: map[family]moves{}}
-	c.rulesets = map[family]*ruleset{}
-	c.firewallSeen.Store(&firewallMemory{})
-	c.trusted = map[family]bool{}
-	c.copier = map[family]func() copier{ipv4: sync.OnceValue(ipv4.findCopier), ipv6: sync.OnceValue(ipv6.findCopier)}
-	c.lacking = map[family]func() lacking{}
-	for _, f := range families(true) {
+	kernel := nft.NewClient()
+	c := &Client{
+		setIndex: setIndex,
+		kernel:   kernel,
+		firewall: hostfirewall.New(kernel),
+		owned:    map[nft.Family]*ownedTable{},
+		copier:   map[nft.Family]func() copier{},
+		lacking:  map[nft.Family]func() lacking{},
+		trusted:  map[nft.Family]bool{},
+		rulesets: map[nft.Family]*Ruleset{},
+	}
+	c.reported.Store(&[]string{})
+	for _, f := range nft.Families(true) {
+		c.copier[f] = sync.OnceValue(func() copier { return findCopier(f) })
 		c.lacking[f] = sync.OnceValue(func() lacking { return c.probeLacking(f) })
-		c.owned[f] = &ownedTable{family: f, elements: map[Element]struct{}{}}
-		c.moves[f] = moves{}
+		c.owned[f] = &ownedTable{Family: f, elements: map[Element]struct{}{}}
 	}
 	return c
 }
@@ -115,45 +116,11 @@ func New(setIndex func(name string) (uint16, error)) *Client {
 // Close releases the client's sockets. The rules stay, but for the owned tables.
 func (c *Client) Close() {
 	c.forgetInstall()
-	c.reader.Close()
+	c.kernel.Close()
 	for _, table := range c.owned {
 		table.close()
 	}
 }
 
-// family is an IP family, with the places where its headers differ.
-type family struct {
-	nft                                      nftables.TableFamily
-	addrLen, headerLen                       uint32
-	sourceOffset, destOffset, protocolOffset uint32
-}
-
-var (
-	ipv4 = family{nft: nftables.TableFamilyIPv4, addrLen: 4, headerLen: 20, sourceOffset: 12, destOffset: 16, protocolOffset: 9}
-	ipv6 = family{nft: nftables.TableFamilyIPv6, addrLen: 16, headerLen: 40, sourceOffset: 8, destOffset: 24, protocolOffset: 6}
-)
-
-func families(withIPv6 bool) []family {
-	if withIPv6 {
-		return []family{ipv4, ipv6}
-	}
-	return []family{ipv4}
-}
-
-func familyOf(addr netip.Addr) family { return familyFor(addr.Is6()) }
-
-func familyFor(isIPv6 bool) family {
-	if isIPv6 {
-		return ipv6
-	}
-	return ipv4
-}
-
-func (f family) String() string {
-	if f == ipv6 {
-		return "ip6"
-	}
-	return "ip"
-}
-
-func (f family) table(name string) *nftables.Table { return &nftables.Table{Name: name, Family: f.nft} }
+// Kernel returns the client through which a feature reads its sets, and keeps a table of its own. Close closes it.
+func (c *Client) Kernel() *nft.Client { return c.kernel }

@@ -17,6 +17,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 var testConfig = Config{
@@ -102,8 +103,8 @@ func TestCheckChangesNothing(t *testing.T) {
 	c := New(nil)
 	defer c.Close()
 	must(t, c.Check(), c.CheckIPv6())
-	if ruleset := testutil.Run(t, "nft list ruleset"); ruleset != "" {
-		t.Errorf("Check left a ruleset:\n%s", ruleset)
+	if Ruleset := testutil.Run(t, "nft list ruleset"); Ruleset != "" {
+		t.Errorf("Check left a ruleset:\n%s", Ruleset)
 	}
 }
 
@@ -141,11 +142,11 @@ func TestAFlushRightAfterAWriteIsNotTakenForTheRules(t *testing.T) {
 		return
 	}
 	c := installed(t)
-	chains := (&ruleset{family: ipv6, config: testConfig}).build()
-	_, err := c.readBack(ipv6, chains)
+	chains := (&Ruleset{Family: nft.IPv6, config: testConfig}).build()
+	_, err := c.readBack(nft.IPv6, chains)
 	must(t, err)
 	testutil.Run(t, "nft flush ruleset")
-	if _, err := c.readBack(ipv6, chains); err == nil {
+	if _, err := c.readBack(nft.IPv6, chains); err == nil {
 		t.Error("an empty ruleset passes for what was written")
 	}
 }

@@ -3,8 +3,8 @@ package netfilter
 import (
 	"cmp"
 
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
 )
 
 // Besides their Config, the rules depend on three things that the client finds out by itself:
@@ -12,47 +12,37 @@ import (
 
 // otherNAT describes the DNAT rules of others that would take a Service's traffic.
 type otherNAT struct {
-	hostPorts  bool // some match every local address
-	unexempted bool // one of those has no exemption, since its table cannot be written
-	kubeProxy  bool // kube-proxy's iptables or nftables mode has rules
+	hostPorts hostfirewall.HostPorts
+	kubeProxy bool // kube-proxy's iptables or nftables mode has rules
 }
 
-// access says whether readOtherNAT writes the exemptions that are missing.
-type access bool
-
-const (
-	lookOnly        access = false
-	writeExemptions access = true
-)
-
-func (c *Client) readOtherNAT(may access) (otherNAT, error) {
-	legacy, _ := xtables.Inspect() // legacy tables that cannot be read cannot be helped either
-	found, hostPortsErr := c.exemptHostPorts(legacy, may)
-	kubeProxy, kubeProxyErr := c.kubeProxyTranslates(legacy)
-	found.kubeProxy = kubeProxy
-	return found, cmp.Or(hostPortsErr, kubeProxyErr)
+func (c *Client) readOtherNAT(may hostfirewall.Access) (otherNAT, error) {
+	states, _ := hostfirewall.InspectLegacy() // legacy tables that cannot be read cannot be helped either
+	hostPorts, hostPortsErr := hostfirewall.ExemptHostPorts(c.kernel, states, may)
+	kubeProxy, kubeProxyErr := c.kubeProxyTranslates(states)
+	return otherNAT{hostPorts: hostPorts, kubeProxy: kubeProxy}, cmp.Or(hostPortsErr, kubeProxyErr)
 }
 
 // KubeProxyTranslates reports whether kube-proxy has rules that forward Service traffic without IPVS, in either backend.
 func (c *Client) KubeProxyTranslates() (bool, error) {
-	legacy, _ := xtables.Inspect() // legacy tables that cannot be read cannot be helped either
-	return c.kubeProxyTranslates(legacy)
+	states, _ := hostfirewall.InspectLegacy() // legacy tables that cannot be read cannot be helped either
+	return c.kubeProxyTranslates(states)
 }
 
-func (c *Client) kubeProxyTranslates(legacy []xtables.State) (bool, error) {
+func (c *Client) kubeProxyTranslates(states []hostfirewall.LegacyState) (bool, error) {
 	modes, err := c.Leftovers()
-	modes |= kubeproxy.LegacyModes(legacy...)
+	modes |= kubeproxy.LegacyModes(states...)
 	return modes&(kubeproxy.IPTablesMode|kubeproxy.NFTablesMode) != 0, err
 }
 
 // nodeChanged reports whether the uplinks, the routed devices or the other DNAT rules differ from those that an Install saw.
-func (c *Client) nodeChanged(last *installation, may access) (bool, error) {
+func (c *Client) nodeChanged(last *installation, may hostfirewall.Access) (bool, error) {
 	now, err := c.readOtherNAT(may)
 	if err != nil {
 		return false, err
 	}
 	for _, installed := range last.families {
-		r := installed.rules
+		r := installed.ruleset
 		uplinksChanged, uplinksErr := r.uplinksChanged()
 		rerouted, routingErr := r.routedDevicesChanged()
 		if err := cmp.Or(uplinksErr, routingErr); err != nil {
@@ -71,9 +61,17 @@ func (c *Client) reinstallIfNodeChanged() error {
 	if last == nil || last.failed {
 		return nil
 	}
-	changed, err := c.nodeChanged(last, writeExemptions)
+	changed, err := c.nodeChanged(last, hostfirewall.WriteExemptions)
 	if err != nil || !changed {
 		return err
 	}
-	return c.install(last.families[0].rules.config)
+	return c.install(last.families[0].ruleset.config)
+}
+
+// ReinstallIfNodeChanged is for a caller that has just changed other programs' DNAT rules. It brings
+// our tables in step at once, without waiting for the next Status. It does nothing before the first Install.
+func (c *Client) ReinstallIfNodeChanged() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reinstallIfNodeChanged()
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // lacking names what the kernel lacks, of the things that the rules can do without.
@@ -15,13 +17,13 @@ type lacking struct {
 }
 
 // probeLacking asks the kernel, which loads the modules that it has.
-func (c *Client) probeLacking(f family) lacking {
+func (c *Client) probeLacking(f nft.Family) lacking {
 	var found lacking
-	found.ipvsMatch = errors.Is(c.reader.FindMatch(uint8(f.nft), "ipvs", 0), unix.ENOENT)
+	found.ipvsMatch = errors.Is(c.kernel.FindMatch(f, "ipvs", 0), unix.ENOENT)
 	// A trial waits for an RCU grace period, which a restart can spare.
-	installed, _ := c.namedChains(f, []chainID{{tableName, strayChain}})
+	installed, _ := c.kernel.NamedChains(f, []nft.ChainID{{Table: TableName, Name: strayChain}})
 	if len(installed) == 0 {
-		found.socket = errors.Is(tryTable(f, []*chain{{name: strayChain, rules: []clause{hasSocket}}}), unix.ENOENT)
+		found.socket = errors.Is(tryTable(f, []*nft.Chain{{Name: strayChain, Rules: []nft.Clause{hasSocket}}}), unix.ENOENT)
 	}
 	return found
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 )
 
 // nodePort53 is the port of the two frontends, on the node's own address.
@@ -45,15 +46,15 @@ func TestHostPortRulesLeaveServicesAlone(t *testing.T) {
 		wantDifferences(t, c, false, name)
 		wantFate(t, nodePort53, "the endpoint", name)
 		wantFate(t, clusterIP, refusal, name)
-		if text := testutil.Run(t, saved); strings.Count(text, exemptionComment) != 1 || strings.Contains(text, "KUBE") {
+		if text := testutil.Run(t, saved); strings.Count(text, hostfirewall.ExemptionComment) != 1 || strings.Contains(text, "KUBE") {
 			t.Errorf("%s: want one exemption, and no ipset, in:\n%s", name, text)
 		}
-		if flows := testutil.Run(t, "conntrack -L 2>&1"); strings.Contains(flows, fmt.Sprint("mark=", exemptionTag)) {
+		if flows := testutil.Run(t, "conntrack -L 2>&1"); strings.Contains(flows, fmt.Sprint("mark=", hostfirewall.ExemptionTag)) {
 			t.Errorf("%s: a flow has kept the tag:\n%s", name, flows)
 		}
 
 		must(t, c.Uninstall())
-		if text := testutil.Run(t, saved); strings.Contains(text, exemptionComment) || !strings.Contains(text, endpoint.String()) {
+		if text := testutil.Run(t, saved); strings.Contains(text, hostfirewall.ExemptionComment) || !strings.Contains(text, endpoint.String()) {
 			t.Errorf("%s: want the neighbour's rules and none of ours, in:\n%s", name, text)
 		}
 		testutil.Run(t, "nft flush ruleset; iptables-legacy -t nat -F; iptables-legacy -t nat -X")
@@ -72,7 +73,7 @@ func TestARuleForAServiceAddressTakesEffectBehindAHostPortRule(t *testing.T) {
 	wantIntact(t, c, true, "with the two rules")
 	wantFate(t, clusterIP, "the cache", "with the operator's rule")
 	wantFate(t, balancer, refusal, "with no rule of the operator's")
-	if flows := testutil.Run(t, "conntrack -L 2>&1"); strings.Contains(flows, fmt.Sprint("mark=", exemptionTag)) {
+	if flows := testutil.Run(t, "conntrack -L 2>&1"); strings.Contains(flows, fmt.Sprint("mark=", hostfirewall.ExemptionTag)) {
 		t.Errorf("a flow has kept the tag:\n%s", flows)
 	}
 }

@@ -87,20 +87,20 @@ func TestOutlierRulesLeaveNothingOnceOff(t *testing.T) {
 		return
 	}
 	c := installed(t)
-	ruleset := func() string { return testutil.Run(t, "nft --stateless list ruleset") }
-	before := ruleset()
+	Ruleset := func() string { return testutil.Run(t, "nft --stateless list ruleset") }
+	before := Ruleset()
 	on := testConfig
 	on.NoteUnanswered = true
 	suspects := []netip.Addr{endpoint.Addr(), netip.MustParseAddr("fd00:244::1")}
 	must(t, c.CheckOutlierDetection(), c.Install(on), c.Install(on), c.Listen(suspects), c.Listen(suspects))
 	wantIntact(t, c, true, "with the rules on")
 	must(t, c.Install(testConfig), c.Listen(nil))
-	if after := ruleset(); after != before {
+	if after := Ruleset(); after != before {
 		t.Errorf("once off, the rules are\n%s\nwant\n%s", after, before)
 	}
 
 	must(t, c.Install(on), c.Listen(suspects), c.Uninstall())
-	if left := ruleset(); strings.Contains(left, tableName) {
+	if left := Ruleset(); strings.Contains(left, TableName) {
 		t.Errorf("Uninstall leaves\n%s", left)
 	}
 }

@@ -13,42 +13,44 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // ownedTableName names a second table, with a copy of the guard. Its flag "owner"
 // (Linux 5.12) makes "nft flush ruleset" pass it over. Such a table goes with the
 // socket that made it, so the main one, which must outlive us, cannot have the flag.
-const ownedTableName = tableName + "-guard"
+const ownedTableName = TableName + "-guard"
 
 const nftTableOwner = 0x2 // NFT_TABLE_F_OWNER
 
 // ownedTable is one family's. It exists only while a frontend is guarded, since it sees every packet.
 type ownedTable struct {
-	family
+	nft.Family
 
 	// lost is set while a failed write has removed the table. Status reads it without the mutex.
 	lost atomic.Bool
 
-	mu          sync.Mutex // guards the rest, and keeps the client to one socket
-	chains      []*chain   // nil before Install
+	mu          sync.Mutex   // guards the rest, and keeps the client to one socket
+	chains      []*nft.Chain // nil before Install
 	elements    map[Element]struct{}
 	socket      *nlsock.Client // nil while there is no table
 	unsupported bool
 }
 
-func (r *ruleset) ownedChains() []*chain {
-	guardOnly := &ruleset{family: r.family, config: r.config, indexes: r.indexes}
-	guardOnly.config.NoteUnanswered = false // its sets are in the main table
-	guardOnly.config.LocalhostNodePorts = false
+// ownedChains returns the chains of the owned table. They hold the guard alone, with no Extension's rules.
+func (r *Ruleset) ownedChains() []*nft.Chain {
+	guardOnly := &Ruleset{Family: r.Family, indexes: r.indexes}
 	guards := guardOnly.guards()
 	network, node := guardOnly.guardHooks()
-	network.add(goTo(guards.network.name))
-	node.add(goTo(guards.node.name))
+	network.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
+	network.Add(nft.GoTo(guards.network.Name))
+	node.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
+	node.Add(nft.GoTo(guards.node.Name))
 	return guardOnly.chains
 }
 
 // install replaces the rules, and adds the elements that the main table has.
-func (t *ownedTable) install(chains []*chain, guarded []Element) error {
+func (t *ownedTable) install(chains []*nft.Chain, guarded []Element) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.chains = chains
@@ -85,7 +87,7 @@ func (t *ownedTable) update(elements []Element, add bool) error {
 }
 
 func (t *ownedTable) holds(e Element) bool {
-	return e.Set == Guarded && familyOf(e.Key.Addr.Addr()) == t.family
+	return e.Set == Guarded && nft.FamilyOf(e.Key.Addr.Addr()) == t.Family
 }
 
 func (t *ownedTable) wanted() bool { return !t.unsupported && t.chains != nil && len(t.elements) > 0 }
@@ -101,13 +103,13 @@ func (t *ownedTable) write(build func(*nftables.Conn) error) (err error) {
 		}
 	}
 	if t.wanted() && err == nil {
-		if err = transactOn(t.socket, build); err == nil {
+		if err = nft.TransactOn(t.socket, build); err == nil {
 			return nil
 		}
 	}
 	t.closeSocket()
 	if err != nil {
-		return fmt.Errorf("write nftables table %s %s: %w", t.family, ownedTableName, err)
+		return fmt.Errorf("write nftables table %s %s: %w", t.Family, ownedTableName, err)
 	}
 	return nil
 }
@@ -122,7 +124,7 @@ func (t *ownedTable) create() error {
 		msg   uint16
 		flags uint32
 	}{{unix.NFT_MSG_NEWTABLE, 0}, {unix.NFT_MSG_DELTABLE, 0}, {unix.NFT_MSG_NEWTABLE, nftTableOwner}} {
-		batch.BeginNetfilter(unix.NFNL_SUBSYS_NFTABLES, step.msg, 0, byte(t.nft))
+		batch.BeginNetfilter(unix.NFNL_SUBSYS_NFTABLES, step.msg, 0, byte(t.Number))
 		batch.String(unix.NFTA_TABLE_NAME, ownedTableName)
 		batch.BigUint32(unix.NFTA_TABLE_FLAGS, step.flags)
 	}
@@ -131,24 +133,24 @@ func (t *ownedTable) create() error {
 }
 
 func (t *ownedTable) guarded() *nftables.Set {
-	set := t.set(Guarded)
-	set.Table = t.table(ownedTableName)
+	set := Guarded.definition(t.Family)
+	set.Table = t.Table(ownedTableName)
 	set.ID = 1
 	return set
 }
 
 func (t *ownedTable) queueAll(conn *nftables.Conn) error {
-	table := t.table(ownedTableName)
+	table := t.Table(ownedTableName)
 	conn.FlushTable(table)
 	if err := conn.AddSet(t.guarded(), nil); err != nil {
 		return err
 	}
-	queueChains(conn, table, t.chains)
+	nft.QueueChains(conn, table, t.chains)
 	return t.queueElements(conn, slices.Collect(maps.Keys(t.elements)), (*nftables.Conn).SetAddElements)
 }
 
 func (t *ownedTable) queueElements(conn *nftables.Conn, elements []Element, queue step) error {
-	for some := range slices.Chunk(elements, elementsPerTransaction) {
+	for some := range slices.Chunk(elements, nft.ElementsPerTransaction) {
 		raws := make([]nftables.SetElement, len(some))
 		for i, element := range some {
 			raws[i] = element.encode()

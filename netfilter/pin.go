@@ -7,9 +7,8 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A flow gets one DNAT only. To pin a flow is to give it a DNAT that changes nothing, ahead of all other DNAT rules.
@@ -30,43 +29,41 @@ const (
 )
 
 // pinned holds the protocols whose flows are pinned: all three, or none.
-var pinned = dynamicSet{name: "pinned", key: nftables.TypeInetProto, size: 16, timeout: pinLifetime}
+var pinned = nft.DynamicSet{Name: "pinned", Key: nftables.TypeInetProto, Size: 16, Timeout: pinLifetime}
 
-var loadProtocol = clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register}}
+var loadProtocol = nft.Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: nft.Register}}
 
 // pins reports whether the table has the rules of this file.
-func (r *ruleset) pins() bool {
+func (r *Ruleset) pins() bool {
 	if r.otherNAT.kubeProxy {
-		return r.config.Yield != YieldAll
+		return !r.needs().KubeProxyServesAll
 	}
-	return r.otherNAT.unexempted
+	return r.otherNAT.hostPorts.Unexempted
 }
 
 // pinEarly makes a chain that classifies a flow ahead of all other DNAT rules.
-func (r *ruleset) pinEarly(hookName string, number *nftables.ChainHook, classify func(*chain)) {
+func (r *Ruleset) pinEarly(hookName string, number *nftables.ChainHook, classify func(*nft.Chain)) {
 	if !r.pins() {
 		return
 	}
-	c := r.base(earlyPinPrefix+hookName, nftables.ChainTypeNAT, number, beforeHostPort)
-	c.add(pinned.lacks(loadProtocol), accept)
-	if r.config.Yield == YieldListed {
-		c.add(r.destinationIn(Yielded), accept)
-	}
+	c := r.BaseChain(earlyPinPrefix+hookName, nftables.ChainTypeNAT, number, beforeHostPort)
+	c.Add(pinned.Lacks(loadProtocol), nft.Accept)
+	r.extend(BeforePin, c)
 	classify(c)
 }
 
 // pinLast pins the flows that come to the end of a chain.
-func (r *ruleset) pinLast(last *chain) {
+func (r *Ruleset) pinLast(last *nft.Chain) {
 	if r.pins() {
-		c := r.chain(pinChain)
-		c.add(r.pin())
-		last.add(goTo(c.name))
+		c := r.Chain(pinChain)
+		c.Add(identityDNAT(r.Family))
+		last.Add(nft.GoTo(c.Name))
 	}
 }
 
 // queuePinRenewal starts the lifetime of the pin anew.
-func (f family) queuePinRenewal(conn *nftables.Conn) error {
-	set := pinned.in(f.table(tableName))
+func queuePinRenewal(f nft.Family, conn *nftables.Conn) error {
+	set := pinned.In(f.Table(TableName))
 	conn.FlushSet(set)
 	var elements []nftables.SetElement
 	for _, protocol := range protocols {
@@ -80,7 +77,7 @@ func (c *Client) schedulePinRenewal() {
 	if c.pinTimer != nil {
 		c.pinTimer.Stop()
 	}
-	if r := c.rulesets[ipv4]; r != nil && r.pins() {
+	if r := c.rulesets[nft.IPv4]; r != nil && r.pins() {
 		c.pinTimer = time.AfterFunc(pinRenewal, c.renewPin)
 	}
 }
@@ -92,45 +89,39 @@ func (c *Client) renewPin() {
 	_ = c.reinstallIfNodeChanged() // the reason for the pin may have gone
 	for f, r := range c.rulesets {
 		if r.pins() {
-			_ = transact(f.queuePinRenewal)
+			_ = nft.Transact(func(conn *nftables.Conn) error { return queuePinRenewal(f, conn) })
 		}
 	}
 	c.schedulePinRenewal()
 }
 
-// TookOver reports whether our table keeps kube-proxy's rules from all Services.
-func (c *Client) TookOver() (bool, error) {
-	var rules []foundRule
-	for _, chain := range []string{pinChain, earlyPinPrefix + "prerouting"} {
-		found, err := c.rules(ipv4, tableName, chain)
+// PinRules returns the kernel's IPv4 rules that pin flows, with those at the place BeforePin.
+// It returns none if no flow is pinned now, because there are no such rules or the pin has expired.
+func (c *Client) PinRules() ([]nft.ListedRule, error) {
+	var rules []nft.ListedRule
+	for _, name := range []string{pinChain, earlyPinPrefix + "prerouting"} {
+		found, err := c.kernel.Rules(nft.IPv4, TableName, name)
 		if err != nil {
-			return false, fmt.Errorf("read nftables table %s %s: %w", ipv4, tableName, err)
+			return nil, fmt.Errorf("read nftables table %s %s: %w", nft.IPv4, TableName, err)
 		}
 		rules = append(rules, found...)
 	}
-	looksUp := func(set string) bool {
-		return slices.ContainsFunc(rules, func(rule foundRule) bool { return rule.looksUp(set) })
-	}
-	if len(rules) == 0 || looksUp(Yielded.String()) {
-		return false, nil
-	}
 	// The releases before 0.3 pinned every flow, with no limit of time.
-	if !looksUp(pinned.name) {
-		return true, nil
+	if !slices.ContainsFunc(rules, func(rule nft.ListedRule) bool { return rule.LooksUp(pinned.Name) }) {
+		return rules, nil
 	}
-	alive, err := c.dynamicElements(ipv4, tableName, pinned)
+	alive, err := c.kernel.DynamicElements(nft.IPv4, TableName, pinned)
 	if err != nil {
-		return false, fmt.Errorf("list set %s of table %s %s: %w", pinned.name, ipv4, tableName, err)
+		return nil, fmt.Errorf("list set %s of table %s %s: %w", pinned.Name, nft.IPv4, TableName, err)
 	}
-	return len(alive) > 0, nil
+	if len(alive) == 0 {
+		return nil, nil
+	}
+	return rules, nil
 }
 
-func (r foundRule) looksUp(set string) bool {
-	for _, expression := range nlsock.Attrs(r.exprs) {
-		if nlsock.String(nlsock.Find(expression, unix.NFTA_EXPR_NAME)) == "lookup" &&
-			nlsock.String(findPath(expression, unix.NFTA_EXPR_DATA, unix.NFTA_LOOKUP_SET)) == set {
-			return true
-		}
-	}
-	return false
+// identityDNAT is a DNAT that changes nothing. A flow is given one DNAT only, so later
+// rules, such as a hostPort's, are never asked.
+func identityDNAT(f nft.Family) nft.Clause {
+	return nft.Clause{f.LoadAddr(f.DestOffset), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.Number), RegAddrMin: nft.Register}}
 }

@@ -1,11 +1,10 @@
 package netfilter
 
 import (
-	"slices"
-
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // After the first packet of a steered flow, conntrack sends the client's packets
@@ -17,22 +16,22 @@ import (
 // connection, and it does not if the DNAT was kube-proxy's or a bypass's.
 
 // copied matches the packets of which IPVS gets a copy.
-var copied = []clause{anyReset, abortOrShutdown}
+var copied = []nft.Clause{nft.AnyReset, abortOrShutdown}
 
 const copyResetChain = "copy-reset"
 
 // copyResets puts a rule in the guard's chains, which run before DNAT: behind their
 // accept of flows without a DNAT, and ahead of that of other established flows.
-func (r *ruleset) copyResets(chains ...*chain) {
+func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 	if r.copier == cannotCopy {
 		return
 	}
-	copies := r.chain(copyResetChain)
+	copies := r.Chain(copyResetChain)
 	for _, end := range copied {
-		copies.add(end, r.destinationIn(Steered), r.setMark(), r.dupToLoopback(), r.clearMark())
+		copies.Add(end, r.DestinationIn(Steered), r.setMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
 	}
 	for _, c := range chains {
-		c.rules = slices.Insert(c.rules, 1, slices.Concat(ctStatus(ipsDstNAT), jump(copies.name)))
+		c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Jump(copies.Name))
 	}
 }
 
@@ -41,19 +40,17 @@ func (r *ruleset) copyResets(chains ...*chain) {
 // again: on its way to the real server or, if IPVS has left it alone, in the input hook.
 // A copy is untracked and has our mark, but so may a neighbour's packets, such as
 // WireGuard's. Those of a kind that we do not copy return.
-func (r *ruleset) steerResetCopies(c *chain) {
+func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 	if r.copier == cannotCopy {
 		return
 	}
-	steer := r.chain("steer-reset-copy")
+	steer := r.Chain("steer-reset-copy")
 	for _, end := range copied {
-		steer.add(end, r.setDestinationBy(SteerTo), accept)
-		steer.add(end, drop)
+		steer.Add(end, setDestinationBy(r.Family, SteerTo), nft.Accept)
+		steer.Add(end, nft.Drop)
 	}
-	c.add(ctState(expr.CtStateBitUNTRACKED), marked(r.bit()), jump(steer.name))
+	c.Add(nft.CtState(expr.CtStateBitUNTRACKED), nft.Marked(r.bit()), nft.Jump(steer.Name))
 }
-
-var anyReset = append(protocolIs(ipvs.TCP), loadTCPFlags(), maskAndFlip([]byte{tcpRST}, []byte{0}), compare(expr.CmpOpNeq, []byte{0}))
 
 // The type of an SCTP packet's first chunk, by which IPVS follows an association.
 const (
@@ -62,32 +59,24 @@ const (
 	sctpShutdown        = 7
 )
 
-var abortOrShutdown = append(protocolIs(ipvs.SCTP),
-	&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: sctpChunkTypeOffset, Len: 1},
-	compare(expr.CmpOpGte, []byte{sctpAbort}), compare(expr.CmpOpLte, []byte{sctpShutdown}))
+var abortOrShutdown = append(nft.ProtocolIs(ipvs.SCTP),
+	&expr.Payload{DestRegister: nft.Register, Base: expr.PayloadBaseTransportHeader, Offset: sctpChunkTypeOffset, Len: 1},
+	nft.Compare(expr.CmpOpGte, []byte{sctpAbort}), nft.Compare(expr.CmpOpLte, []byte{sctpShutdown}))
 
 // setDestinationBy rewrites a destination that is in a map, without NAT. It
 // leaves the transport checksum wrong, so the packet must never be delivered.
-func (f family) setDestinationBy(set Set) clause {
-	addr := f.wordsAfterAddr(2) // the first register after the key
-	port := addr + f.addrLen/4
-	into := func(register uint32) *expr.Lookup {
-		target := lookup(set)
-		target.DestRegister = register
+func setDestinationBy(f nft.Family, set Set) nft.Clause {
+	addr := f.WordsAfterAddr(2) // the first register after the key
+	port := addr + f.AddrLen/4
+	into := func(first uint32) *expr.Lookup {
+		target := set.Lookup()
+		target.DestRegister = first
 		target.IsDestRegSet = true
 		return target
 	}
-	setAddr := f.loadAddr(f.destOffset)
-	setPort := loadPort(0)
-	setAddr.OperationType = expr.PayloadWrite
-	setAddr.DestRegister = 0
-	setAddr.SourceRegister = addr
-	setPort.OperationType = expr.PayloadWrite
+	setAddr := f.WriteAddr(f.DestOffset, addr, nft.IPChecksum)
+	setPort := nft.Overwrite(nft.LoadPort(0))
 	setPort.SourceRegister = port
-	if f == ipv4 {
-		setAddr.CsumType = expr.CsumTypeInet
-		setAddr.CsumOffset = ipChecksumOffset
-	}
 	// The second lookup fills both registers. Without the first, nft could not list a rule that reads the port's.
-	return append(f.loadDestination(), into(port), into(addr), setAddr, setPort)
+	return append(f.LoadDestination(), into(port), into(addr), setAddr, setPort)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 func TestResetsAreCopiedByWhatTheKernelHas(t *testing.T) {
@@ -18,13 +19,13 @@ func TestResetsAreCopiedByWhatTheKernelHas(t *testing.T) {
 	}
 	c := installed(t)
 	for _, has := range []copier{copyByDup, copyByTEE, cannotCopy} {
-		for _, f := range families(true) {
+		for _, f := range nft.Families(true) {
 			c.copier[f] = func() copier { return has }
 		}
 		must(t, c.Check(), c.CheckIPv6(), c.Install(testConfig))
 		wantDifferences(t, c, false, "once installed")
 		testutil.Run(t, "nft list ruleset")
-		for _, f := range families(true) {
+		for _, f := range nft.Families(true) {
 			if found := c.installedCopier(f); found != has {
 				t.Errorf("the kernel has copier %d, and a restart finds %d in table %s", has, found, f)
 			}

@@ -8,6 +8,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // A routing rule can send a device's packets to another table ahead of the table of local addresses, as
@@ -35,72 +36,72 @@ const (
 	disguisedCopy
 )
 
-// picked maps a client to its endpoint, for the moment between the copy and the DNAT.
-func (f family) picked() dynamicSet {
-	return dynamicSet{name: "picked", key: f.keyType(), data: f.set(SteerTo).DataType, size: 65535, timeout: time.Second}
+// pickedSet maps a client to its endpoint, for the moment between the copy and the DNAT.
+func pickedSet(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "picked", Key: f.KeyType(), Data: SteerTo.definition(f).DataType, Size: 65535, Timeout: time.Second}
 }
 
 // pickForRouted has a chain of classify serve the routed devices. kind is pickCopy or steeredPickCopy.
-func (r *ruleset) pickForRouted(classify *chain, kind uint32) {
+func (r *Ruleset) pickForRouted(classify *nft.Chain, kind uint32) {
 	if len(r.routedDevices) == 0 {
 		return
 	}
-	endpoint := r.wordsAfterAddr(2)
-	pick := r.chain(classify.name + "-pick")
-	pick.add(changePriority(kind), r.dupToLoopback(), changePriority(0))
-	dnat := &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.nft), RegAddrMin: endpoint, RegProtoMin: endpoint + r.addrLen/4}
-	pick.add(r.loadSource(), r.picked().popFromMap(endpoint), clause{dnat})
-	classify.add(jump(r.fromRoutedDevices(pick).name))
+	endpoint := r.WordsAfterAddr(2)
+	pick := r.Chain(classify.Name + "-pick")
+	pick.Add(nft.ChangePriority(kind), r.CopyToLoopback(), nft.ChangePriority(0))
+	dnat := &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.Number), RegAddrMin: endpoint, RegProtoMin: endpoint + r.AddrLen/4}
+	pick.Add(r.LoadSource(), pickedSet(r.Family).PopFromMap(endpoint), nft.Clause{dnat})
+	classify.Add(nft.Jump(r.fromRoutedDevices(pick).Name))
 }
 
 // fromRoutedDevices returns a chain that leads the packets of those devices to another. It leaves
 // out a device that faces the outside, since a DNAT would take its clients around the INPUT chain.
-func (r *ruleset) fromRoutedDevices(to *chain) *chain {
-	c := r.chain(to.name + "-if-routed")
+func (r *Ruleset) fromRoutedDevices(to *nft.Chain) *nft.Chain {
+	c := r.Chain(to.Name + "-if-routed")
 	for _, device := range r.routedDevices {
 		if !slices.Contains(r.uplinks.names, device) {
-			c.add(cameIn(device, false), goTo(to.name))
+			c.Add(nft.CameIn(device, false), nft.GoTo(to.Name))
 		}
 	}
 	return c
 }
 
 // routed makes the chains that take a copy through IPVS, and the one that refuses a flow for which IPVS picks nothing.
-func (r *ruleset) routed(noEndpoints, refuse *chain) {
+func (r *Ruleset) routed(noEndpoints, refuse *nft.Chain) {
 	if len(r.routedDevices) == 0 {
 		return
 	}
-	prepare := r.chain("routed-copy")
+	prepare := r.Chain("routed-copy")
 	for _, withoutEndpoints := range []Set{Refused, Dropped, paused} {
-		prepare.add(r.destinationIn(withoutEndpoints), drop)
+		prepare.Add(r.DestinationIn(withoutEndpoints), nft.Drop)
 	}
-	prepare.add(r.flipSource(), changePriority(disguisedCopy))
-	before := r.base("routed-before-ipvs", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputGuard)
-	before.add(priorityIs(steeredPickCopy), r.setDestinationBy(SteerTo), goTo(prepare.name))
-	before.add(priorityIs(pickCopy), goTo(prepare.name))
+	prepare.Add(flipSource(r.Family), nft.ChangePriority(disguisedCopy))
+	before := r.BaseChain("routed-before-ipvs", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputGuard)
+	before.Add(nft.PriorityIs(steeredPickCopy), setDestinationBy(r.Family, SteerTo), nft.GoTo(prepare.Name))
+	before.Add(nft.PriorityIs(pickCopy), nft.GoTo(prepare.Name))
 
-	addr := r.loadAddr(r.destOffset)
-	addr.DestRegister = r.wordsAfterAddr(2)
-	port := loadPort(addr.DestRegister + r.addrLen/4)
-	note := r.chain("routed-note")
-	note.add(r.flipSource(), r.loadSource(), clause{addr, port}, r.picked().put(addr.DestRegister))
-	note.add(drop)
-	after := r.base("routed-after-ipvs", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputIPVS)
-	after.add(priorityIs(disguisedCopy), goTo(note.name))
-	after.add(priorityIs(steeredPickCopy), drop) // its frontend has just stopped being steered
+	addr := r.LoadAddr(r.DestOffset)
+	addr.DestRegister = r.WordsAfterAddr(2)
+	port := nft.LoadPort(addr.DestRegister + r.AddrLen/4)
+	note := r.Chain("routed-note")
+	note.Add(flipSource(r.Family), r.LoadSource(), nft.Clause{addr, port}, pickedSet(r.Family).Put(addr.DestRegister))
+	note.Add(nft.Drop)
+	after := r.BaseChain("routed-after-ipvs", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputIPVS)
+	after.Add(nft.PriorityIs(disguisedCopy), nft.GoTo(note.Name))
+	after.Add(nft.PriorityIs(steeredPickCopy), nft.Drop) // its frontend has just stopped being steered
 
-	unserved := r.chain("routed-unserved")
-	unserved.add(jump(noEndpoints.name))
-	unserved.add(goTo(refuse.name))
-	forward := r.base("routed-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, beforeFilter)
-	forward.add(ctState(expr.CtStateBitNEW), r.in(kubeproxy.Bound), goTo(r.fromRoutedDevices(unserved).name))
+	unserved := r.Chain("routed-unserved")
+	unserved.Add(nft.Jump(noEndpoints.Name))
+	unserved.Add(nft.GoTo(refuse.Name))
+	forward := r.BaseChain("routed-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nft.BeforeFilter)
+	forward.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(r.fromRoutedDevices(unserved).Name))
 }
 
 // flipSource disguises a copy's source, or restores it. It turns 10.0.0.0/8 and the usual IPv6 ranges into unassigned ones.
 // If IPVS knew the flow by its real source it would take the replies, and route those by the node's own routes too.
-func (f family) flipSource() clause {
-	flip := make([]byte, f.addrLen)
+func flipSource(f nft.Family) nft.Clause {
+	flip := make([]byte, f.AddrLen)
 	flip[0] = 0xf0
-	keepAll := slices.Repeat([]byte{0xff}, int(f.addrLen))
-	return clause{f.loadAddr(f.sourceOffset), maskAndFlip(keepAll, flip), f.writeAddr(f.sourceOffset, register)}
+	keepAll := slices.Repeat([]byte{0xff}, int(f.AddrLen))
+	return nft.Clause{f.LoadAddr(f.SourceOffset), nft.MaskAndFlip(keepAll, flip), f.WriteAddr(f.SourceOffset, nft.Register, nft.IPChecksum)}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // earlyRules sorts the routing rules that come before the table of local addresses.
@@ -21,8 +22,8 @@ type earlyRules struct {
 	others []int
 }
 
-func (f family) readEarlyRules() (earlyRules, error) {
-	rules, err := netlink.RuleList(int(f.nft)) // NFPROTO_IPV4 and NFPROTO_IPV6 equal AF_INET and AF_INET6
+func readEarlyRules(f nft.Family) (earlyRules, error) {
+	rules, err := netlink.RuleList(int(f.Number)) // NFPROTO_IPV4 and NFPROTO_IPV6 equal AF_INET and AF_INET6
 	switch {
 	case errors.Is(err, unix.EAFNOSUPPORT), errors.Is(err, unix.EOPNOTSUPP):
 		return earlyRules{}, nil // the kernel has no policy routing
@@ -67,8 +68,8 @@ type RoutingRules struct {
 
 // RoutingRules reads one family's. It changes nothing.
 func (c *Client) RoutingRules(isIPv6 bool) (RoutingRules, error) {
-	f := familyFor(isIPv6)
-	early, err := f.readEarlyRules()
+	f := nft.FamilyFor(isIPv6)
+	early, err := readEarlyRules(f)
 	if err != nil {
 		return RoutingRules{}, err
 	}
@@ -82,17 +83,17 @@ func (c *Client) RoutingRules(isIPv6 bool) (RoutingRules, error) {
 func (c *Client) RoutesPastIPVS() bool { return c.routesPastIPVS.Load() }
 
 // findRoutedDevices finds the devices for which the table is to have the rules of routed.go.
-func (r *ruleset) findRoutedDevices() error {
+func (r *Ruleset) findRoutedDevices() error {
 	if r.copier == cannotCopy {
 		return nil
 	}
-	early, err := r.readEarlyRules()
+	early, err := readEarlyRules(r.Family)
 	r.routedDevices = early.devices
 	return err
 }
 
-func (r *ruleset) routedDevicesChanged() (bool, error) {
-	now := ruleset{family: r.family, copier: r.copier}
+func (r *Ruleset) routedDevicesChanged() (bool, error) {
+	now := Ruleset{Family: r.Family, copier: r.copier}
 	err := now.findRoutedDevices()
 	return !slices.Equal(now.routedDevices, r.routedDevices), err
 }
@@ -127,8 +128,8 @@ func followRoutingRules(ctx context.Context, events *nlsock.Subscription, change
 // allRoutedDevices names those of both families. A list that cannot be read names none.
 func allRoutedDevices() []string {
 	var devices []string
-	for _, f := range families(true) {
-		early, _ := f.readEarlyRules()
+	for _, f := range nft.Families(true) {
+		early, _ := readEarlyRules(f)
 		for _, device := range early.devices {
 			devices = append(devices, fmt.Sprint(f, " ", device))
 		}

@@ -4,6 +4,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // Status is how the kernel's rules compare with those that the node needs.
@@ -28,7 +31,7 @@ type installation struct {
 
 // installedFamily is what Install wrote for one IP family.
 type installedFamily struct {
-	rules       *ruleset
+	ruleset     *Ruleset
 	fingerprint fingerprint
 }
 
@@ -60,7 +63,7 @@ func (c *Client) statusOf(last *installation) (Status, error) {
 	}
 	outdated, err := c.firewallOutdated(last)
 	if err == nil && !outdated {
-		outdated, err = c.nodeChanged(last, lookOnly)
+		outdated, err = c.nodeChanged(last, hostfirewall.LookOnly)
 	}
 	if err != nil || !outdated {
 		return InPlace, err
@@ -103,7 +106,7 @@ func (c *Client) Intact() (bool, error) {
 // damaged reports whether our tables differ from what an Install wrote.
 func (c *Client) damaged(last *installation) (bool, error) {
 	for _, want := range last.families {
-		f := want.rules.family
+		f := want.ruleset.Family
 		got, err := c.fingerprint(f)
 		if err != nil {
 			return false, err
@@ -122,20 +125,20 @@ type fingerprint struct {
 	rules  int
 }
 
-func (c *Client) fingerprint(f family) (fingerprint, error) {
-	table, err := c.readTable(f)
+func (c *Client) fingerprint(f nft.Family) (fingerprint, error) {
+	table, err := c.kernel.ReadTable(f, TableName)
 	if err != nil {
 		return fingerprint{}, fmt.Errorf("read nftables family %s: %w", f, err)
 	}
-	result := fingerprint{rules: len(table.rules)}
+	result := fingerprint{rules: len(table.Rules)}
 	hash := sha256.New()
-	hash.Write(table.flags)
-	for _, chain := range table.chains {
-		hash.Write(chain.raw)
+	hash.Write(nft.Native32(table.Flags))
+	for _, chain := range table.Chains {
+		hash.Write(chain.Raw)
 	}
-	for _, rule := range table.rules {
-		hash.Write([]byte(rule.chain))
-		hash.Write(rule.exprs)
+	for _, rule := range table.Rules {
+		hash.Write([]byte(rule.Chain))
+		hash.Write(rule.Exprs)
 	}
 	hash.Sum(result.digest[:0])
 	return result, nil

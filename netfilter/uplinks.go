@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // uplinks are the devices on which a pod's address does not prove that a packet comes from one of this node's pods.
@@ -34,7 +36,7 @@ var defaultRouted = []netip.Addr{netip.MustParseAddr("203.0.113.255"), netip.Mus
 
 // findUplinks sorts the node's devices by their addresses and routes. A device faces the outside if it has
 // the default route, an address that is not from the pods' ranges, or a gateway to the outside.
-func (r *ruleset) findUplinks() error {
+func (r *Ruleset) findUplinks() error {
 	if r.config.Pods.Interface != "" {
 		r.uplinks = uplinks{}
 		return nil
@@ -43,7 +45,7 @@ func (r *ruleset) findUplinks() error {
 	if err := r.addDevicesOf(outside, defaultRouted); err != nil {
 		return err
 	}
-	delete(outside, loopbackIndex)
+	delete(outside, nft.LoopbackIndex)
 	if err := r.addDevicesOf(outside, r.config.Addrs); err != nil {
 		return err
 	}
@@ -88,7 +90,7 @@ func union(sets ...deviceSet) deviceSet {
 }
 
 // uplinksChanged reports whether findUplinks would now note others than it has.
-func (r *ruleset) uplinksChanged() (bool, error) {
+func (r *Ruleset) uplinksChanged() (bool, error) {
 	now := *r
 	if err := now.findUplinks(); err != nil {
 		return false, err
@@ -97,10 +99,10 @@ func (r *ruleset) uplinksChanged() (bool, error) {
 }
 
 // knowsPods reports whether anything tells pods from other clients, in this family.
-func (r *ruleset) knowsPods() bool { return len(r.fromInside()) > 0 }
+func (r *Ruleset) knowsPods() bool { return len(r.FromInside()) > 0 }
 
 // withinPods reports whether all of a prefix lies in one of the pods' ranges.
-func (r *ruleset) withinPods(prefix netip.Prefix) bool {
+func (r *Ruleset) withinPods(prefix netip.Prefix) bool {
 	return within(r.config.Pods.CIDRs, prefix) || within(r.config.Pods.NodeCIDRs, prefix)
 }
 
@@ -109,10 +111,10 @@ func within(ranges []netip.Prefix, prefix netip.Prefix) bool {
 }
 
 // addDevicesOf adds the devices of the routes to addresses. For one of the node's own, that is the device that holds it.
-func (r *ruleset) addDevicesOf(devices deviceSet, addrs []netip.Addr) error {
+func (r *Ruleset) addDevicesOf(devices deviceSet, addrs []netip.Addr) error {
 	for _, addr := range addrs {
 		// Where devices alone tell pods from others, an address of either family makes an uplink.
-		if familyOf(addr) != r.family && r.knowsPods() || r.withinPods(netip.PrefixFrom(addr, addr.BitLen())) {
+		if nft.FamilyOf(addr) != r.Family && r.knowsPods() || r.withinPods(netip.PrefixFrom(addr, addr.BitLen())) {
 			continue
 		}
 		routes, err := netlink.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
@@ -138,7 +140,7 @@ type routedDevices struct {
 	viaOutside deviceSet // a route whose gateway and destination are both outside the pods' ranges
 }
 
-func (r *ruleset) readRoutes() (routedDevices, error) {
+func (r *Ruleset) readRoutes() (routedDevices, error) {
 	// Under strict checking the kernel filters by type, which leaves out the local route of each Service address.
 	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
@@ -152,7 +154,7 @@ func (r *ruleset) readRoutes() (routedDevices, error) {
 	knowsPods := r.knowsPods()
 	addressFamilies := []int{unix.AF_INET, unix.AF_INET6}
 	if knowsPods {
-		addressFamilies = []int{int(r.nft)} // netfilter numbers the families as sockets do
+		addressFamilies = []int{int(r.Number)} // netfilter numbers the families as sockets do
 	}
 	found := routedDevices{toOwnPods: deviceSet{}, viaPods: deviceSet{}, viaOutside: deviceSet{}}
 	note := func(route netlink.Route) bool {

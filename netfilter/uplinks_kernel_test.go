@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 var shutOut = regexp.MustCompile(`iifname "(.*)" return`)
 
 // wantUplinks wants the devices whose clients do not pass an INPUT policy of DROP.
-func wantUplinks(t *testing.T, f family, when, want string) {
+func wantUplinks(t *testing.T, f nft.Family, when, want string) {
 	t.Helper()
 	var names []string
 	for _, match := range shutOut.FindAllStringSubmatch(testutil.Run(t, "nft list chain "+f.String()+" ipvs-proxy accept-pod"), -1) {
@@ -44,7 +45,7 @@ func TestUplinksFollowTheRoutes(t *testing.T) {
 	c, config := unnumbered(t)
 	config.Pods = Pods{}
 	must(t, c.Install(config))
-	wantUplinks(t, ipv4, "without a default route", "lo")
+	wantUplinks(t, nft.IPv4, "without a default route", "lo")
 	for _, step := range []struct{ line, want string }{
 		{"ip -4 route add 0.0.0.0/0 via inet6 fe80::1 dev bgp0", "bgp0 lo"},
 		{"ip route add 198.51.100.0/24 nexthop via inet6 fe80::1 dev bgp1 nexthop via 192.0.2.9 dev bgp2 onlink", "bgp0 bgp1 bgp2 lo"},
@@ -53,7 +54,7 @@ func TestUplinksFollowTheRoutes(t *testing.T) {
 	} {
 		testutil.Run(t, step.line)
 		wantIntact(t, c, true, "after "+step.line)
-		wantUplinks(t, ipv4, "after "+step.line, step.want)
+		wantUplinks(t, nft.IPv4, "after "+step.line, step.want)
 	}
 }
 
@@ -66,8 +67,8 @@ func TestUplinksOfAFamilyWithoutAPodRange(t *testing.T) {
 		ip route add 10.244.2.0/24 via 192.0.2.9 dev tunnel onlink`)
 	config.Pods.CIDRs = config.Pods.CIDRs[:1]
 	must(t, c.Install(config))
-	wantUplinks(t, ipv4, "with a range", "bgp0 bgp1 lo")
-	wantUplinks(t, ipv6, "without one", "bgp0 bgp1 lo tunnel")
+	wantUplinks(t, nft.IPv4, "with a range", "bgp0 bgp1 lo")
+	wantUplinks(t, nft.IPv6, "without one", "bgp0 bgp1 lo tunnel")
 }
 
 func TestAGatewayAmongPodsMakesNoUplink(t *testing.T) {
@@ -99,8 +100,8 @@ func TestAGatewayAmongPodsMakesNoUplink(t *testing.T) {
 		}
 		routes("add")
 		config.Pods = step.pods
-		for f, want := range map[family]string{ipv4: step.ipv4, ipv6: step.ipv6} {
-			r := &ruleset{family: f, config: config}
+		for f, want := range map[nft.Family]string{nft.IPv4: step.ipv4, nft.IPv6: step.ipv6} {
+			r := &Ruleset{Family: f, config: config}
 			must(t, r.findUplinks())
 			if got := strings.Join(r.uplinks.names, " "); got != want {
 				t.Errorf("with %v and the routes %q, the uplinks of %s are %q, want %q", step.pods, step.routes, f, got, want)

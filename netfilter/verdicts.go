@@ -6,53 +6,54 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // verdicts stops new connections that IPVS must not see. It runs after
 // steering, so that an inside client is judged by the ClusterIP.
-func (r *ruleset) verdicts() {
-	refuse := r.chain("refuse")
-	refuse.add(protocolIs(ipvs.TCP), reset)
-	if r.family == ipv4 {
+func (r *Ruleset) verdicts() {
+	refuse := r.Chain("refuse")
+	refuse.Add(nft.ProtocolIs(ipvs.TCP), nft.Reset)
+	if r.Family == nft.IPv4 {
 		// SCTP retries after "port unreachable", and gives up only on this.
-		refuse.add(protocolIs(ipvs.SCTP), unreachable(icmpProtUnreach))
-		refuse.add(unreachable(icmpPortUnreach))
+		refuse.Add(nft.ProtocolIs(ipvs.SCTP), nft.Unreachable(icmpProtUnreach))
+		refuse.Add(nft.Unreachable(icmpPortUnreach))
 	} else {
-		refuse.add(unreachable(icmpv6PortUnreach))
+		refuse.Add(nft.Unreachable(icmpv6PortUnreach))
 	}
 
-	noEndpoints := r.chain("no-endpoints")
+	noEndpoints := r.Chain("no-endpoints")
 	r.steerResetCopies(noEndpoints)
-	noEndpoints.add(r.destinationIn(Refused), r.marker(), goTo(refuse.name))
-	noEndpoints.add(r.destinationIn(Dropped), r.marker(), drop)
-	noEndpoints.add(r.destinationIn(paused), drop)
+	noEndpoints.Add(r.DestinationIn(Refused), r.HasMarker(), nft.GoTo(refuse.Name))
+	noEndpoints.Add(r.DestinationIn(Dropped), r.HasMarker(), nft.Drop)
+	noEndpoints.Add(r.DestinationIn(paused), nft.Drop)
 
-	declared := r.chain("declared-ports")
+	declared := r.Chain("declared-ports")
 	for _, kind := range addressKinds {
-		declared.add(r.in(kind), accept)
+		declared.Add(r.InIPSet(kind), nft.Accept)
 	}
-	declared.add(protocolIs(ipvs.TCP), r.in(kubeproxy.HealthCheck), accept)
+	declared.Add(nft.ProtocolIs(ipvs.TCP), r.InIPSet(kubeproxy.HealthCheck), nft.Accept)
 	if r.config.HealthzPort != 0 {
-		declared.add(protocolIs(ipvs.TCP), portIs(r.config.HealthzPort), accept)
+		declared.Add(nft.ProtocolIs(ipvs.TCP), nft.PortIs(r.config.HealthzPort), nft.Accept)
 	}
-	declared.add(goTo(refuse.name))
+	declared.Add(nft.GoTo(refuse.Name))
 
-	input := r.base("verdict-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeFilter)
-	input.add(ctState(establishedOrRelated), accept)
+	input := r.BaseChain("verdict-input", nftables.ChainTypeFilter, nftables.ChainHookInput, nft.BeforeFilter)
+	input.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
 	r.untagForHostPorts(input)
-	r.acceptOpenDirect(input)
+	r.extend(BeforeRefusal, input)
 	r.dropDatagramCopies(input)
-	input.add(ctState(newOrUntracked), jump(noEndpoints.name))
+	input.Add(nft.CtState(nft.NewOrUntracked), nft.Jump(noEndpoints.Name))
 	r.noteTFTPRequests(input)
 	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
-	input.add(ctState(expr.CtStateBitNEW), r.in(kubeproxy.Bound), goTo(declared.name))
+	input.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
 
-	output := r.base("verdict-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeOutputIPVS)
-	if r.family == ipv4 {
+	output := r.BaseChain("verdict-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeOutputIPVS)
+	if r.Family == nft.IPv4 {
 		r.largeDatagrams(output)
 	}
 	r.redirectLaterDatagrams(output, noEndpoints)
-	output.add(ctState(newOrUntracked), goTo(noEndpoints.name))
+	output.Add(nft.CtState(nft.NewOrUntracked), nft.GoTo(noEndpoints.Name))
 
 	r.unscheduled(refuse)
 	r.routed(noEndpoints, refuse)
@@ -63,37 +64,26 @@ const ftpDataPort = 20
 
 // unscheduled refuses a packet for a Service's port that IPVS has left alone, as
 // for want of a virtual server. It would go on to the node's own sockets.
-func (r *ruleset) unscheduled(refuse *chain) {
-	left := r.chain("unscheduled")
-	r.resume(left)
-	left.add(sourcePortIs(ftpDataPort), goTo(refuse.name))
-	left.add(r.in(kubeproxy.Bound), goTo(refuse.name))
+func (r *Ruleset) unscheduled(refuse *nft.Chain) {
+	left := r.Chain("unscheduled")
+	r.extend(Unscheduled, left)
+	left.Add(nft.SourcePortIs(ftpDataPort), nft.GoTo(refuse.Name))
+	left.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(refuse.Name))
 	// A host-network endpoint may have the very address and port of a frontend.
-	left.add(r.marker(), accept)
-	left.add(goTo(refuse.name))
+	left.Add(r.HasMarker(), nft.Accept)
+	left.Add(nft.GoTo(refuse.Name))
 
-	toFrontend := r.chain("unscheduled-to-frontend")
-	r.forFrontends(toFrontend, goTo(left.name))
-	input := r.base("unscheduled-input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterInputIPVS)
-	input.add(ctState(newOrUntracked), goTo(toFrontend.name))
+	toFrontend := r.Chain("unscheduled-to-frontend")
+	r.forFrontends(toFrontend, nft.GoTo(left.Name))
+	input := r.BaseChain("unscheduled-input", nftables.ChainTypeFilter, nftables.ChainHookInput, nft.AfterInputIPVS)
+	input.Add(nft.CtState(nft.NewOrUntracked), nft.GoTo(toFrontend.Name))
 	r.dropStraySegments(input)
 	r.restoreLocalhost(input)
 }
 
-// smallDatagram is a size that every IPv4 path carries.
-const smallDatagram = 576
-
-// largeDatagrams lets the node's own datagrams to a Service be fragmented. Their
-// socket saw lo's MTU and set "don't fragment", for which IPVS would refuse them.
-// The newest kernels skip such a write; there only ipvs.Device.AllowFragments helps.
-// IPv6 has no such flag, and datagrams6.go has its rules.
-func (r *ruleset) largeDatagrams(output *chain) {
-	toFrontend := r.chain("large-datagram")
-	r.forFrontends(toFrontend, allowFragments)
-
-	// A first packet that is steered from another node's address was not routed to lo.
-	datagram := r.chain("datagram-output")
-	datagram.add(goesOut(loopbackIndex), goTo(toFrontend.name))
-	datagram.add(ctStatus(ipsDstNAT), ctState(expr.CtStateBitNEW), goTo(toFrontend.name))
-	output.add(protocolIs(ipvs.UDP), longerThan(smallDatagram), jump(datagram.name))
-}
+// The codes of ICMP's and ICMPv6's "destination unreachable".
+const (
+	icmpProtUnreach   = 2
+	icmpPortUnreach   = 3
+	icmpv6PortUnreach = 4
+)

@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // Watcher tells when someone may have changed our rules, or made a chain that needs our accepts.
@@ -60,14 +60,11 @@ func (w *Watcher) Run(ctx context.Context) error {
 
 // pollLegacy notices a node's first hostPort rule, and a rule behind our accepts, in the legacy backend, which sends no notifications.
 func (w *Watcher) pollLegacy(ctx context.Context) {
-	var last xtables.NATSize
-	var filters xtables.FilterPoller
+	var poller hostfirewall.LegacyPoller
 	for wait.Sleep(ctx, time.Second) {
-		size := xtables.ReadNATSize()
-		if filters.Changed() || size != last {
+		if poller.Changed() {
 			w.changed.Raise()
 		}
-		last = size
 	}
 }
 
@@ -80,18 +77,17 @@ func concernsUs(msgType uint16, payload []byte) bool {
 	var chain string
 	switch msgType &^ (unix.NFNL_SUBSYS_NFTABLES << 8) {
 	case unix.NFT_MSG_NEWTABLE, unix.NFT_MSG_DELTABLE:
-		return table == tableName || table == iptablesFilter
+		return table == TableName || hostfirewall.ConcernsTable(table)
 	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
 		chain = nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_NAME))
 	case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
-		rule := decodeRule(attrs)
-		if matchesLocalAddresses(rule.exprs) || rule.isExemption() {
+		rule := nft.DecodeRule(attrs)
+		if hostfirewall.ConcernsRule(rule) {
 			return true
 		}
-		chain = rule.chain
+		chain = rule.Chain
 	default:
 		return false
 	}
-	builtin := table == iptablesFilter && (chain == xtables.Forward || chain == xtables.Input)
-	return table == tableName || builtin || slices.Contains(filterChainIDs, chainID{table, chain})
+	return table == TableName || hostfirewall.ConcernsChain(nft.ChainID{Table: table, Name: chain})
 }

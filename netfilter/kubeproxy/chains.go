@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // Mode is one of kube-proxy's modes, or several.
@@ -35,29 +37,29 @@ const Table = "kube-proxy"
 const MarkMasq = "KUBE-MARK-MASQ"
 
 // Chain names a chain of one of iptables' tables.
-type Chain struct{ Table, Name string }
+type Chain = nft.ChainID
 
 // chains names kube-proxy's iptables chains. The prefix alone says
 // nothing, since the kubelet and CNIs use it too.
 var chains = map[Chain]Mode{
-	{"nat", "KUBE-SERVICES"}:                  IPVSMode | IPTablesMode,
-	{"nat", "KUBE-POSTROUTING"}:               IPVSMode | IPTablesMode,
-	{"nat", MarkMasq}:                         IPVSMode | IPTablesMode,
-	{"filter", "KUBE-FORWARD"}:                IPVSMode | IPTablesMode,
-	{"filter", "KUBE-PROXY-FIREWALL"}:         IPVSMode | IPTablesMode,
-	{"nat", "KUBE-LOAD-BALANCER"}:             IPVSMode,
-	{"nat", "KUBE-NODE-PORT"}:                 IPVSMode,
-	{"filter", "KUBE-NODE-PORT"}:              IPVSMode,
-	{"filter", "KUBE-SOURCE-RANGES-FIREWALL"}: IPVSMode,
-	{"filter", "KUBE-IPVS-FILTER"}:            IPVSMode,
-	{"filter", "KUBE-IPVS-OUT-FILTER"}:        IPVSMode,
-	{"nat", "KUBE-NODEPORTS"}:                 IPTablesMode,
-	{"nat", "KUBE-PROXY-CANARY"}:              IPTablesMode,
-	{"mangle", "KUBE-PROXY-CANARY"}:           IPTablesMode,
-	{"filter", "KUBE-PROXY-CANARY"}:           IPTablesMode,
-	{"filter", "KUBE-SERVICES"}:               IPTablesMode,
-	{"filter", "KUBE-EXTERNAL-SERVICES"}:      IPTablesMode,
-	{"filter", "KUBE-NODEPORTS"}:              IPTablesMode,
+	{Table: "nat", Name: "KUBE-SERVICES"}:                  IPVSMode | IPTablesMode,
+	{Table: "nat", Name: "KUBE-POSTROUTING"}:               IPVSMode | IPTablesMode,
+	{Table: "nat", Name: MarkMasq}:                         IPVSMode | IPTablesMode,
+	{Table: "filter", Name: "KUBE-FORWARD"}:                IPVSMode | IPTablesMode,
+	{Table: "filter", Name: "KUBE-PROXY-FIREWALL"}:         IPVSMode | IPTablesMode,
+	{Table: "nat", Name: "KUBE-LOAD-BALANCER"}:             IPVSMode,
+	{Table: "nat", Name: "KUBE-NODE-PORT"}:                 IPVSMode,
+	{Table: "filter", Name: "KUBE-NODE-PORT"}:              IPVSMode,
+	{Table: "filter", Name: "KUBE-SOURCE-RANGES-FIREWALL"}: IPVSMode,
+	{Table: "filter", Name: "KUBE-IPVS-FILTER"}:            IPVSMode,
+	{Table: "filter", Name: "KUBE-IPVS-OUT-FILTER"}:        IPVSMode,
+	{Table: "nat", Name: "KUBE-NODEPORTS"}:                 IPTablesMode,
+	{Table: "nat", Name: "KUBE-PROXY-CANARY"}:              IPTablesMode,
+	{Table: "mangle", Name: "KUBE-PROXY-CANARY"}:           IPTablesMode,
+	{Table: "filter", Name: "KUBE-PROXY-CANARY"}:           IPTablesMode,
+	{Table: "filter", Name: "KUBE-SERVICES"}:               IPTablesMode,
+	{Table: "filter", Name: "KUBE-EXTERNAL-SERVICES"}:      IPTablesMode,
+	{Table: "filter", Name: "KUBE-NODEPORTS"}:              IPTablesMode,
 }
 
 // perServiceChain matches the chains that the iptables mode makes for each Service port and endpoint.
@@ -73,6 +75,3 @@ func MadeBy(id Chain) Mode {
 
 // FixedChains lists the chains whose names do not depend on a Service.
 func FixedChains() []Chain { return slices.Collect(maps.Keys(chains)) }
-
-// LastIPVSJump returns a jump that the IPVS mode has only once its first sync has ended. Its chains are empty until then.
-func LastIPVSJump() (from Chain, to string) { return Chain{"nat", "KUBE-SERVICES"}, "KUBE-NODE-PORT" }

@@ -5,11 +5,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/legacy"
 )
 
 // LegacyModes returns the modes that left chains in the legacy iptables backend.
-func LegacyModes(states ...xtables.State) (modes Mode) {
+func LegacyModes(states ...hostfirewall.LegacyState) (modes Mode) {
 	for _, state := range states {
 		if state.Mentions("KUBE-NODE-PORT") {
 			modes |= IPVSMode
@@ -23,8 +24,8 @@ func LegacyModes(states ...xtables.State) (modes Mode) {
 
 // LegacyAdvice returns a line, with the command that removes them, if kube-proxy left chains there that the proxy cannot remove.
 // The command spares KUBE-FORWARD and the two masquerade chains, which are harmless and which neighbours may use.
-func LegacyAdvice(state xtables.State) []string {
-	if LegacyModes(state) == 0 || xtables.HasLock() {
+func LegacyAdvice(state hostfirewall.LegacyState) []string {
+	if LegacyModes(state) == 0 || legacy.HasLock() {
 		return nil
 	}
 	return []string{fmt.Sprintf("kube-proxy left chains in %[1]s, which go stale; mount the node's /run/xtables.lock so that ipvs-proxy "+
@@ -35,8 +36,8 @@ func LegacyAdvice(state xtables.State) []string {
 
 // LegacyIPVSModeWritten reports whether the IPVS mode has its rules there, and not
 // only empty chains, in the family of addr, which must be a Service's.
-func LegacyIPVSModeWritten(states []xtables.State, addr netip.Addr) bool {
-	return slices.ContainsFunc(states, func(s xtables.State) bool {
+func LegacyIPVSModeWritten(states []hostfirewall.LegacyState, addr netip.Addr) bool {
+	return slices.ContainsFunc(states, func(s hostfirewall.LegacyState) bool {
 		return s.IPv6 == addr.Is6() && s.Mentions("Kubernetes service cluster ip + port for masquerade purpose")
 	})
 }

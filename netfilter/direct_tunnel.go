@@ -1,0 +1,153 @@
+package netfilter
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+)
+
+// Tunnel says whether one family has the rules for direct server return.
+type Tunnel struct {
+	On  bool
+	GUE bool // in place of IP in IP
+	// Source, if valid, is the address by which other nodes know this one.
+	Source netip.Addr
+}
+
+func (r directRuleset) device() ipvs.TunnelDevice {
+	return ipvs.TunnelDevice{IPv6: r.Family == nft.IPv6}
+}
+
+const (
+	beforeRaw     = -310 // and after reassembly, at -400
+	afterAllInput = 110
+)
+
+// A connection outlives its Service's annotation, and its endpoint's place in a slice. So the rules note what
+// they have passed, and go on with it until it has been idle for as long as IPVS keeps a connection.
+const tunnelIdleLimit = 7500 * time.Second
+
+// sentSet holds the keys of virtual servers, and received the pairs of TunnelEndpoints.
+func sentSet(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "tunnel-sent", Key: f.KeyType(), Size: 65535, Timeout: tunnelIdleLimit}
+}
+
+func receivedSet(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "tunnel-received", Key: nftables.MustConcatSetType(f.AddrType(), f.AddrType()), Size: 65535, Timeout: tunnelIdleLimit}
+}
+
+func (r directRuleset) isWrapped() nft.Clause {
+	switch {
+	case r.tunnel.GUE:
+		return append(nft.ProtocolIs(ipvs.UDP), nft.PortIs(ipvs.GUE.Port)...)
+	case r.Family == nft.IPv6:
+		return nft.ProtocolIs(unix.IPPROTO_IPV6)
+	default:
+		return nft.ProtocolIs(unix.IPPROTO_IPIP)
+	}
+}
+
+// loadInnerDestination is loadDestination for the packet inside. The port is right only if that has no IP options.
+func (r directRuleset) loadInnerDestination() nft.Clause {
+	var start uint32
+	if r.tunnel.GUE {
+		start = 8 + 4 // the headers of UDP and GUE
+	}
+	load := func(into, offset, length uint32) *expr.Payload {
+		return &expr.Payload{DestRegister: into, Base: expr.PayloadBaseTransportHeader, Offset: start + offset, Len: length}
+	}
+	return nft.Clause{load(nft.Register, r.DestOffset, r.AddrLen), load(r.WordsAfterAddr(0), r.ProtocolOffset, 1), load(r.WordsAfterAddr(1), r.HeaderLen+2, 2)}
+}
+
+func notFromNode(f nft.Family) nft.Clause {
+	nodes := Nodes.Lookup()
+	nodes.Invert = true
+	return nft.Clause{f.LoadAddr(f.SourceOffset), nodes}
+}
+
+// sendWrapped keeps what IPVS has wrapped from being masqueraded, and gives it a source that other nodes accept.
+func (r directRuleset) sendWrapped() {
+	send := r.Chain("tunnel-send")
+	// What IPVS has wrapped has no conntrack entry yet. A client's own GUE, sent through some Service, has.
+	send.Add(nft.CtState(nft.EstablishedOrRelated|nft.NewOrUntracked), nft.Drop)
+	send.Add(nft.Notrack, r.ClearMasqueradeMark())
+	send.Add(nft.PriorityIs(newDirectFlow), nft.ChangePriority(0)) // an overlay's packet would inherit it
+	if source := r.tunnel.Source; source.IsValid() {
+		send.Add(notFromNode(r.Family), r.SetAddr(r.SourceOffset, source, nft.IPChecksum))
+	}
+
+	inner := r.loadInnerDestination()
+	wrapped := r.Chain("tunnel-wrapped-here")
+	wrapped.Add(inner, nft.Clause{Direct.Lookup()}, sentSet(r.Family).Update(inner), nft.GoTo(send.Name))
+	wrapped.Add(sentSet(r.Family).Has(inner), sentSet(r.Family).Update(inner), nft.GoTo(send.Name))
+	wrapped.Add(nft.Clause{inner[0], DirectAddrs.Lookup()}, nft.GoTo(send.Name))
+	r.BaseChain("tunnel-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeRaw).Add(r.isWrapped(), nft.GoTo(wrapped.Name))
+}
+
+// receiveWrapped takes a packet that is addressed to an endpoint, and gives it to our device. Its priority keeps the endpoint's tag.
+func (r directRuleset) receiveWrapped() {
+	end := r.device().Addr()
+	endpoint := r.LoadAddr(r.DestOffset)
+	endpoint.DestRegister = r.WordsAfterAddr(0)
+	pair := nft.Clause{r.loadInnerDestination()[0], endpoint}
+	tag := &expr.Payload{DestRegister: nft.Register, Base: expr.PayloadBaseNetworkHeader, Offset: r.DestOffset + r.AddrLen - 4, Len: 4}
+
+	take := r.Chain("tunnel-take")
+	take.Add(receivedSet(r.Family).Update(pair))
+	take.Add(nft.Clause{tag, nft.SetPriority}, r.SetAddr(r.DestOffset, end, nft.IPChecksum), nft.Notrack)
+
+	receive := r.Chain("tunnel-receive")
+	receive.Add(notFromNode(r.Family), nft.Return)
+	receive.Add(pair, nft.Clause{TunnelEndpoints.Lookup()}, nft.GoTo(take.Name))
+	receive.Add(receivedSet(r.Family).Has(pair), nft.GoTo(take.Name))
+
+	prerouting := r.BaseChain("tunnel-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeRaw)
+	prerouting.Add(r.DestinationIs(end), nft.Drop)
+	prerouting.Add(r.isWrapped(), nft.GoTo(receive.Name))
+
+	// Calico drops IP in IP that is not from a node's primary address. The real source has passed rp_filter by now.
+	if r.Family == nft.IPv4 && !r.tunnel.GUE && r.tunnel.Source.IsValid() {
+		r.BaseChain("tunnel-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeRaw).Add(r.DestinationIs(end), r.SetAddr(r.SourceOffset, r.tunnel.Source, nft.IPChecksum))
+	}
+	toDevice := r.SetAddr(r.SourceOffset, end, nft.IPChecksum)
+	if r.tunnel.GUE {
+		toDevice = append(toDevice, &expr.Immediate{Register: nft.Register, Data: binary.BigEndian.AppendUint16(nil, ipvs.GUE.Port)}, nft.Overwrite(nft.LoadSourcePort(0)))
+	}
+	r.BaseChain("tunnel-to-device", nftables.ChainTypeFilter, nftables.ChainHookInput, afterAllInput).Add(r.DestinationIs(end), r.isWrapped(), toDevice)
+}
+
+// TunnelUse is what the kernel shows of a family's Tunnel.
+type TunnelUse uint8
+
+// A tunnel is in use while it may still carry a connection.
+const (
+	NoTunnel TunnelUse = iota
+	TunnelIdle
+	TunnelInUse
+)
+
+// ReadTunnelUse tells whether a family has the tunnel's rules, and whether they have passed a packet within tunnelIdleLimit.
+func ReadTunnelUse(kernel *nft.Client, f nft.Family) (TunnelUse, error) {
+	exists, setErr := kernel.HasSet(f, TableName, sentSet(f).Name)
+	sent, sentErr := kernel.DynamicElements(f, TableName, sentSet(f))
+	received, receivedErr := kernel.DynamicElements(f, TableName, receivedSet(f))
+	switch err := errors.Join(setErr, sentErr, receivedErr); {
+	case err != nil:
+		return NoTunnel, fmt.Errorf("read the tunnel's sets in table %s %s: %w", f, TableName, err)
+	case !exists:
+		return NoTunnel, nil
+	case len(sent)+len(received) == 0:
+		return TunnelIdle, nil
+	default:
+		return TunnelInUse, nil
+	}
+}

@@ -1,0 +1,85 @@
+package netfilter
+
+import "github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+
+// Extension is a feature's part of our table: its sets, its own chains, and its rules in the core chains.
+// The feature lists the Extension in Config.Extensions, and Install writes it in the same transaction as the core rules.
+//
+// An Extension must be a comparable value that holds all that its rules depend on. Config.Equal compares
+// two of them with ==, so equal values must give the same rules. The methods are called once or more
+// for each IP family. They must not read or write the kernel.
+type Extension interface {
+	// Needs returns the sets that the extension's rules use in one family, and what the core rules must do differently.
+	Needs(f nft.Family) Needs
+	// AddChains adds the extension's base chains to r, and the chains that they lead to.
+	AddChains(r *Ruleset)
+	// AddRules appends the extension's rules for one Place, if it has any, to the core chain c. It may add chains to r
+	// for those rules to lead to. Extensions get their turn in the order of Config.Extensions.
+	AddRules(r *Ruleset, at Place, c *nft.Chain)
+}
+
+// Needs is what an Extension asks of one family's table. The zero value asks for nothing.
+type Needs struct {
+	// Sets are those that the proxy fills with Client.Add. Install deletes a set, and its elements, once no Extension needs it.
+	Sets []Set
+	// DynamicSets are those that rules fill.
+	DynamicSets []nft.DynamicSet
+
+	// SeesHandshakes brings a connection's packets to BeforeEstablished until its handshake is complete.
+	// Without it, they leave the chain at the first rule from the first reply on.
+	SeesHandshakes bool
+	// TranslatedDevices are devices whose flows the extension translates by DNAT ahead of classify.
+	// The kernel then skips classify, so the guard's base chain handles their first packets too.
+	TranslatedDevices []string
+	// KubeProxyServesAll leaves all flows to kube-proxy's DNAT rules, while there are any: no flow is pinned.
+	KubeProxyServesAll bool
+}
+
+// Place is a point in a core chain at which an Extension can add rules.
+// docs/architecture.md draws the chains. A packet that no added rule accepts or drops goes on to the core rules.
+type Place string
+
+// The places, in the order in which a packet from the network passes them.
+const (
+	// BeforePin is in the nat chains "pin-prerouting" and "pin-output", which exist only while flows are pinned.
+	// It sees the first packet of every flow. A flow that is accepted here is left to other programs' DNAT rules.
+	BeforePin Place = "before-pin"
+	// BeforeEstablished is in the filter chain "guard-prerouting", just ahead of the rule that accepts established flows.
+	// It sees neither first packets nor most later ones: see Needs.SeesHandshakes. An accept here skips the source ranges.
+	BeforeEstablished Place = "before-established"
+	// BeforeRefusal is in the filter chain "verdict-input", ahead of IPVS. It sees the packets that are not established.
+	// An accept here spares a packet the refusals for a frontend without endpoints and for an undeclared port.
+	BeforeRefusal Place = "before-refusal"
+	// BeforeInputFirewall is at the start of the filter chain "accept-input", which exists only while iptables'
+	// INPUT drops by default. It sees every packet for this node. A rule here can end in PassInputFirewall.
+	BeforeInputFirewall Place = "before-input-firewall"
+	// Unscheduled is at the start of the chain "unscheduled", in the input hook after IPVS.
+	// It sees a new or untracked packet for a frontend that IPVS has not forwarded. The core rules refuse such a packet.
+	Unscheduled Place = "unscheduled"
+	// BeforeMasquerade is in the nat chain "masquerade-postrouting". It sees the first packet of every flow,
+	// with the real server as its destination and still with the client's source.
+	BeforeMasquerade Place = "before-masquerade"
+)
+
+var allPlaces = []Place{BeforePin, BeforeEstablished, BeforeRefusal, BeforeInputFirewall, Unscheduled, BeforeMasquerade}
+
+// extend lets each Extension append its rules for a place to c.
+func (r *Ruleset) extend(at Place, c *nft.Chain) {
+	for _, extension := range r.config.extensions() {
+		extension.AddRules(r, at, c)
+	}
+}
+
+// needs returns the needs of all Extensions together.
+func (r *Ruleset) needs() Needs {
+	var all Needs
+	for _, extension := range r.config.extensions() {
+		needs := extension.Needs(r.Family)
+		all.Sets = append(all.Sets, needs.Sets...)
+		all.DynamicSets = append(all.DynamicSets, needs.DynamicSets...)
+		all.TranslatedDevices = append(all.TranslatedDevices, needs.TranslatedDevices...)
+		all.SeesHandshakes = all.SeesHandshakes || needs.SeesHandshakes
+		all.KubeProxyServesAll = all.KubeProxyServesAll || needs.KubeProxyServesAll
+	}
+	return all
+}

@@ -1,0 +1,65 @@
+package hostfirewall
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/legacy"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+)
+
+// This file tells which changes to the host's iptables may call for a write of ours.
+
+// ConcernsTable reports whether the creation or deletion of an nftables table matters to our accepts.
+func ConcernsTable(name string) bool { return name == filterName }
+
+// ConcernsChain reports whether a change to an nftables chain, or to one of its rules, matters to our accepts.
+func ConcernsChain(id nft.ChainID) bool {
+	return slices.Contains(builtinChainIDs, id) || slices.Contains(ourChainIDs, id)
+}
+
+// ConcernsRule reports whether a rule in any nftables chain is a hostPort rule or an exemption.
+func ConcernsRule(listed nft.ListedRule) bool {
+	return matchesLocalAddresses(listed) || isExemption(listed)
+}
+
+// LegacyPoller notices changes in the legacy backend, which sends no notifications. It watches
+// INPUT, FORWARD and our chain in the filter tables, and the size of the nat tables. The zero value is ready.
+type LegacyPoller struct{ v4, v6 polled }
+
+// polled is what the last poll saw of one family's tables.
+type polled struct {
+	natSize uint32
+	outline legacy.Outline // of the filter table
+	found   Filter
+}
+
+// Changed reports whether anything has changed since the last call. A filter table that cannot be read counts as unchanged.
+func (p *LegacyPoller) Changed() bool {
+	changes := []bool{p.v4.pollNAT(legacy.IPv4), p.v4.pollFilter(legacy.IPv4), p.v6.pollNAT(legacy.IPv6), p.v6.pollFilter(legacy.IPv6)}
+	return slices.Contains(changes, true)
+}
+
+func (p *polled) pollNAT(f legacy.Family) (changed bool) {
+	outline, _ := f.ReadOutline(natName) // a missing table has the size 0
+	changed = outline.Size() != p.natSize
+	p.natSize = outline.Size()
+	return changed
+}
+
+// pollFilter reads the entries only if the table's outline has changed, or if the table drops.
+// In a table that drops, a rule can move behind our jump and leave the outline as it was.
+func (p *polled) pollFilter(f legacy.Family) (changed bool) {
+	outline, ok := f.ReadOutline(filterName)
+	if !ok || outline == p.outline && !p.found.Drops() {
+		return false
+	}
+	t, err := readLegacyFilter(f)
+	if err != nil {
+		return false
+	}
+	before := p.found
+	p.outline = t.Outline()
+	p.found = t.describe()
+	return !reflect.DeepEqual(before, p.found)
+}

@@ -1,0 +1,136 @@
+package nft
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+)
+
+// RemoveTable deletes a table, if it exists, with all its content.
+func (c *Client) RemoveTable(f Family, name string) error {
+	if table, err := c.Table(f, name); err != nil || !table.Exists {
+		return err
+	}
+	return Transact(func(conn *nftables.Conn) error {
+		conn.DelTable(f.Table(name))
+		return nil
+	})
+}
+
+// RemoveIfUnused removes a chain unless a rule leads to it, which only the kernel can tell for sure.
+func (c *Client) RemoveIfUnused(f Family, id ChainID) error {
+	if found, err := c.NamedChains(f, []ChainID{id}); len(found) == 0 {
+		return err
+	}
+	err := Transact(func(conn *nftables.Conn) error {
+		conn.DelChain(&nftables.Chain{Table: f.Table(id.Table), Name: id.Name})
+		return nil
+	})
+	if errors.Is(err, unix.EBUSY) {
+		return nil
+	}
+	return err
+}
+
+// RemoveNamedChains deletes these chains, and the rules that lead to them.
+func (c *Client) RemoveNamedChains(f Family, ids []ChainID) error {
+	return c.RemoveChains(f, ids, func(id ChainID) bool { return slices.Contains(ids, id) })
+}
+
+// maxPasses bounds the removal beside a neighbour that puts the chains back.
+const maxPasses = 8
+
+// RemoveChains removes the unwanted chains from iptables' tables, with the jumps
+// to them. A dump may miss some, so it goes on until a pass finds none. Those
+// through which packets enter must be among the known ones, which cannot be missed.
+func (c *Client) RemoveChains(f Family, known []ChainID, unwanted func(ChainID) bool) error {
+	var refusal error
+	for pass := range maxPasses {
+		named, namedErr := c.NamedChains(f, known)
+		all, allErr := c.AllChains(f)
+		if err := cmp.Or(namedErr, allErr); err != nil {
+			return err
+		}
+		// The built-in chains hold nearly all the jumps, and neighbours may have thousands of others.
+		removals := planRemovals(append(named, all...), unwanted, pass > 0)
+		if len(removals) == 0 {
+			return nil
+		}
+		for table, r := range removals {
+			// The kernel refuses if a jump was missed, or a neighbour has rewritten one.
+			if err := c.removeFromTable(f, f.Table(table), r); errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENOENT) {
+				refusal = err
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return cmp.Or(refusal, errors.New("another program keeps making the chains anew"))
+}
+
+// removal is the chains to remove from one table, and those that may jump to them.
+type removal struct{ unwanted, callers []string }
+
+func planRemovals(chains []ListedChain, unwanted func(ChainID) bool, searchAll bool) map[string]removal {
+	removals := map[string]removal{}
+	seen := map[ChainID]bool{}
+	for _, chain := range chains {
+		r := removals[chain.Table]
+		builtin := chain.Hook != (Hook{})
+		switch {
+		case seen[chain.ID()]:
+		case !builtin && unwanted(chain.ID()):
+			r.unwanted = append(r.unwanted, chain.Name)
+		case builtin || searchAll:
+			r.callers = append(r.callers, chain.Name)
+		}
+		removals[chain.Table] = r
+		seen[chain.ID()] = true
+	}
+	maps.DeleteFunc(removals, func(_ string, r removal) bool { return len(r.unwanted) == 0 })
+	return removals
+}
+
+// chainsPerTransaction keeps the removal of a large cluster's chains within the socket's buffers.
+const chainsPerTransaction = 1024
+
+func (c *Client) removeFromTable(f Family, table *nftables.Table, r removal) error {
+	unwanted := make(map[string]bool, len(r.unwanted))
+	for _, name := range r.unwanted {
+		unwanted[name] = true
+	}
+	// Once the jumps from outside are gone, all at once, no packet sees the rest go.
+	err := Transact(func(conn *nftables.Conn) error {
+		for _, caller := range r.callers {
+			rules, err := c.Rules(f, table.Name, caller)
+			for _, rule := range rules {
+				if unwanted[rule.Target] {
+					err = cmp.Or(err, conn.DelRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: caller}, Handle: rule.Handle}))
+				}
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	var refusal error
+	for _, queue := range []func(*nftables.Conn, *nftables.Chain){(*nftables.Conn).FlushChain, (*nftables.Conn).DelChain} {
+		for some := range slices.Chunk(r.unwanted, chainsPerTransaction) {
+			refusal = cmp.Or(refusal, Transact(func(conn *nftables.Conn) error {
+				for _, name := range some {
+					queue(conn, &nftables.Chain{Table: table, Name: name})
+				}
+				return nil
+			}))
+		}
+	}
+	return refusal
+}

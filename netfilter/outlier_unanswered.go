@@ -1,0 +1,69 @@
+package netfilter
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+)
+
+// A new connection that IPVS forwards puts its endpoint in the set "unanswered", and the
+// first reply to any connection takes it out. So a healthy node has next to nothing to read.
+
+func unansweredSet(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "unanswered", Key: f.KeyType(), Size: 8192, Timeout: 5 * time.Second}
+}
+
+// answeredSet keeps an endpoint out of unanswered for a moment. A deleted element
+// holds its place until the kernel collects it, so a busy endpoint would fill that set.
+func answeredSet(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "answered", Key: f.KeyType(), Size: 65535, Timeout: 200 * time.Millisecond}
+}
+
+// OutlierRules is the Extension that notes which endpoints leave new connections unanswered.
+type OutlierRules struct{}
+
+// Needs implements Extension.
+func (OutlierRules) Needs(f nft.Family) Needs {
+	return Needs{DynamicSets: []nft.DynamicSet{unansweredSet(f), answeredSet(f)}, SeesHandshakes: true}
+}
+
+// AddChains implements Extension. All the rules stand in core chains.
+func (OutlierRules) AddChains(*Ruleset) {}
+
+// AddRules notes the endpoint of a connection's first packet, and forgets the endpoint at its first reply.
+func (OutlierRules) AddRules(r *Ruleset, at Place, c *nft.Chain) {
+	switch at {
+	case BeforeMasquerade:
+		endpoint := r.LoadDestination()
+		c.Add(nft.ForwardedByIPVS, answeredSet(r.Family).Lacks(endpoint), unansweredSet(r.Family).Count(endpoint))
+	case BeforeEstablished:
+		endpoint := r.LoadSource()
+		c.Add(nft.CtStatus(nft.StatusAssured), nft.Accept) // after the handshake, a packet costs no lookup
+		c.Add(nft.IsReply, unansweredSet(r.Family).Has(endpoint), unansweredSet(r.Family).Delete(endpoint), answeredSet(r.Family).Update(endpoint))
+	}
+}
+
+// Unanswered is an endpoint's port that has had new connections, and has answered none since the first.
+type Unanswered struct {
+	Endpoint    ipvs.Key
+	For         time.Duration // a few seconds at most; then the next connection starts it anew
+	Connections uint64
+}
+
+// ReadUnanswered lists the endpoints that owe an answer. The list is empty unless the table has OutlierRules.
+func ReadUnanswered(kernel *nft.Client) (all []Unanswered, err error) {
+	for _, f := range nft.Families(true) {
+		found, err := kernel.DynamicElements(f, TableName, unansweredSet(f))
+		if err != nil {
+			return nil, fmt.Errorf("list the unanswered endpoints in table %s %s: %w", f, TableName, err)
+		}
+		for _, element := range found {
+			if key, ok := DecodeKey(f, element.Key); ok {
+				all = append(all, Unanswered{Endpoint: key, For: element.Age, Connections: element.Packets})
+			}
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,179 @@
+package netfilter
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+)
+
+// Set is one of the table's own sets, which say what kube-proxy's ipsets cannot. The proxy writes
+// its elements with Client.Add and Client.Remove. Each family's table has a set of that name.
+type Set uint8
+
+// The sets of the core rules. A feature gets others from DeclareSet.
+const (
+	Refused       Set = iota // frontends with no usable endpoint anywhere
+	Dropped                  // frontends with a Local policy and no endpoint on this node
+	Steered                  // the keys of SteerTo (before Linux 6.5 a rule cannot merely test a map), and all frontends on another node's address
+	SteerTo                  // maps a frontend to the ClusterIP and port that inside clients are sent to
+	NodePortAddrs            // the addresses that serve NodePorts
+	Guarded                  // frontends with source ranges; unlike an ipset's entry, an element here outlives "ipset flush"
+)
+
+// The sets of Bypass. Their elements expire.
+const (
+	paused        Set = 253 + iota // frontends whose new flows are dropped
+	bypassTo                       // maps a frontend to the endpoint that its new flows are sent to
+	steerBypassTo                  // the same for inside clients, by the frontend that they would be steered from
+)
+
+var (
+	lastingSets  = []Set{Refused, Dropped, Steered, SteerTo, NodePortAddrs, Guarded}
+	expiringSets = []Set{paused, bypassTo, steerBypassTo}
+)
+
+// SetSpec describes a Set.
+type SetSpec struct {
+	Name string // as nft prints it
+	Key  KeyLayout
+	// IsMap gives each element a value: the address and port in Element.Target.
+	IsMap bool
+	// Tag, if set, extends a FrontendKey by four bytes that it derives from the address in Element.Target.
+	// A map can then hold several targets for one frontend. nft prints the tag as a packet's priority.
+	Tag func(target netip.Addr) [4]byte
+}
+
+// KeyLayout says which fields of an Element make up its key in the kernel.
+type KeyLayout uint8
+
+// The layouts of a key.
+const (
+	FrontendKey    KeyLayout = iota // the address, protocol and port in Element.Key
+	AddressKey                      // the address in Element.Key
+	AddressPairKey                  // the address in Element.Key, then the address in Element.Target
+)
+
+// setSpecs has a SetSpec for each Set. It changes only while packages are initialised.
+var setSpecs = [256]SetSpec{
+	Refused:       {Name: "refused"},
+	Dropped:       {Name: "dropped"},
+	Steered:       {Name: "steered"},
+	SteerTo:       {Name: "steer-to", IsMap: true},
+	NodePortAddrs: {Name: "node-port-addresses", Key: AddressKey},
+	Guarded:       {Name: "guarded"},
+	paused:        {Name: "paused"},
+	bypassTo:      {Name: "bypass-to", IsMap: true},
+	steerBypassTo: {Name: "steer-bypass-to", IsMap: true},
+}
+
+// DeclareSet makes a feature's set known, and returns it. Call it only to initialise a package-level variable.
+// The set is in the kernel while an Extension names it in its Needs.
+//
+// Sets are listed in the order of their numbers, which never reach the kernel. DeclareSet panics if the number or the name is taken.
+func DeclareSet(number Set, spec SetSpec) Set {
+	for other, taken := range setSpecs {
+		if taken.Name != "" && (Set(other) == number || taken.Name == spec.Name) {
+			panic(fmt.Sprintf("nftables set %d %q clashes with set %d %q", number, spec.Name, other, taken.Name))
+		}
+	}
+	setSpecs[number] = spec
+	return number
+}
+
+// declaredSets returns the core's sets and those of all features, whether or not the kernel has them.
+func declaredSets() []Set {
+	var sets []Set
+	for number := range setSpecs {
+		if setSpecs[number].Name != "" {
+			sets = append(sets, Set(number))
+		}
+	}
+	return sets
+}
+
+// countedSets returns the declared sets whose elements stay until they are removed.
+func countedSets() []Set { return slices.DeleteFunc(declaredSets(), Set.expires) }
+
+// String returns the set's name in the kernel.
+func (s Set) String() string { return setSpecs[s].Name }
+
+func (s Set) isMap() bool      { return setSpecs[s].IsMap }
+func (s Set) isTagged() bool   { return setSpecs[s].Tag != nil }
+func (s Set) holdsAddrs() bool { return setSpecs[s].Key == AddressKey }
+func (s Set) holdsPairs() bool { return setSpecs[s].Key == AddressPairKey }
+func (s Set) expires() bool    { return slices.Contains(expiringSets, s) }
+
+// definition describes the set to the kernel, as a set of one family's main table.
+func (s Set) definition(f nft.Family) *nftables.Set {
+	addr := f.AddrType()
+	set := &nftables.Set{Table: f.Table(TableName), Name: s.String(), KeyType: f.KeyType()}
+	switch {
+	case s.holdsAddrs():
+		set.KeyType = addr
+	case s.holdsPairs():
+		set.KeyType = nftables.MustConcatSetType(addr, addr)
+	case s.isTagged():
+		set.KeyType = nftables.MustConcatSetType(addr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeClassID)
+	}
+	if s.expires() {
+		set.HasTimeout = true
+		set.Timeout = bypassLimit
+	}
+	if s.isMap() {
+		set.IsMap = true
+		set.DataType = nftables.MustConcatSetType(addr, nftables.TypeInetService)
+	}
+	return set
+}
+
+// Lookup matches if the key in the first registers is in the set.
+func (s Set) Lookup() *expr.Lookup {
+	return &expr.Lookup{SourceRegister: nft.Register, SetName: s.String()}
+}
+
+// sets returns the Sets that the table is to have.
+func (r *Ruleset) sets() []Set {
+	sets := slices.Concat(lastingSets, r.needs().Sets, expiringSets)
+	slices.Sort(sets)
+	return slices.Compact(sets)
+}
+
+// dynamicSets returns the table's sets that rules write to.
+func (r *Ruleset) dynamicSets() []nft.DynamicSet {
+	sets := r.needs().DynamicSets
+	if r.redirectsLargeDatagrams() {
+		sets = append(sets, pickedServers(r.Family))
+	}
+	if r.pins() {
+		sets = append(sets, pinned)
+	}
+	if len(r.routedDevices) > 0 {
+		sets = append(sets, pickedSet(r.Family))
+	}
+	return append(sets, tftpRequests(r.Family))
+}
+
+// DestinationIn matches a packet whose destination address, protocol and port are in a set.
+func (r *Ruleset) DestinationIn(set Set) nft.Clause { return append(r.LoadDestination(), set.Lookup()) }
+
+// toNodeAddress matches a packet for an address that serves NodePorts.
+func (r *Ruleset) toNodeAddress() nft.Clause {
+	return nft.Clause{r.LoadAddr(r.DestOffset), NodePortAddrs.Lookup()}
+}
+
+// dnatBy translates a connection whose destination is a key of a map to that key's value.
+func (r *Ruleset) dnatBy(set Set) nft.Clause { return r.DNATByKey(r.LoadDestination(), set) }
+
+// DNATByKey translates a connection to the address and port that a map has for a key. The clause key loads that key.
+func (r *Ruleset) DNATByKey(key nft.Clause, set Set) nft.Clause {
+	target := set.Lookup()
+	target.DestRegister = nft.Register
+	target.IsDestRegSet = true
+	return append(key, target,
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.Number), RegAddrMin: nft.Register, RegProtoMin: r.WordsAfterAddr(0)})
+}

@@ -1,0 +1,64 @@
+package netfilter
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+)
+
+// This file has all that we know of Felix, which is Calico's agent on the node. The names are those in
+// its felix/rules/rule_defs.go. Its eBPF dataplane writes none of these chains.
+const (
+	felixInputChain = "cali-INPUT"
+	// felixIPVSChain exists only while Felix has its IPVS support on.
+	felixIPVSChain = "cali-forward-check"
+	// felixTable is the table of its nftables dataplane, where these chains' names have felixPrefix.
+	felixTable  = "calico"
+	felixPrefix = "filter-"
+)
+
+// FelixRules says which kinds of rules of Calico's Felix a node has. It can have both, since
+// each IP family and each backend has rules of its own.
+type FelixRules struct {
+	// WithIPVS is set if some apply NetworkPolicy to the traffic that IPVS forwards.
+	WithIPVS bool
+	// WithoutIPVS is set if some treat that traffic as the node's own.
+	WithoutIPVS bool
+}
+
+func (r *FelixRules) note(hasInputChain, hasIPVSChain bool) {
+	r.WithIPVS = r.WithIPVS || hasInputChain && hasIPVSChain
+	r.WithoutIPVS = r.WithoutIPVS || hasInputChain && !hasIPVSChain
+}
+
+// ReadFelixRules looks in both backends of iptables, and in Felix's own nftables table.
+func ReadFelixRules(kernel *nft.Client) (FelixRules, error) {
+	var found FelixRules
+	for _, f := range nft.Families(true) {
+		for table, prefix := range map[string]string{"filter": "", felixTable: felixPrefix} {
+			input, inputErr := kernel.HasChain(f, nft.ChainID{Table: table, Name: prefix + felixInputChain})
+			ipvs, ipvsErr := kernel.HasChain(f, nft.ChainID{Table: table, Name: prefix + felixIPVSChain})
+			if err := cmp.Or(inputErr, ipvsErr); err != nil {
+				return FelixRules{}, fmt.Errorf("look for Calico's chains in nftables family %s: %w", f, err)
+			}
+			found.note(input, ipvs)
+		}
+	}
+	// The proxy warns at start of legacy tables that it cannot read.
+	states, _ := hostfirewall.InspectLegacy()
+	for _, state := range states {
+		found.note(state.Mentions(felixInputChain), state.Mentions(felixIPVSChain))
+	}
+	return found, nil
+}
+
+// felixUsesNFTables reports whether Felix runs its nftables dataplane. kube-proxy's table must then be emptied, not deleted.
+//
+// Felix chooses that dataplane while kube-proxy's table has a chain. Without a chain there, Felix restarts and moves
+// to iptables. It then writes its new rules and deletes the old ones side by side, in no order, so for
+// a moment the node has both or neither. The emptied table does not outlive a reboot.
+func felixUsesNFTables(kernel *nft.Client, f nft.Family) (bool, error) {
+	return kernel.HasChain(f, nft.ChainID{Table: felixTable, Name: felixPrefix + felixInputChain})
+}
