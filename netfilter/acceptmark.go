@@ -23,10 +23,11 @@ const (
 	justAfterFilter  = 1
 )
 
-// markingChains are the chains that give a packet the accept mark: always, if its
-// destination is a frontend, and if its flow's original destination is one.
+// markingChains are the chains that give a packet the accept mark. always marks every packet, byDestination a packet
+// for a frontend, and byFlow a packet of a flow whose original destination is a frontend.
 type markingChains struct{ always, byDestination, byFlow *nft.Chain }
 
+// markAccepted builds the chains that set the accept mark before iptables' filter table, and remove it afterwards. They exist only while INPUT or FORWARD drops.
 func (r *Ruleset) markAccepted() {
 	if !r.firewall.InputDrops && !r.firewall.ForwardDrops {
 		return
@@ -57,8 +58,8 @@ func (r *Ruleset) markAccepted() {
 // IPVS forwards crosses INPUT, as it never did under kube-proxy's other modes.
 func (r *Ruleset) markInput(input *nft.Chain, mark markingChains) {
 	r.extend(BeforeInputFirewall, input)
-	// The node's own flows have passed IPVS before they come here, and all are masqueraded. These are their replies,
-	// and their requests to a host-network endpoint. markByFlow cannot judge them: other rules of ours rewrite some without NAT.
+	// The node's own flows have passed IPVS before they come here, and all are masqueraded. The next rules mark their replies, and their
+	// requests to a host-network endpoint. markByFlow cannot judge these flows, because other rules of ours rewrite some of them without NAT.
 	input.Add(nft.IsReply, isMasqueraded, nft.GoTo(mark.always.Name))
 	input.Add(nft.IsReply, nft.Accept)
 	input.Add(isMasqueraded, nft.CameIn("lo", false), nft.GoTo(mark.always.Name))
@@ -93,10 +94,10 @@ func (r *Ruleset) markForwarded(forward *nft.Chain, mark markingChains) {
 	}
 }
 
-// markByFlow returns the chain that judges a packet by its flow's original destination. It takes replies, and requests after a DNAT.
+// markByFlow returns the chain that marks a packet if its flow's original destination is a frontend. It is for replies, and for requests after a DNAT.
 //
-// An ipset can be matched only against the packet itself. So the packet has that destination while the sets are
-// searched, and then its own again, which conntrack knows too. No other rule sees the change, and no checksum needs mending.
+// An ipset can be matched only against the packet itself. So the chain writes the original destination into the packet, searches the sets,
+// and restores the packet's destination from conntrack. No other rule sees the change, and no checksum needs correcting.
 func (r *Ruleset) markByFlow(mark markingChains) *nft.Chain {
 	setAddr := func(key expr.CtKey, direction uint32) nft.Clause {
 		return nft.Clause{&expr.Ct{Key: key, Direction: direction, Register: nft.Register}, nft.Overwrite(r.LoadAddr(r.DestOffset))}
@@ -129,19 +130,19 @@ func (r *Ruleset) markByFlow(mark markingChains) *nft.Chain {
 	return c
 }
 
-// The tuples of a flow, as expr.Ct names them. The library writes 32 bits in network order, of which the kernel reads the first byte.
+// The tuples of a flow, as values for expr.Ct.Direction. google/nftables writes 32 bits in network order, but nft_ct_get_init reads only the first byte.
 const (
 	originalTuple = 0
 	replyTuple    = 1 << 24
 )
 
-// savedMark, in a packet's priority, says that the priority's other bits are those of the mark that the accept mark covers.
+// savedMark in a packet's priority says that the priority also holds saved bits of the packet's mark: those in PacketMarkMask, which the accept mark overwrites.
 const savedMark = 0xffff4a00
 
-// setAcceptMark returns the chain that marks a packet.
+// setAcceptMark returns the chain that gives a packet the accept mark.
 //
-// A neighbour denies a flow at its first packet, and may do so by that packet's mark. So the first packet keeps its mark,
-// and the accept mark goes into the connection's mark, if that is free. No other packet shares the connection yet.
+// A neighbour denies a flow at its first packet, and may do so by that packet's mark. So a first packet keeps its own mark,
+// and the accept mark goes into the connection's mark if that is zero. No other packet shares the connection yet.
 func (r *Ruleset) setAcceptMark() *nft.Chain {
 	c := r.Chain("set-accept-mark")
 	c.Add(isFirstPacket, nft.Clause{nft.LoadConnMark, nft.Compare(expr.CmpOpEq, nft.Native32(0))}, nft.ChangeConnMark(hostfirewall.ConnMarkMask, hostfirewall.AcceptMark), nft.Return)
@@ -150,8 +151,8 @@ func (r *Ruleset) setAcceptMark() *nft.Chain {
 	return c
 }
 
-// restoreMark returns the chain that removes the accept mark from a packet. It writes only the
-// covered bits, since neighbours set others inside the filter table. No expression joins two values, so each bit has a rule.
+// restoreMark returns the chain that removes the accept mark from a packet, and restores the bits that it had overwritten. It writes
+// only those bits, because neighbours set others inside the filter table. No expression combines two values, so each bit has a rule.
 func (r *Ruleset) restoreMark() *nft.Chain {
 	bits := r.Chain("restore-mark-bits")
 	for bit := uint32(1); bit <= hostfirewall.PacketMarkMask; bit <<= 1 {

@@ -10,12 +10,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// bypassLimit is when the kernel ends a bypass by itself.
+// bypassLimit is the time after which the kernel ends a bypass by itself.
 const bypassLimit = 3 * time.Second
 
-// Bypass keeps new flows from a virtual server until EndBypass, or for a few
-// seconds if that never comes. They go straight to an endpoint by DNAT, guarded
-// and masqueraded as usual, and stay with it. If to is not valid they are dropped.
+// Bypass keeps new flows away from the virtual server key, until EndBypass or for at most bypassLimit.
+// A DNAT sends the flows straight to the endpoint to, where they stay. They are guarded and masqueraded as usual.
+// If to is not valid, the flows are dropped.
 func (c *Client) Bypass(key ipvs.Key, to netip.AddrPort) error {
 	// An element that is added again would keep its old expiry.
 	if err := c.EndBypass(key); err != nil {
@@ -54,7 +54,7 @@ func (c *Client) EndBypass(key ipvs.Key) error {
 	}))...)
 }
 
-// steeredTo returns the keys from which inside clients are steered to this one.
+// steeredTo returns the frontends whose inside clients are steered to key.
 func (c *Client) steeredTo(key ipvs.Key) (map[ipvs.Key]bool, error) {
 	elements, err := c.elementsOf(nft.FamilyOf(key.Addr.Addr()), SteerTo)
 	keys := map[ipvs.Key]bool{}

@@ -21,7 +21,7 @@ import (
 // says that it lacks something, as opposed to failing to answer.
 var ErrUnsupported = errors.New("the kernel lacks")
 
-// everyRule is a configuration under which the rules use all that they can.
+// everyRule is a Config under which the core rules use every expression that they can.
 var everyRule = func() Config {
 	pods := []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("2001:db8::/64")}
 	return Config{IPv6: true, HealthzPort: 1, Pods: Pods{CIDRs: pods, NodeCIDRs: pods, Interface: "pod"}}
@@ -35,11 +35,11 @@ func (c *Client) Check() error { return c.check(nft.IPv4) }
 // CheckIPv6 is Check for the IPv6 rules.
 func (c *Client) CheckIPv6() error { return c.check(nft.IPv6) }
 
-// TrustInstalled spares a restart the trial transactions, each of which waits for an RCU grace period: where
-// our rules are in the kernel, Check passes without asking. It must come before any other call.
+// TrustInstalled makes Check pass at once for each family whose rules are already in the kernel. It must precede every other call.
+// That speeds up a restart, since each of Check's trial transactions waits for an RCU grace period.
 func (c *Client) TrustInstalled() {
 	for _, f := range nft.Families(true) {
-		// Of all chains, this one needs the most.
+		// installedCopier reads the chain that needs the most of the kernel.
 		if found := c.installedCopier(f); found != cannotCopy {
 			c.trusted[f] = true
 			c.copier[f] = func() copier { return found }
@@ -71,7 +71,7 @@ func (c *Client) check(f nft.Family) error {
 
 // LoadFilterMatches loads the modules that our accepts will need if one of iptables' chains drops later.
 func (c *Client) LoadFilterMatches() {
-	_ = c.findMatches(nft.IPv4, []*nft.Chain{hostfirewall.AcceptChainInNFTables(nft.IPv4)}) // a write that needs one says so
+	_ = c.findMatches(nft.IPv4, []*nft.Chain{hostfirewall.AcceptChainInNFTables(nft.IPv4)}) // a later write reports a missing match
 }
 
 // CheckExtension is Check for the sets, chains and rules of one Extension in one family.
@@ -87,7 +87,7 @@ func (c *Client) CheckExtension(f nft.Family, extension Extension) error {
 	return dryRun(f, r.chains, r.dynamicSets()...)
 }
 
-// lacks names a feature in the error that came of trying it.
+// lacks wraps the error that came of trying a kernel feature. It adds ErrUnsupported if the errno says that the feature is missing.
 func lacks(feature string, err error) error {
 	for _, errno := range []error{unix.ENOENT, unix.EOPNOTSUPP, unix.EAFNOSUPPORT, unix.EPROTONOSUPPORT, unix.EINVAL} {
 		if errors.Is(err, errno) {
@@ -97,7 +97,7 @@ func lacks(feature string, err error) error {
 	return fmt.Errorf("check for %s: %w", feature, err)
 }
 
-// findMatches asks for each xtables match that the chains use.
+// findMatches fails unless the kernel has each xtables match that the chains use.
 func (c *Client) findMatches(f nft.Family, chains []*nft.Chain) error {
 	found := map[string]bool{}
 	for _, chain := range chains {
@@ -122,7 +122,8 @@ func (c *Client) findMatches(f nft.Family, chains []*nft.Chain) error {
 	return nil
 }
 
-// dryRun has the kernel accept the chains, and searches for the first part of them that it refuses.
+// dryRun tests whether the kernel would accept the chains, and writes nothing. If the kernel refuses them,
+// dryRun finds the first chain or expression that it refuses, by binary search, and names that in the error.
 func dryRun(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error {
 	all, features := firstParts(chains, -1)
 	if tryTable(f, all, dynamic...) == nil {
@@ -138,7 +139,7 @@ func dryRun(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error 
 		return err != nil
 	})
 	if refusal == nil {
-		return nil // what failed has passed since
+		return nil // the first failure was transient
 	}
 	feature := "nftables tables and sets"
 	if n > 0 {
@@ -147,8 +148,8 @@ func dryRun(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error 
 	return lacks(fmt.Sprintf("%s for family %s", feature, f), refusal)
 }
 
-// firstParts copies the first n parts of the chains, or all if n is negative, and names
-// what each asks of the kernel. The chains themselves come first, and then each expression.
+// firstParts returns a copy of the chains that is cut off after n parts, or is whole if n is negative. The parts are first
+// all chains, without rules, and then each expression. features names what each copied part needs of the kernel.
 func firstParts(chains []*nft.Chain, n int) (parts []*nft.Chain, features []string) {
 	for _, c := range chains {
 		if len(features) == n {
@@ -181,7 +182,8 @@ func firstParts(chains []*nft.Chain, n int) (parts []*nft.Chain, features []stri
 	return parts, features
 }
 
-// tryTable writes the chains in a transaction that is bound to fail at its last step.
+// tryTable tests whether the kernel accepts the chains. Its transaction ends by creating the table a second time,
+// so the kernel always rolls it back. If that last step is the first to fail, the chains are fine.
 func tryTable(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error {
 	table := f.Table(TableName + "-check")
 	err := nft.Transact(func(conn *nftables.Conn) error {

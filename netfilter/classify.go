@@ -11,10 +11,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// classify decides, on the first packet of a flow, whether it is admitted, whether it is masqueraded, and where it goes.
+// classify builds the nat chains that see a flow's first packet. They decide whether the flow is admitted, whether it is masqueraded, and where it goes.
 //
-// Its chains run after everyone else's DNAT rules, and the kernel skips them for a flow that such a rule
-// has taken. So an operator's rule for a Service address takes effect. So do kube-proxy's rules when it
+// They run after all other programs' DNAT rules, and nf_nat_inet_fn skips them for a flow that such a rule has translated.
+// So an operator's rule for a Service address takes effect. kube-proxy's rules also take effect when it
 // comes back, although ours are still there. hostports.go and pin.go have the two exceptions.
 func (r *Ruleset) classify(guards guardChains) {
 	// Every flow of a Service that is not steered ends here.
@@ -30,16 +30,16 @@ func (r *Ruleset) classify(guards guardChains) {
 
 	clusterIP := r.Chain("to-cluster-ip")
 	if pods := r.fromPod(); r.config.MasqueradeAll {
-		clusterIP.Add(r.setMark())
+		clusterIP.Add(r.setMasqueradeMark())
 	} else if len(pods) > 0 {
 		for _, pod := range pods {
 			clusterIP.Add(pod, nft.GoTo(last.Name))
 		}
-		clusterIP.Add(r.setMark())
+		clusterIP.Add(r.setMasqueradeMark())
 	}
 	clusterIP.Add(nft.GoTo(last.Name))
 
-	// Another node's pod is steered by its own node. It comes here only by a NodePort, and is then an outside client.
+	// Another node's pod is steered on its own node. It reaches this node only through a NodePort, and then counts as an outside client.
 	inside := r.Chain("from-inside")
 	for _, pod := range r.FromInside() {
 		inside.Add(pod, notToNodeAddress(r.Family), nft.GoTo(steer.Name))
@@ -51,11 +51,11 @@ func (r *Ruleset) classify(guards guardChains) {
 	local.Add(nft.GoTo(last.Name))
 
 	cluster := r.Chain("to-cluster-policy")
-	cluster.Add(r.setMark(), nft.GoTo(local.Name))
+	cluster.Add(r.setMasqueradeMark(), nft.GoTo(local.Name))
 
-	// The node's source address is the Service address, to which no endpoint could reply.
+	// The node connects to a Service address from that same address. No endpoint could reply to it, so the flow is masqueraded.
 	node := r.Chain("from-node")
-	node.Add(r.setMark())
+	node.Add(r.setMasqueradeMark())
 	r.redirectFirstDatagram(node)
 	node.Add(r.DestinationIn(Steered), nft.Jump(steer.Name))
 	node.Add(nft.GoTo(last.Name))
@@ -66,14 +66,14 @@ func (r *Ruleset) classify(guards guardChains) {
 
 // targets are the chains for each class of destination.
 type targets struct {
-	guard          *nft.Chain // sees all of them first
+	guard          *nft.Chain // sees every flow first
 	clusterIP      *nft.Chain
 	local, cluster *nft.Chain // external addresses and NodePorts, by policy
 	localhost      *nft.Chain // NodePorts on 127.0.0.1; nil for packets from the network
 	other          *nft.Chain // the undeclared ports of bound addresses
 }
 
-// dispatch makes the nat chains of one hook.
+// dispatch builds the nat base chains of one hook. They send a flow to one of the targets, by its destination.
 func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targets) {
 	nodePorts := r.Chain("classify-" + hookName + "-node-ports")
 	for _, protocol := range protocols {
@@ -102,11 +102,11 @@ func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targe
 	byDestination(classify)
 }
 
-// mostOwnAddresses is how many comparisons with the node's addresses cost less than the lookups that they save.
+// mostOwnAddresses limits the node addresses in the rule of acceptOthers. With more, the comparisons cost more than the lookups that they save.
 const mostOwnAddresses = 16
 
-// acceptOthers lets a flow that is no Service's leave after one rule. A frontend's
-// address is bound, or the node's own, or else the frontend is in Steered.
+// acceptOthers adds one rule that accepts a flow to anything but a Service, to spare it the lookups that follow.
+// Every frontend is in the ipset Bound, or on one of the node's own addresses, or in the set Steered. The rule matches all other destinations.
 func (r *Ruleset) acceptOthers(c *nft.Chain) {
 	own := slices.DeleteFunc(slices.Concat(r.config.Addrs, r.config.NodePortAddrs), func(addr netip.Addr) bool {
 		return nft.FamilyOf(addr) != r.Family || addr.IsLoopback()

@@ -12,8 +12,8 @@ import (
 // Differences describes how the kernel's rules differ from those that Install would write.
 type Differences hostfirewall.Differences
 
-// Compare is for a process that did not install the rules. It compares the
-// chains, their hooks, policies and numbers of rules; only Status sees a rule that was edited.
+// Compare lists how the kernel's rules differ from those for a Config. It is for a process that did not install the rules.
+// It compares the chains, with their hooks, policies and numbers of rules. Only Status notices a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
 	otherNAT, err := c.readOtherNAT(hostfirewall.LookOnly)
 	if err != nil {

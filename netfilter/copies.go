@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// copier is the means by which a rule copies a packet. Both call the same function of the kernel.
+// copier is the means by which a rule copies a packet. Both means call nf_dup_ipv4 or nf_dup_ipv6 in the kernel.
 type copier uint8
 
 const (
@@ -37,9 +37,11 @@ func (c copier) toLoopback(f nft.Family) nft.Clause {
 	return nft.Clause{&expr.Immediate{Register: nft.Register, Data: loopback.AsSlice()}, &expr.Dup{RegAddr: nft.Register}}
 }
 
+// CopyToLoopback sends an untracked copy of the packet through the output hook, where IPVS sees the copy.
+// The copy has passed that hook before the rule goes on with the original.
 func (r *Ruleset) CopyToLoopback() nft.Clause { return r.copier.toLoopback(r.Family) }
 
-// findCopier asks the kernel for each copier in turn.
+// findCopier returns the first copier that the kernel accepts in a trial.
 func findCopier(f nft.Family) copier {
 	for _, c := range []copier{copyByDup, copyByTEE} {
 		err := tryTable(f, []*nft.Chain{{Name: "copy", Rules: []nft.Clause{c.toLoopback(f)}}})

@@ -12,9 +12,11 @@ import (
 // smallDatagram is a size that every IPv4 path carries.
 const smallDatagram = 576
 
-// largeDatagrams lets the node's own datagrams to a Service be fragmented. Their
-// socket saw lo's MTU and set "don't fragment", for which IPVS would refuse them.
-// The newest kernels skip such a write; there only ipvs.Device.AllowFragments helps.
+// largeDatagrams clears "don't fragment" on the node's own large IPv4 datagrams to a Service. Their socket sets
+// that flag because the datagram fits lo's MTU. IPVS then refuses a datagram that is too large for the path
+// to the real server (ensure_mtu_is_adequate).
+//
+// The newest kernels ignore a rule's write to that flag. There, only ipvs.Device.AllowFragments helps.
 // IPv6 has no such flag, and datagrams6.go has its rules.
 func (r *Ruleset) largeDatagrams(output *nft.Chain) {
 	toFrontend := r.Chain("large-datagram")

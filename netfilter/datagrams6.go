@@ -40,15 +40,15 @@ const (
 	icmpv6TooBig   = 2
 )
 
-// A copy has one of these values as its UDP length. No real datagram is that short.
+// A copy is recognised by having one of these values as its UDP length. No real datagram is that short.
 const (
 	copyOfFirst = 1
 	copyOfLater = 2
-	// copyPrepared is added to the others before IPVS sees the copy.
+	// copyPrepared is added to copyOfFirst or copyOfLater just before IPVS sees the copy.
 	copyPrepared = 4
 )
 
-// A prepared copy has its first destination at the start of its payload, where IPVS does not change it.
+// A prepared copy has the frontend's address and port at the start of its payload, where IPVS does not change them.
 const (
 	savedAddrOffset = udpHeaderLen
 	savedPortOffset = savedAddrOffset + 16
@@ -71,7 +71,8 @@ var isLargeDatagram6 = append(nft.ProtocolIs(ipvs.UDP),
 
 var isDatagramCopy = slices.Concat(nft.CtState(expr.CtStateBitUNTRACKED), udpLength(expr.CmpOpLt, udpHeaderLen))
 
-// redirectFirstDatagram has steps 1 and 4, in the NAT chain for the node's own packets to a frontend.
+// redirectFirstDatagram sends a flow's first datagram round IPVS, if it is large. It gives IPVS a copy, and then translates
+// the datagram to the real server that IPVS has picked: steps 1 and 4 above. fromNode is the nat chain for the node's own flows.
 func (r *Ruleset) redirectFirstDatagram(fromNode *nft.Chain) {
 	if !r.redirectsLargeDatagrams() {
 		return
@@ -85,8 +86,8 @@ func (r *Ruleset) redirectFirstDatagram(fromNode *nft.Chain) {
 	fromNode.Add(isLargeDatagram6, nft.Jump(first.Name))
 }
 
-// redirectLaterDatagrams has all four steps for a flow that IPVS already knows, and steps 2 and 3 for a new flow.
-// The chain output runs just ahead of IPVS.
+// redirectLaterDatagrams sends the large datagrams of a flow that IPVS already knows round IPVS. It also adds the rules that
+// handle every copy and every ICMP error about a copy: steps 2 and 3 above. The chain output runs just ahead of IPVS.
 func (r *Ruleset) redirectLaterDatagrams(output, noEndpoints *nft.Chain) {
 	if !r.redirectsLargeDatagrams() {
 		return
@@ -110,19 +111,20 @@ func (r *Ruleset) redirectLaterDatagrams(output, noEndpoints *nft.Chain) {
 	output.Add(r.ICMPType(expr.CmpOpEq, icmpv6TooBig), quotesDatagramCopy(r.Family), nft.GoTo(r.datagramErrors().Name))
 }
 
-// dropDatagramCopies is for a copy whose real server is on this node. It also keeps
-// a forged copy from IPVS, whose error would put the forger's values in the map.
+// dropDatagramCopies drops a copy that IPVS has sent to a real server on this node. It also drops a forged copy from
+// the network: IPVS would answer that with an error, which would put the forger's values in pickedServers.
 func (r *Ruleset) dropDatagramCopies(input *nft.Chain) {
 	if r.redirectsLargeDatagrams() {
 		input.Add(nft.ProtocolIs(ipvs.UDP), hasPreparedLength(0), nft.Drop)
 	}
 }
 
-// datagramCopies sees a copy on its way to IPVS, and again if IPVS has sent it on.
+// datagramCopies returns the chain that prepares a copy on its way to IPVS, and that drops the copy if IPVS sends it on.
 func (r *Ruleset) datagramCopies() *nft.Chain {
 	c := r.Chain("large-datagram-copy")
 
-	// The datagram fits the path. A flow's first is left to IPVS. Noting a later one saves a copy of each.
+	// IPVS has sent the copy on, so the datagram fits the path. A flow's first datagram then goes through IPVS as usual.
+	// For a later datagram the real server is noted, so that the following datagrams need no copy.
 	ends := loadEnds(r.Family, r.LoadAddr(r.SourceOffset), nft.LoadSourcePort(0), r.LoadAddr(r.DestOffset), nft.LoadPort(0), 0)
 	c.Add(udpLength(expr.CmpOpEq, copyOfLater+copyPrepared), ends, notePicked(r.Family))
 	c.Add(udpLength(expr.CmpOpGt, copyPrepared), nft.Drop)
@@ -150,7 +152,8 @@ func hasPreparedLength(udpOffset uint32) nft.Clause {
 	}
 }
 
-// datagramErrors has steps 2 and 3. IPVS addresses its error to this node, and the translated one to another host.
+// datagramErrors returns the chain for IPVS's "packet too big" about a copy, which passes twice. First it goes out on lo, and
+// the ends of the quoted packet are swapped. Then IPVS has addressed it to the real server, which is noted in pickedServers.
 func (r *Ruleset) datagramErrors() *nft.Chain {
 	source := func() *expr.Payload { return nft.LoadQuoted(0, r.SourceOffset, r.AddrLen) }
 	destination := func() *expr.Payload { return nft.LoadQuoted(0, r.DestOffset, r.AddrLen) }
@@ -187,7 +190,7 @@ func loadEnds(f nft.Family, client, clientPort, server, serverPort *expr.Payload
 	return loads
 }
 
-// afterFlow is the first register after a key of flowKeyType.
+// afterFlow is the first register after a key that LoadFlow has loaded.
 func afterFlow(f nft.Family) uint32 { return f.WordsAfterAddr(2 + f.AddrLen/4) }
 
 func notePicked(f nft.Family) nft.Clause { return pickedServers(f).Put(afterFlow(f)) }

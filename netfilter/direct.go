@@ -10,7 +10,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// This file has the rules for the plain packets of direct server return, and tunnel.go those for the wrapped ones.
+// This file has the rules for the plain packets of direct server return. direct_tunnel.go has the rules for the wrapped packets.
 
 const (
 	afterConntrack  = -199
@@ -30,8 +30,8 @@ func (r directRuleset) addChains() {
 	r.receiveWrapped()
 	fromTunnel := nft.CameIn(r.device().Name(), false)
 
-	// The packet inherits the wrapped one's mark. With the masquerade bit, kube-proxy's
-	// KUBE-FORWARD would accept it ahead of a policy engine's chains.
+	// An unwrapped packet inherits the mark of the outer packet. If that had the masquerade bit,
+	// kube-proxy's KUBE-FORWARD would accept the packet ahead of a policy engine's chains.
 	unwrapped := r.Chain("from-tunnel")
 	unwrapped.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
 	unwrapped.Add(nft.CtState(expr.CtStateBitNEW), r.ClearMasqueradeMark(), nft.Accept)
@@ -46,7 +46,8 @@ func (r directRuleset) addChains() {
 	deliver.Add(fromTunnel, r.DNATByKey(append(r.LoadDestination(), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: r.WordsAfterAddr(2)}), DeliverTo))
 	deliver.Add(fromTunnel, nft.Drop)
 
-	// A pod's wrapped packet would be masqueraded, and pass for this node's. As one rule, this would make nft 1.0 abort.
+	// Drop what a pod has wrapped: it would be masqueraded, and other nodes would trust it as this node's.
+	// The test takes two rules, because nft 1.0 aborts on listing it as one.
 	wrapped := r.Chain("tunnel-forward")
 	wrapped.Add(notFromNode(r.Family), nft.Clause{r.loadInnerDestination()[0], DirectAddrs.Lookup()}, nft.Drop)
 	forward := r.BaseChain("direct-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nft.AfterFilter)
@@ -63,8 +64,9 @@ func (r directRuleset) toDirect() []nft.Clause {
 	return []nft.Clause{r.DestinationIn(Direct), sentSet(r.Family).Has(r.LoadDestination())}
 }
 
-// untrackOneWay keeps rules from dropping a connection that conntrack calls invalid for want of its replies.
-// It cannot be done before conntrack: connections that were masqueraded, or that end on this node, need their entries.
+// untrackOneWay returns a chain that marks a direct connection's invalid packets as untracked, so that no rule drops them.
+// Conntrack calls them invalid because the replies do not pass this node (nf_conntrack_tcp_packet).
+// The chain must run after conntrack: connections that were masqueraded, or that end on this node, need their entries.
 func (r directRuleset) untrackOneWay() *nft.Chain {
 	c := r.Chain("direct-invalid")
 	for _, pod := range r.FromInside() {
@@ -77,32 +79,34 @@ func (r directRuleset) untrackOneWay() *nft.Chain {
 	return c
 }
 
-// Values of a packet's priority, by which one rule tells another. They are in the block of classes that the kernel keeps for itself.
+// Values of a packet's priority, by which one rule marks the packet for a later rule.
+// They are traffic classes with the major number 0xffff, which the kernel reserves, so no queue uses them.
 const (
 	onlyForIPVS = 0xffff4950 + iota // a copy that is dropped on its way out
 	newDirectFlow
 )
 
-// masqueradeFormerFlows is for a UDP flow from before the frontend was direct. After a pause it is new
-// to conntrack, but IPVS still translates it, and another node's endpoint could not answer.
+// masqueradeFormerFlows masquerades a UDP flow that began before its frontend became direct. After a pause, conntrack
+// sees such a flow as new, but IPVS still translates it by its old entry. Unmasqueraded, it would get no answer from another node's endpoint.
 func (r directRuleset) masqueradeFormerFlows(prerouting *nft.Chain) {
 	prerouting.Add(nft.ProtocolIs(ipvs.UDP), r.DestinationIn(Direct), nft.CtState(expr.CtStateBitNEW), nft.LacksStatus(nft.StatusConfirmed), nft.ChangePriority(newDirectFlow))
 
 	c := r.Chain("direct-translated")
 	c.Add(nft.ChangePriority(0))
-	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Return) // an inside client's
+	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Return) // a steered flow of an inside client
 	c.Add(r.HasMarker(), nft.Return)
 	c.Add(nft.Masquerade)
 	r.BaseChain("direct-masquerade", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nft.BeforeSNAT-1).Add(nft.PriorityIs(newDirectFlow), nft.GoTo(c.Name))
 }
 
-// Any segment can have IPVS keep a connection for minutes or hours, so there is a limit. The burst is for another node's failure.
+// The rate at which connections are resumed is limited, because any forged segment makes IPVS keep an entry for minutes or hours.
+// The burst is large enough for the connections that arrive when another node fails.
 const resumedPerSecond, resumedInBurst = 2000, 200_000
 
-// resume has IPVS take up a connection that began on another node, in the chain for what it has left unscheduled.
+// resume makes IPVS adopt a connection that began on another node. unscheduled is the chain for packets that IPVS has not forwarded.
 //
-// IPVS schedules only a SYN, unless sloppy_tcp is set for every virtual server of the node. So it gets a copy
-// of the segment with that flag, which is dropped on its way out, and then the segment again.
+// tcp_conn_schedule picks a real server only for a SYN, unless sloppy_tcp is set for every virtual server of the node.
+// So IPVS first gets a copy of the segment with the flag SYN, which is dropped on its way out. Then IPVS gets the unchanged segment again.
 func (r directRuleset) resume(unscheduled *nft.Chain) {
 	c := r.Chain("direct-resume")
 	c.Add(nft.Clause{&expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: resumedPerSecond, Unit: expr.LimitTimeSecond, Burst: resumedInBurst}}, nft.Drop)

@@ -23,8 +23,8 @@ func icmpErrors(f nft.Family) []nft.Clause {
 	return []nft.Clause{f.ICMPType(expr.CmpOpEq, unreachable), f.ICMPType(expr.CmpOpEq, sourceQuench), f.ICMPType(expr.CmpOpEq, timeExceeded)}
 }
 
-// dropStrayErrors drops an error that quotes a bound address but no flow of conntrack's,
-// unless that address is direct. Without schedule_icmp, IPVS and the node would both ignore it.
+// dropStrayErrors drops an ICMP error that quotes a bound address and belongs to no flow in conntrack, unless that address is direct.
+// With schedule_icmp, ip_vs_in_icmp would forward such an error to a pod. Without that setting, nothing would have used the error.
 func (r directRuleset) dropStrayErrors(beforeIPVS *nft.Chain) {
 	quotedSource := nft.LoadQuoted(nft.Register, r.SourceOffset, r.AddrLen)
 	stray := r.Chain("stray-icmp-error")
@@ -34,8 +34,8 @@ func (r directRuleset) dropStrayErrors(beforeIPVS *nft.Chain) {
 		stray.Add(sentSet(r.Family).Has(quotedFrontend), nft.Accept)
 	}
 	stray.Add(quotedFrontend, nft.Clause{Guarded.Lookup()}, nft.Drop) // its address may be one of the node's own
-	// IPVS goes by the quoted source, but an ipset matches only the outer header.
-	// A true error is addressed to the quoted source, so this rule changes only a forged one.
+	// IPVS looks at the quoted source, but an ipset can match only the outer header. So copy the quoted source to the destination.
+	// The two are already equal in a true error, so this rule changes only a forged error.
 	stray.Add(nft.Clause{quotedSource, r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)})
 	stray.Add(r.InIPSet(kubeproxy.Bound), nft.Drop)
 

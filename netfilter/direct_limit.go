@@ -10,14 +10,14 @@ import (
 )
 
 // The first node of a direct connection sees no reply. Its IPVS therefore calls a connection
-// established after any SYN and ACK, even forged ones, and keeps the entry for hours.
+// established after any SYN and ACK, even forged ones (tcp_state_transition), and keeps the entry for hours.
 //
-// The rules in this file limit how many entries last that long. A connection beyond the limit
-// is forwarded like any other, but IPVS gets a copy of one segment with the FIN flag. IPVS then keeps the
-// entry for two minutes after the last segment, and a later segment has the connection resumed.
-// A threshold on the real servers would refuse connections instead, for as long as the forged entries last.
+// The rules in this file limit how many entries last that long. A connection beyond the limit is still forwarded,
+// but IPVS gets a copy of one of its segments with the flag FIN. IPVS then keeps the entry for only two minutes
+// after the last segment. If a segment comes later than that, resume makes a new entry.
+// A threshold on the real servers is no alternative: it would refuse connections for as long as the forged entries last.
 
-// mostOpenConnections is the limit, for each family.
+// mostOpenConnections is how many direct connections IPVS may keep as established, in each family.
 const mostOpenConnections = 1 << 18
 
 // openConnections holds the connections that IPVS may call established.
@@ -25,8 +25,8 @@ func openConnections(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "direct-open", Key: f.FlowKeyType(), Size: mostOpenConnections, Timeout: tunnelIdleLimit}
 }
 
-// closingConnections holds those of which IPVS has just seen a FIN. It keeps the ACK that
-// follows a client's FIN from counting as a new connection.
+// closingConnections holds the connections for which IPVS has just seen a FIN.
+// Without this set, the ACK that follows a client's FIN would count as a new connection.
 func closingConnections(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "direct-closing", Key: f.FlowKeyType(), Size: mostOpenConnections, Timeout: 15 * time.Second}
 }
@@ -37,8 +37,8 @@ var wholeTCPHeader = nft.Clause{
 	nft.Compare(expr.CmpOpGte, []byte{0, 0}),
 }
 
-// limitOpenConnections follows IPVS's own states, and so reads the flags in IPVS's order: RST, SYN, FIN.
-// No other rule may drop a segment between the chain beforeIPVS and IPVS.
+// limitOpenConnections keeps the set of open connections in step with IPVS's own states. It therefore tests the flags in the
+// same order as IPVS: RST, SYN, FIN. No other rule may drop a segment between the chain beforeIPVS and IPVS.
 func (r directRuleset) limitOpenConnections(beforeIPVS *nft.Chain) {
 	flow := r.LoadFlow()
 	open := openConnections(r.Family)
@@ -72,7 +72,7 @@ func (r directRuleset) limitResumed(resume *nft.Chain) {
 	resume.Add(nft.ProtocolIs(ipvs.TCP), openConnections(r.Family).Lacks(r.LoadFlow()), nft.Jump(finCopyChain))
 }
 
-// These leave the checksum alone, so a rule must undo its change before the segment is sent on.
+// setTCPFlag and clearTCPFlag do not correct the checksum, so a rule must undo its change before the segment is sent on.
 
 func setTCPFlag(flag byte) nft.Clause   { return writeTCPFlag(flag, flag) }
 func clearTCPFlag(flag byte) nft.Clause { return writeTCPFlag(flag, 0) }

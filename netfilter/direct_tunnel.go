@@ -32,15 +32,16 @@ const (
 	afterAllInput = 110
 )
 
-// A connection outlives its Service's annotation, and its endpoint's place in a slice. So the rules note what
-// they have passed, and go on with it until it has been idle for as long as IPVS keeps a connection.
+// tunnelIdleLimit is how long IPVS keeps an idle connection. A connection can outlive its Service's annotation, and its endpoint's
+// place in a slice. So the rules note what the tunnel has carried, and go on carrying that until it has been idle for this long.
 const tunnelIdleLimit = 7500 * time.Second
 
-// sentSet holds the keys of virtual servers, and received the pairs of TunnelEndpoints.
+// sentSet holds the frontends whose packets this node has lately sent by tunnel.
 func sentSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "tunnel-sent", Key: f.KeyType(), Size: 65535, Timeout: tunnelIdleLimit}
 }
 
+// receivedSet holds the pairs of a frontend's address and an endpoint's address for which this node has lately received a wrapped packet.
 func receivedSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "tunnel-received", Key: nftables.MustConcatSetType(f.AddrType(), f.AddrType()), Size: 65535, Timeout: tunnelIdleLimit}
 }
@@ -56,7 +57,8 @@ func (r directRuleset) isWrapped() nft.Clause {
 	}
 }
 
-// loadInnerDestination is loadDestination for the packet inside. The port is right only if that has no IP options.
+// loadInnerDestination loads the destination address, protocol and port of the packet inside a wrapped packet.
+// The port is right only if the inner packet has no IP options.
 func (r directRuleset) loadInnerDestination() nft.Clause {
 	var start uint32
 	if r.tunnel.GUE {
@@ -74,10 +76,11 @@ func notFromNode(f nft.Family) nft.Clause {
 	return nft.Clause{f.LoadAddr(f.SourceOffset), nodes}
 }
 
-// sendWrapped keeps what IPVS has wrapped from being masqueraded, and gives it a source that other nodes accept.
+// sendWrapped adds the chains for the packets that IPVS has wrapped. They keep such a packet from being masqueraded,
+// and give it a source address that other nodes accept.
 func (r directRuleset) sendWrapped() {
 	send := r.Chain("tunnel-send")
-	// What IPVS has wrapped has no conntrack entry yet. A client's own GUE, sent through some Service, has.
+	// A packet that IPVS has wrapped has no conntrack state yet. A packet with a state is a client's own GUE, sent through some Service.
 	send.Add(nft.CtState(nft.EstablishedOrRelated|nft.NewOrUntracked), nft.Drop)
 	send.Add(nft.Notrack, r.ClearMasqueradeMark())
 	send.Add(nft.PriorityIs(newDirectFlow), nft.ChangePriority(0)) // an overlay's packet would inherit it
@@ -93,7 +96,8 @@ func (r directRuleset) sendWrapped() {
 	r.BaseChain("tunnel-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeRaw).Add(r.isWrapped(), nft.GoTo(wrapped.Name))
 }
 
-// receiveWrapped takes a packet that is addressed to an endpoint, and gives it to our device. Its priority keeps the endpoint's tag.
+// receiveWrapped adds the chains for a wrapped packet from another node, which is addressed to an endpoint on this node.
+// They readdress the packet to our tunnel device. The last four bytes of the endpoint's address, its tag, are saved in the packet's priority.
 func (r directRuleset) receiveWrapped() {
 	end := r.device().Addr()
 	endpoint := r.LoadAddr(r.DestOffset)
@@ -128,7 +132,7 @@ func (r directRuleset) receiveWrapped() {
 // TunnelUse is what the kernel shows of a family's Tunnel.
 type TunnelUse uint8
 
-// A tunnel is in use while it may still carry a connection.
+// NoTunnel means that the table has no tunnel rules. A tunnel is in use while it may still carry a connection.
 const (
 	NoTunnel TunnelUse = iota
 	TunnelIdle

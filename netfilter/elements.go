@@ -18,8 +18,8 @@ import (
 // Element is one element of one set.
 type Element struct {
 	Set    Set
-	Key    ipvs.Key       // in a set of addresses or pairs, only its address counts
-	Target netip.AddrPort // only in a map; of a pair, its address is the endpoint's
+	Key    ipvs.Key       // under AddressKey and AddressPairKey, only its address counts
+	Target netip.AddrPort // the value in a map; under AddressPairKey, its address is the second of the pair
 }
 
 func (e Element) String() string {
@@ -35,7 +35,7 @@ func (e Element) String() string {
 	}
 }
 
-// encode lays an element out as the rules load it: each field padded to 32 bits.
+// encode lays an element out as the rules load its key: each field is padded to 32 bits.
 func (e Element) encode() nftables.SetElement {
 	appendPort := func(data []byte, port uint16) []byte { return append(binary.BigEndian.AppendUint16(data, port), 0, 0) }
 	raw := nftables.SetElement{Key: e.Key.Addr.Addr().AsSlice()}
@@ -95,7 +95,7 @@ func decodeElement(f nft.Family, set Set, raw nftables.SetElement) (element Elem
 	return element, true
 }
 
-// Elements lists the elements of all sets, but for those of Bypass. A missing table or set has none.
+// Elements lists the elements of all Sets, except those of Bypass. A missing table or set has none.
 func (c *Client) Elements(withIPv6 bool) ([]Element, error) {
 	var all []Element
 	for _, f := range nft.Families(withIPv6) {
@@ -120,8 +120,8 @@ func (c *Client) elementsOf(f nft.Family, sets ...Set) ([]Element, error) {
 	return all, nil
 }
 
-// Add makes sure that the elements are there, and returns an error slot for
-// each. In a map it replaces an element of the same key.
+// Add makes sure that the elements are in their sets. It returns one error, or nil, for each element.
+// In a map it replaces an element with the same key.
 func (c *Client) Add(elements []Element) []error {
 	errs := writeEach(elements, "add", func(some []Element) error {
 		err := write(some, (*nftables.Conn).SetAddElements)
@@ -133,8 +133,8 @@ func (c *Client) Add(elements []Element) []error {
 	return c.updateOwned(elements, true, errs)
 }
 
-// Remove makes sure that the elements are gone, and returns an error slot for
-// each. In a map it leaves an element of the same key with another target.
+// Remove makes sure that the elements are gone. It returns one error, or nil, for each element.
+// In a map it keeps an element that has the same key and another target.
 func (c *Client) Remove(elements []Element) []error {
 	errs := writeEach(elements, "remove", func(some []Element) error {
 		// Deleting a missing element would fail the whole transaction, so add it first.
@@ -147,11 +147,11 @@ func (c *Client) Remove(elements []Element) []error {
 	return c.updateOwned(elements, false, errs)
 }
 
-// hasOtherTarget recognises a clash in a map, which is EBUSY before Linux 5.9.
+// hasOtherTarget recognises the error of nft_add_set_elem for a key that a map has with another value. That is EEXIST, or EBUSY before Linux 5.9.
 func hasOtherTarget(err error) bool { return errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) }
 
-// writeEach writes elements in few transactions. One that the kernel rejects is
-// repeated element by element, so that each error is its own element's.
+// writeEach writes elements in few transactions, and returns one error, or nil, for each element.
+// If a single element may have made the kernel reject a transaction, its elements are tried again one by one.
 func writeEach(elements []Element, verb string, attempt func([]Element) error) []error {
 	errs := make([]error, 0, len(elements))
 	for some := range slices.Chunk(elements, nft.ElementsPerTransaction) {
@@ -182,7 +182,7 @@ func deleteKeys(conn *nftables.Conn, set *nftables.Set, raws []nftables.SetEleme
 	return conn.SetDeleteElements(set, keys)
 }
 
-// write takes the elements through the steps in one transaction.
+// write applies each step to the elements, all in one transaction.
 func write(elements []Element, steps ...step) error {
 	type place struct {
 		Family nft.Family

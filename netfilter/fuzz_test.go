@@ -13,37 +13,25 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// dumped returns the attributes that put writes.
-func dumped(put func(*nlsock.Batch)) []byte {
-	var b nlsock.Batch
-	b.Begin(0, 0, nil)
-	put(&b)
-	return b.Payload(0)
-}
-
-// nest writes what put writes inside a path of attributes.
-func nest(b *nlsock.Batch, put func(), path ...uint16) {
-	for _, attr := range path {
-		b.Nest(attr)
-	}
-	put()
-	for range path {
-		b.End()
-	}
-}
-
+// dumpedElements returns the attributes with which the kernel lists the elements.
 func dumpedElements(elements ...Element) []byte {
-	return dumped(func(b *nlsock.Batch) {
-		b.Nest(unix.NFTA_SET_ELEM_LIST_ELEMENTS)
-		for _, element := range elements {
-			raw := element.encode()
-			b.Nest(unix.NFTA_LIST_ELEM)
-			nest(b, func() { b.Bytes(unix.NFTA_DATA_VALUE, raw.Key) }, unix.NFTA_SET_ELEM_KEY)
-			nest(b, func() { b.Bytes(unix.NFTA_DATA_VALUE, raw.Val) }, unix.NFTA_SET_ELEM_DATA)
-			b.End()
-		}
+	var b nlsock.Batch
+	value := func(attr uint16, data []byte) {
+		b.Nest(attr)
+		b.Bytes(unix.NFTA_DATA_VALUE, data)
 		b.End()
-	})
+	}
+	b.Begin(0, 0, nil)
+	b.Nest(unix.NFTA_SET_ELEM_LIST_ELEMENTS)
+	for _, element := range elements {
+		raw := element.encode()
+		b.Nest(unix.NFTA_LIST_ELEM)
+		value(unix.NFTA_SET_ELEM_KEY, raw.Key)
+		value(unix.NFTA_SET_ELEM_DATA, raw.Val)
+		b.End()
+	}
+	b.End()
+	return b.Payload(0)
 }
 
 func FuzzElementsRoundTrip(f *testing.F) {

@@ -24,7 +24,7 @@ func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
 	return network, node
 }
 
-// guardChains enforce source ranges on packets from the network and from this node. They drop, or return.
+// guardChains enforce source ranges on packets from the network and from this node. Each drops a packet that is not admitted, and otherwise returns.
 type guardChains struct{ network, node *nft.Chain }
 
 func (r *Ruleset) guards() guardChains {
@@ -32,14 +32,15 @@ func (r *Ruleset) guards() guardChains {
 	ranges.Add(r.InIPSet(kubeproxy.SourceCIDR), nft.Return)
 	ranges.Add(nft.Drop)
 
-	// Only here does the address itself count as a source: IPv6 lets anyone claim it.
+	// A frontend's own address is admitted as a source only in the output hook. From the network, IPv6 lets anyone claim that address.
 	nodeRanges := r.Chain("source-ranges-output")
 	nodeRanges.Add(r.InIPSet(kubeproxy.SourceIP), nft.Return)
 	nodeRanges.Add(nft.GoTo(ranges.Name))
 
 	enforce := func(hookName string, ranges *nft.Chain) *nft.Chain {
-		// Our own set guards what the ipset does not, as after a flush. But a frontend
-		// that is listed and has no marker is kube-proxy's, which has lifted the guard.
+		// This chain is for a frontend that is in our set Guarded, but not in the ipset of guarded frontends. Usually the ipsets
+		// were flushed, and the ranges must still hold. But if the ipsets list the frontend without our marker,
+		// kube-proxy has the node back and has removed the ranges.
 		ours := r.Chain(ranges.Name + "-unless-lifted")
 		ours.Add(r.HasMarker(), nft.GoTo(ranges.Name))
 		for _, kind := range addressKinds {

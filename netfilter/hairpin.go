@@ -30,8 +30,8 @@ func maskedAddr(f nft.Family, group int, value byte) []byte {
 
 func bitGroups(f nft.Family) int { return 2 * int(f.AddrLen) }
 
-// queueEqualBits creates the set. The kernel refuses any later change to it, so it needs
-// no audit. Each Install deletes it with the rules, and creates it again.
+// queueEqualBits queues the creation of the set "equal-bits". The set is constant: the kernel refuses any later change,
+// so it needs no audit. Each Install deletes the set with the rules, and creates it again.
 func queueEqualBits(f nft.Family, conn *nftables.Conn, table *nftables.Table) error {
 	elements := []nftables.SetElement{{Key: make([]byte, 2*f.AddrLen)}}
 	for group := range bitGroups(f) {
@@ -61,7 +61,8 @@ func addrsDifferIn(f nft.Family, group int) nft.Clause {
 		nft.Clause{&expr.Lookup{SourceRegister: nft.Register, SetName: equalBitsSet, Invert: true}})
 }
 
-// hairpin returns the chain that masquerades a flow which IPVS sends back to its client. 15 of 16 others leave at its first rule.
+// hairpin returns the chain that masquerades a flow which IPVS sends back to its own client.
+// Of all other flows, 15 in 16 return at the chain's first rule.
 func (r *Ruleset) hairpin() *nft.Chain {
 	c := r.Chain("masquerade-hairpin")
 	for group := range bitGroups(r.Family) {

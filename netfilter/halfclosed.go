@@ -7,9 +7,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// passRefreshes lets IPVS see the segments with which package halfclose restarts a connection's timer.
-// It takes a chain of the output hook that runs before IPVS, and ahead of the drop of invalid segments.
-// IPVS sends a refresh through that chain again, addressed to the endpoint, and there it is dropped.
+// passRefreshes lets IPVS see a refresh: a segment with which package halfclose restarts a connection's timer.
+// output is a chain of the output hook that runs before IPVS. The rule must precede the drop of invalid segments.
+// IPVS sends the refresh through that chain again, addressed to the endpoint, and then the refresh is dropped.
 func (r *Ruleset) passRefreshes(output *nft.Chain) {
 	refresh := r.Chain("refresh-half-closed")
 	r.forFrontends(refresh, nft.Accept)

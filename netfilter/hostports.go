@@ -14,7 +14,7 @@ import (
 // The exemption matches a tag in the connection's mark. The rules in this file set that tag just before the nat chains,
 // and remove it again while the flow's first packet is still on its way. A flow in whose mark a neighbour has set any of the tag's bits gets no tag.
 
-// tagForHostPorts makes the chain that tags a Service's flow, and has classify remove the tag.
+// tagForHostPorts builds one hook's chain that tags a Service's flow, and adds a rule to classify that removes the tag.
 func (r *Ruleset) tagForHostPorts(hookName string, number *nftables.ChainHook, classify *nft.Chain) {
 	if !r.otherNAT.hostPorts.Exist {
 		return
@@ -30,8 +30,8 @@ func (r *Ruleset) tagForHostPorts(hookName string, number *nftables.ChainHook, c
 	r.untagForHostPorts(classify)
 }
 
-// untagForHostPorts removes the tag. A flow that another's DNAT rule has taken skips
-// classify, so the chains that every first packet passes afterwards remove the tag too.
+// untagForHostPorts adds a rule to c that removes the tag. A flow that a neighbour's DNAT rule has translated skips
+// classify. So the later chains that every first packet passes have this rule too.
 func (r *Ruleset) untagForHostPorts(c *nft.Chain) {
 	if r.otherNAT.hostPorts.Exist {
 		c.Add(flowTagIs(hostfirewall.ExemptionTag), setFlowTag(0))

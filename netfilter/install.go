@@ -15,9 +15,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// Install writes the rules. The ipsets must exist. Each family's rules are
-// replaced in one transaction, so no packet sees the table without them, and
-// the elements of its sets stay.
+// Install writes the rules for a Config: our table in each family, the copy of the guard, and our rules in the host's iptables.
+// The ipsets must exist already.
+//
+// Each family's table is replaced in one transaction, so no packet sees it without rules. The elements of its sets stay,
+// unless the table is so damaged that it must be deleted first. Install is safe to repeat. After an error,
+// some of the rules may be written, and the caller must call Install again.
 func (c *Client) Install(config Config) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -32,7 +35,7 @@ func (c *Client) Installed() bool {
 	return last != nil && !last.failed
 }
 
-// forgetInstall keeps the client from writing the rules again by itself.
+// forgetInstall stops the renewal of the pin, and makes Status and Update act as before the first Install.
 func (c *Client) forgetInstall() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -56,6 +59,7 @@ func (c *Client) install(config Config) error {
 	return err
 }
 
+// writeRules does the work of Install, and appends to record what it has written for each family.
 func (c *Client) writeRules(config Config, record *installation) error {
 	otherNAT, err := c.readOtherNAT(hostfirewall.WriteExemptions)
 	if err != nil {
@@ -112,8 +116,8 @@ func (c *Client) writeRules(config Config, record *installation) error {
 	return nil
 }
 
-// readBack takes the fingerprint of chains that were just written. Damage that
-// came in between must not pass for the way they should be.
+// readBack returns the fingerprint of the chains that were just written. It fails if their number of rules
+// is wrong already. Otherwise a flush right after the write would be recorded as the correct state.
 func (c *Client) readBack(f nft.Family, written []*nft.Chain) (fingerprint, error) {
 	rules := 0
 	for _, chain := range written {
@@ -126,6 +130,7 @@ func (c *Client) readBack(f nft.Family, written []*nft.Chain) (fingerprint, erro
 	return found, err
 }
 
+// installTable replaces the rules of one family's main table, and deletes the chains and sets that are no longer wanted.
 func (c *Client) installTable(r *Ruleset, chains []*nft.Chain) error {
 	f := r.Family
 	sets := r.sets()
@@ -151,7 +156,7 @@ func (c *Client) installTable(r *Ruleset, chains []*nft.Chain) error {
 		}
 		for _, name := range existing.Sets {
 			if !slices.ContainsFunc(sets, func(s Set) bool { return s.String() == name }) && !slices.ContainsFunc(dynamic, func(s nft.DynamicSet) bool { return s.Name == name }) &&
-				!strings.HasPrefix(name, "__") { // an anonymous one goes with its rule
+				!strings.HasPrefix(name, "__") { // the kernel deletes an anonymous set with its rule
 				conn.DelSet(&nftables.Set{Table: table, Name: name})
 			}
 		}
@@ -183,7 +188,8 @@ func queueTable(conn *nftables.Conn, f nft.Family, table *nftables.Table, sets [
 	return err
 }
 
-// Uninstall removes our own rules.
+// Uninstall removes our nftables tables, our accepts in nftables, and the hostPort exemptions in both backends.
+// The accepts in the legacy backend stay: hostfirewall.RemoveLegacyAccepts removes them.
 func (c *Client) Uninstall() error {
 	c.forgetInstall()
 	for _, f := range nft.Families(true) {

@@ -20,18 +20,18 @@ func (r *Ruleset) dropInvalid(network, node *nft.Chain) {
 	network.Add(nft.CtState(expr.CtStateBitINVALID), nft.ProtocolIs(ipvs.TCP), nft.Jump(toFrontend.Name))
 	node.Add(nft.CtState(expr.CtStateBitINVALID), nft.ProtocolIs(ipvs.TCP), nft.Jump(toFrontend.Name))
 	if r.lacking.socket {
-		node.Add(nft.CtState(expr.CtStateBitINVALID), bareReset, nft.Drop) // the answer to what dropStraySegments would drop
+		node.Add(nft.CtState(expr.CtStateBitINVALID), bareReset, nft.Drop) // this node's answer to a segment that dropStraySegments would have dropped
 	}
 }
 
 // strayChain is in the table only if the kernel has the expression "socket".
 const strayChain = "stray-segment"
 
-// dropStraySegments drops an endpoint's invalid segment of a masqueraded connection, before this node answers it.
+// dropStraySegments drops an endpoint's invalid segment of a masqueraded connection, before this node answers it with a reset.
 //
-// No rule can ask which connection an invalid segment belongs to. But conntrack takes up an unknown
-// connection at any segment without SYN, FIN or RST. So if such a segment is invalid, conntrack has an
-// entry for it. If this node has no socket for it either, that entry translates the connection.
+// No rule can ask which connection an invalid segment belongs to. But conntrack adopts an unknown connection at
+// any segment without SYN, FIN or RST (tcp_new). So if such a segment is invalid, conntrack already has an entry for it.
+// If this node has no socket for the segment, that entry must be a translated connection.
 // The chain must run after IPVS, which forwards such segments for keepalived's direct routing.
 func (r *Ruleset) dropStraySegments(input *nft.Chain) {
 	if r.lacking.socket {
@@ -43,7 +43,7 @@ func (r *Ruleset) dropStraySegments(input *nft.Chain) {
 	input.Add(nft.CtState(expr.CtStateBitINVALID), nft.TCPFlags(nft.FIN|nft.SYN|nft.RST, 0), nft.Jump(stray.Name))
 }
 
-// hasSocket compares in a way that always holds: the expression itself ends the rule if it finds no socket.
+// hasSocket matches a packet for a socket of this node. Its comparison always holds: nft_socket_eval itself ends the rule if it finds no socket.
 var hasSocket = nft.Clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: nft.Register}, nft.Compare(expr.CmpOpLte, []byte{1})}
 
 // bareReset matches the answer to a segment of an unknown connection. The resets

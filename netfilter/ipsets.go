@@ -12,14 +12,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// The flags of struct xt_set_info: which of an entry's parts are taken from the packet's source.
+// The flags of struct xt_set_info. They say which parts of an entry are compared with the packet's source, and not its destination.
 const (
 	allDestination  = 0
 	notInSet        = 1 << 0 // IPSET_INV_MATCH
 	thirdFromSource = 1 << 3 // IPSET_DIM_THREE_SRC
 )
 
-// inIPSet matches an ipset through the xtables layer: nftables has no match of its own for one.
+// inIPSet matches an ipset by its index. It uses the xtables match "set", because nftables cannot match an ipset.
+// dimension is the number of parts in an entry.
 func inIPSet(index uint16, dimension, flags uint8) nft.Clause {
 	return nft.XTMatch("set", 1, append(binary.NativeEndian.AppendUint16(nil, index), dimension, flags, 0, 0, 0, 0))
 }
@@ -33,8 +34,8 @@ func matchesIPSet(e expr.Any, index uint16) bool {
 	return ok && binary.NativeEndian.Uint16(*info) == index
 }
 
-// InIPSet matches a packet's destination against an ipset; where an entry has a
-// second address, that is matched against the source.
+// InIPSet matches a packet whose destination is in one of kube-proxy's ipsets.
+// If the set's entries have a second address, the packet's source must match that address.
 func (r *Ruleset) InIPSet(kind kubeproxy.SetKind) nft.Clause {
 	switch kind.Type() {
 	case ipset.HashIP, ipset.BitmapPort:
@@ -46,14 +47,14 @@ func (r *Ruleset) InIPSet(kind kubeproxy.SetKind) nft.Clause {
 	}
 }
 
-// HasMarker matches a destination that has the entry (address, port, address) in
-// the Hairpin set: a local endpoint, or a frontend that we refuse or guard.
-// kube-proxy deletes the latter when it has the node back, which ends their effect.
+// HasMarker matches a packet whose destination has a marker: the entry (address, port, same address) in the ipset Hairpin.
+// Each endpoint on this node has a marker. So does each frontend that we refuse, drop or guard.
+// When kube-proxy gets the node back, it deletes the frontends' markers, and our rules that require a marker stop acting.
 func (r *Ruleset) HasMarker() nft.Clause {
 	return inIPSet(r.indexes[kubeproxy.Hairpin], 3, allDestination)
 }
 
-// setNames names the ipsets that a rule matches, which nft cannot print.
+// setNames returns the names of the ipsets that a rule matches. They become the rule's comment, because nft cannot print the match.
 func (r *Ruleset) setNames(rule nft.Clause) string {
 	var names []string
 	for _, e := range rule {

@@ -40,15 +40,16 @@ func (r *Ruleset) toLocalhostNodePort() nft.Clause {
 	return slices.Concat(r.DestinationIs(localhost), r.DestinationIn(Steered))
 }
 
-// hideLocalhost gives a request the stand-in as its source, in a chain of the output hook that runs before DNAT.
+// hideLocalhost replaces the source 127.0.0.1 of a request to a NodePort with the stand-in address.
+// output is a chain of the output hook that runs before DNAT.
 func (r *Ruleset) hideLocalhost(output *nft.Chain) {
 	if standIn, _ := r.localhostStandIn(); r.servesLocalhost() {
 		output.Add(r.toLocalhostNodePort(), r.SourceIs(localhost), r.SetAddr(r.SourceOffset, standIn, nft.AllChecksums))
 	}
 }
 
-// restoreLocalhost gets a reply past routing. Conntrack has addressed it to 127.0.0.1 by then, so it
-// gets the stand-in as its destination, and 127.0.0.1 again in a chain of the input hook that runs after IPVS.
+// restoreLocalhost gets the replies of such a flow past routing. Conntrack has addressed a reply to 127.0.0.1, so before routing
+// it gets the stand-in as its destination. In input, a chain that runs after IPVS, it gets 127.0.0.1 again.
 func (r *Ruleset) restoreLocalhost(input *nft.Chain) {
 	if !r.servesLocalhost() {
 		return

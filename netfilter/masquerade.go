@@ -8,21 +8,21 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// masquerading rewrites the source of the flows that classify has marked, and of those for which a neighbour asks by the same mark.
-// It clears the mark first. A tunnel's outer packet would inherit the mark, and be masqueraded too.
+// masquerading builds the chains that rewrite a flow's source. They act on the flows that have the masquerade mark, from classify
+// or from a neighbour. They clear the mark first, because an overlay's outer packet would inherit it and be masqueraded too.
 func (r *Ruleset) masquerading() {
-	// The node's own flow to a host-network endpoint gets that endpoint's address as its source. A masquerade would pick
-	// any of the node's. A UDP server that listens on all addresses would answer from that one (kubernetes#95565).
+	// The node's own flow to a host-network endpoint gets that endpoint's address as its source. A masquerade would pick any address
+	// of the node, and a UDP server that listens on all addresses would answer from that wrong address (kubernetes#95565).
 	rewrite := r.Chain("masquerade-flow")
 	rewrite.Add(nft.GoesOut(nft.LoopbackIndex), r.ClearMasqueradeMark(), r.SNATToDestination())
 	rewrite.Add(r.ClearMasqueradeMark(), nft.Masquerade)
 
 	// The destination of these flows has been rewritten, by IPVS or by a DNAT rule.
 	translated := r.Chain("masquerade-translated")
-	translated.Add(nft.Marked(r.bit()), nft.GoTo(rewrite.Name))
+	translated.Add(nft.Marked(r.masqueradeBit()), nft.GoTo(rewrite.Name))
 	translated.Add(r.InIPSet(kubeproxy.Hairpin), nft.GoTo(rewrite.Name))
-	// The node connects to a bound address from that address. classify has not seen the flow if another's DNAT rule took it.
-	// A reply comes here too if it refuses the first packet, and its source is rightly that address.
+	// The node connects to a bound address from that same address, so its flow needs a new source. The mark is missing if a neighbour's
+	// DNAT rule kept the flow from classify. A reply that refuses the first packet comes here too, and must keep its source.
 	translated.Add(nft.CtStatus(nft.StatusDstNAT), nft.IsRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), nft.GoTo(rewrite.Name))
 	translated.Add(nft.Jump(r.hairpin().Name))
 
@@ -38,8 +38,8 @@ func (r *Ruleset) masquerading() {
 	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.GoTo(translated.Name))
 
 	// A socket of this node may have a mark of its own that includes our bit by chance, as wg-quick's 0xca6c does.
-	c.Add(nft.Unmarked(r.bit()), nft.Accept)
-	c.Add(sentByThisNode, nft.MarkIsNot(r.bit()), nft.Accept)
+	c.Add(nft.Unmarked(r.masqueradeBit()), nft.Accept)
+	c.Add(sentByThisNode, nft.MarkIsNot(r.masqueradeBit()), nft.Accept)
 	c.Add(r.ClearMasqueradeMark(), nft.Masquerade)
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// LoadModules has the kernel load the modules of the rules side by side. Left to Check, it would load
-// them one after another, and go through the whole transaction again for each. Check tells what is missing.
+// LoadModules makes the kernel load the modules that the rules need, several at a time. It reports no error: Check names what is missing.
+// Check alone would load the modules one after another, and the kernel would restart the whole transaction for each.
 func (c *Client) LoadModules(withIPv6 bool) {
 	_, _ = hostfirewall.ReadInput(c.kernel, nft.IPv4) // nf_tables, which all the others need
 	try := func(module string, f nft.Family, probe nft.Chain) {
@@ -23,7 +23,7 @@ func (c *Client) LoadModules(withIPv6 bool) {
 	rule := func(c nft.Clause) nft.Chain { return nft.Chain{Rules: []nft.Clause{c}} }
 	var group sync.WaitGroup
 	defer group.Wait()
-	// Modules that depend on the same one go in turn, or each modprobe would unpack that.
+	// Modules with a common dependency load one after another. Otherwise each modprobe would unpack that dependency.
 	group.Go(func() {
 		try("nft_chain_nat", nft.IPv4, nft.Chain{Hook: nft.Hook{Type: nftables.ChainTypeNAT, Number: *nftables.ChainHookPrerouting, Priority: nft.BeforeDNAT}})
 		try("nft_nat", nft.IPv4, rule(identityDNAT(nft.IPv4)))

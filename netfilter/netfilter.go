@@ -1,8 +1,10 @@
 // Package netfilter keeps the proxy's nftables table, one for each IP family.
 //
-// IPVS picks a real server and rewrites the destination. The rules do the rest:
-// they admit, refuse, steer and masquerade. Their number does not depend on the
-// cluster, because they match the ipsets and a few sets of the table's own.
+// IPVS picks a real server and rewrites the destination. The rules do the rest: they admit, refuse, steer and masquerade.
+// To steer is to send an inside client to the ClusterIP, by DNAT. The number of rules does not depend on the cluster,
+// because they match the ipsets and a few sets of the table's own.
+//
+// Start at Client, and at Ruleset.build for the chains. A feature adds its rules through an Extension.
 // docs/architecture.md draws a packet's path through the chains.
 package netfilter
 
@@ -20,7 +22,10 @@ import (
 // TableName is the name of our table in each family.
 const TableName = hostfirewall.ProxyTable
 
-// Config is all that the rules depend on.
+// Config is all that the caller decides about the rules. It holds no Service: those are elements of sets.
+//
+// The rules also depend on facts that the Client reads by itself: see node.go. While those facts stay the same,
+// two Configs that are Equal give the same rules. Install keeps the slices, so the caller must not change them afterwards.
 type Config struct {
 	IPv6          bool
 	MasqueradeBit uint8
@@ -30,10 +35,10 @@ type Config struct {
 	HealthzPort uint16
 	// AcceptOutside lets outside clients, too, reach Services through an INPUT policy of DROP.
 	AcceptOutside bool
-	// LocalhostNodePorts has the rules that frontends on 127.0.0.1 need.
+	// LocalhostNodePorts adds the rules that NodePorts on 127.0.0.1 need.
 	LocalhostNodePorts bool
-	// Addrs are the node's own addresses, and NodePortAddrs those of them that serve
-	// NodePorts. They stand in a rule that must never lag behind, as the elements of a set may.
+	// Addrs are the node's own addresses, and NodePortAddrs those of them that serve NodePorts.
+	// They are written into a rule. The elements of a set could lag behind, and a Service's flow would then pass for another's.
 	Addrs, NodePortAddrs []netip.Addr
 	// Extensions are the features' parts of the table.
 	Extensions []Extension
@@ -44,15 +49,14 @@ type Config struct {
 	Tunnel4, Tunnel6 Tunnel
 }
 
-// Pods tells a pod's packets from others, by source or else by the interface
-// that they came in on. With neither, as in a family with no range, no client is
-// taken for an outsider.
+// Pods says how the rules recognise a pod's packets: by the incoming Interface if that is set, and otherwise by the source address.
+// In a family with neither an interface nor a range, no client counts as an outsider.
 type Pods struct {
 	CIDRs           []netip.Prefix
 	Interface       string
 	InterfacePrefix bool // Interface is only the start of the name
-	// NodeCIDRs is the part of CIDRs that is known to be on this node. In a
-	// family with no CIDRs, it alone says who is an inside client.
+	// NodeCIDRs is the part of CIDRs that is known to be on this node.
+	// In a family with no CIDRs, NodeCIDRs alone says who is an inside client.
 	NodeCIDRs []netip.Prefix
 }
 
@@ -113,7 +117,7 @@ func New(setIndex func(name string) (uint16, error)) *Client {
 	return c
 }
 
-// Close releases the client's sockets. The rules stay, but for the owned tables.
+// Close releases the client's sockets. The main tables stay in the kernel. The copies of the guard go: see owned.go.
 func (c *Client) Close() {
 	c.forgetInstall()
 	c.kernel.Close()

@@ -7,17 +7,17 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
-// Besides their Config, the rules depend on three things that the client finds out by itself:
-// the node's uplinks, its routing rules, and the other DNAT rules. A change of those is no damage.
+// Besides their Config, the rules depend on facts that the client reads by itself: the node's uplinks, its routing rules,
+// other programs' DNAT rules, and iptables' policies (see firewall.go). A change of such a fact makes the rules Outdated, not Damaged.
 
-// otherNAT describes the DNAT rules of others that would take a Service's traffic.
+// otherNAT describes other programs' DNAT rules that would translate a Service's traffic.
 type otherNAT struct {
 	hostPorts hostfirewall.HostPorts
 	kubeProxy bool // kube-proxy's iptables or nftables mode has rules
 }
 
 func (c *Client) readOtherNAT(may hostfirewall.Access) (otherNAT, error) {
-	states, _ := hostfirewall.InspectLegacy() // legacy tables that cannot be read cannot be helped either
+	states, _ := hostfirewall.InspectLegacy() // a legacy table that cannot be read counts as empty
 	hostPorts, hostPortsErr := hostfirewall.ExemptHostPorts(c.kernel, states, may)
 	kubeProxy, kubeProxyErr := c.kubeProxyTranslates(states)
 	return otherNAT{hostPorts: hostPorts, kubeProxy: kubeProxy}, cmp.Or(hostPortsErr, kubeProxyErr)
@@ -25,7 +25,7 @@ func (c *Client) readOtherNAT(may hostfirewall.Access) (otherNAT, error) {
 
 // KubeProxyTranslates reports whether kube-proxy has rules that forward Service traffic without IPVS, in either backend.
 func (c *Client) KubeProxyTranslates() (bool, error) {
-	states, _ := hostfirewall.InspectLegacy() // legacy tables that cannot be read cannot be helped either
+	states, _ := hostfirewall.InspectLegacy() // a legacy table that cannot be read counts as empty
 	return c.kubeProxyTranslates(states)
 }
 

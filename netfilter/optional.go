@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// lacking names what the kernel lacks, of the things that the rules can do without.
+// lacking lists the optional features that the kernel does not have. The rules work without them.
 type lacking struct {
 	// Without the xtables match "ipvs", every packet with the masquerade bit is masqueraded.
 	ipvsMatch bool
@@ -16,11 +16,11 @@ type lacking struct {
 	socket bool
 }
 
-// probeLacking asks the kernel, which loads the modules that it has.
+// probeLacking tries each optional feature. The kernel loads the feature's module if it has that module.
 func (c *Client) probeLacking(f nft.Family) lacking {
 	var found lacking
 	found.ipvsMatch = errors.Is(c.kernel.FindMatch(f, "ipvs", 0), unix.ENOENT)
-	// A trial waits for an RCU grace period, which a restart can spare.
+	// A trial waits for an RCU grace period. It is not needed if the installed rules already use the expression.
 	installed, _ := c.kernel.NamedChains(f, []nft.ChainID{{Table: TableName, Name: strayChain}})
 	if len(installed) == 0 {
 		found.socket = errors.Is(tryTable(f, []*nft.Chain{{Name: strayChain, Rules: []nft.Clause{hasSocket}}}), unix.ENOENT)

@@ -13,8 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// suspectsTable notes when an endpoint that seems dead answers any client, on an old connection
-// too. It has to see every packet, so it exists only while there is such an endpoint.
+// suspectsTable is a table that notes when a suspect, an endpoint that seems dead, answers any client. Answers on old connections count too.
+// The table has to see every packet, so it exists only while there is a suspect.
 const suspectsTable = TableName + "-suspects"
 
 func suspectAddrs(f nft.Family) nft.DynamicSet {
@@ -25,9 +25,10 @@ func answeringSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "answering", Key: f.AddrType(), Size: 65535, Timeout: 5 * time.Second}
 }
 
-// suspectConnections holds the suspects' TCP connections, and segments each with the sequence and acknowledgement numbers that it has had.
+// suspectConnections holds the suspects' TCP connections.
 func suspectConnections(f nft.Family) nft.DynamicSet { return connectionSet(f, "connections") }
 
+// suspectSegments holds each pair of sequence and acknowledgement numbers that a suspect has sent on a connection.
 func suspectSegments(f nft.Family) nft.DynamicSet {
 	return connectionSet(f, "segments", nftables.TypeMark, nftables.TypeMark)
 }
@@ -41,7 +42,8 @@ func suspectSets(f nft.Family) []nft.DynamicSet {
 	return []nft.DynamicSet{suspectAddrs(f), answeringSet(f), suspectConnections(f), suspectSegments(f)}
 }
 
-// loadConnection loads the server's address, and the client's address and port. A key of five parts has no room for more.
+// loadConnection loads the server's address, the client's address and the client's port. It omits the server's port:
+// nft allows a key five parts, and suspectSegments needs two more.
 func loadConnection(f nft.Family, fromServer bool) nft.Clause {
 	server := f.LoadAddr(f.DestOffset)
 	client := f.LoadAddr(f.SourceOffset)
@@ -72,7 +74,7 @@ func addSuspectChains(r *Ruleset) {
 	segment := r.Chain("segment")
 	segment.Add(suspectConnections(r.Family).Has(connection), suspectSegments(r.Family).Lacks(numbers), answeringSet(r.Family).Update(source))
 	segment.Add(suspectSegments(r.Family).Update(numbers), suspectConnections(r.Family).Update(connection), nft.Accept)
-	segment.Add(answeringSet(r.Family).Update(source)) // a set is full, so there is no telling
+	segment.Add(answeringSet(r.Family).Update(source)) // a set is full, so any segment counts as an answer
 
 	reply := r.Chain("reply")
 	// A firewall can send an ICMP error or a reset in the name of an endpoint that is dead.

@@ -15,8 +15,8 @@ func unansweredSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "unanswered", Key: f.KeyType(), Size: 8192, Timeout: 5 * time.Second}
 }
 
-// answeredSet keeps an endpoint out of unanswered for a moment. A deleted element
-// holds its place until the kernel collects it, so a busy endpoint would fill that set.
+// answeredSet holds an endpoint for a moment after it has answered, and keeps it out of the set "unanswered" meanwhile.
+// A deleted element uses its place until the kernel collects it, so a busy endpoint would otherwise fill "unanswered".
 func answeredSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "answered", Key: f.KeyType(), Size: 65535, Timeout: 200 * time.Millisecond}
 }

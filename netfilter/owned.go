@@ -16,21 +16,21 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// ownedTableName names a second table, with a copy of the guard. Its flag "owner"
-// (Linux 5.12) makes "nft flush ruleset" pass it over. Such a table goes with the
-// socket that made it, so the main one, which must outlive us, cannot have the flag.
+// ownedTableName names a second table, which holds a copy of the guard. It has the flag "owner" (Linux 5.12), so
+// "nft flush ruleset" does not delete it, and source ranges still hold after a flush. The kernel deletes such a table
+// when the socket that made it closes. So the main table, which must outlive the proxy, cannot have the flag.
 const ownedTableName = TableName + "-guard"
 
 const nftTableOwner = 0x2 // NFT_TABLE_F_OWNER
 
-// ownedTable is one family's. It exists only while a frontend is guarded, since it sees every packet.
+// ownedTable is one family's table with the copy of the guard. It is in the kernel only while a frontend is guarded, because it sees every packet.
 type ownedTable struct {
 	nft.Family
 
 	// lost is set while a failed write has removed the table. Status reads it without the mutex.
 	lost atomic.Bool
 
-	mu          sync.Mutex   // guards the rest, and keeps the client to one socket
+	mu          sync.Mutex   // protects the rest, and keeps all writes on one socket
 	chains      []*nft.Chain // nil before Install
 	elements    map[Element]struct{}
 	socket      *nlsock.Client // nil while there is no table
@@ -49,7 +49,7 @@ func (r *Ruleset) ownedChains() []*nft.Chain {
 	return guardOnly.chains
 }
 
-// install replaces the rules, and adds the elements that the main table has.
+// install replaces the table's rules, and adds the guarded frontends that the main table has.
 func (t *ownedTable) install(chains []*nft.Chain, guarded []Element) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -60,7 +60,7 @@ func (t *ownedTable) install(chains []*nft.Chain, guarded []Element) error {
 	return t.write(t.queueAll)
 }
 
-// update adds or removes those of the elements that are this table's.
+// update adds or removes the elements that are in this family's set Guarded. It ignores all other elements.
 func (t *ownedTable) update(elements []Element, add bool) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -92,7 +92,8 @@ func (t *ownedTable) holds(e Element) bool {
 
 func (t *ownedTable) wanted() bool { return !t.unsupported && t.chains != nil && len(t.elements) > 0 }
 
-// write applies build to the table, which it first creates or else removes, as needed.
+// write runs build as a transaction on the table, and creates the table first if it must. If the table is not wanted, or the write fails,
+// write deletes the table by closing its socket. A kernel without the flag "owner" gets no table, and that is no error.
 func (t *ownedTable) write(build func(*nftables.Conn) error) (err error) {
 	defer func() { t.lost.Store(t.wanted() && t.socket == nil) }()
 	if t.wanted() && t.socket == nil {
@@ -114,7 +115,7 @@ func (t *ownedTable) write(build func(*nftables.Conn) error) (err error) {
 	return nil
 }
 
-// create is encoded here, since the library gives a table no flags.
+// create creates the empty table. It encodes the messages itself, because google/nftables cannot set a table's flags.
 func (t *ownedTable) create() error {
 	var batch nlsock.Batch
 	subsystem := binary.BigEndian.AppendUint16([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, unix.NFNL_SUBSYS_NFTABLES)
@@ -179,7 +180,7 @@ func (t *ownedTable) closeSocket() {
 	}
 }
 
-// updateOwned takes the elements to the owned tables too, and notes a failure in their error slots.
+// updateOwned repeats an Add or a Remove in the owned tables. errs has one entry for each element, and gets the new failures.
 func (c *Client) updateOwned(elements []Element, add bool, errs []error) []error {
 	for _, table := range c.owned {
 		if !slices.ContainsFunc(elements, table.holds) {

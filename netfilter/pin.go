@@ -13,9 +13,9 @@ import (
 
 // A flow gets one DNAT only. To pin a flow is to give it a DNAT that changes nothing, ahead of all other DNAT rules.
 //
-// We pin only while such rules would take a Service's traffic and cannot be changed yet: kube-proxy's during
-// a take-over, and any in a table that we cannot write. A pin that outlived the proxy would also keep off a
-// kube-proxy that comes back. So it holds only while the set "pinned" has elements, which expire unless we renew them.
+// We pin only while other DNAT rules would translate a Service's traffic, and we cannot change them yet. These are kube-proxy's
+// rules until they are removed, and hostPort rules in a table that we cannot write. A pin that outlived the proxy would also
+// disable a kube-proxy that comes back. So flows are pinned only while the set "pinned" has elements, which expire unless we renew them.
 
 const (
 	pinLifetime = 15 * time.Second
@@ -33,7 +33,7 @@ var pinned = nft.DynamicSet{Name: "pinned", Key: nftables.TypeInetProto, Size: 1
 
 var loadProtocol = nft.Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: nft.Register}}
 
-// pins reports whether the table has the rules of this file.
+// pins reports whether the table needs the rules that pin flows.
 func (r *Ruleset) pins() bool {
 	if r.otherNAT.kubeProxy {
 		return !r.needs().KubeProxyServesAll
@@ -52,7 +52,7 @@ func (r *Ruleset) pinEarly(hookName string, number *nftables.ChainHook, classify
 	classify(c)
 }
 
-// pinLast pins the flows that come to the end of a chain.
+// pinLast ends the chain last with a rule that pins the flow, if the table pins flows.
 func (r *Ruleset) pinLast(last *nft.Chain) {
 	if r.pins() {
 		c := r.Chain(pinChain)
@@ -61,7 +61,7 @@ func (r *Ruleset) pinLast(last *nft.Chain) {
 	}
 }
 
-// queuePinRenewal starts the lifetime of the pin anew.
+// queuePinRenewal queues the replacement of the elements of "pinned", which restarts their timeout.
 func queuePinRenewal(f nft.Family, conn *nftables.Conn) error {
 	set := pinned.In(f.Table(TableName))
 	conn.FlushSet(set)
@@ -72,7 +72,7 @@ func queuePinRenewal(f nft.Family, conn *nftables.Conn) error {
 	return conn.SetAddElements(set, elements)
 }
 
-// schedulePinRenewal keeps the pin alive for as long as the installed rules have one. The caller holds c.mu.
+// schedulePinRenewal starts the timer for the next renewal if the installed rules pin flows, and otherwise stops it. The caller holds c.mu.
 func (c *Client) schedulePinRenewal() {
 	if c.pinTimer != nil {
 		c.pinTimer.Stop()
@@ -82,7 +82,7 @@ func (c *Client) schedulePinRenewal() {
 	}
 }
 
-// renewPin reports no error. The next renewal tries again, and the audit tells of a table that is damaged.
+// renewPin runs on the timer, and renews the pin. It reports no error: the next renewal tries again, and Status tells of a damaged table.
 func (c *Client) renewPin() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

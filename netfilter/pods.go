@@ -49,6 +49,7 @@ func (r *Ruleset) podsByClusterRangeOrLink() []nft.Clause {
 	return []nft.Clause{nft.CameInOnKind("veth"), nft.CameInOnKind("netkit")}
 }
 
+// returnFor adds rules that return for the packets from these devices.
 func returnFor(c *nft.Chain, devices []string) {
 	for _, device := range devices {
 		c.Add(nft.CameIn(device, false), nft.Return)

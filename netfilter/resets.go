@@ -20,26 +20,26 @@ var copied = []nft.Clause{nft.AnyReset, abortOrShutdown}
 
 const copyResetChain = "copy-reset"
 
-// copyResets puts a rule in the guard's chains, which run before DNAT: behind their
-// accept of flows without a DNAT, and ahead of that of other established flows.
+// copyResets appends a rule to each of the guard's base chains, which run before DNAT. The rule gives IPVS a copy of a steered
+// flow's reset. It must precede the rule that accepts established flows.
 func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 	if r.copier == cannotCopy {
 		return
 	}
 	copies := r.Chain(copyResetChain)
 	for _, end := range copied {
-		copies.Add(end, r.DestinationIn(Steered), r.setMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
+		copies.Add(end, r.DestinationIn(Steered), r.setMasqueradeMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
 	}
 	for _, c := range chains {
 		c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Jump(copies.Name))
 	}
 }
 
-// steerResetCopies gives a copy the ClusterIP as its destination, in a chain that the
-// output hook runs ahead of IPVS. The copy is dropped when it comes to that chain
-// again: on its way to the real server or, if IPVS has left it alone, in the input hook.
-// A copy is untracked and has our mark, but so may a neighbour's packets, such as
-// WireGuard's. Those of a kind that we do not copy return.
+// steerResetCopies gives the copy of a reset the ClusterIP as its destination. The output hook runs the chain c ahead of IPVS.
+//
+// The copy is dropped when it comes to c a second time: on its way to the real server, or in the input hook if IPVS has not forwarded it.
+// A copy is untracked and has the masquerade mark. A neighbour's packets, such as WireGuard's, may look the same.
+// So only the kinds of packet that we copy are dropped.
 func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 	if r.copier == cannotCopy {
 		return
@@ -49,7 +49,7 @@ func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 		steer.Add(end, setDestinationBy(r.Family, SteerTo), nft.Accept)
 		steer.Add(end, nft.Drop)
 	}
-	c.Add(nft.CtState(expr.CtStateBitUNTRACKED), nft.Marked(r.bit()), nft.Jump(steer.Name))
+	c.Add(nft.CtState(expr.CtStateBitUNTRACKED), nft.Marked(r.masqueradeBit()), nft.Jump(steer.Name))
 }
 
 // The type of an SCTP packet's first chunk, by which IPVS follows an association.
@@ -63,8 +63,8 @@ var abortOrShutdown = append(nft.ProtocolIs(ipvs.SCTP),
 	&expr.Payload{DestRegister: nft.Register, Base: expr.PayloadBaseTransportHeader, Offset: sctpChunkTypeOffset, Len: 1},
 	nft.Compare(expr.CmpOpGte, []byte{sctpAbort}), nft.Compare(expr.CmpOpLte, []byte{sctpShutdown}))
 
-// setDestinationBy rewrites a destination that is in a map, without NAT. It
-// leaves the transport checksum wrong, so the packet must never be delivered.
+// setDestinationBy rewrites a packet's destination to the value that a map has for it, without NAT.
+// The transport checksum becomes wrong, so the packet must never be delivered.
 func setDestinationBy(f nft.Family, set Set) nft.Clause {
 	addr := f.WordsAfterAddr(2) // the first register after the key
 	port := addr + f.AddrLen/4

@@ -29,7 +29,8 @@ const (
 	afterOutputIPVS  = -97
 )
 
-// Values of a copy's priority, from the same block as those in direct.go.
+// Values of a copy's priority, by which one rule marks the copy for a later rule.
+// They are traffic classes with the major number 0xffff, which the kernel reserves, so no queue uses them.
 const (
 	pickCopy = 0xffff4960 + iota
 	steeredPickCopy
@@ -41,7 +42,8 @@ func pickedSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "picked", Key: f.KeyType(), Data: SteerTo.definition(f).DataType, Size: 65535, Timeout: time.Second}
 }
 
-// pickForRouted has a chain of classify serve the routed devices. kind is pickCopy or steeredPickCopy.
+// pickForRouted adds rules to one of classify's chains. For a client on a routed device, they have IPVS pick an endpoint
+// for a copy, and translate the flow to that endpoint. kind is pickCopy or steeredPickCopy.
 func (r *Ruleset) pickForRouted(classify *nft.Chain, kind uint32) {
 	if len(r.routedDevices) == 0 {
 		return
@@ -54,8 +56,8 @@ func (r *Ruleset) pickForRouted(classify *nft.Chain, kind uint32) {
 	classify.Add(nft.Jump(r.fromRoutedDevices(pick).Name))
 }
 
-// fromRoutedDevices returns a chain that leads the packets of those devices to another. It leaves
-// out a device that faces the outside, since a DNAT would take its clients around the INPUT chain.
+// fromRoutedDevices returns a chain that sends the packets from routed devices on to the chain to. It skips a routed device
+// that faces the outside, because after a DNAT that device's clients would not cross the INPUT chain.
 func (r *Ruleset) fromRoutedDevices(to *nft.Chain) *nft.Chain {
 	c := r.Chain(to.Name + "-if-routed")
 	for _, device := range r.routedDevices {
@@ -66,7 +68,7 @@ func (r *Ruleset) fromRoutedDevices(to *nft.Chain) *nft.Chain {
 	return c
 }
 
-// routed makes the chains that take a copy through IPVS, and the one that refuses a flow for which IPVS picks nothing.
+// routed builds the chains that a copy passes before and after IPVS. It also builds a chain that refuses a flow for which IPVS has picked no endpoint.
 func (r *Ruleset) routed(noEndpoints, refuse *nft.Chain) {
 	if len(r.routedDevices) == 0 {
 		return
@@ -97,8 +99,8 @@ func (r *Ruleset) routed(noEndpoints, refuse *nft.Chain) {
 	forward.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(r.fromRoutedDevices(unserved).Name))
 }
 
-// flipSource disguises a copy's source, or restores it. It turns 10.0.0.0/8 and the usual IPv6 ranges into unassigned ones.
-// If IPVS knew the flow by its real source it would take the replies, and route those by the node's own routes too.
+// flipSource disguises a copy's source address, and restores it when applied again. It turns 10.0.0.0/8 and the usual IPv6 ranges into unassigned ranges.
+// If IPVS knew the flow by its real source, IPVS would handle the replies, and route them by the node's own routes.
 func flipSource(f nft.Family) nft.Clause {
 	flip := make([]byte, f.AddrLen)
 	flip[0] = 0xf0

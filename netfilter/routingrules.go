@@ -14,9 +14,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// earlyRules sorts the routing rules that come before the table of local addresses.
+// earlyRules describes the routing rules that come before the table of local addresses.
 type earlyRules struct {
-	// devices are those whose packets a rule routes by another table, whatever their addresses. routed.go serves their clients.
+	// devices are the devices whose packets a rule routes by another table, whatever their addresses. routed.go serves their clients.
 	devices []string
 	// others are the priorities of the remaining rules that could route a Service's packets away from IPVS.
 	others []int
@@ -33,7 +33,7 @@ func readEarlyRules(f nft.Family) (earlyRules, error) {
 	return sortEarlyRules(rules), nil
 }
 
-// sortEarlyRules takes the rules in the kernel's order.
+// sortEarlyRules picks out the rules that could route a Service's packets away from IPVS. rules must be in the kernel's order.
 func sortEarlyRules(rules []netlink.Rule) earlyRules {
 	var early earlyRules
 	for _, rule := range rules {
@@ -42,9 +42,9 @@ func sortEarlyRules(rules []netlink.Rule) earlyRules {
 		case rule.Table == unix.RT_TABLE_LOCAL && anyDestination && rule.Src == nil && rule.IifName == "":
 			return early
 		case rule.Table == unix.RT_TABLE_LOCAL, rule.Table == unix.RT_TABLE_UNSPEC:
-			// It leads to IPVS, or looks up no table of its own.
+			// This rule leads to IPVS, or looks up no table of its own.
 		case !rule.Invert && (rule.Mark != 0 || rule.IifName == "lo" || rule.OifName != ""):
-			// It is for a neighbour's marked packets, or for this node's, which IPVS takes whatever their route.
+			// This rule is for a neighbour's marked packets, or for this node's own packets. IPVS sees the node's packets whatever their route.
 		case anyDestination && rule.IifName != "" && rule.Src == nil && rule.Tos == 0:
 			if !slices.Contains(early.devices, rule.IifName) {
 				early.devices = append(early.devices, rule.IifName)
@@ -66,7 +66,7 @@ type RoutingRules struct {
 	NeedDup []string
 }
 
-// RoutingRules reads one family's. It changes nothing.
+// RoutingRules reads one family's routing rules. It changes nothing.
 func (c *Client) RoutingRules(isIPv6 bool) (RoutingRules, error) {
 	f := nft.FamilyFor(isIPv6)
 	early, err := readEarlyRules(f)
@@ -106,8 +106,8 @@ func subscribeToRoutingRules() (*nlsock.Subscription, error) {
 	return events, nil
 }
 
-// followRoutingRules raises changed whenever the routed devices change, until ctx ends. If it fails before that,
-// the audit still finds them. A CNI may add other rules for every pod, and those are no reason for an audit.
+// followRoutingRules raises changed whenever the list of routed devices changes, until ctx ends. It ignores other routing rules,
+// which a CNI may add for every pod. If it fails and returns early, the audit still notices a change.
 func followRoutingRules(ctx context.Context, events *nlsock.Subscription, changed wait.Signal) {
 	defer events.Close()
 	defer context.AfterFunc(ctx, events.Close)()
@@ -125,7 +125,7 @@ func followRoutingRules(ctx context.Context, events *nlsock.Subscription, change
 	}
 }
 
-// allRoutedDevices names those of both families. A list that cannot be read names none.
+// allRoutedDevices names the routed devices of both families. A family whose rules cannot be read has none.
 func allRoutedDevices() []string {
 	var devices []string
 	for _, f := range nft.Families(true) {

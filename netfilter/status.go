@@ -118,8 +118,8 @@ func (c *Client) damaged(last *installation) (bool, error) {
 	return last.failed, nil
 }
 
-// fingerprint stands for the kernel's own description of our rules. Comparing
-// two of them needs no decoder that could overlook a difference.
+// fingerprint is a hash of our table's chains and rules, as the kernel lists them.
+// Comparing two fingerprints needs no decoder, which could overlook a difference.
 type fingerprint struct {
 	digest [sha256.Size]byte
 	rules  int

@@ -22,25 +22,26 @@ func tftpRequests(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "tftp-requests", Key: key, Data: f.AddrType(), Size: 4096, Timeout: 5 * time.Second}
 }
 
-// noteTFTPRequests takes a chain of the input hook that runs before IPVS. Every request
-// is new to conntrack there, even a repeated one, since its port never gets a reply.
+// noteTFTPRequests adds rules that note each request in tftpRequests. input is a chain of the input hook that runs before IPVS.
+// Even a repeated request is new to conntrack there, because no reply ever comes from the request's port.
 func (r *Ruleset) noteTFTPRequests(input *nft.Chain) {
 	client := nft.Clause{r.LoadAddr(r.SourceOffset), nft.LoadSourcePort(r.WordsAfterAddr(0))}
 	service := r.LoadAddr(r.DestOffset)
 	service.DestRegister = r.WordsAfterAddr(1)
 	note := r.Chain("note-tftp-request")
-	// An update would keep the old address.
+	// Delete first, because an update would keep the old address.
 	note.Add(client, tftpRequests(r.Family).DeleteFromMap())
 	note.Add(client, nft.Clause{service}, tftpRequests(r.Family).Put(service.DestRegister))
 
 	request := r.Chain("tftp-request")
-	request.Add(nft.Marked(r.bit()), nft.Return)
+	request.Add(nft.Marked(r.masqueradeBit()), nft.Return)
 	request.Add(nft.CtStatus(nft.StatusSrcNAT|nft.StatusDstNAT), nft.Return)
 	r.forFrontends(request, nft.GoTo(note.Name))
 	input.Add(isTFTPRequest(), nft.Jump(request.Name))
 }
 
-// translateTFTPAnswers takes a nat chain of the postrouting hook. Like the helper, it expects one answer to a request.
+// translateTFTPAnswers adds a rule that gives a TFTP server's answer the Service's address as its source.
+// postrouting is a nat chain. Like conntrack's helper, the rule expects one answer to each request.
 func (r *Ruleset) translateTFTPAnswers(postrouting *nft.Chain) {
 	service := r.WordsAfterAddr(1)
 	client := nft.Clause{r.LoadAddr(r.DestOffset), nft.LoadPort(r.WordsAfterAddr(0))}

@@ -13,9 +13,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// uplinks are the devices on which a pod's address does not prove that a packet comes from one of this node's pods.
+// uplinks are the devices on which a source address from the pods' range does not prove that a packet comes from one of this node's pods.
 type uplinks struct {
-	// names face the outside.
+	// names are the devices that face the outside.
 	names []string
 	// toOtherPods lead through a gateway to other nodes' pods, as an overlay's device does.
 	toOtherPods []string
@@ -31,7 +31,7 @@ func (u uplinks) equal(other uplinks) bool {
 // deviceSet holds the indexes of devices.
 type deviceSet map[int]bool
 
-// Addresses that are reserved for examples have no route but the default one.
+// defaultRouted are addresses that are reserved for examples, so that only the default route leads to them.
 var defaultRouted = []netip.Addr{netip.MustParseAddr("203.0.113.255"), netip.MustParseAddr("3fff::")}
 
 // findUplinks sorts the node's devices by their addresses and routes. A device faces the outside if it has
@@ -89,7 +89,7 @@ func union(sets ...deviceSet) deviceSet {
 	return all
 }
 
-// uplinksChanged reports whether findUplinks would now note others than it has.
+// uplinksChanged reports whether the node's uplinks now differ from r.uplinks.
 func (r *Ruleset) uplinksChanged() (bool, error) {
 	now := *r
 	if err := now.findUplinks(); err != nil {
@@ -110,7 +110,7 @@ func within(ranges []netip.Prefix, prefix netip.Prefix) bool {
 	return slices.ContainsFunc(ranges, func(outer netip.Prefix) bool { return outer.Bits() <= prefix.Bits() && outer.Contains(prefix.Addr()) })
 }
 
-// addDevicesOf adds the devices of the routes to addresses. For one of the node's own, that is the device that holds it.
+// addDevicesOf adds to devices each device that the kernel routes one of addrs through. For an address of the node, that is the device that holds it.
 func (r *Ruleset) addDevicesOf(devices deviceSet, addrs []netip.Addr) error {
 	for _, addr := range addrs {
 		// Where devices alone tell pods from others, an address of either family makes an uplink.
@@ -191,12 +191,12 @@ func gatewayOf(hop *netlink.NexthopInfo) netip.Prefix {
 	if via, ok := hop.Via.(*netlink.Via); ok {
 		gateway = via.Addr
 	}
-	addr, _ := netip.AddrFromSlice(gateway) // one that is not valid lies in no range
+	addr, _ := netip.AddrFromSlice(gateway) // an invalid value lies in no range
 	return netip.PrefixFrom(addr, addr.BitLen())
 }
 
 func destinationOf(route netlink.Route) netip.Prefix {
-	prefix, _ := netip.ParsePrefix(route.Dst.String()) // one that is not valid lies in no range
+	prefix, _ := netip.ParsePrefix(route.Dst.String()) // an invalid value lies in no range
 	return prefix
 }
 

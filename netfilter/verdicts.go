@@ -9,13 +9,13 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// verdicts stops new connections that IPVS must not see. It runs after
-// steering, so that an inside client is judged by the ClusterIP.
+// verdicts builds the chains that refuse or drop a new connection before IPVS sees it: for want of an endpoint, or on an undeclared port.
+// They run after steering, so an inside client gets the verdict of the ClusterIP.
 func (r *Ruleset) verdicts() {
 	refuse := r.Chain("refuse")
 	refuse.Add(nft.ProtocolIs(ipvs.TCP), nft.Reset)
 	if r.Family == nft.IPv4 {
-		// SCTP retries after "port unreachable", and gives up only on this.
+		// An SCTP client retries after "port unreachable", and gives up only on "protocol unreachable".
 		refuse.Add(nft.ProtocolIs(ipvs.SCTP), nft.Unreachable(icmpProtUnreach))
 		refuse.Add(nft.Unreachable(icmpPortUnreach))
 	} else {
@@ -45,7 +45,7 @@ func (r *Ruleset) verdicts() {
 	r.dropDatagramCopies(input)
 	input.Add(nft.CtState(nft.NewOrUntracked), nft.Jump(noEndpoints.Name))
 	r.noteTFTPRequests(input)
-	// Not untracked packets: neighbour discovery for a load-balancer address is among them.
+	// Untracked packets are not refused here: neighbour discovery for a load-balancer address is among them.
 	input.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
 
 	output := r.BaseChain("verdict-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeOutputIPVS)
@@ -59,11 +59,11 @@ func (r *Ruleset) verdicts() {
 	r.routed(noEndpoints, refuse)
 }
 
-// ftpDataPort is a source port for which IPVS never picks a real server.
+// ftpDataPort is a source port for which IPVS never picks a real server (ip_vs_schedule).
 const ftpDataPort = 20
 
-// unscheduled refuses a packet for a Service's port that IPVS has left alone, as
-// for want of a virtual server. It would go on to the node's own sockets.
+// unscheduled builds the chains that refuse a packet for a Service's port which IPVS has not forwarded, as when the virtual server is missing.
+// Such a packet would otherwise reach the node's own sockets.
 func (r *Ruleset) unscheduled(refuse *nft.Chain) {
 	left := r.Chain("unscheduled")
 	r.extend(Unscheduled, left)

@@ -35,7 +35,7 @@ func Watch() (*Watcher, error) {
 	return &Watcher{events: events, routingRules: routingRules, changed: wait.NewSignal()}, nil
 }
 
-// Changed receives a value after such a change, our own included. Status tells whether it matters.
+// Changed receives a value after each change that may concern our rules, also after our own writes. Client.Status tells whether the change matters.
 func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 
 // Run follows the notifications until ctx ends, and closes the subscription.
@@ -68,8 +68,8 @@ func (w *Watcher) pollLegacy(ctx context.Context) {
 	}
 }
 
-// concernsUs leaves out set elements, which change with every Service, and the
-// chains that a CNI rewrites with every pod.
+// concernsUs reports whether a notification may call for a write of ours. It ignores set elements, which change with
+// every Service, and the chains that a CNI rewrites with every pod.
 func concernsUs(msgType uint16, payload []byte) bool {
 	attrs := nlsock.NetfilterAttrs(payload)
 	// The table's name is the first attribute of a table, a chain and a rule alike.

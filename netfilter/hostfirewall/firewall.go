@@ -102,8 +102,8 @@ func settleAround(tables []filterTable, moved moves, writeMarks func() error) (O
 	return outcome, err
 }
 
-// movesBeforeTable reports whether our jump stands ahead of a deny, as a jump from a saved
-// firewall may. It must then move before any packet has the accept mark.
+// movesBeforeTable reports whether the table must be written before our nftables table. That is so if our jump stands ahead of
+// a rule that may deny, as in a restored firewall. Marked packets would otherwise skip that rule.
 func (t filterTable) movesBeforeTable() bool {
 	return !t.HasFormerRules && len(t.Input.Overruled())+len(t.Forward.Overruled()) > 0
 }

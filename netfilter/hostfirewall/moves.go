@@ -19,7 +19,7 @@ type moved struct {
 	last  time.Time
 }
 
-// A rule insists once it has caused MaxMoves moves, each within moveMemory of the last. Calico moves back every three minutes.
+// A rule insists on being last once it has caused MaxMoves moves, each within moveMemory of the previous one. Calico moves back every three minutes.
 const (
 	MaxMoves   = 3
 	moveMemory = 10 * time.Minute

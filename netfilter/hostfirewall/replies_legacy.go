@@ -28,7 +28,7 @@ const (
 	establishedOrRelated = 1<<1 | 1<<2
 )
 
-// matchesReplies reports whether a match takes all established and related packets.
+// matchesReplies reports whether a match holds for all established and related packets.
 func matchesReplies(match legacy.Extension) bool {
 	switch {
 	case match.Name == "state" && len(match.Data) >= 4:
@@ -87,8 +87,8 @@ func forwardError(f legacy.Family, cause error) error {
 		"mend that, or accept them at every boot with: %[1]s -I FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", f.Program, cause)
 }
 
-// forwardsPackets reports whether any packet crosses FORWARD. The proxy switches that on for IPv4 only.
-// A chain that no packet crosses is no reason to leave the other family unserved.
+// forwardsPackets reports whether any packet of a family crosses FORWARD. The proxy switches forwarding on for IPv4 only.
+// If IPv6 is not forwarded, a drop in its FORWARD chain harms nothing, and must not stop the proxy.
 func forwardsPackets(f legacy.Family) bool {
 	if f == legacy.IPv4 {
 		return true

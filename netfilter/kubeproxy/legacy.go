@@ -34,8 +34,8 @@ func LegacyAdvice(state hostfirewall.LegacyState) []string {
 		"(SVC|SVL|SEP|EXT|FW|XLB)-)' | %[1]s-restore", state.Program)}
 }
 
-// LegacyIPVSModeWritten reports whether the IPVS mode has its rules there, and not
-// only empty chains, in the family of addr, which must be a Service's.
+// LegacyIPVSModeWritten reports whether kube-proxy's IPVS mode has rules in the legacy backend, and not only empty chains.
+// It looks in the family of addr, which must be a Service's address.
 func LegacyIPVSModeWritten(states []hostfirewall.LegacyState, addr netip.Addr) bool {
 	return slices.ContainsFunc(states, func(s hostfirewall.LegacyState) bool {
 		return s.IPv6 == addr.Is6() && s.Mentions("Kubernetes service cluster ip + port for masquerade purpose")

@@ -16,13 +16,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// answerLimit is long, because a busy kube-proxy that is taken for absent loses
-// its node. It is finite, because another of root's programs may have the port.
+// answerLimit is how long to wait for an answer. It is long, because we would replace a busy kube-proxy that seemed absent.
+// It is finite, because the port may belong to another program of root's, which never answers.
 const answerLimit = 15 * time.Second
 
-// RunningMode returns the mode of the proxy that answers on this node's
-// metrics address, or "" if none does. kube-proxy has no lock to ask. It fails
-// only if ctx ends, since a question that was cut short has no answer.
+// RunningMode returns the mode of the proxy that answers on this node's metrics address, or "" if none answers.
+// kube-proxy holds no lock that would show that it runs. RunningMode fails only if ctx ends first.
 func RunningMode(ctx context.Context, metrics netip.AddrPort) (mode string, err error) {
 	if metrics.Addr().IsUnspecified() {
 		metrics = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), metrics.Port())
@@ -33,7 +32,7 @@ func RunningMode(ctx context.Context, metrics netip.AddrPort) (mode string, err 
 	return mode, ctx.Err()
 }
 
-// taken is false for an address that is not this node's, too.
+// taken reports whether some socket has an address. It answers false for an address that is not this node's.
 func taken(addr netip.AddrPort) bool {
 	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
 	if err == nil {
@@ -42,8 +41,8 @@ func taken(addr netip.AddrPort) bool {
 	return errors.Is(err, unix.EADDRINUSE)
 }
 
-// privilegedListener reports whether what listens on an address could be
-// kube-proxy. On a kernel that cannot list its sockets, anything could.
+// privilegedListener reports whether the socket that listens on an address could be kube-proxy's.
+// It answers true on a kernel that cannot list its sockets.
 func privilegedListener(addr netip.AddrPort) bool {
 	all, err := host.Listeners()
 	if err != nil && !slices.ContainsFunc(all, func(l host.Listener) bool { return l.Protocol == ipvs.TCP }) {

@@ -12,8 +12,7 @@ import (
 // maxMetricsSize is a hundred times what kube-proxy serves.
 const maxMetricsSize = 8 << 20
 
-// Synced tells why the kube-proxy on a metrics address cannot be taken
-// to have ended a sync in each of these families, if it cannot.
+// Synced returns nil if the kube-proxy on a metrics address has ended a sync in each of these families. Otherwise the error says what is missing.
 func Synced(ctx context.Context, metrics netip.AddrPort, families []corev1.IPFamily) error {
 	text, err := get(ctx, metrics, "/metrics", maxMetricsSize)
 	if err != nil {

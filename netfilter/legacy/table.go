@@ -143,7 +143,7 @@ func (t rawTable) rewrite(entries []Entry) error {
 	return nil
 }
 
-// replace writes a table, which starts with no counts, and then adds those that the old one ended with.
+// replace writes a table. The kernel starts the new table's counters at zero, so replace then adds the old table's counts to the entries that stayed.
 func (f Family) replace(fd int, header replaceHeader, raw []byte, entries []Entry) error {
 	old := make([]counters, header.NumCounters)
 	var pinner runtime.Pinner
@@ -177,7 +177,7 @@ func (f Family) withSocket(use func(fd int) error) error {
 	return use(fd)
 }
 
-// getsockopt passes a buffer both ways, which none of package unix's forms does.
+// getsockopt passes a buffer to the kernel and reads the answer from the same buffer. No function of package unix does both.
 func getsockopt(fd, level, option int, buffer []byte) error {
 	size := uint32(len(buffer))
 	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option),

@@ -11,7 +11,7 @@ import (
 // and an IPv6 header has no checksum. So a placeholder stands for "no type" until the message is encoded.
 const noChecksumPlaceholder = 0xffff4950
 
-// replaceChecksumPlaceholder takes the attributes of an encoded rule.
+// replaceChecksumPlaceholder returns the attributes of an encoded rule with "no checksum" in place of each placeholder.
 func replaceChecksumPlaceholder(rule []byte) []byte {
 	attribute := func(checksumType uint32) []byte {
 		header := binary.NativeEndian.AppendUint16(nil, unix.SizeofNlAttr+4)

@@ -117,7 +117,7 @@ func (c *Client) DynamicElements(f Family, table string, set DynamicSet) ([]Dyna
 func (s DynamicSet) decode(attrs []byte) (elements []DynamicElement) {
 	for _, item := range nlsock.Attrs(nlsock.Find(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
 		left := time.Duration(BigUint(nlsock.Find(item, unix.NFTA_SET_ELEM_EXPIRATION))) * time.Millisecond
-		if left > 0 { // older kernels list the expired ones too
+		if left > 0 { // older kernels list expired elements too
 			elements = append(elements, DynamicElement{
 				Key:     slices.Clone(FindPath(item, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE)),
 				Age:     s.Timeout - left,

@@ -13,13 +13,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// This file reads the ruleset. It decodes only the few attributes that we act
-// on, so that no expression in a neighbour's rule can make a read fail.
+// This file reads the ruleset. It decodes only the few attributes that we act on, so that no expression in a neighbour's rule can make a read fail.
 //
-// The kernel calls a dump interrupted after any commit, to whatever table, so a
-// long one never ends cleanly on a busy node. But it resumes a dump by position,
-// and misses or repeats an item only if the dumped list itself has changed. So
-// we ask by name where we can, and else for the shortest list there is.
+// The kernel calls a dump interrupted after any commit to any table, so on a busy node a long dump never ends cleanly.
+// But the kernel resumes a dump by position (nf_tables_dump_chains, nf_tables_dump_rules). It therefore misses or repeats an item only
+// if the dumped list itself has changed. So we ask by name where we can, and otherwise for the shortest list there is.
 
 // Client lists the kernel's ruleset, and makes the changes that need a list first. It is safe for concurrent use.
 // To all its methods, a table, chain or set that does not exist is empty, and no error.
@@ -86,9 +84,8 @@ func (r ListedRule) LooksUp(set string) bool {
 // MaxDumps bounds how often one list is read for the sake of a complete result.
 const MaxDumps = 4
 
-// query sends one request and decodes each reply. What does not exist is an
-// empty result. An interrupted dump is repeated until two are equally long; of
-// a list that keeps changing, the last is as good as any.
+// query sends one request and decodes each reply. What does not exist gives an empty result.
+// An interrupted dump is repeated until two results have the same length. After MaxDumps attempts, the last result is returned.
 func query[T any](c *Client, f Family, msg, flags uint16, attrs func(*nlsock.Batch), decode func([]byte) []T) ([]T, error) {
 	for attempt, last := 1, -1; ; attempt++ {
 		found, interrupted, err := queryOnce(c, f, msg, flags, attrs, decode)

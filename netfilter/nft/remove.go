@@ -21,7 +21,7 @@ func (c *Client) RemoveTable(f Family, name string) error {
 	})
 }
 
-// RemoveIfUnused removes a chain unless a rule leads to it, which only the kernel can tell for sure.
+// RemoveIfUnused deletes a chain unless a rule leads to it. It lets the kernel decide that, because a dump can miss a rule.
 func (c *Client) RemoveIfUnused(f Family, id ChainID) error {
 	if found, err := c.NamedChains(f, []ChainID{id}); len(found) == 0 {
 		return err
@@ -44,9 +44,10 @@ func (c *Client) RemoveNamedChains(f Family, ids []ChainID) error {
 // maxPasses bounds the removal beside a neighbour that puts the chains back.
 const maxPasses = 8
 
-// RemoveChains removes the unwanted chains from iptables' tables, with the jumps
-// to them. A dump may miss some, so it goes on until a pass finds none. Those
-// through which packets enter must be among the known ones, which cannot be missed.
+// RemoveChains deletes the unwanted chains from all of a family's tables, and the rules that lead to them. Base chains stay.
+//
+// A dump can miss a chain, so RemoveChains repeats until a pass finds none. The chains in known are looked up by name, and
+// cannot be missed. known must include each unwanted chain through which packets enter the others.
 func (c *Client) RemoveChains(f Family, known []ChainID, unwanted func(ChainID) bool) error {
 	var refusal error
 	for pass := range maxPasses {
@@ -55,7 +56,7 @@ func (c *Client) RemoveChains(f Family, known []ChainID, unwanted func(ChainID) 
 		if err := cmp.Or(namedErr, allErr); err != nil {
 			return err
 		}
-		// The built-in chains hold nearly all the jumps, and neighbours may have thousands of others.
+		// The first pass searches only base chains for jumps. They hold nearly all, and neighbours may have thousands of other chains.
 		removals := planRemovals(append(named, all...), unwanted, pass > 0)
 		if len(removals) == 0 {
 			return nil
@@ -72,7 +73,7 @@ func (c *Client) RemoveChains(f Family, known []ChainID, unwanted func(ChainID) 
 	return cmp.Or(refusal, errors.New("another program keeps making the chains anew"))
 }
 
-// removal is the chains to remove from one table, and those that may jump to them.
+// removal lists the chains to delete from one table, and the chains that may jump to them.
 type removal struct{ unwanted, callers []string }
 
 func planRemovals(chains []ListedChain, unwanted func(ChainID) bool, searchAll bool) map[string]removal {
@@ -103,7 +104,7 @@ func (c *Client) removeFromTable(f Family, table *nftables.Table, r removal) err
 	for _, name := range r.unwanted {
 		unwanted[name] = true
 	}
-	// Once the jumps from outside are gone, all at once, no packet sees the rest go.
+	// Delete all jumps from other chains in one transaction. After that, no packet sees the unwanted chains half deleted.
 	err := Transact(func(conn *nftables.Conn) error {
 		for _, caller := range r.callers {
 			rules, err := c.Rules(f, table.Name, caller)

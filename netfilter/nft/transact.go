@@ -10,18 +10,19 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// Transact applies all that build queues, or none of it.
+// Transact sends what build queues on the connection as one transaction. The kernel applies all of it, or none.
+// build can only write through that connection. To read, it must use a Client.
 func Transact(build func(*nftables.Conn) error) error {
 	nl := nlsock.New(unix.NETLINK_NETFILTER)
 	defer nl.Close()
 	return TransactOn(nl, build)
 }
 
-// maxRestarts bounds how often transactUnchanged starts again.
+// maxRestarts bounds how often TransactUnchanged starts again.
 const maxRestarts = 8
 
-// TransactUnchanged is transact for a build that reads the ruleset. It starts again if anyone has committed since build began.
-// The kernel counts the commits to all tables, so beside a very busy neighbour the last attempt goes without that check.
+// TransactUnchanged is Transact for a build that reads the ruleset first. If anyone commits after build has begun, build runs again.
+// The kernel counts the commits to all tables together. So beside a very busy neighbour, the last attempt goes without that check.
 func (c *Client) TransactUnchanged(build func(*nftables.Conn) error) error {
 	nl := nlsock.New(unix.NETLINK_NETFILTER)
 	defer nl.Close()
@@ -46,9 +47,11 @@ func TransactOn(nl *nlsock.Client, build func(*nftables.Conn) error) error {
 	return transactIn(anyGeneration, nl, build)
 }
 
-// transactIn lets the library only encode, so build cannot read through it. The
-// library's own socket waits for answers that a refused transaction never gets,
-// and a deadline on it would also run while the kernel loads a module.
+// transactIn commits a transaction if the ruleset still has this generation.
+//
+// google/nftables only encodes here, and nl sends. The library's own socket waits for answers that a refused
+// transaction never gets, and a deadline on that socket would also run while the kernel loads a module.
+// WithTestDial is the library's only way to hand out the encoded messages.
 func transactIn(generation uint32, nl *nlsock.Client, build func(*nftables.Conn) error) error {
 	var batch nlsock.Batch
 	conn, err := nftables.New(nftables.WithTestDial(func(requests []netlink.Message) ([]netlink.Message, error) {

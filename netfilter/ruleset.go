@@ -11,7 +11,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// ruleset builds the chains of one family's table.
+// Ruleset builds the chains of one family's table, in memory. It holds all that the rules depend on.
+// Its exported methods are what an Extension writes its rules with, beside package nft.
+// With only Family set, it builds chains that match no ipset, as for a feature's own table.
 type Ruleset struct {
 	nft.Family
 	config   Config
@@ -20,7 +22,7 @@ type Ruleset struct {
 	copier   copier
 	lacking  lacking
 	otherNAT otherNAT
-	// routedDevices are those whose packets a routing rule keeps from IPVS.
+	// routedDevices are the devices whose packets a routing rule keeps from IPVS. See routed.go.
 	routedDevices []string
 	firewall      hostfirewall.Policy
 	chains        []*nft.Chain
@@ -43,12 +45,14 @@ func (r *Ruleset) build() []*nft.Chain {
 // Chains returns the chains that have been added so far.
 func (r *Ruleset) Chains() []*nft.Chain { return r.chains }
 
+// Chain adds an empty chain that packets reach only by a jump or a goto. The name must be unique in the table.
 func (r *Ruleset) Chain(name string) *nft.Chain {
 	c := &nft.Chain{Name: name, Comment: r.setNames}
 	r.chains = append(r.chains, c)
 	return c
 }
 
+// BaseChain adds an empty chain that the kernel runs in a hook, at a priority.
 func (r *Ruleset) BaseChain(name string, kind nftables.ChainType, number *nftables.ChainHook, priority nftables.ChainPriority) *nft.Chain {
 	c := r.Chain(name)
 	c.Hook = nft.Hook{Type: kind, Number: *number, Priority: priority}
@@ -75,10 +79,16 @@ func (r *Ruleset) forNodePorts(c *nft.Chain, address, action nft.Clause) {
 	}
 }
 
-func (r *Ruleset) bit() uint32                     { return 1 << r.config.MasqueradeBit }
-func (r *Ruleset) setMark() nft.Clause             { return nft.ChangeMark(r.bit(), r.bit()) }
-func (r *Ruleset) ClearMasqueradeMark() nft.Clause { return nft.ChangeMark(r.bit(), 0) }
+// masqueradeBit returns the bit of a packet's mark that asks for masquerading.
+func (r *Ruleset) masqueradeBit() uint32 { return 1 << r.config.MasqueradeBit }
+func (r *Ruleset) setMasqueradeMark() nft.Clause {
+	return nft.ChangeMark(r.masqueradeBit(), r.masqueradeBit())
+}
 
+// ClearMasqueradeMark clears the bit of a packet's mark that asks for masquerading.
+func (r *Ruleset) ClearMasqueradeMark() nft.Clause { return nft.ChangeMark(r.masqueradeBit(), 0) }
+
+// sourcesIn returns a match on the source address for each prefix of this family.
 func (r *Ruleset) sourcesIn(prefixes []netip.Prefix) []nft.Clause {
 	var matches []nft.Clause
 	for _, prefix := range prefixes {
@@ -89,7 +99,7 @@ func (r *Ruleset) sourcesIn(prefixes []netip.Prefix) []nft.Clause {
 	return matches
 }
 
-// fromPod returns matches of which any one means that a pod sent the packet.
+// fromPod returns alternative matches: a packet that meets any of them comes from a pod. It is empty if pods cannot be recognised.
 func (r *Ruleset) fromPod() []nft.Clause {
 	if pods := r.config.Pods; pods.Interface != "" {
 		return []nft.Clause{nft.CameIn(pods.Interface, pods.InterfacePrefix)}
@@ -97,7 +107,8 @@ func (r *Ruleset) fromPod() []nft.Clause {
 	return r.sourcesIn(r.config.Pods.CIDRs)
 }
 
-// FromInside is fromPod where it does no harm that other nodes' pods may be missed.
+// FromInside returns alternative matches for a pod's packet. Where the cluster's range of pods is unknown, it falls back
+// to this node's ranges. So use it only where missing another node's pod does no harm.
 func (r *Ruleset) FromInside() []nft.Clause {
 	if pods := r.fromPod(); len(pods) > 0 {
 		return pods
