@@ -8,6 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
@@ -62,12 +63,14 @@ func (a *auditor) audit(ctx context.Context) {
 		check(metrics.IPVS, a.auditSummaries)
 	}
 	a.report.failed(metrics.IPVS, a.readRealServers(ctx, due, auditRest))
-	a.auditSchedulers(ctx)
 	a.post(ctx, (*Proxier).endAudit)
 }
 
 // endAudit runs a sync even if nothing is queued. That shows the health check that the loop is alive.
-func (p *Proxier) endAudit() { p.sync(p.services.reviewTunnels) }
+func (p *Proxier) endAudit() {
+	p.recheckModules()
+	p.sync(p.services.reviewTunnels)
+}
 
 func (w worker) auditSettings(context.Context) error {
 	changed, err := w.kernel.Settings.Ensure()
@@ -78,9 +81,22 @@ func (w worker) auditSettings(context.Context) error {
 }
 
 func (w worker) auditRules(ctx context.Context) error {
-	intact, err := w.kernel.Rules.Intact()
-	if err == nil && !intact {
+	status, err := w.kernel.Rules.Status()
+	switch {
+	case err != nil:
+	case status == netfilter.Damaged:
 		w.post(ctx, (*Proxier).reinstallRules)
+	case status == netfilter.Outdated:
+		err = ask(ctx, w, (*Proxier).updateRules)
+	}
+	return err
+}
+
+// updateRules adapts the rules to a change of the node, such as a new policy of the host's firewall.
+func (p *Proxier) updateRules() error {
+	repaired, err := p.kernel.Rules.Update()
+	if repaired {
+		p.reinstallRules()
 	}
 	return err
 }

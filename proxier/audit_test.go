@@ -17,7 +17,7 @@ func TestOneAuditRepairsAndReportsDamage(t *testing.T) {
 	for _, d := range damages {
 		t.Run(d.name, func(t *testing.T) {
 			onFake(t, func(t *testing.T, r *rig) {
-				r.startWith(append(everyKind(), put(svc("direct", "10.96.0.77", loadBalancer("10.0.0.1"), direct)), endpoints("direct", ready(podA), ready(podB)))...)
+				r.startWith(append(everyKind(), put(svc("direct", "10.96.0.77", loadBalancer("10.0.0.1"), directReturn)), endpoints("direct", ready(podA), ready(podB)))...)
 				whole := r.dump()
 				d.do(r, whole, 0)
 				if slices.Equal(r.dump().lines(), whole.lines()) {

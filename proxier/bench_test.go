@@ -34,10 +34,9 @@ func syncedProxier(tb testing.TB, services, endpoints int) *Proxier {
 	}
 	kernel := r.fake.kernel()
 	kernel.Local = r.host
-	kernel.Listeners = r.host.listeners
 	kernel.Settings = r.tap
-	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Ports: r.host, Checks: r.host, Log: zap.NewNop()})
-	if err := p.SyncOnce(tb.Context()); err != nil {
+	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Prober: r.newProber(zap.NewNop()), Ports: r.host, Checks: r.host, Log: zap.NewNop()})
+	if err := p.syncOnce(tb.Context()); err != nil {
 		tb.Fatal(err)
 	}
 	return p
@@ -52,7 +51,7 @@ func flipOneEndpoint(p *Proxier, endpoints int) func() *round {
 	return func() *round {
 		p.store.SetSlice(versions[0])
 		versions[0], versions[1] = versions[1], versions[0]
-		return p.sync(p.takeChanges)
+		return p.sync(func(r *round) { p.planChanges(r, p.store.Take()) })
 	}
 }
 

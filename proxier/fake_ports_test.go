@@ -2,6 +2,7 @@ package proxier
 
 import (
 	"slices"
+	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 )
@@ -12,6 +13,7 @@ type fakePorts struct {
 	// firstSourcePort starts a range that ends with the last port. If it is 0 there is none.
 	firstSourcePort uint16
 	reserved        []uint16
+	listTakes       time.Duration
 	// These, if set, fail the calls.
 	listErr, reserveErr error
 }
@@ -34,6 +36,7 @@ func (h *fakeHost) listen(sockets ...host.Listener) {
 
 func (h *fakeHost) listeners() ([]host.Listener, error) {
 	ports := h.readPorts()
+	time.Sleep(ports.listTakes)
 	if ports.listErr != nil {
 		return nil, ports.listErr
 	}

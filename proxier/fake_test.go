@@ -30,7 +30,9 @@ type fake struct {
 	sets        map[string]*fakeSet
 	elements    map[netfilter.Element]bool // nil without the table
 	installed   netfilter.Config
-	flows       map[ipvs.Protocol][]conntrack.Flow
+	// firewallChanged makes the rules outdated until they are updated.
+	firewallChanged bool
+	flows           map[ipvs.Protocol][]conntrack.Flow
 	// lacks names a scheduler that it does not have. If secretive, only a write tells.
 	lacks     string
 	secretive bool
@@ -382,9 +384,22 @@ func (f fakeRules) Install(config netfilter.Config) error {
 	return nil
 }
 
-func (f fakeRules) Intact() (bool, error) {
+func (f fakeRules) Status() (netfilter.Status, error) {
 	defer f.lock()()
-	return f.elements != nil, nil
+	switch {
+	case f.elements == nil:
+		return netfilter.Damaged, nil
+	case f.firewallChanged:
+		return netfilter.Outdated, nil
+	default:
+		return netfilter.InPlace, nil
+	}
+}
+
+func (f fakeRules) Update() (repaired bool, err error) {
+	defer f.lock()()
+	f.firewallChanged = false
+	return false, nil
 }
 
 func (f fakeRules) Elements(bool) ([]netfilter.Element, error) {

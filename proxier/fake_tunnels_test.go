@@ -68,7 +68,6 @@ func (f fakeTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error { return fakeIPVS(f
 
 type tapTunnels struct{ *tap }
 
-func (t tapTunnels) Check(ipv6 bool) error          { return t.inner.Tunnels.Check(ipv6) }
 func (t tapTunnels) Intact(ipv6 bool) (bool, error) { return t.inner.Tunnels.Intact(ipv6) }
 
 func (t tapTunnels) Use(ipv6 bool) (netfilter.TunnelUse, error) { return t.inner.Tunnels.Use(ipv6) }

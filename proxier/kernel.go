@@ -6,7 +6,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
-	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
@@ -17,41 +16,11 @@ import (
 // concurrent use. A method that takes a list returns an error slot for each
 // item, and a list of what does not exist is empty.
 type Kernel struct {
-	IPVS interface {
-		VirtualServers() ([]ipvs.VirtualServer, error)
-		VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error)
-		RealServers(ipvs.Key) ([]ipvs.RealServer, error)
-		Summaries() ([]ipvs.Summary, error)
-		CheckScheduler(name string) error
-		Apply([]ipvs.Op) []error
-	}
-	Device interface {
-		Ensure() error
-		Addresses() ([]netip.Addr, error)
-		Bind([]netip.Addr) []error
-		Unbind([]netip.Addr) []error
-		AllowFragments([]netip.Addr) error
-		SourceRoutes() ([]ipvs.SourceRoute, error)
-		AddSourceRoutes([]ipvs.SourceRoute) []error
-		RemoveSourceRoutes([]ipvs.SourceRoute) []error
-	}
-	Sets interface {
-		Ensure(ipset.Set) error
-		Entries(ipset.Set) ([]ipset.Entry, error)
-		Size(ipset.Set) (int, error)
-		Contains(ipset.Set, ipset.Entry) (bool, error)
-		Apply([]ipset.Op) []error
-	}
-	Rules interface {
-		Install(netfilter.Config) error
-		Intact() (bool, error)
-		Elements(withIPv6 bool) ([]netfilter.Element, error)
-		Add([]netfilter.Element) []error
-		Remove([]netfilter.Element) []error
-		Bypass(key ipvs.Key, to netip.AddrPort) error
-		EndBypass(ipvs.Key) error
-	}
-	Flows flowTable
+	IPVS   ipvsClient
+	Device deviceClient
+	Sets   setsClient
+	Rules  rulesClient
+	Flows  flowTable
 	// Outliers and Dial serve outlier detection.
 	Outliers interface {
 		outlier.Traffic
@@ -67,19 +36,52 @@ type Kernel struct {
 	}
 	// Local has the addresses on the node's own devices.
 	Local interface {
-		Addrs() []netip.Addr
 		Networks() []netip.Prefix
 		Changed() <-chan struct{}
 	}
-	// Listeners lists the sockets of the node's own programs. It may give some along with an error.
-	Listeners func() ([]host.Listener, error)
-	Alarms    Alarms
+	Alarms Alarms
+}
+
+type ipvsClient interface {
+	VirtualServers() ([]ipvs.VirtualServer, error)
+	VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error)
+	RealServers(ipvs.Key) ([]ipvs.RealServer, error)
+	Summaries() ([]ipvs.Summary, error)
+	Apply([]ipvs.Op) []error
+}
+
+type deviceClient interface {
+	Ensure() error
+	Addresses() ([]netip.Addr, error)
+	Bind([]netip.Addr) []error
+	Unbind([]netip.Addr) []error
+	AllowFragments([]netip.Addr) error
+	SourceRoutes() ([]ipvs.SourceRoute, error)
+	AddSourceRoutes([]ipvs.SourceRoute) []error
+	RemoveSourceRoutes([]ipvs.SourceRoute) []error
+}
+
+type setsClient interface {
+	Ensure(ipset.Set) error
+	Entries(ipset.Set) ([]ipset.Entry, error)
+	Size(ipset.Set) (int, error)
+	Contains(ipset.Set, ipset.Entry) (bool, error)
+	Apply([]ipset.Op) []error
+}
+
+type rulesClient interface {
+	Install(netfilter.Config) error
+	Status() (netfilter.Status, error)
+	Update() (repaired bool, err error)
+	Elements(withIPv6 bool) ([]netfilter.Element, error)
+	Add([]netfilter.Element) []error
+	Remove([]netfilter.Element) []error
+	Bypass(key ipvs.Key, to netip.AddrPort) error
+	EndBypass(ipvs.Key) error
 }
 
 // Tunnels serves direct server return, in the family that each call names.
 type Tunnels interface {
-	// Check says why the node cannot do it. It may load modules.
-	Check(ipv6 bool) error
 	Use(ipv6 bool) (netfilter.TunnelUse, error)
 	// These three are for the device.
 	Ensure(ipv6 bool) error

@@ -1,22 +1,25 @@
 package proxier
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// refreshNode takes in changes to this node or its peers, and replans the Services that they affect.
-func (t *serviceTable) refreshNode(r *round) {
+// mayAffectPlans reports whether a node's new facts differ from the present ones in a way that some plan may depend on.
+func (t *serviceTable) mayAffectPlans(next *plan.Node) bool {
+	return !slices.Equal(t.node.Local, next.Local) || !t.node.LacksSameModules(&next.Facts) || t.ports.differ(t.node.Daemons, next.Daemons)
+}
+
+// replaceNode makes a new plan.Node from the store's Nodes and the given facts. It plans again the Services
+// that the difference affects. It walks all Services, so it is only for a change of the node or its peers.
+func (t *serviceTable) replaceNode(r *round, facts plan.Facts) {
 	before := t.node
-	node := plan.NewNode(plan.NewOptions(t.config, t.shared.ipv6), t.store.Node(), t.kernel.Local.Addrs(), t.daemons, t.store.Peers())
-	t.node = t.withKernelFaults(*node)
+	t.node = plan.NewNode(plan.NewOptions(t.config, t.shared.ipv6), t.store.Node(), t.store.Peers(), facts)
 
 	t.shared.countElements(nodeElements(t.node), 1)
 	nodePortsMoved := before == nil || !slices.Equal(before.NodePortAddrs, t.node.NodePortAddrs)
@@ -24,7 +27,7 @@ func (t *serviceTable) refreshNode(r *round) {
 		t.report.log.Info("Serving NodePorts", zap.Stringers("addresses", t.node.NodePortAddrs))
 		t.healthChecks.server.SetAddresses(t.healthCheckAddrs())
 	}
-	if (before == nil || before.KnowsPods(false) || before.KnowsPods(true)) && !t.node.KnowsPods(false) && !t.node.KnowsPods(true) {
+	if (before == nil || knowsPods(before)) && !knowsPods(t.node) {
 		t.report.log.Warn("Pods cannot be told from outside clients, so a Local external address with no endpoint on this node falls back on all; set clusterCIDR")
 	}
 	if before == nil {
@@ -32,67 +35,24 @@ func (t *serviceTable) refreshNode(r *round) {
 	}
 	t.shared.countElements(nodeElements(before), -1)
 	for name, s := range t.byName {
-		// One that has changed as well is about to be planned anyway.
-		if _, changed := r.Changes.Services[name]; !changed && (s.plan.TooLarge != "" && nodePortsMoved || plan.Affects(before, t.node, s.object, s.slices)) {
+		if _, changed := r.Changes.Services[name]; changed {
+			continue // this sync is about to plan it anyway
+		}
+		// The number of NodePort addresses is part of a Service's size.
+		mayFitNow := s.plan.TooLarge != "" && nodePortsMoved
+		if mayFitNow || plan.Affects(before, t.node, s.object, s.slices) || plan.ModulesAffect(before, t.node, s.object, &s.plan) {
 			t.replan(r, name, cluster.Change{})
 		}
 	}
 }
 
-// withKernelFaults returns a copy of node that has all that the kernel is known to lack.
-func (t *serviceTable) withKernelFaults(node plan.Node) *plan.Node {
-	node.MissingSchedulers = t.servers.schedulers.Missing(0)
-	node.TunnelFaults = t.shared.tunnelFaults()
-	return &node
-}
+func knowsPods(node *plan.Node) bool { return node.KnowsPods(false) || node.KnowsPods(true) }
 
-// learnKernelFaults asks the kernel for those of the schedulers that are new to us.
-// It reports whether this node has changed, so that a plan must be made again.
-func (t *serviceTable) learnKernelFaults(schedulers ipvs.SchedulerSet) bool {
-	if t.servers.schedulers.Missing(schedulers) == t.node.MissingSchedulers && t.shared.tunnelFaults() == t.node.TunnelFaults {
-		return false
-	}
-	t.node = t.withKernelFaults(*t.node)
-	return true
-}
-
-// healthCheckAddrs is where the health-check ports listen. Unless NodePorts are
-// narrowed that is everywhere, since some load balancers probe their own address.
+// healthCheckAddrs returns the addresses on which the health-check ports listen. Unless NodePorts are
+// limited to some addresses, that is the wildcard: some load balancers probe their own address on the node.
 func (t *serviceTable) healthCheckAddrs() []netip.Addr {
 	if len(t.config.NodePortCIDRs) == 0 && !t.config.NodePortPrimary {
 		return []netip.Addr{netip.IPv4Unspecified()}
 	}
 	return t.node.NodePortAddrs
-}
-
-// pollPorts follows the node's sockets and its range of source ports.
-func (p *Proxier) pollPorts() {
-	p.services.ports.reserve()
-	if p.services.readDaemons() {
-		p.sync(p.services.refreshNode)
-	}
-}
-
-// readDaemons finds the ports on which this node's programs listen. It reports
-// whether that may change a plan, in which case refreshNode must follow.
-func (t *serviceTable) readDaemons() bool {
-	daemons := t.ports.probe()
-	for key := range daemons {
-		// A health-check port may be another Service's NodePort a moment later.
-		if _, ours := t.healthChecks.byPort[key.Addr.Port()]; ours && key.Protocol == ipvs.TCP {
-			daemons[key] = false
-		}
-	}
-	if maps.Equal(daemons, t.daemons) {
-		return false
-	}
-	before := t.daemons
-	t.daemons = daemons
-	if t.ports.differ(before, daemons) {
-		return true
-	}
-	node := *t.node
-	node.Daemons = daemons
-	t.node = &node
-	return false
 }

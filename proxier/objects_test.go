@@ -68,7 +68,7 @@ func TestSetEntries(t *testing.T) {
 // entriesFor returns the set entries of a Service on the node 192.0.2.1, whose peer is 192.0.2.2.
 func entriesFor(s *cluster.Service, all ...cluster.Endpoint) (lines []string) {
 	options := plan.Options{Name: thisNode, Scheduler: "rr", DetectLocal: config.DetectLocal{Mode: config.ClusterCIDR, ClusterCIDRs: podRanges}}
-	node := plan.NewNode(options, &cluster.Node{Addrs: ips("192.0.2.1")}, ips("192.0.2.1"), nil, peers(ip("192.0.2.2")))
+	node := plan.NewNode(options, &cluster.Node{Addrs: ips("192.0.2.1")}, peers(ip("192.0.2.2")), plan.Facts{Local: ips("192.0.2.1")})
 	p := plan.For(plan.Input{Service: s, Slices: []*cluster.Slice{slice("web", all...)}}, node)
 	entries := HealthCheckEntries(&p)
 	for i := range p.Frontends {

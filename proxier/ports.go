@@ -1,50 +1,40 @@
 package proxier
 
 import (
-	"time"
-
 	"go.uber.org/zap"
 
-	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// LocalPorts are the ports that the node's outgoing connections draw from. Only the loop calls it.
+// LocalPorts is the range of ports from which the node's outgoing connections draw their source ports. Only the loop calls it.
 type LocalPorts interface {
-	SourcePorts() (func(port uint16) bool, error)
-	// Reserve keeps outgoing connections off these ports, and releases those of an earlier call.
+	// Reserve keeps outgoing connections off these ports, and releases the ports of an earlier call.
 	Reserve(nodePorts, otherPorts []uint16) error
 }
 
-// daemonTick is how long a daemon that starts after a Service waits for its port, and how
-// long a new range of source ports goes unnoticed. The kernel sends no notice of either.
-const daemonTick = 5 * time.Second
-
-// sharedPorts follows the ports that both a Service and the node's own sockets could use.
+// sharedPorts counts the ports that both a Service and one of the node's own sockets could use.
 type sharedPorts struct {
-	local  LocalPorts
-	prober host.DaemonProber
-	log    *zap.Logger
+	local LocalPorts
+	log   *zap.Logger
 
-	users map[plan.SharedPort]int // counts the plans
+	users map[plan.SharedPort]int // how many plans have each port
 	// changed is set if a port has come or gone since the last reservation.
 	changed bool
-	// These keep a lasting failure from being logged more than once.
-	probeFailed, reserveFailed bool
+	// reserveFailed keeps a lasting failure from being logged more than once.
+	reserveFailed bool
 }
 
 func newSharedPorts(options Options) *sharedPorts {
 	return &sharedPorts{
 		local:   options.Ports,
-		prober:  host.DaemonProber{Listeners: options.Kernel.Listeners, SourcePorts: options.Ports.SourcePorts},
 		log:     options.Log,
 		users:   map[plan.SharedPort]int{},
 		changed: true, // an earlier proxy may have left reservations
 	}
 }
 
-// count notes that a plan's ports have come, with 1, or gone, with -1.
+// count adds a plan to the users of its ports if change is 1, and removes it if change is -1.
 func (s *sharedPorts) count(ports []plan.SharedPort, change int) {
 	for _, port := range ports {
 		before := s.users[port]
@@ -56,14 +46,14 @@ func (s *sharedPorts) count(ports []plan.SharedPort, change int) {
 	}
 }
 
-// reserveChanges must precede the write of a new virtual server.
-func (s *sharedPorts) reserveChanges() {
+// reserveChanges is the write stage that reserves the ports of new virtual servers.
+func (s *sharedPorts) reserveChanges(*round) {
 	if s.changed {
 		s.reserve()
 	}
 }
 
-// reserve also mends the reservations after someone has changed a sysctl.
+// reserve reserves all counted ports. That also repairs the reservations after someone has changed the sysctl.
 func (s *sharedPorts) reserve() {
 	s.changed = false
 	var nodePorts, otherPorts []uint16
@@ -81,18 +71,8 @@ func (s *sharedPorts) reserve() {
 	s.reserveFailed = err != nil
 }
 
-// probe returns the ports on which the node's programs listen.
-func (s *sharedPorts) probe() plan.Daemons {
-	daemons, err := s.prober.Probe()
-	if err != nil && !s.probeFailed {
-		s.log.Warn("Cannot read all the ports that this node's programs listen on, so a Service could take a new program's port", zap.Error(err))
-	}
-	s.probeFailed = err != nil
-	return daemons
-}
-
 // differ reports whether two probes disagree on a port that some plan depends on.
-// Most differences are the sockets of UDP clients, which come and go all the time.
+// Most differences do not matter: they are the sockets of UDP clients, which come and go all the time.
 func (s *sharedPorts) differ(before, after plan.Daemons) bool {
 	matters := func(key ipvs.Key) bool {
 		port := key.Addr.Port()

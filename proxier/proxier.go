@@ -22,6 +22,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // Options is what a Proxier is made from.
@@ -32,6 +33,7 @@ type Options struct {
 
 	Store  *cluster.Store
 	Kernel Kernel
+	Prober *prober.Prober
 	Ports  LocalPorts
 	Checks healthChecks
 	Log    *zap.Logger
@@ -66,6 +68,7 @@ type Proxier struct {
 	takeover     *takeover
 	outliers     outlierDetection
 	progress     progress
+	probes       *probes
 	stages       []stage
 
 	wake       wait.Signal // there is queued work
@@ -76,7 +79,8 @@ type Proxier struct {
 // New returns a Proxier that has touched nothing yet.
 func New(options Options) *Proxier {
 	report := reporter{options.Log, cmp.Or[metrics.Observer](options.Observer, noObserver{}), options.Events}
-	servers := newServerTable(options, report)
+	probes := &probes{requests: make(chan prober.Request, 1)}
+	servers := newServerTable(options, probes, report)
 	shared := newSharedObjects(options, servers, report)
 	healthChecks := newHealthCheckPorts(options.Checks, servers, shared)
 	p := &Proxier{
@@ -96,9 +100,10 @@ func New(options Options) *Proxier {
 		takeover:     newTakeover(servers, shared, options.Log),
 		outliers:     outlierDetection{switched: make(chan bool, 1)},
 
-		stages: writeStages(shared, servers),
+		probes: probes,
 		wake:   wait.NewSignal(),
 	}
+	p.stages = writeStages(shared, servers, p.services.ports)
 	p.status.publish(p.progress)
 	return p
 }
@@ -111,6 +116,9 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 		return
 	}
 	p.firstSync()
+	node := p.services.probeAtOnce
+	p.services.probeAtOnce = nil
+	requests := p.probes.requests
 
 	r := worker{kernel: p.kernel, report: p.report, loop: p.inbox}
 	tables := p.shared.tables
@@ -126,6 +134,7 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(func() { every(ctx, p.config.SyncPeriod, (&auditor{worker: r, tables: tables}).audit) })
+	background.Go(func() { r.runProber(ctx, node, requests) })
 	background.Go(func() { r.readDrains(ctx, drains) })
 	background.Go(func() { every(ctx, time.Second, r.pollWarmUps) })
 	background.Go(func() { r.watchdog(ctx, tables) })
@@ -138,57 +147,4 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 	})
 	p.status.looping.Store(true)
 	p.loop(ctx, drains)
-}
-
-// SyncOnce adopts what the kernel holds and syncs the store once, in place of Run.
-func (p *Proxier) SyncOnce(ctx context.Context) error {
-	if err := cmp.Or(p.adopt(ctx), ctx.Err()); err != nil {
-		return err
-	}
-	if err := p.prepare(); err != nil {
-		return err
-	}
-	for p.firstSync(); p.servers.hasBacklog(); {
-		p.sync(takeNothing)
-	}
-	return nil
-}
-
-func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
-	drainPoll := time.Tick(drainTick)
-	daemonPoll := time.Tick(daemonTick)
-	// While minSyncPeriod holds changes back, changed is nil and rested is not.
-	changed := p.store.Changed()
-	var rested <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-rested:
-			changed = p.store.Changed()
-			rested = nil
-		case <-changed:
-			p.sync(p.takeChanges)
-			if p.config.MinSyncPeriod > 0 {
-				changed = nil
-				rested = time.After(p.config.MinSyncPeriod)
-			}
-		case <-p.kernel.Local.Changed():
-			p.sync(p.services.refreshNode)
-		case <-drainPoll:
-			p.pollDrains(time.Now(), drains)
-		case <-daemonPoll:
-			p.pollPorts()
-		case <-p.retryTimer.due:
-			p.sync(p.takeRetries)
-		case <-p.wake:
-			if p.config.MinSyncPeriod == 0 {
-				p.sync(p.takeChanges) // so that no change waits behind a long run of these
-			} else {
-				p.sync(takeNothing)
-			}
-		case do := <-p.inbox:
-			do(p)
-		}
-	}
 }

@@ -52,6 +52,8 @@ func newKernelRig(t *testing.T) *rig {
 			t.Fatal(err)
 		}
 	}
+	r.checkScheduler = table.CheckScheduler
+	r.checkTunnel = kernelTunnels{}.Check
 	r.flushFirewall = func() { testutil.Run(t, "nft flush ruleset") }
 	return r
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // tester is what the rig needs of testing.T and rapid.T.
@@ -43,6 +44,9 @@ type rig struct {
 	logs           *observer.ObservedLogs
 	// These do the damage that the Kernel interface cannot.
 	deleteDevice, flushFirewall func()
+	// These are for the prober.
+	checkScheduler func(name string) error
+	checkTunnel    func(ipv6 bool) error
 
 	services map[cluster.Name]*cluster.Service
 	slices   map[cluster.Name]*cluster.Slice
@@ -83,6 +87,8 @@ func newFakeRig(t tester) *rig {
 	f := newFake()
 	r := newRig(t, f.kernel())
 	r.fake = f
+	r.checkScheduler = fakeIPVS{f}.CheckScheduler
+	r.checkTunnel = fakeTunnels{f}.Check
 	r.deleteDevice = f.deleteDevice
 	r.flushFirewall = f.flushFirewall
 	return r
@@ -98,8 +104,8 @@ func onFake(t *testing.T, test func(*testing.T, *rig)) {
 	})
 }
 
-// launch runs a new proxy, which lists the cluster afresh.
-func (r *rig) launch(synced <-chan struct{}) {
+// proxierOptions returns the options of a new proxy, which lists the cluster afresh.
+func (r *rig) proxierOptions(log *zap.Logger) Options {
 	r.store = cluster.NewStore()
 	r.store.SetNode(r.node)
 	r.store.SetPeers(r.peers)
@@ -112,21 +118,26 @@ func (r *rig) launch(synced <-chan struct{}) {
 	kernel := r.tap.kernel()
 	cfg := r.config
 	kernel.Local = r.host
-	kernel.Listeners = r.host.listeners
 	kernel.Alarms = r.options.Kernel.Alarms
 	kernel.Outliers = r.network
 	kernel.Dial = r.network.dial
 	clear(r.host.checks)
-	core, logs := observer.New(zap.DebugLevel)
 	options := r.options
 	options.Config = &cfg
 	options.IPv6 = true
 	options.Store = r.store
 	options.Kernel = kernel
 	options.Checks = r.host
-	options.Log = zap.New(core)
+	options.Log = log
 	options.Ports = r.host
-	p := New(options)
+	options.Prober = r.newProber(options.Log)
+	return options
+}
+
+// launch runs a new proxy.
+func (r *rig) launch(synced <-chan struct{}) {
+	core, logs := observer.New(zap.DebugLevel)
+	p := New(r.proxierOptions(zap.New(core)))
 	p.servers.objectsPerSync = stdcmp.Or(r.objectsPerSync, p.servers.objectsPerSync)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -136,6 +147,13 @@ func (r *rig) launch(synced <-chan struct{}) {
 	r.done = done
 	go func() { p.Run(ctx, synced); close(done) }()
 	synctest.Wait()
+}
+
+func (r *rig) newProber(log *zap.Logger) *prober.Prober {
+	return prober.New(prober.Kernel{
+		Addrs: r.host.Addrs, Listeners: r.host.listeners, SourcePorts: r.host.SourcePorts,
+		CheckScheduler: r.checkScheduler, CheckTunnel: r.checkTunnel,
+	}, log)
 }
 
 func (r *rig) start() {

@@ -9,15 +9,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// wantsMissingScheduler reports whether a write has shown that the kernel lacks a Service's own scheduler after all.
-func (t *serverTable) wantsMissingScheduler(server *virtualServer) bool {
-	if len(server.claims) == 0 {
-		return false
-	}
-	name := server.claims[0].Frontend.Settings.Scheduler
-	return name != t.config.Scheduler && t.schedulers.Missing(0).Has(name)
-}
-
 // changeSchedulers changes as many of the schedulers that differ as the budget allows, and leaves the rest to the next sync.
 func (t *serverTable) changeSchedulers(r *round) {
 	const afterSmallServices = dueAtOnce + 1

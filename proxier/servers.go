@@ -16,10 +16,10 @@ import (
 // serverTable holds every virtual server that some Service claims or that the kernel has, except a neighbour's.
 // Its queue says which of them need work. A virtual server that is in no class of the queue is as its Service's plan wants it.
 type serverTable struct {
-	config     *config.Config
-	kernel     Kernel
-	report     reporter
-	schedulers *ipvs.SchedulerModules
+	config *config.Config
+	kernel Kernel
+	report reporter
+	probes *probes
 
 	byKey map[ipvs.Key]*virtualServer
 	ipv4  int // how many keys of byKey are IPv4
@@ -38,10 +38,10 @@ type serverTable struct {
 	drainingReals int
 }
 
-func newServerTable(options Options, report reporter) *serverTable {
+func newServerTable(options Options, probes *probes, report reporter) *serverTable {
 	return &serverTable{
 		config: options.Config, kernel: options.Kernel, report: report,
-		schedulers:     ipvs.NewSchedulerModules(options.Kernel.IPVS.CheckScheduler),
+		probes:         probes,
 		byKey:          map[ipvs.Key]*virtualServer{},
 		foreign:        sets.New[ipvs.Key](),
 		queue:          workQueue{created: time.Now()},

@@ -104,7 +104,8 @@ func (t *serverTable) record(r *round, server *virtualServer, ops []ipvs.Op, err
 			t.fail(r, server, err)
 		}
 		if errors.Is(err, ipvs.ErrNoScheduler) {
-			t.schedulers.NoteMissing(ops[i].Settings.Scheduler)
+			probe := t.probes.want()
+			probe.RefusedSchedulers = probe.RefusedSchedulers.With(ops[i].Settings.Scheduler)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -14,6 +15,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // service is a Service and its current plan.
@@ -37,7 +39,6 @@ type service struct {
 type serviceTable struct {
 	config *config.Config
 	store  *cluster.Store
-	kernel Kernel
 	report reporter
 
 	servers      *serverTable
@@ -48,7 +49,9 @@ type serviceTable struct {
 	byName    map[cluster.Name]*service
 	ejections map[cluster.Name]plan.Ejections // as the detector last told them
 	node      *plan.Node
-	daemons   plan.Daemons
+	probes    *probes
+	// probeAtOnce is the prober, until the loop starts. Before that, nothing else could be done while a probe runs.
+	probeAtOnce *prober.Prober
 	// These sums are kept up as plans change, since counting afresh would walk all Services.
 	noLocal4, noLocal6 plan.NoLocalEndpoints
 	ejected            int
@@ -58,7 +61,8 @@ func newServiceTable(options Options, servers *serverTable, shared *sharedObject
 	ejections := map[cluster.Name]plan.Ejections{}
 	maps.Copy(ejections, options.Ejections)
 	return &serviceTable{
-		config: options.Config, store: options.Store, kernel: options.Kernel, report: report, ports: newSharedPorts(options),
+		config: options.Config, store: options.Store, probes: servers.probes, probeAtOnce: options.Prober,
+		report: report, ports: newSharedPorts(options),
 		servers: servers, shared: shared, healthChecks: healthChecks, byName: map[cluster.Name]*service{}, ejections: ejections,
 	}
 }
@@ -67,20 +71,16 @@ func newServiceTable(options Options, servers *serverTable, shared *sharedObject
 // claimed before or claims now. It writes nothing.
 func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change) {
 	object, endpointSlices := t.store.Service(name)
-	old := t.byName[name]
-	if old == nil && object == nil {
+	old := cmp.Or(t.byName[name], &service{})
+	if t.probeAtOnce == nil && !t.node.CanPlan(object) {
+		object = old.object // the store's version is newer than the last probe, and will come as a change of its own
+	}
+	if old.object == nil && object == nil {
 		return
 	}
-	r.planned++
-	if old == nil {
-		old = &service{}
-	}
-	t.checkTunnels(object)
 	in := plan.Input{Service: object, Slices: endpointSlices, Bound: t.boundAddresses(object), Ejections: t.ejections[name]}
-	next := t.planService(r, old, in)
-	for t.learnKernelFaults(next.plan.Schedulers) {
-		next = t.planService(r, old, in)
-	}
+	next := t.planWithModules(r, old, in)
+	r.planned++
 	next.announced = old.announced
 	next.failedWrite = old.failedWrite
 	next.backlog = t.servers.backlogFor(name, old, &next.plan)
@@ -145,6 +145,25 @@ func (t *serviceTable) followBacklog(server *virtualServer, s *service) {
 		s = t.byName[server.claims[0].Service.Name]
 	}
 	server.backlog = s.backlog
+}
+
+// planWithModules returns a Service with its next plan, and sees to it that the prober checks the modules that the plan needs.
+//
+// Once the loop runs, takeFacts has nearly always had them checked. If not, the plan assumes that
+// the kernel has them, and is made again if the prober finds otherwise.
+func (t *serviceTable) planWithModules(r *round, old *service, in plan.Input) *service {
+	for {
+		next := t.planService(r, old, in)
+		needed := t.node.ModulesFor(in.Service, &next.plan)
+		if t.node.Checked.Contains(needed) {
+			return next
+		}
+		if t.probeAtOnce == nil {
+			t.probes.wantModules(needed)
+			return next
+		}
+		t.node = t.node.WithFacts(t.probeAtOnce.Probe(prober.Request{Modules: needed}))
+	}
 }
 
 // planService keeps a Service that is too large at its last good version, if it has had one.

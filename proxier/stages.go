@@ -13,8 +13,10 @@ import (
 //
 // The stages run from top to bottom. Each line also names what an object waits for, in case a write above has failed.
 // An object that must wait is held back, and is tried again with the next retry. stages_waits.go has those conditions.
-func writeStages(o *sharedObjects, servers *serverTable) []stage {
+func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []stage {
 	return []stage{
+		// An outgoing connection that draws a virtual server's port would lose its replies to IPVS.
+		{write: ports.reserveChanges},
 		// The clients that source ranges admit come before the guard, which drops all other clients.
 		o.addEntries(admittedClients, waitsForNothing),
 		o.addEntries(guards, waitsForNothing),

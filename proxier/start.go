@@ -17,6 +17,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // adopt reads what an earlier proxy left in the kernel.
@@ -123,7 +124,7 @@ func (p *Proxier) prepare() error {
 	if err != nil {
 		return err
 	}
-	p.services.refreshNode(r)
+	p.services.replaceNode(r, p.services.probeAtOnce.Probe(prober.Request{}))
 
 	serving, err := p.predecessor.Serving()
 	if err != nil {
@@ -151,8 +152,7 @@ func (p *Proxier) firstSync() {
 	r.First = true
 	r.Changes = p.store.Take()
 	r.adopted = sync.OnceValue(p.adopted)
-	p.services.readDaemons()
-	p.services.refreshNode(r)
+	p.services.replaceNode(r, p.services.probeAtOnce.Probe(prober.Request{Listeners: true}))
 	p.shared.keepPrerequisites(r, p.rulesConfig())
 
 	p.buildUrgent(r)

@@ -56,7 +56,6 @@ func (p *Proxier) sync(take func(*round)) *round {
 func (p *Proxier) complete(r *round) {
 	p.shared.keepTunnels(r, p.services.node)
 	p.shared.keepPrerequisites(r, p.rulesConfig())
-	p.services.ports.reserveChanges()
 	p.servers.takeTurn(r)
 	r.batch = p.takeQueue(r)
 	for _, stage := range p.stages {
@@ -81,15 +80,15 @@ func (p *Proxier) begin() *round {
 
 func takeNothing(*round) {}
 
-// takeChanges plans the Services that have changed, and those that a change of the Nodes affects.
-func (p *Proxier) takeChanges(r *round) {
-	r.Changes = p.store.Take()
-	p.progress.waitingSince(r.Changes.Since)
+// planChanges plans the changed Services, and the Services that a change of the Nodes affects.
+func (p *Proxier) planChanges(r *round, changes cluster.Changes) {
+	r.Changes = changes
+	p.progress.waitingSince(changes.Since)
 	p.status.publish(p.progress)
-	if r.Changes.ServiceEvents > 0 && p.services.readDaemons() || r.Changes.Nodes {
-		p.services.refreshNode(r)
+	if changes.Nodes {
+		p.services.replaceNode(r, p.services.node.Facts)
 	}
-	for name, change := range r.Changes.Services {
+	for name, change := range changes.Services {
 		p.services.replan(r, name, change)
 	}
 }
@@ -98,9 +97,6 @@ func (p *Proxier) takeChanges(r *round) {
 func (p *Proxier) takeRetries(r *round) {
 	p.retryTimer = retryTimer{}
 	for _, server := range p.servers.dueRetries(r.now) {
-		if p.servers.wantsMissingScheduler(server) {
-			p.services.replan(r, server.claims[0].Service.Name, cluster.Change{})
-		}
 		p.servers.enqueue(server)
 	}
 	p.shared.failed.due(r.now) // every sync tries the prerequisites
@@ -159,6 +155,9 @@ func (p *Proxier) end(r *round) {
 	// Without the prerequisites no Service works, so the work stays in hand.
 	if p.shared.ready() {
 		p.progress.synced(time.Now())
+	}
+	if held := p.probes.heldChanges(); held != nil {
+		p.progress.waitingSince(held.Since)
 	}
 	p.status.publish(p.progress)
 

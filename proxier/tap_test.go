@@ -140,8 +140,6 @@ func (t *tap) Delete(ctx context.Context, filter conntrack.Filter, stale func(co
 
 type tapIPVS struct{ *tap }
 
-func (t tapIPVS) CheckScheduler(name string) error { return t.inner.IPVS.CheckScheduler(name) }
-
 func (t tapIPVS) VirtualServers() ([]ipvs.VirtualServer, error) {
 	return tapRead(t.tap, "virtual servers", t.inner.IPVS.VirtualServers)
 }
@@ -223,7 +221,17 @@ func (t tapRules) Install(config netfilter.Config) error {
 	return t.pass(ensureCall, "install rules", func() error { return t.inner.Rules.Install(config) })
 }
 
-func (t tapRules) Intact() (bool, error) { return tapRead(t.tap, "rules", t.inner.Rules.Intact) }
+func (t tapRules) Status() (netfilter.Status, error) {
+	return tapRead(t.tap, "rules", t.inner.Rules.Status)
+}
+
+func (t tapRules) Update() (repaired bool, err error) {
+	err = t.pass(ensureCall, "update rules", func() (err error) {
+		repaired, err = t.inner.Rules.Update()
+		return err
+	})
+	return repaired, err
+}
 
 func (t tapRules) Elements(withIPv6 bool) ([]netfilter.Element, error) {
 	return tapRead(t.tap, "elements", func() ([]netfilter.Element, error) { return t.inner.Rules.Elements(withIPv6) })

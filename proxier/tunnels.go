@@ -6,7 +6,6 @@ import (
 	"maps"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
@@ -24,9 +23,6 @@ type tunnel struct {
 	// sources are the elements that are counted for the Nodes, as sourcesOf knew them.
 	sources   []netfilter.Element
 	sourcesOf *plan.Node
-
-	checked bool
-	fault   string
 }
 
 // tunnelState is the life cycle of a tunnel: off → on ⇄ lingering, and on → off.
@@ -147,37 +143,11 @@ func (o *sharedObjects) endTunnels(r *round) {
 	}
 }
 
-// checkTunnels asks the kernel, once, whether it can do what a Service asks for. The Service may be nil.
-func (t *serviceTable) checkTunnels(object *cluster.Service) {
-	for _, tunnel := range t.shared.allTunnels() {
-		if !tunnel.checked && object != nil && object.AsksForDirect() && t.config.DirectForwarding != config.DirectOff && object.HasFamily(tunnel.ipv6) {
-			tunnel.checked = true
-			tunnel.fault = ""
-			if err := t.kernel.Tunnels.Check(tunnel.ipv6); err != nil {
-				tunnel.fault = err.Error()
-			}
-		}
-	}
-}
-
-func (o *sharedObjects) tunnelFaults() plan.PerFamily[string] {
-	return plan.PerFamily[string]{IPv4: o.tunnels.IPv4.fault, IPv6: o.tunnels.IPv6.fault}
-}
-
 // reviewTunnels follows an audit: connections may have ended, and a missing module may have come.
 func (t *serviceTable) reviewTunnels(r *round) {
 	for _, tunnel := range t.shared.allTunnels() {
 		if tunnel.state == tunnelLingering {
 			tunnel.state = tunnelOn
-		}
-		if tunnel.fault == "" {
-			continue
-		}
-		tunnel.checked = false
-		for name, s := range t.byName {
-			if s.object.AsksForDirect() {
-				t.replan(r, name, cluster.Change{})
-			}
 		}
 	}
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-func direct(s *cluster.Service) { s.Balancing.Direct = true }
+func directReturn(s *cluster.Service) { s.Balancing.Direct = true }
 
-func directWeb() change   { return put(svc("web", webIP, loadBalancer(publicIP), direct)) }
+func directWeb() change   { return put(svc("web", webIP, loadBalancer(publicIP), directReturn)) }
 func ordinaryWeb() change { return put(svc("web", webIP, loadBalancer(publicIP))) }
 
 func remote(addrs ...string) change {

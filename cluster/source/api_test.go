@@ -116,12 +116,12 @@ func TestAPIGoesOnWithoutItsNode(t *testing.T) {
 	}
 }
 
-func TestSnapshotDoesNotWaitForTheNode(t *testing.T) {
+func TestFirstViewDoesNotWaitForTheNode(t *testing.T) {
 	server := newFakeServer(t, true)
 	server.apply(serviceYAML("web", "10.0.0.1"))
 	api := apiFor(t, server.ServeHTTP)
 	api.nodeWait = time.Hour
-	store, err := Snapshot(t.Context(), api)
+	store, err := FirstView(t.Context(), api)
 	must(t, err)
 	check(t, 1, len(store.Services()))
 }

@@ -50,19 +50,19 @@ func Follow(ctx context.Context, source Source) (*cluster.Store, error) {
 	}
 }
 
-// Snapshot returns a store with the source's first view, and stops the source.
-func Snapshot(ctx context.Context, source Source) (*cluster.Store, error) {
+// FirstView returns a store with the source's first view, and stops the source.
+func FirstView(ctx context.Context, source Source) (*cluster.Store, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	return Follow(ctx, source)
 }
 
-// SnapshotWithNodes is like Snapshot, but also lists the other Nodes when no Service needs them. It does not
+// FirstViewWithNodes is like FirstView, but also lists the other Nodes when no Service needs them. It does not
 // list them if APIConfig.WatchPeers is false.
-func SnapshotWithNodes(ctx context.Context, source Source) (*cluster.Store, error) {
+func FirstViewWithNodes(ctx context.Context, source Source) (*cluster.Store, error) {
 	if api, ok := source.(*API); ok {
 		api.allPeers = true
 		api.peerWait = 2 * apiTimeout // longer than Follow waits, so that missing Nodes give an error
 	}
-	return Snapshot(ctx, source)
+	return FirstView(ctx, source)
 }

@@ -2,10 +2,10 @@ package source
 
 import "testing"
 
-func TestSnapshotWithNodesHasThemThoughNoServiceNeedsThem(t *testing.T) {
+func TestFirstViewWithNodesHasThemThoughNoServiceNeedsThem(t *testing.T) {
 	backend := newFakeServer(t, true)
 	backend.apply(serviceYAML("web", "10.0.0.1"), nodeYAML("n1", "10.9.0.1"), nodeYAML("n2", "10.9.0.2"))
-	store, err := SnapshotWithNodes(t.Context(), apiFor(t, backend.ServeHTTP))
+	store, err := FirstViewWithNodes(t.Context(), apiFor(t, backend.ServeHTTP))
 	must(t, err)
 	check(t, "10.9.0.2", store.Peers().Kubelets["n2"].Addr().String())
 }

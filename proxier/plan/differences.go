@@ -47,13 +47,14 @@ func Differences(mode config.Mode, services []Input, options Options, self *clus
 // DifferencesOn lists the further differences that are caused by one node's own devices and listening programs.
 func DifferencesOn(services []Input, node *Node) []Difference {
 	var all []Difference
-	idle := *node
-	idle.Daemons = nil
+	facts := node.Facts
+	facts.Daemons = nil
+	idle := node.WithFacts(facts)
 	for _, in := range services {
 		if i := slices.IndexFunc(in.Service.ClusterIPs, node.isLocal); i >= 0 {
 			all = append(all, Difference{in.Service.Name, fmt.Sprintf("ClusterIP %s is on a device of this node, and is left to the program that listens there", in.Service.ClusterIPs[i])})
 		}
-		taken := slices.DeleteFunc(For(in, &idle).Frontends, func(f Frontend) bool { return node.reservedFor(&f) != aDaemon })
+		taken := slices.DeleteFunc(For(in, idle).Frontends, func(f Frontend) bool { return node.reservedFor(&f) != aDaemon })
 		if len(taken) > 0 {
 			all = append(all, Difference{in.Service.Name, fmt.Sprintf("%s%s is not programmed: a program of this node listens there", taken[0].Key, andMore(len(taken)))})
 		}
@@ -132,7 +133,7 @@ func newSurvey(options Options, self *cluster.Node, peers cluster.Peers) *survey
 		object.PodCIDRs = append(object.PodCIDRs, ofOne[:min(len(ofOne), 1)]...)
 	}
 	options.BindAddress = netip.Addr{}
-	s.node = NewNode(options, &object, object.Addrs, nil, peers)
+	s.node = NewNode(options, &object, peers, Facts{Local: object.Addrs})
 	return s
 }
 

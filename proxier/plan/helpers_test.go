@@ -62,9 +62,7 @@ func newScene(edits ...func(*scene)) *scene {
 }
 
 func (s *scene) node() *Node {
-	node := NewNode(s.options, &s.object, s.local, s.daemons, s.peers)
-	node.MissingSchedulers = node.MissingSchedulers.With(s.lacks)
-	return node
+	return NewNode(s.options, &s.object, s.peers, Facts{Local: s.local, Daemons: s.daemons, MissingSchedulers: ipvs.SchedulerSet(0).With(s.lacks)})
 }
 
 func (s *scene) plan() Plan {

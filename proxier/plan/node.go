@@ -6,34 +6,33 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Options is what plans depend on of the configuration and the kernel.
+// Options holds the settings that plans depend on.
 type Options struct {
 	Name      string // of this node
 	Scheduler string
-	// BindAddress, if it is a real address, goes before those of the Node object.
+	// BindAddress counts as the node's primary address, unless it is a wildcard or a loopback address.
 	BindAddress netip.Addr
 
-	// NodePorts listen on the addresses in NodePortCIDRs and on the primary
-	// ones, or with neither on all.
+	// NodePorts listen on the addresses in NodePortCIDRs and, with NodePortPrimary, on the
+	// node's primary addresses. If neither field is set, they listen on all addresses.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
-	// LocalhostNodePorts has the TCP ones listen on 127.0.0.1 too.
+	// LocalhostNodePorts has TCP NodePorts listen on 127.0.0.1 too.
 	LocalhostNodePorts bool
 
 	DetectLocal   config.DetectLocal
 	MasqueradeAll bool
 	HealthzPort   uint16
-	// OutlierDetection is for the Services whose annotation does not say.
+	// OutlierDetection is the default for a Service without that annotation.
 	OutlierDetection bool
 	DirectForwarding config.DirectForwarding
 
 	IPv6 bool // the kernel can proxy IPv6
 }
 
-// NewOptions takes from the configuration what plans depend on.
+// NewOptions copies the settings that plans depend on from the configuration.
 func NewOptions(cfg *config.Config, ipv6 bool) Options {
 	return Options{
 		Name:               cfg.NodeName,
@@ -51,34 +50,37 @@ func NewOptions(cfg *config.Config, ipv6 bool) Options {
 	}
 }
 
-// Node is this node, as far as plans depend on it. Once a plan has been made from it, only a copy may be changed.
+// Node is this node, as far as plans depend on it: the configuration, the Node objects, and the prober's facts.
+//
+// A Node is immutable. NewNode and WithFacts are the only ways to make one, and a new fact gives a new Node.
+// So the loop, the dump and check can share a Node, and Affects can compare the old with the new.
 type Node struct {
 	Options
-	// Object is the Node object.
+	Facts
+	// Object is this node's Node object.
 	Object cluster.Node
-	// Local holds the addresses on this node's own devices, sorted.
-	Local []netip.Addr
-	// NodePortAddrs holds those of Local that serve NodePorts.
+	// Peers describes the other nodes.
+	Peers cluster.Peers
+	// NodePortAddrs holds the addresses in Local that serve NodePorts.
 	NodePortAddrs []netip.Addr
-	Peers         cluster.Peers
-	Daemons       Daemons
-	// MissingSchedulers are those that the kernel is known to lack.
-	MissingSchedulers ipvs.SchedulerSet
-	// TunnelFaults says why the kernel cannot do direct server return, where that is known.
-	TunnelFaults PerFamily[string]
 }
 
-// NewNode gathers what is known of this node.
-func NewNode(options Options, object *cluster.Node, local []netip.Addr, daemons Daemons, peers cluster.Peers) *Node {
-	node := &Node{Options: options, Daemons: daemons, Peers: peers}
+// NewNode returns a Node. The object is nil if the cluster has no Node object for this node.
+func NewNode(options Options, object *cluster.Node, peers cluster.Peers, facts Facts) *Node {
+	node := Node{Options: options, Peers: peers}
 	if object != nil {
 		node.Object = *object
 	}
 	if options.BindAddress.IsGlobalUnicast() {
 		node.Object.Addrs = slices.Concat([]netip.Addr{options.BindAddress}, node.Object.Addrs)
 	}
-	node.Local = slices.SortedFunc(slices.Values(local), netip.Addr.Compare)
-	node.Local = slices.DeleteFunc(slices.Compact(node.Local), func(addr netip.Addr) bool { return addr == ipvs.TunnelDevice{IPv6: addr.Is6()}.Addr() })
+	return node.WithFacts(facts)
+}
+
+// WithFacts returns a copy of n that has other facts.
+func (n *Node) WithFacts(facts Facts) *Node {
+	node := &Node{Options: n.Options, Facts: facts, Object: n.Object, Peers: n.Peers}
+	node.Local = slices.Compact(slices.SortedFunc(slices.Values(facts.Local), netip.Addr.Compare))
 	for _, addr := range node.Local {
 		if node.servesNodePorts(addr) {
 			node.NodePortAddrs = append(node.NodePortAddrs, addr)
@@ -102,8 +104,8 @@ func (n *Node) servesNodePorts(addr netip.Addr) bool {
 	}
 }
 
-// primary returns the Node object's first address of a family. A Node with no
-// address at all, as when manifests leave it out, uses its devices' first.
+// primary returns the Node object's first address of a family. If the Node object has no address
+// at all, as when a folder of manifests has no Node, primary returns the first address of the node's devices.
 func (n *Node) primary(ipv6 bool) netip.Addr {
 	candidates := n.Object.Addrs
 	if len(candidates) == 0 {
@@ -117,7 +119,7 @@ func (n *Node) primary(ipv6 bool) netip.Addr {
 	return netip.Addr{}
 }
 
-// Placement says how packets for a Service address come to be handled here.
+// Placement says which device, if any, has a Service address on this node.
 type Placement uint8
 
 const (
@@ -126,7 +128,7 @@ const (
 	// Own addresses are on one of this node's devices, and keep their other ports.
 	Own
 	// Elsewhere is for an address that belongs to a node but is on no device
-	// here. Binding it would cut this node off from that one.
+	// here. Binding such an address would cut this node off from the node that owns it.
 	Elsewhere
 )
 
@@ -203,12 +205,12 @@ func hasNodePort(service *cluster.Service) bool {
 	return slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.NodePort != 0 })
 }
 
-// Pods tells a pod's packets from others, by source or else by the interface that they came in on.
+// Pods says how to recognise a pod's packet: by its source address or, if Interface is set, by its incoming interface.
 type Pods struct {
 	CIDRs           []netip.Prefix
 	Interface       string
 	InterfacePrefix bool           // Interface is only the start of the name
-	NodeCIDRs       []netip.Prefix // those of this node
+	NodeCIDRs       []netip.Prefix // the ranges of this node's own pods
 }
 
 // Pods says how the rules are to tell pods from other clients.

@@ -60,7 +60,7 @@ func openForDump(cfg *config.Config) (dump.Kernel, func(), error) {
 		Elements:       k.Rules.Elements,
 		HasIPv6:        sync.OnceValue(func() bool { return k.CheckIPv6() == nil }),
 		ProxierOptions: k.OneShotOptions,
-		DryRun:         dump.DryRun,
+		DryRun:         proxier.DryRun,
 		CompareRules:   k.Rules.Compare,
 		Leftovers:      k.Rules.Leftovers,
 		WrongSysctls:   k.Settings.Sysctls.Wrong,

@@ -155,6 +155,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel
 		Observer:    out.counters,
 		Events:      out.raise,
 		Kernel:      clients,
+		Prober:      kernel.NewProber(local.Addrs, log),
 	})
 
 	group.Go(func() error { local.Run(ctx); return nil })

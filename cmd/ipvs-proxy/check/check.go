@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/dump"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // errNotReady reports that a check failed.
@@ -202,7 +202,7 @@ func (r *report) orphans(ctx context.Context, kernel *node.Kernel, store *cluste
 		return
 	}
 	options.Store = store
-	writes, err := dump.DryRun(ctx, options)
+	writes, err := proxier.DryRun(ctx, options)
 	if !r.must(subject, err, "") {
 		return
 	}

@@ -36,9 +36,9 @@ func (r *report) readCluster(ctx context.Context, subject string, cfg *config.Co
 	switch {
 	case err != nil:
 	case r.forFleet:
-		store, err = source.Snapshot(ctx, from)
+		store, err = source.FirstView(ctx, from)
 	default:
-		store, err = source.SnapshotWithNodes(ctx, from)
+		store, err = source.FirstViewWithNodes(ctx, from)
 	}
 	if r.forFleet {
 		r.must(subject, err, "the Services can be read") // no count: it may differ between two nodes' checks

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -13,6 +14,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 const checkServicesPurpose = `Lists the Services that will behave differently than under kube-proxy in the cluster's mode, and how.
@@ -41,7 +43,7 @@ func checkServices(ctx context.Context, out io.Writer, version string, args []st
 	if err != nil {
 		return err
 	}
-	store, err := source.SnapshotWithNodes(ctx, api)
+	store, err := source.FirstViewWithNodes(ctx, api)
 	if err != nil {
 		return err
 	}
@@ -102,7 +104,8 @@ func (r *report) servicesHere(kernel *node.Kernel, store *cluster.Store) {
 	if !r.must("addresses", err, "") {
 		return
 	}
-	here := plan.NewNode(plan.NewOptions(kernel.Config, kernel.CheckIPv6() == nil), store.Node(), local.Addrs(), kernel.Daemons(), store.Peers())
+	facts := kernel.NewProber(local.Addrs, zap.NewNop()).Probe(prober.Request{Listeners: true})
+	here := plan.NewNode(plan.NewOptions(kernel.Config, kernel.CheckIPv6() == nil), store.Node(), store.Peers(), facts)
 	r.differences(plan.DifferencesOn(planInputs(store), here))
 }
 

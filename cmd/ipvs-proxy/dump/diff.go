@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // difference is something that the proxy's first sync would write.
@@ -164,29 +167,24 @@ func describe(settings ipvs.Settings) string {
 }
 
 // addShared adds the addresses, set entries and nftables elements.
-func (d *differences) addShared(n *names, writes *Writes) {
-	for _, addr := range writes.Bind {
-		d.add(missing, n.ofAddr(addr), fmt.Sprintf("address %s on %s", addr, ipvs.DeviceName))
+func (d *differences) addShared(n *names, writes *proxier.Writes) {
+	eachChange(writes.Addresses, func(f fault, addr netip.Addr) {
+		d.add(f, n.ofAddr(addr), fmt.Sprintf("address %s on %s", addr, ipvs.DeviceName))
+	})
+	eachChange(writes.Entries, func(f fault, e kubeproxy.SetEntry) {
+		d.add(f, n.ofEntry(e.Set.Set(), e.Entry), fmt.Sprintf("ipset entry %s %s", e.Set.Set().Name, e.Entry))
+	})
+	eachChange(writes.Routes, func(f fault, route ipvs.SourceRoute) { d.add(f, n.ofAddr(route.Addr), "route "+route.String()) })
+	eachChange(writes.Elements, func(f fault, e netfilter.Element) { d.add(f, n.ofKey(e.Key), "nftables element "+e.String()) })
+}
+
+// eachChange visits the objects that a sync would add, which are missing, and those that it would remove, which are surplus.
+func eachChange[K any](changes proxier.Changes[K], visit func(fault, K)) {
+	for _, key := range changes.Added {
+		visit(missing, key)
 	}
-	for _, addr := range writes.Unbind {
-		d.add(surplus, n.ofAddr(addr), fmt.Sprintf("address %s on %s", addr, ipvs.DeviceName))
-	}
-	for _, op := range writes.Sets {
-		f := missing
-		if op.Delete {
-			f = surplus
-		}
-		d.add(f, n.ofEntry(op.Set, op.Entry), fmt.Sprintf("ipset entry %s %s", op.Set.Name, op.Entry))
-	}
-	for f, routes := range map[fault][]ipvs.SourceRoute{missing: writes.AddRoutes, surplus: writes.RemoveRoutes} {
-		for _, route := range routes {
-			d.add(f, n.ofAddr(route.Addr), "route "+route.String())
-		}
-	}
-	for f, elements := range map[fault][]netfilter.Element{missing: writes.AddElements, surplus: writes.RemoveElements} {
-		for _, element := range elements {
-			d.add(f, n.ofKey(element.Key), "nftables element "+element.String())
-		}
+	for _, key := range changes.Removed {
+		visit(surplus, key)
 	}
 }
 

@@ -1,6 +1,9 @@
 package dump
 
-import "github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+import (
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
 
 // This file has what the dump says about the way to forward: by NAT, or by direct server return.
 
@@ -35,8 +38,8 @@ func withoutForwarding(path plan.Path) plan.Path {
 }
 
 // addDevices adds the tunnel devices that the proxy would create or mend.
-func (d *differences) addDevices(writes *Writes) {
-	for _, name := range writes.Tunnels {
+func (d *differences) addDevices(writes *proxier.Writes) {
+	for _, name := range writes.Devices {
 		d.addForNode(wrong, "tunnel device "+name)
 	}
 }

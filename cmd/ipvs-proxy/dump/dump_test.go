@@ -40,7 +40,7 @@ func newCommand(t *testing.T, args string) *command {
 	if err != nil {
 		t.Fatal(err)
 	}
-	store, err := source.Snapshot(t.Context(), from)
+	store, err := source.FirstView(t.Context(), from)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,12 +7,15 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 var ip, at = netip.MustParseAddr, netip.MustParseAddrPort
@@ -93,29 +96,26 @@ func fixedKernel() Kernel {
 		Elements: func(bool) ([]netfilter.Element, error) {
 			return []netfilter.Element{{Set: netfilter.SteerTo, Key: nodePort, Target: ingress.Addr}, {Set: netfilter.Dropped, Key: nodePort}}, nil
 		},
-		HasIPv6: func() bool { return true },
-		ProxierOptions: given(proxier.Options{IPv6: true, Ports: noPorts{}, Kernel: proxier.Kernel{
-			Sets: (*ipset.Client)(nil), Rules: (*netfilter.Client)(nil),
-			IPVS: everyScheduler{}, Device: fixedDevice{}, Local: fixedAddresses{}, Listeners: given([]host.Listener(nil)),
-		}}),
+		HasIPv6:        func() bool { return true },
+		ProxierOptions: given(proxier.Options{IPv6: true, Prober: fixedProber(), Kernel: proxier.Kernel{Rules: (*netfilter.Client)(nil), Device: fixedDevice{}}}),
 
 		// Only a drain ends.
-		DryRun:       writing(Writes{IPVS: []ipvs.Op{{Verb: ipvs.DeleteReal, Key: web, Real: at("10.244.2.4:8080")}}}),
+		DryRun:       writing(proxier.Writes{IPVS: []ipvs.Op{{Verb: ipvs.DeleteReal, Key: web, Real: at("10.244.2.4:8080")}}}),
 		CompareRules: func(netfilter.Config) (netfilter.Differences, error) { return netfilter.Differences{}, nil },
 		Leftovers:    given(kubeproxy.Mode(0)),
 		WrongSysctls: given([]string(nil)),
 	}
 }
 
-func writing(w Writes) func(context.Context, proxier.Options) (*Writes, error) {
-	return func(context.Context, proxier.Options) (*Writes, error) { return &w, nil }
+func writing(w proxier.Writes) func(context.Context, proxier.Options) (*proxier.Writes, error) {
+	return func(context.Context, proxier.Options) (*proxier.Writes, error) { return &w, nil }
 }
 
 // outOfStep has the dry run make every kind of write.
 func outOfStep(c *command) {
 	port := kubeproxy.EntryFor(kubeproxy.NodePortLocalTCP, nodePort)
 	stray := kubeproxy.EntryFor(kubeproxy.ClusterIP, orphan)
-	c.kernel.DryRun = writing(Writes{
+	c.kernel.DryRun = writing(proxier.Writes{
 		IPVS: []ipvs.Op{
 			{Verb: ipvs.CreateVirtual, Key: tcp("203.0.113.1:443")},
 			{Verb: ipvs.UpdateVirtual, Key: ingress, Settings: maglev},
@@ -125,11 +125,12 @@ func outOfStep(c *command) {
 			{Verb: ipvs.UpdateReal, Key: web, Real: at("10.244.9.9:8080")},
 			{Verb: ipvs.DeleteReal, Key: ingress, Real: at("10.244.2.8:8443")},
 		},
-		Sets:           []ipset.Op{{Set: port.Set.Set(), Entry: port.Entry}, {Set: stray.Set.Set(), Entry: stray.Entry, Delete: true}},
-		Bind:           []netip.Addr{ip("203.0.113.1")},
-		Unbind:         []netip.Addr{orphan.Addr.Addr()},
-		AddElements:    []netfilter.Element{{Set: netfilter.Steered, Key: nodePort}},
-		RemoveElements: []netfilter.Element{{Set: netfilter.Refused, Key: web}},
+		Entries:   proxier.Changes[kubeproxy.SetEntry]{Added: []kubeproxy.SetEntry{port}, Removed: []kubeproxy.SetEntry{stray}},
+		Addresses: proxier.Changes[netip.Addr]{Added: []netip.Addr{ip("203.0.113.1")}, Removed: []netip.Addr{orphan.Addr.Addr()}},
+		Elements: proxier.Changes[netfilter.Element]{
+			Added:   []netfilter.Element{{Set: netfilter.Steered, Key: nodePort}},
+			Removed: []netfilter.Element{{Set: netfilter.Refused, Key: web}},
+		},
 	})
 	c.kernel.CompareRules = func(netfilter.Config) (netfilter.Differences, error) {
 		return netfilter.Differences{Missing: []string{"table ip ipvs-proxy"}}, nil
@@ -138,21 +139,19 @@ func outOfStep(c *command) {
 	c.kernel.WrongSysctls = given([]string{"net.ipv4.ip_forward=1"})
 }
 
-// These fakes have only what planning needs. Any other call, and so any write, panics.
-type (
-	everyScheduler struct{ *ipvs.Client }
-	fixedDevice    struct{ *ipvs.Device }
-	fixedAddresses struct{ *host.AddressWatcher }
-	noPorts        struct{ proxier.LocalPorts }
-)
-
-func (everyScheduler) CheckScheduler(string) error { return nil }
-func (fixedAddresses) Addrs() []netip.Addr         { return []netip.Addr{nodePort.Addr.Addr()} }
+// fixedDevice has only what planning needs. Any other call, and so any write, panics.
+type fixedDevice struct{ *ipvs.Device }
 
 func (fixedDevice) Addresses() ([]netip.Addr, error) {
 	return []netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}, nil
 }
 
-func (noPorts) SourcePorts() (func(uint16) bool, error) {
-	return func(uint16) bool { return false }, nil
+// fixedProber finds one address, no daemon and every scheduler.
+func fixedProber() *prober.Prober {
+	return prober.New(prober.Kernel{
+		Addrs:          func() []netip.Addr { return []netip.Addr{nodePort.Addr.Addr()} },
+		Listeners:      given([]host.Listener(nil)),
+		SourcePorts:    given(func(uint16) bool { return false }),
+		CheckScheduler: func(string) error { return nil },
+	}, zap.NewNop())
 }

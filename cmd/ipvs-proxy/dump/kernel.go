@@ -31,7 +31,7 @@ type Kernel struct {
 	FlowStart   func(protocol uint8, src, dst netip.AddrPort) (time.Time, error)
 
 	// For --diff.
-	DryRun       func(context.Context, proxier.Options) (*Writes, error)
+	DryRun       func(context.Context, proxier.Options) (*proxier.Writes, error)
 	CompareRules func(netfilter.Config) (netfilter.Differences, error)
 	Leftovers    func() (kubeproxy.Mode, error)
 	WrongSysctls func() ([]string, error)

@@ -211,9 +211,9 @@ func TestADryRunHasOnlyARunningProxysEjections(t *testing.T) {
 	}{{in, "--diff", liveEjections}, {in, "--diff --ipvs-scheduler=lc", liveEjections}, {alone, "--diff", nil}} {
 		c := beside(t, tc.in, tc.args)
 		var got map[cluster.Name]plan.Ejections
-		c.kernel.DryRun = func(_ context.Context, options proxier.Options) (*Writes, error) {
+		c.kernel.DryRun = func(_ context.Context, options proxier.Options) (*proxier.Writes, error) {
 			got = options.Ejections
-			return &Writes{}, nil
+			return &proxier.Writes{}, nil
 		}
 		if _, err := output(t.Context(), c); err != nil {
 			t.Fatal(err)

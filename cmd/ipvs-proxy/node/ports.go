@@ -8,7 +8,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // reservedPortsSet holds the ports that the proxy has added to ip_local_reserved_ports, so that a later process
@@ -49,11 +48,4 @@ func (r portRecord) Replace(ports host.Ports) error {
 		ops = append(ops, ipset.Op{Set: reservedPortsSet, Entry: ipset.Entry{Port: uint16(port)}, Delete: true})
 	}
 	return cmp.Or(r.sets.Apply(ops)...)
-}
-
-// Daemons returns the ports on which this node's programs listen, read once in the way that the proxy reads them.
-func (k *Kernel) Daemons() map[ipvs.Key]bool {
-	prober := host.DaemonProber{Listeners: host.Listeners, SourcePorts: k.Ports.SourcePorts}
-	daemons, _ := prober.Probe() // like the proxy, go on with the ports that could be read; Extras reports the error
-	return daemons
 }

@@ -11,7 +11,7 @@ import (
 
 // OneShotOptions returns the options for a Proxier that plans once and then ends, as in the dump and in check.
 // The caller adds the store. The kernel clients in the options can write, so pass the options
-// only to a function that writes nothing, such as dump.DryRun.
+// only to a function that writes nothing, such as proxier.DryRun.
 func (k *Kernel) OneShotOptions() (proxier.Options, error) {
 	local, err := ReadAddresses()
 	if err != nil {
@@ -19,13 +19,8 @@ func (k *Kernel) OneShotOptions() (proxier.Options, error) {
 	}
 	kernel := k.ForProxier()
 	kernel.Local = local
-	return proxier.Options{Config: k.Config, IPv6: k.CheckIPv6() == nil, Kernel: kernel, Ports: readOnlyPorts{k.Ports}}, nil
+	return proxier.Options{Config: k.Config, IPv6: k.CheckIPv6() == nil, Kernel: kernel, Prober: k.NewProber(local.Addrs, zap.NewNop())}, nil
 }
-
-// readOnlyPorts reads the range of source ports, and reserves no port.
-type readOnlyPorts struct{ *host.LocalPorts }
-
-func (readOnlyPorts) Reserve(_, _ []uint16) error { return nil }
 
 // Addresses holds the addresses that the node's own devices had at one moment.
 type Addresses struct {

@@ -1,6 +1,8 @@
 package proxier
 
 import (
+	"cmp"
+	"context"
 	"net/netip"
 
 	"go.uber.org/zap"
@@ -8,6 +10,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // PlanOnly plans every Service in options.Store as a proxy that starts would. It returns this node as the plans
@@ -16,7 +19,7 @@ import (
 // PlanOnly writes nothing, and leaves the store's list of changes alone. It reads no virtual or real server,
 // so a Service that is too large gets no frontends. Its probes can make the kernel load a module.
 func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
-	options.Checks = noHealthChecks{}
+	options.Checks = inert{}
 	options.Log = zap.NewNop()
 	p := New(options)
 	// A plan depends on the bound addresses only while the other nodes' addresses are unknown.
@@ -26,8 +29,7 @@ func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
 		}
 	}
 	r := &round{} // with the zero time, so that no view claims to know when an endpoint was ejected
-	p.services.refreshNode(r)
-	p.services.readDaemons()
+	p.services.replaceNode(r, options.Prober.Probe(prober.Request{Listeners: true}))
 	for _, object := range p.store.Services() {
 		p.services.replan(r, object.Name, cluster.Change{})
 	}
@@ -38,9 +40,26 @@ func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
 	return *p.services.node, views, nil
 }
 
-// noHealthChecks opens no health-check port.
-type noHealthChecks struct{}
+// syncOnce adopts what the kernel holds, and syncs until every Service in the store is written. It is used in place of Run.
+func (p *Proxier) syncOnce(ctx context.Context) error {
+	if err := cmp.Or(p.adopt(ctx), ctx.Err()); err != nil {
+		return err
+	}
+	if err := p.prepare(); err != nil {
+		return err
+	}
+	p.firstSync()
+	for p.servers.hasBacklog() {
+		p.sync(takeNothing)
+	}
+	return nil
+}
 
-func (noHealthChecks) Set(healthcheck.Check)     {}
-func (noHealthChecks) Remove(uint16)             {}
-func (noHealthChecks) SetAddresses([]netip.Addr) {}
+// inert stands in for the sysctls, the reserved ports and the health-check servers. It does nothing.
+type inert struct{}
+
+func (inert) Ensure() ([]string, error)   { return nil, nil }
+func (inert) Reserve(_, _ []uint16) error { return nil }
+func (inert) Set(healthcheck.Check)       {}
+func (inert) Remove(uint16)               {}
+func (inert) SetAddresses([]netip.Addr)   {}

@@ -1,0 +1,65 @@
+package proxier
+
+import (
+	"context"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// loop runs until ctx ends. It is the only goroutine that touches the Proxier's memory, and it makes every write for a Service.
+// It does one thing at a time, and none of them waits for anything but the kernel's answer to a write or a small read.
+func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
+	drainPoll := time.Tick(drainTick)
+	daemonPoll := time.Tick(daemonTick)
+	var resting <-chan time.Time // not nil while minSyncPeriod holds changes back
+	for {
+		p.startProbe()
+		var changed <-chan struct{}
+		if resting == nil && p.probes.heldChanges() == nil {
+			changed = p.store.Changed()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-resting:
+			resting = nil
+		case <-changed:
+			p.takeChanges()
+			if p.config.MinSyncPeriod > 0 {
+				resting = time.After(p.config.MinSyncPeriod)
+			}
+		case <-p.kernel.Local.Changed():
+			p.probes.want()
+		case <-drainPoll:
+			p.pollDrains(time.Now(), drains)
+		case <-daemonPoll:
+			p.pollPorts()
+		case <-p.retryTimer.due:
+			p.sync(p.takeRetries)
+		case <-p.wake:
+			if changed != nil && p.config.MinSyncPeriod == 0 {
+				p.takeChanges() // so that no change waits behind a long run of syncs for a backlog
+			} else {
+				p.sync(takeNothing)
+			}
+		case do := <-p.inbox:
+			do(p)
+		}
+	}
+}
+
+// takeChanges takes the store's changes. It syncs them at once if only EndpointSlices or Nodes have changed.
+// A changed Service may want a port that a daemon has just taken, so it first waits for the prober to read the listeners.
+func (p *Proxier) takeChanges() {
+	changes := p.store.Take()
+	if changes.ServiceEvents == 0 {
+		p.sync(func(r *round) { p.planChanges(r, changes) })
+		return
+	}
+	probe := p.probes.want()
+	probe.Listeners = true
+	probe.changes = new(changes)
+	p.progress.waitingSince(changes.Since)
+	p.status.publish(p.progress)
+}

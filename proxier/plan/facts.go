@@ -1,0 +1,73 @@
+package plan
+
+import (
+	"net/netip"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+)
+
+// Facts is what the prober has read from this node's kernel. No one modifies a Facts once the prober has returned it.
+type Facts struct {
+	// Local holds the addresses on this node's own devices. In a Node they are sorted, and none is there twice.
+	Local []netip.Addr
+	// Daemons holds the ports on which this node's programs listen.
+	Daemons Daemons
+
+	// Checked names the kernel modules that the prober has asked for. The two fields below say nothing about other modules.
+	Checked Modules
+	// MissingSchedulers are the schedulers that the kernel lacks.
+	MissingSchedulers ipvs.SchedulerSet
+	// TunnelFaults says why the kernel cannot do direct server return. It is empty for a family that can.
+	TunnelFaults PerFamily[string]
+}
+
+// LacksModules reports whether the kernel lacks any of the modules that were checked.
+func (f *Facts) LacksModules() bool {
+	return f.MissingSchedulers != 0 || f.TunnelFaults != PerFamily[string]{}
+}
+
+// LacksSameModules reports whether two probes have found the same modules missing.
+func (f *Facts) LacksSameModules(other *Facts) bool {
+	return f.MissingSchedulers == other.MissingSchedulers && f.TunnelFaults == other.TunnelFaults
+}
+
+// Modules names optional parts of the kernel. Asking for one may load it, so the prober asks only for those that a Service needs.
+type Modules struct {
+	Schedulers ipvs.SchedulerSet
+	Tunnel     PerFamily[bool]
+}
+
+// Union returns the modules that are in m or in other.
+func (m Modules) Union(other Modules) Modules {
+	m.Schedulers |= other.Schedulers
+	m.Tunnel.IPv4 = m.Tunnel.IPv4 || other.Tunnel.IPv4
+	m.Tunnel.IPv6 = m.Tunnel.IPv6 || other.Tunnel.IPv6
+	return m
+}
+
+// Contains reports whether m has every module of other.
+func (m Modules) Contains(other Modules) bool { return m.Union(other) == m }
+
+// ModulesFor returns the modules on which a Service's plan depends. The Service may be nil.
+// The plan is right only if n.Checked contains these modules. Otherwise it has assumed that the kernel has them.
+func (n *Node) ModulesFor(service *cluster.Service, of *Plan) Modules {
+	needed := Modules{Schedulers: of.Schedulers}
+	if service != nil && service.AsksForDirect() && n.DirectForwarding != config.DirectOff {
+		needed.Tunnel = PerFamily[bool]{IPv4: service.HasFamily(false), IPv6: n.IPv6 && service.HasFamily(true)}
+	}
+	return needed
+}
+
+// CanPlan reports whether all the modules have been checked that a plan for the Service must not take for granted.
+// A missing scheduler fails only that Service's write, but a missing tunnel would fail the rules of all Services.
+func (n *Node) CanPlan(service *cluster.Service) bool {
+	return n.Checked.Contains(n.ModulesFor(service, &Plan{}))
+}
+
+// ModulesAffect reports whether a plan depends on a module that only one of two states of the node lacks.
+func ModulesAffect(before, after *Node, service *cluster.Service, of *Plan) bool {
+	return of.Schedulers&(before.MissingSchedulers^after.MissingSchedulers) != 0 ||
+		before.TunnelFaults != after.TunnelFaults && service.AsksForDirect()
+}

@@ -1,0 +1,133 @@
+// Package prober gathers the facts about this node that plans depend on: its addresses,
+// the ports of its programs, and the optional kernel modules that it lacks.
+//
+// It is the one source of those facts, for the proxy, the dump and check alike. Some of its
+// reads are slow, so the proxy runs it beside the loop.
+package prober
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// Kernel is all that a Prober reads.
+type Kernel struct {
+	// Addrs returns the addresses on the node's devices, except kube-ipvs0.
+	Addrs       func() []netip.Addr
+	Listeners   func() ([]host.Listener, error)
+	SourcePorts func() (func(port uint16) bool, error)
+	// CheckScheduler and CheckTunnel say why the kernel cannot do something. Each may have the kernel run modprobe.
+	CheckScheduler func(name string) error
+	CheckTunnel    func(ipv6 bool) error
+}
+
+// Request says what a probe is to read, besides the addresses.
+type Request struct {
+	// Listeners has the listening sockets read.
+	Listeners bool
+	// HealthCheckPorts are TCP ports on which the proxy itself listens. A NodePort need not give way
+	// to those listeners: a health-check port may become another Service's NodePort a moment later.
+	HealthCheckPorts sets.Set[uint16]
+
+	// Modules are checked, unless an earlier probe has checked them.
+	Modules plan.Modules
+	// ForgetMissing makes all missing modules count as not checked, since an operator may have installed them.
+	ForgetMissing bool
+	// RefusedSchedulers are known to be missing, because the kernel has refused a write that names them.
+	RefusedSchedulers ipvs.SchedulerSet
+}
+
+// Prober reads the node's facts, and keeps its last good answer. Only one goroutine may use it at a time.
+type Prober struct {
+	kernel  Kernel
+	daemons host.DaemonProber
+	log     *zap.Logger
+
+	last plan.Facts
+	// listenersFailed keeps a lasting failure from being logged more than once.
+	listenersFailed bool
+}
+
+// New returns a Prober that has read nothing yet.
+func New(kernel Kernel, log *zap.Logger) *Prober {
+	return &Prober{kernel: kernel, daemons: host.DaemonProber{Listeners: kernel.Listeners, SourcePorts: kernel.SourcePorts}, log: log}
+}
+
+// Probe reads what the request asks for, and returns all that is known of the node.
+// A fact that was not asked for, or could not be read, keeps its last value.
+func (p *Prober) Probe(request Request) plan.Facts {
+	p.last.Local = p.readAddresses()
+	if request.Listeners {
+		p.last.Daemons = p.readDaemons(request.HealthCheckPorts)
+	}
+	if request.ForgetMissing {
+		p.forgetMissing()
+	}
+	p.checkSchedulers(request.Modules.Schedulers)
+	p.last.Checked.Schedulers |= request.RefusedSchedulers
+	p.last.MissingSchedulers |= request.RefusedSchedulers
+	p.checkTunnels(request.Modules.Tunnel)
+	return p.last
+}
+
+// readAddresses leaves out the address of our own tunnel device.
+func (p *Prober) readAddresses() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(p.kernel.Addrs()), func(addr netip.Addr) bool { return addr == ipvs.TunnelEnd(addr.Is6()) })
+}
+
+func (p *Prober) readDaemons(healthCheckPorts sets.Set[uint16]) plan.Daemons {
+	daemons, err := p.daemons.Probe()
+	if err != nil && !p.listenersFailed {
+		p.log.Warn("Cannot read all the ports that this node's programs listen on, so a Service could take a new program's port", zap.Error(err))
+	}
+	p.listenersFailed = err != nil
+	for key := range daemons {
+		if key.Protocol == ipvs.TCP && healthCheckPorts.Has(key.Addr.Port()) {
+			daemons[key] = false
+		}
+	}
+	return daemons
+}
+
+func (p *Prober) forgetMissing() {
+	p.last.Checked.Schedulers &^= p.last.MissingSchedulers
+	p.last.MissingSchedulers = 0
+	for _, ipv6 := range [...]bool{false, true} {
+		if fault := p.last.TunnelFaults.Of(ipv6); *fault != "" {
+			*fault = ""
+			*p.last.Checked.Tunnel.Of(ipv6) = false
+		}
+	}
+}
+
+// checkSchedulers counts a scheduler as missing only if the kernel says so. After another error, a write will show it.
+func (p *Prober) checkSchedulers(wanted ipvs.SchedulerSet) {
+	unchecked := wanted &^ p.last.Checked.Schedulers
+	for _, name := range ipvs.Schedulers {
+		if unchecked.Has(name) && errors.Is(p.kernel.CheckScheduler(name), ipvs.ErrNoScheduler) {
+			p.last.MissingSchedulers = p.last.MissingSchedulers.With(name)
+		}
+	}
+	p.last.Checked.Schedulers |= wanted
+}
+
+func (p *Prober) checkTunnels(wanted plan.PerFamily[bool]) {
+	for _, ipv6 := range [...]bool{false, true} {
+		checked := p.last.Checked.Tunnel.Of(ipv6)
+		if *checked || !*wanted.Of(ipv6) {
+			continue
+		}
+		*checked = true
+		if err := p.kernel.CheckTunnel(ipv6); err != nil {
+			*p.last.TunnelFaults.Of(ipv6) = err.Error()
+		}
+	}
+}
