@@ -130,7 +130,6 @@ linters:
           allow:
             - github.com/ipvs-proxy/ipvs-proxy/proxier/feature
             - github.com/ipvs-proxy/ipvs-proxy/proxier/prober
-            - github.com/ipvs-proxy/ipvs-proxy/proxier/outlier
             - github.com/ipvs-proxy/ipvs-proxy/proxier/metrics
             - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
             - github.com/ipvs-proxy/ipvs-proxy/netfilter
@@ -147,6 +146,14 @@ linters:
           files: ["${base-path}/cmd/ipvs-proxy/dump/*.go", "!$test"]
           deny:
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/, desc: imports point one way; see docs/architecture.md}
+        node:
+          files: ["${base-path}/cmd/ipvs-proxy/node/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/, desc: imports point one way; see docs/architecture.md}
+        check:
+          files: ["${base-path}/cmd/ipvs-proxy/check/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app, desc: imports point one way; see docs/architecture.md}
         product:
           files: ["!**/e2e/**", "!**/tools/**", "!$test"]
           deny:

@@ -22,6 +22,11 @@ type Element struct {
 	Target netip.AddrPort // the value in a map; under AddressPairKey, its address is the second of the pair
 }
 
+// AddressElement returns the element for an address, in a set whose keys start with an address alone.
+func AddressElement(set Set, addr netip.Addr) Element {
+	return Element{Set: set, Key: ipvs.Key{Addr: netip.AddrPortFrom(addr, 0)}}
+}
+
 func (e Element) String() string {
 	switch {
 	case e.Set.holdsAddrs():

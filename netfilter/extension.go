@@ -65,7 +65,7 @@ var allPlaces = []Place{BeforePin, BeforeEstablished, BeforeRefusal, BeforeInput
 
 // extend lets each Extension append its rules for a place to c.
 func (r *Ruleset) extend(at Place, c *nft.Chain) {
-	for _, extension := range r.config.extensions() {
+	for _, extension := range r.config.Extensions {
 		extension.AddRules(r, at, c)
 	}
 }
@@ -73,7 +73,7 @@ func (r *Ruleset) extend(at Place, c *nft.Chain) {
 // needs returns the needs of all Extensions together.
 func (r *Ruleset) needs() Needs {
 	var all Needs
-	for _, extension := range r.config.extensions() {
+	for _, extension := range r.config.Extensions {
 		needs := extension.Needs(r.Family)
 		all.Sets = append(all.Sets, needs.Sets...)
 		all.DynamicSets = append(all.DynamicSets, needs.DynamicSets...)

@@ -1,6 +1,6 @@
 //go:build kernel
 
-package netfilter
+package netfilter_test
 
 import (
 	"net/netip"
@@ -14,6 +14,10 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
 
 var (
@@ -31,31 +35,35 @@ func TestGoldenRuleset(t *testing.T) {
 		nft 'add table ip kube-proxy; add table inet portmap; add chain inet portmap hostports
 			add chain inet portmap prerouting { type nat hook prerouting priority dstnat; }
 			add rule inet portmap prerouting fib daddr type local jump hostports'`)
-	config := testConfig
-	config.Yield = YieldListed
-	config.NoteUnanswered = true
+	config := netfilter.BaseConfig
 	config.LocalhostNodePorts = true
-	config.Tunnel4 = Tunnel{On: true, Source: netip.MustParseAddr("192.0.2.1")}
-	config.Tunnel6 = Tunnel{On: true, GUE: true, Source: netip.MustParseAddr("2001:db8::1")}
+	config.Extensions = []netfilter.Extension{
+		takeover.Rules{Yield: takeover.YieldListed},
+		direct.Rules{
+			IPv4: direct.Tunnel{On: true, Source: netip.MustParseAddr("192.0.2.1")},
+			IPv6: direct.Tunnel{On: true, GUE: true, Source: netip.MustParseAddr("2001:db8::1")},
+		},
+		outlier.Rules{},
+	}
 	config.Addrs = []netip.Addr{netip.MustParseAddr("192.0.2.1")}
 	config.NodePortAddrs = []netip.Addr{config.Addrs[0], netip.MustParseAddr("2001:db8::1")}
-	c := installed(t)
-	must(t, c.Install(config))
+	c := netfilter.Installed(t)
+	netfilter.Must(t, c.Install(config))
 	// One element in each set, since nft prints more in the order of their hashes.
 	// IPv4 goes first, since it prints the guard's tables in the order of their creation.
 	for _, pair := range [][2]string{{"203.0.113.1:80", "10.96.0.1:8080"}, {"[2001:db8:1::1]:80", "[fd00:96::1]:8080"}} {
 		frontend := pair[0]
 		clusterIP := pair[1]
-		for _, set := range countedSets() {
-			must(t, c.Add([]Element{{Set: set, Key: tcp(frontend), Target: netip.MustParseAddrPort(clusterIP)}})...)
+		for _, set := range netfilter.CountedSets() {
+			netfilter.Must(t, c.Add([]netfilter.Element{{Set: set, Key: netfilter.TCP(frontend), Target: netip.MustParseAddrPort(clusterIP)}})...)
 		}
 	}
-	must(t, c.Listen([]netip.Addr{netip.MustParseAddr("10.244.2.2"), netip.MustParseAddr("fd00:244:2::2")}))
+	netfilter.Must(t, outlier.NFTables{Rules: c}.Listen([]netip.Addr{netip.MustParseAddr("10.244.2.2"), netip.MustParseAddr("fd00:244:2::2")}))
 	got := ownerComment.ReplaceAllString(testutil.Run(t, "nft --stateless list ruleset"), "") + "\n"
 
 	const path = "testdata/ruleset.nft"
 	golden, err := os.ReadFile(path)
-	must(t, err)
+	netfilter.Must(t, err)
 	want := string(golden)
 	hasOwnerFlag := version.MustParseGeneric(host.KernelRelease()).AtLeast(version.MajorMinor(5, 12))
 	if !hasOwnerFlag {

@@ -189,7 +189,7 @@ func queueTable(conn *nftables.Conn, f nft.Family, table *nftables.Table, sets [
 }
 
 // Uninstall removes our nftables tables, our accepts in nftables, and the hostPort exemptions in both backends.
-// The accepts in the legacy backend stay: hostfirewall.RemoveLegacyAccepts removes them.
+// The accepts in the legacy backend stay: hostfirewall.RemoveLegacyAccepts removes them. A feature's own tables stay too.
 func (c *Client) Uninstall() error {
 	c.forgetInstall()
 	for _, f := range nft.Families(true) {
@@ -202,5 +202,5 @@ func (c *Client) Uninstall() error {
 			return fmt.Errorf("remove our rules from nftables family %s: %w", f, err)
 		}
 	}
-	return cmp.Or(c.removeFeatureTables(), hostfirewall.RemoveExemptions(c.kernel))
+	return hostfirewall.RemoveExemptions(c.kernel)
 }

@@ -42,11 +42,6 @@ type Config struct {
 	Addrs, NodePortAddrs []netip.Addr
 	// Extensions are the features' parts of the table.
 	Extensions []Extension
-
-	// features.go turns these fields into Extensions.
-	Yield            Yield
-	NoteUnanswered   bool
-	Tunnel4, Tunnel6 Tunnel
 }
 
 // Pods says how the rules recognise a pod's packets: by the incoming Interface if that is set, and otherwise by the source address.
@@ -65,7 +60,7 @@ func (c Config) Equal(other Config) bool {
 	return c.IPv6 == other.IPv6 && c.MasqueradeBit == other.MasqueradeBit && c.MasqueradeAll == other.MasqueradeAll &&
 		c.HealthzPort == other.HealthzPort && c.AcceptOutside == other.AcceptOutside &&
 		c.LocalhostNodePorts == other.LocalhostNodePorts &&
-		slices.Equal(c.extensions(), other.extensions()) &&
+		slices.Equal(c.Extensions, other.Extensions) &&
 		c.Pods.Interface == other.Pods.Interface && c.Pods.InterfacePrefix == other.Pods.InterfacePrefix &&
 		slices.Equal(c.Addrs, other.Addrs) && slices.Equal(c.NodePortAddrs, other.NodePortAddrs) &&
 		slices.Equal(c.Pods.CIDRs, other.Pods.CIDRs) && slices.Equal(c.Pods.NodeCIDRs, other.Pods.NodeCIDRs)

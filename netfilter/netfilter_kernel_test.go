@@ -103,8 +103,8 @@ func TestCheckChangesNothing(t *testing.T) {
 	c := New(nil)
 	defer c.Close()
 	must(t, c.Check(), c.CheckIPv6())
-	if Ruleset := testutil.Run(t, "nft list ruleset"); Ruleset != "" {
-		t.Errorf("Check left a ruleset:\n%s", Ruleset)
+	if ruleset := testutil.Run(t, "nft list ruleset"); ruleset != "" {
+		t.Errorf("Check left a ruleset:\n%s", ruleset)
 	}
 }
 

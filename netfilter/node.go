@@ -67,11 +67,3 @@ func (c *Client) reinstallIfNodeChanged() error {
 	}
 	return c.install(last.families[0].ruleset.config)
 }
-
-// ReinstallIfNodeChanged is for a caller that has just changed other programs' DNAT rules. It brings
-// our tables in step at once, without waiting for the next Status. It does nothing before the first Install.
-func (c *Client) ReinstallIfNodeChanged() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.reinstallIfNodeChanged()
-}

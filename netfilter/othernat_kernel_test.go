@@ -98,7 +98,7 @@ func TestThePinEndsWithoutTheProxy(t *testing.T) {
 	c.forgetInstall()
 	testutil.Run(t, expire)
 	wantFate(t, clusterIP, "the endpoint", "once the pin has expired")
-	if took, err := c.TookOver(); err != nil || took {
-		t.Errorf("once the pin has expired: TookOver() = %v, %v", took, err)
+	if rules, err := c.PinRules(); err != nil || len(rules) > 0 {
+		t.Errorf("once the pin has expired: PinRules() = %v, %v", rules, err)
 	}
 }

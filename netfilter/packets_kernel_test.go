@@ -4,7 +4,6 @@ package netfilter
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os/exec"
@@ -143,33 +142,6 @@ func TestBypass(t *testing.T) {
 	time.Sleep(bypassLimit + 100*time.Millisecond)
 	wantBoth(refusal, "when EndBypass never came")
 	must(t, c.EndBypass(clusterIP))
-}
-
-func TestYield(t *testing.T) {
-	if !testutil.Isolate(t) {
-		return
-	}
-	c := withFrontends(t)
-	testutil.Run(t, fmt.Sprint("iptables -t nat -N KUBE-NODEPORTS; iptables -t nat -A OUTPUT -p udp --dport 53 -j DNAT --to-destination ", endpoint))
-	must(t, c.Add([]Element{{Set: Yielded, Key: balancer}, {Set: Steered, Key: balancer}, {Set: SteerTo, Key: balancer, Target: clusterIP.Addr}})...)
-	config := testConfig
-	for yield, want := range map[Yield]struct{ listed, other string }{
-		YieldNone:   {refusal, refusal},
-		YieldListed: {"the endpoint", refusal},
-		YieldAll:    {"the endpoint", "the endpoint"},
-	} {
-		config.Yield = yield
-		must(t, c.Install(config))
-		wantFate(t, balancer, want.listed, fmt.Sprint("yield ", yield))
-		wantFate(t, clusterIP, want.other, fmt.Sprint("yield ", yield))
-		if got, err := c.TookOver(); err != nil || got != (yield == YieldNone) {
-			t.Errorf("yield %d: TookOver() = %v, %v", yield, got, err)
-		}
-	}
-	must(t, c.Uninstall())
-	if got, err := c.TookOver(); err != nil || got {
-		t.Errorf("without a table: TookOver() = %v, %v", got, err)
-	}
 }
 
 func TestElementsLapseWithTheirMarker(t *testing.T) {

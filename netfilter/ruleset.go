@@ -35,7 +35,7 @@ func (r *Ruleset) build() []*nft.Chain {
 	r.classify(guards)
 	r.verdicts()
 	r.masquerading()
-	for _, extension := range r.config.extensions() {
+	for _, extension := range r.config.Extensions {
 		extension.AddChains(r)
 	}
 	r.markAccepted()

@@ -93,16 +93,6 @@ func (c *Client) Update() (repaired bool, err error) {
 	return repaired, errors.Join(firewallErr, c.reinstallIfNodeChanged())
 }
 
-// Intact is Status, followed by Update if the rules are Outdated. It reports whether nothing of ours was damaged.
-func (c *Client) Intact() (bool, error) {
-	status, err := c.Status()
-	if err != nil || status != Outdated {
-		return err == nil && status == InPlace, err
-	}
-	repaired, err := c.Update()
-	return err == nil && !repaired, err
-}
-
 // damaged reports whether our tables differ from what an Install wrote.
 func (c *Client) damaged(last *installation) (bool, error) {
 	for _, want := range last.families {

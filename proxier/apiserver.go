@@ -30,13 +30,13 @@ func (o *sharedObjects) freeAPIServer(addrs []netip.AddrPort) {
 		if inSet(kubeproxy.ClusterIP) || !taken && !bound { // its own ClusterIP is how it is reached
 			continue
 		}
-		o.report.log.Warn("Taking the API server's address back from a Service", zap.Stringer("address", addr))
+		o.report.Log.Warn("Taking the API server's address back from a Service", zap.Stringer("address", addr))
 		r := &round{}
 		if bound {
 			o.freeAddress(r, addr.Addr())
 		}
 		if taken {
-			o.report.failed(metrics.IPVS, o.freePort(r, key))
+			o.report.Failed(metrics.IPVS, o.freePort(r, key))
 		}
 		o.report.failures(r, o.lacking)
 	}

@@ -48,7 +48,7 @@ func (a *auditor) audit(ctx context.Context) {
 
 	check := func(part metrics.Part, audit func(context.Context) error) {
 		began := time.Now()
-		a.report.failed(part, audit(ctx))
+		a.report.Failed(part, audit(ctx))
 		rest(ctx, began, auditRest)
 	}
 	check(metrics.Settings, a.auditSettings)
@@ -62,20 +62,20 @@ func (a *auditor) audit(ctx context.Context) {
 		check(metrics.Sets, a.auditSizes(a.tables.sets))
 		check(metrics.IPVS, a.auditSummaries)
 	}
-	a.report.failed(metrics.IPVS, a.readRealServers(ctx, due, auditRest))
+	a.report.Failed(metrics.IPVS, a.readRealServers(ctx, due, auditRest))
 	a.post(ctx, (*Proxier).endAudit)
 }
 
 // endAudit runs a sync even if nothing is queued. That shows the health check that the loop is alive.
 func (p *Proxier) endAudit() {
 	p.recheckModules()
-	p.sync(p.services.reviewTunnels)
+	p.sync(func(r *round) { r.FollowsAudit = true })
 }
 
 func (w worker) auditSettings(context.Context) error {
 	changed, err := w.kernel.Settings.Ensure()
 	if len(changed) > 0 {
-		w.report.repaired(metrics.Settings, len(changed), changed[0])
+		w.report.Repaired(metrics.Settings, len(changed), changed[0])
 	}
 	return err
 }

@@ -89,8 +89,8 @@ func TestAChangeWritesAndAllocatesTheSameInALargeClusterOrService(t *testing.T) 
 	cost := func(services, endpoints int) float64 {
 		flip := flipOneEndpoint(syncedProxier(t, services, endpoints), endpoints)
 		return testing.AllocsPerRun(20, func() {
-			if r := flip(); r.planned != 1 || r.totalWrites() != 1 {
-				t.Fatalf("%d Services planned and %d writes, want one of each", r.planned, r.totalWrites())
+			if r := flip(); len(r.Planned) != 1 || r.totalWrites() != 1 {
+				t.Fatalf("%d Services planned and %d writes, want one of each", len(r.Planned), r.totalWrites())
 			}
 		})
 	}

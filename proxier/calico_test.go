@@ -6,22 +6,22 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
 
 var (
-	felixBefore  = netfilter.FelixRules{WithoutIPVS: true}
-	felixHalfway = netfilter.FelixRules{WithoutIPVS: true, WithIPVS: true}
-	felixAfter   = netfilter.FelixRules{WithIPVS: true}
+	felixBefore  = takeover.FelixRules{WithoutIPVS: true}
+	felixHalfway = takeover.FelixRules{WithoutIPVS: true, WithIPVS: true}
+	felixAfter   = takeover.FelixRules{WithIPVS: true}
 )
 
 // besideFelix gives the node these rules of Felix, and returns a function that changes them.
-func (r *rig) besideFelix(rules netfilter.FelixRules) (change func(netfilter.FelixRules)) {
-	var current atomic.Pointer[netfilter.FelixRules]
+func (r *rig) besideFelix(rules takeover.FelixRules) (change func(takeover.FelixRules)) {
+	var current atomic.Pointer[takeover.FelixRules]
 	current.Store(&rules)
-	r.options.FelixRules = func() (netfilter.FelixRules, error) { return *current.Load(), nil }
-	return func(rules netfilter.FelixRules) { current.Store(&rules) }
+	r.felixRules = func() (takeover.FelixRules, error) { return *current.Load(), nil }
+	return func(rules takeover.FelixRules) { current.Store(&rules) }
 }
 
 // expectWaiting wants a proxy that has created the device, and nothing that would forward a packet.
@@ -40,12 +40,12 @@ func TestTheTakeOverWaitsForFelixHoweverLong(t *testing.T) {
 		r.apply(put(svc("web", webIP)), endpoints("web", ready(podA)))
 		r.start()
 
-		r.wait(10 * felixRestartLimit)
+		r.wait(10 * takeover.FelixRestartLimit)
 		r.expectWaiting()
 		expect(t, "healthy", r.proxier.Status().Healthy, true)
 		expect(t, "an Event is raised", slices.Contains(told.read().problems, metrics.CalicoNotReady), true)
 
-		r.wait(felixRestartLimit - time.Second)
+		r.wait(takeover.FelixRestartLimit - time.Second)
 		setFelix(felixHalfway)
 		r.wait(5 * time.Second)
 		expect(t, "virtual servers while one family lacks the support", len(r.dump().virtuals), 0)
@@ -61,7 +61,7 @@ func TestTheTakeOverWaitsForFelixHoweverLong(t *testing.T) {
 func TestTheWaitForFelixHasALimit(t *testing.T) {
 	for name, c := range map[string]struct {
 		kubeProxyServes bool
-		rules           netfilter.FelixRules
+		rules           takeover.FelixRules
 	}{
 		"if Felix may need our Services to start":    {false, felixBefore},
 		"if Felix has left rules in another backend": {true, felixHalfway},
@@ -76,7 +76,7 @@ func TestTheWaitForFelixHasALimit(t *testing.T) {
 				r.apply(put(svc("web", webIP)), endpoints("web", ready(podA)))
 				r.start()
 
-				r.wait(felixRestartLimit - time.Second)
+				r.wait(takeover.FelixRestartLimit - time.Second)
 				r.expectWaiting()
 
 				r.wait(2 * time.Second)

@@ -77,7 +77,7 @@ func (w worker) readDrains(ctx context.Context, toRead <-chan []ipvs.Key) {
 		case <-ctx.Done():
 			return
 		case keys := <-toRead:
-			w.report.failed(metrics.IPVS, w.readRealServers(ctx, keys, drainRest))
+			w.report.Failed(metrics.IPVS, w.readRealServers(ctx, keys, drainRest))
 		}
 	}
 }

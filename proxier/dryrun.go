@@ -4,12 +4,11 @@ import (
 	"context"
 	"net/netip"
 
-	"go.uber.org/zap"
-
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 )
 
 // Writes is what a first sync would have written.
@@ -34,16 +33,15 @@ func DryRun(ctx context.Context, options Options) (*Writes, error) {
 	w := &Writes{}
 	k := &options.Kernel
 	k.IPVS = dryIPVS{k.IPVS, w}
-	k.Tunnels = dryTunnels{k.Tunnels, w}
+	k.Order = dryOrder{dryIPVS{w: w}}
 	k.Device = dryDevice{k.Device}
 	k.Sets = drySets{k.Sets}
 	k.Rules = dryRules{k.Rules, w}
 	k.Settings = inert{}
-	options.Checks = inert{}
 	options.Ports = inert{}
-	options.Log = zap.NewNop()
 
-	p := New(options)
+	p := newOneShot(options)
+	p.devices.write = w.noteDevice
 	noteWrites(p.shared.elements, &w.Elements, itself)
 	noteWrites(p.shared.addresses, &w.Addresses, itself)
 	noteWrites(p.shared.routes, &w.Routes, itself)
@@ -103,19 +101,19 @@ func (d dryRules) Install(config netfilter.Config) error {
 func (dryRules) Bypass(ipvs.Key, netip.AddrPort) error { return nil }
 func (dryRules) EndBypass(ipvs.Key) error              { return nil }
 
-type dryTunnels struct {
-	Tunnels
-	w *Writes
-}
+type dryOrder struct{ dryIPVS }
 
-func (t dryTunnels) Ensure(ipv6 bool) error {
-	if intact, _ := t.Intact(ipv6); !intact {
-		t.w.Devices = append(t.w.Devices, ipvs.TunnelDevice{IPv6: ipv6}.Name())
+func (dryOrder) Recreate([]ipvs.Op) error { return nil }
+
+func (d dryOrder) ApplyWithoutWalk(ops []ipvs.Op) []error { return d.Apply(ops) }
+
+// noteDevice records a wanted device that is missing or damaged.
+func (w *Writes) noteDevice(wish feature.DeviceWish) error {
+	if !wish.Wanted {
+		return nil
+	}
+	if intact, _ := wish.Device.Intact(); !intact {
+		w.Devices = append(w.Devices, wish.Device.Name())
 	}
 	return nil
 }
-
-func (dryTunnels) Delete(bool) error        { return nil }
-func (dryTunnels) Recreate([]ipvs.Op) error { return nil }
-
-func (t dryTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error { return dryIPVS{w: t.w}.Apply(ops) }

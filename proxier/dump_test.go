@@ -9,6 +9,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 )
 
 // dump is what a kernel holds, read through the Kernel interface alone.
@@ -32,7 +33,7 @@ func must[T any](value T, err error) T {
 }
 
 // dumpOf sorts what it reads, so that a seed always picks the same object to damage.
-func dumpOf(k Kernel) dump {
+func dumpOf(k Kernel, tunnels direct.Kernel) dump {
 	d := dump{
 		virtuals: must(k.IPVS.VirtualServers()),
 		reals:    map[ipvs.Key][]ipvs.RealServer{},
@@ -40,14 +41,14 @@ func dumpOf(k Kernel) dump {
 		routes:   sortedByText(must(k.Device.SourceRoutes())),
 		elements: sortedByText(must(k.Rules.Elements(true))),
 		order:    map[ipvs.Key][]netip.AddrPort{},
-		tunnels:  [2]bool{must(k.Tunnels.Intact(false)), must(k.Tunnels.Intact(true))},
+		tunnels:  [2]bool{must(tunnels.Device(false).Intact()), must(tunnels.Device(true).Intact())},
 	}
 	slices.SortFunc(d.virtuals, func(a, b ipvs.VirtualServer) int { return a.Key.Compare(b.Key) })
 	for _, virtual := range d.virtuals {
 		reals := must(k.IPVS.RealServers(virtual.Key))
-		direct := slices.Contains(d.elements, netfilter.Element{Set: netfilter.Direct, Key: virtual.Key})
+		isDirect := slices.Contains(d.elements, netfilter.Element{Set: direct.Frontends, Key: virtual.Key})
 		for _, server := range reals {
-			if direct && ipvs.SchedulerHashes(virtual.Settings.Scheduler) && server.Weight > 0 {
+			if isDirect && ipvs.SchedulerHashes(virtual.Settings.Scheduler) && server.Weight > 0 {
 				d.order[virtual.Key] = append(d.order[virtual.Key], server.Addr)
 			}
 		}

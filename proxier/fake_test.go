@@ -72,7 +72,7 @@ func newFake() *fake {
 }
 
 func (f *fake) kernel() Kernel {
-	return Kernel{IPVS: fakeIPVS{f}, Device: fakeDevice{f}, Sets: fakeSets{f}, Rules: fakeRules{f}, Flows: f, Tunnels: fakeTunnels{f}}
+	return Kernel{IPVS: fakeIPVS{f}, Device: fakeDevice{f}, Sets: fakeSets{f}, Rules: fakeRules{f}, Flows: f, Order: fakeOrder{f}}
 }
 
 // lock takes the lock, and returns what releases it.

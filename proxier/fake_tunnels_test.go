@@ -2,18 +2,36 @@ package proxier
 
 import (
 	"cmp"
-	"fmt"
+	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 )
 
 func (f *fake) hasTunnelRules(ipv6 bool) bool {
-	return f.elements != nil && (ipv6 && f.installed.Tunnel6.On || !ipv6 && f.installed.Tunnel4.On)
+	rules, _ := extensionIn[direct.Rules](f.installed)
+	return f.elements != nil && (ipv6 && rules.IPv6.On || !ipv6 && rules.IPv4.On)
 }
 
+// extensionIn returns the extension of one type among the rules, and whether there is one.
+func extensionIn[E netfilter.Extension](rules netfilter.Config) (found E, ok bool) {
+	for _, extension := range rules.Extensions {
+		if found, ok = extension.(E); ok {
+			break
+		}
+	}
+	return found, ok
+}
+
+// hasSetOf reports whether the installed rules have the element's set.
 func (f *fake) hasSetOf(e netfilter.Element) bool {
-	return e.Set < netfilter.Direct || f.hasTunnelRules(e.Key.Addr.Addr().Is6())
+	family := nft.FamilyFor(e.Key.Addr.Addr().Is6())
+	return e.Set <= netfilter.Guarded || slices.ContainsFunc(f.installed.Extensions, func(extension netfilter.Extension) bool {
+		return slices.Contains(extension.Needs(family).Sets, e.Set)
+	})
 }
 
 func (f *fake) change(do func()) {
@@ -28,34 +46,45 @@ func (f fakeTunnels) Check(bool) error {
 	return f.tunnelFault
 }
 
-func (f fakeTunnels) Use(ipv6 bool) (netfilter.TunnelUse, error) {
+func (f fakeTunnels) Use(ipv6 bool) (direct.TunnelUse, error) {
 	defer f.lock()()
 	switch {
 	case !f.hasTunnelRules(ipv6):
-		return netfilter.NoTunnel, nil
+		return direct.NoTunnel, nil
 	case f.tunnelInUse:
-		return netfilter.TunnelInUse, nil
+		return direct.TunnelInUse, nil
 	default:
-		return netfilter.TunnelIdle, nil
+		return direct.TunnelIdle, nil
 	}
 }
 
-func (f fakeTunnels) Ensure(ipv6 bool) error {
-	f.change(func() { *f.tunnelDevices.Of(ipv6) = true })
+func (f fakeTunnels) Device(ipv6 bool) feature.Device { return fakeTunnelDevice{f.fake, ipv6} }
+
+type fakeTunnelDevice struct {
+	*fake
+	ipv6 bool
+}
+
+func (d fakeTunnelDevice) Name() string { return direct.Device{IPv6: d.ipv6}.Name() }
+
+func (d fakeTunnelDevice) Ensure() error {
+	d.change(func() { *d.tunnelDevices.Of(d.ipv6) = true })
 	return nil
 }
 
-func (f fakeTunnels) Delete(ipv6 bool) error {
-	f.change(func() { *f.tunnelDevices.Of(ipv6) = false })
+func (d fakeTunnelDevice) Delete() error {
+	d.change(func() { *d.tunnelDevices.Of(d.ipv6) = false })
 	return nil
 }
 
-func (f fakeTunnels) Intact(ipv6 bool) (bool, error) {
-	defer f.lock()()
-	return *f.tunnelDevices.Of(ipv6), nil
+func (d fakeTunnelDevice) Intact() (bool, error) {
+	defer d.lock()()
+	return *d.tunnelDevices.Of(d.ipv6), nil
 }
 
-func (f fakeTunnels) Recreate(ops []ipvs.Op) (err error) {
+type fakeOrder struct{ *fake }
+
+func (f fakeOrder) Recreate(ops []ipvs.Op) (err error) {
 	defer f.lock()()
 	table := fakeIPVS(f)
 	for _, op := range ops {
@@ -64,31 +93,41 @@ func (f fakeTunnels) Recreate(ops []ipvs.Op) (err error) {
 	return err
 }
 
-func (f fakeTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error { return fakeIPVS(f).Apply(ops) }
+func (f fakeOrder) ApplyWithoutWalk(ops []ipvs.Op) []error { return fakeIPVS(f).Apply(ops) }
 
-type tapTunnels struct{ *tap }
-
-func (t tapTunnels) Intact(ipv6 bool) (bool, error) { return t.inner.Tunnels.Intact(ipv6) }
-
-func (t tapTunnels) Use(ipv6 bool) (netfilter.TunnelUse, error) { return t.inner.Tunnels.Use(ipv6) }
-
-func (t tapTunnels) Ensure(ipv6 bool) error {
-	return t.pass(ensureCall, fmt.Sprint("ensure tunnel ", ipv6), func() error { return t.inner.Tunnels.Ensure(ipv6) })
+type tapTunnels struct {
+	direct.Kernel
+	tap *tap
 }
 
-func (t tapTunnels) Delete(ipv6 bool) error {
-	if there, _ := t.Intact(ipv6); !there {
-		return t.inner.Tunnels.Delete(ipv6)
+func (t tapTunnels) Device(ipv6 bool) feature.Device {
+	return tapTunnelDevice{t.Kernel.Device(ipv6), t.tap}
+}
+
+type tapTunnelDevice struct {
+	feature.Device
+	tap *tap
+}
+
+func (d tapTunnelDevice) Ensure() error {
+	return d.tap.pass(ensureCall, "ensure tunnel "+d.Name(), d.Device.Ensure)
+}
+
+func (d tapTunnelDevice) Delete() error {
+	if there, _ := d.Intact(); !there {
+		return d.Device.Delete()
 	}
-	return t.pass(writeCall, fmt.Sprint("delete tunnel ", ipv6), func() error { return t.inner.Tunnels.Delete(ipv6) })
+	return d.tap.pass(writeCall, "delete tunnel "+d.Name(), d.Device.Delete)
 }
 
-func (t tapTunnels) Recreate(ops []ipvs.Op) error {
-	return cmp.Or(tapWrites(t.tap, "again ", ops, func(one []ipvs.Op) []error { return []error{t.inner.Tunnels.Recreate(one)} })...)
+type tapOrder struct{ *tap }
+
+func (t tapOrder) Recreate(ops []ipvs.Op) error {
+	return cmp.Or(tapWrites(t.tap, "again ", ops, func(one []ipvs.Op) []error { return []error{t.inner.Order.Recreate(one)} })...)
 }
 
 const withoutWalk = "without a walk, "
 
-func (t tapTunnels) ApplyWithoutWalk(ops []ipvs.Op) []error {
-	return tapWrites(t.tap, withoutWalk, ops, t.inner.Tunnels.ApplyWithoutWalk)
+func (t tapOrder) ApplyWithoutWalk(ops []ipvs.Op) []error {
+	return tapWrites(t.tap, withoutWalk, ops, t.inner.Order.ApplyWithoutWalk)
 }

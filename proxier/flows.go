@@ -18,8 +18,8 @@ type staleFlows struct {
 	shared      *sharedObjects
 	udp, stream *sweepQueue
 
-	predecessorServed bool // kube-proxy's rules forwarded by DNAT when the proxy started
-	predecessorGone   bool
+	// otherProxyForwards is set while kube-proxy's DNAT rules still forward Service traffic.
+	otherProxyForwards bool
 }
 
 func newStaleFlows(servers *serverTable, shared *sharedObjects) *staleFlows {
@@ -120,15 +120,15 @@ func ejectsMore(old, next *plan.Frontend) bool {
 		slices.ContainsFunc(next.SteeredEndpoints, func(e plan.Endpoint) bool { return e.Ejected() && !ejected(old, e.Addr, true) }))
 }
 
-// follow notes what a change from the frontend old, which may be nil, does to a virtual server's flows.
-func (f *staleFlows) follow(server *virtualServer, old *plan.Frontend, changedHands bool) {
+// noteChange records what a change from the frontend old, which may be nil, does to a virtual server's flows.
+func (f *staleFlows) noteChange(server *virtualServer, old *plan.Frontend, changedOwner bool) {
 	next := server.want
-	if changedHands {
+	if changedOwner {
 		for _, endpoint := range old.SteeredEndpoints {
 			server.flows.cut = append(server.flows.cut, cut{endpoint: endpoint.Addr, steered: true})
 		}
 	}
-	if changedHands && server.flows.hasDNAT {
+	if changedOwner && server.flows.hasDNAT {
 		// With no frontend, or one that is steered, every flow with a DNAT counts as steered.
 		for _, have := range server.reals {
 			server.flows.cut = append(server.flows.cut, cut{endpoint: have.addr, steered: true})

@@ -31,7 +31,7 @@ func makesDNAT(frontend *plan.Frontend) bool {
 
 // mayHaveDNAT reports whether a TCP or SCTP virtual server can have flows with a DNAT that are not steered.
 func (f *staleFlows) mayHaveDNAT(server *virtualServer) bool {
-	if server.flows.hasDNAT || f.predecessorServed && !f.predecessorGone || f.stream.looksForDNAT(server.key) {
+	if server.flows.hasDNAT || f.otherProxyForwards || f.stream.looksForDNAT(server.key) {
 		return true
 	}
 	if routesPast := f.servers.kernel.RoutesPastIPVS; routesPast != nil && routesPast() {
@@ -50,10 +50,10 @@ func (f *staleFlows) learnDNAT(sweeps map[ipvs.Key]*sweep) {
 	}
 }
 
-// notePredecessorGone records that kube-proxy's rules have been removed. If those rules were
-// forwarding, it has all flows checked: they may have sent clients to endpoints that are gone by now.
-func (f *staleFlows) notePredecessorGone() {
-	if f.predecessorServed {
+// setOtherProxyForwards records whether another proxy's DNAT rules forward Service traffic. When they stop,
+// it has all flows checked: those rules may have sent clients to endpoints that are gone by now.
+func (f *staleFlows) setOtherProxyForwards(forwards bool) {
+	if f.otherProxyForwards && !forwards {
 		for _, server := range f.servers.byKey {
 			if server.want != nil {
 				f.requestSweep(server, nil)
@@ -62,5 +62,5 @@ func (f *staleFlows) notePredecessorGone() {
 		f.udp.handOver()
 		f.stream.handOver()
 	}
-	f.predecessorGone = true
+	f.otherProxyForwards = forwards
 }

@@ -54,7 +54,7 @@ func (o *sharedObjects) allowFragments(*round) {
 		return
 	}
 	if err := o.kernel.Device.AllowFragments(slices.Collect(maps.Keys(o.datagrams.due))); err != nil {
-		o.report.log.Warn("This node's datagrams that are larger than the MTU may not reach Services", zap.Error(err))
+		o.report.Log.Warn("This node's datagrams that are larger than the MTU may not reach Services", zap.Error(err))
 		return
 	}
 	o.datagrams.due = map[netip.Addr]struct{}{} // and let go of a large map

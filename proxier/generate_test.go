@@ -258,7 +258,7 @@ var damages = []damage{
 			}
 		}
 	}},
-	{"tunnel deleted", func(r *rig, _ dump, n int) { _ = r.tap.inner.Tunnels.Delete(n%2 == 1) }},
+	{"tunnel deleted", func(r *rig, _ dump, n int) { _ = r.tunnels.Device(n%2 == 1).Delete() }},
 	{"device deleted", func(r *rig, _ dump, _ int) { r.deleteDevice() }},
 	{"firewall flushed", func(r *rig, _ dump, _ int) { r.flushFirewall() }},
 }

@@ -9,32 +9,24 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 )
 
-// Kernel is all that the proxier reads and writes. Each part must be safe for
-// concurrent use. A method that takes a list returns an error slot for each
-// item, and a list of what does not exist is empty.
+// Kernel is all that the proxier's core reads and writes. Each client must be safe for concurrent use.
+// A method that writes a list returns one error, or nil, for each item. Listing something that does not exist gives an empty list.
 type Kernel struct {
 	IPVS   ipvsClient
+	Order  orderClient
 	Device deviceClient
 	Sets   setsClient
 	Rules  rulesClient
 	Flows  flowTable
-	// Outliers and Dial serve outlier detection.
-	Outliers interface {
-		outlier.Traffic
-		CheckOutlierDetection() error
-	}
-	Dial    outlier.Dial
-	Tunnels Tunnels
 	// RoutesPastIPVS, if given, reports whether the rules serve some clients of every Service by DNAT.
 	RoutesPastIPVS func() bool
-	// Settings are the sysctls and timeouts. Ensure names those that it had to change.
+	// Settings are the sysctls and IPVS's timeouts. Ensure names the settings that it had to change.
 	Settings interface {
 		Ensure() (changed []string, err error)
 	}
-	// Local has the addresses on the node's own devices.
+	// Local watches the addresses on the node's own devices.
 	Local interface {
 		Networks() []netip.Prefix
 		Changed() <-chan struct{}
@@ -50,6 +42,15 @@ type ipvsClient interface {
 	Apply([]ipvs.Op) []error
 }
 
+// orderClient has the writes to IPVS that order.go needs.
+type orderClient interface {
+	// Recreate makes real servers the newest of their virtual servers, and keeps their connections.
+	Recreate([]ipvs.Op) error
+	// ApplyWithoutWalk is like Apply. But its deletions start no walk of the connection table, which could overlap a later Recreate.
+	ApplyWithoutWalk([]ipvs.Op) []error
+}
+
+// deviceClient is for kube-ipvs0.
 type deviceClient interface {
 	Ensure() error
 	Addresses() ([]netip.Addr, error)
@@ -80,19 +81,6 @@ type rulesClient interface {
 	EndBypass(ipvs.Key) error
 }
 
-// Tunnels serves direct server return, in the family that each call names.
-type Tunnels interface {
-	Use(ipv6 bool) (netfilter.TunnelUse, error)
-	// These three are for the device.
-	Ensure(ipv6 bool) error
-	Intact(ipv6 bool) (bool, error)
-	Delete(ipv6 bool) error
-	// Recreate makes real servers the newest of their virtual servers, and keeps their connections.
-	Recreate([]ipvs.Op) error
-	// ApplyWithoutWalk is IPVS.Apply, but its deletions start no walk of the connection table that could overlap a later Recreate.
-	ApplyWithoutWalk([]ipvs.Op) []error
-}
-
 type flowTable interface {
 	Delete(ctx context.Context, filter conntrack.Filter, stale func(conntrack.Flow) bool) (int, error)
 }
@@ -103,3 +91,15 @@ type healthChecks interface {
 	Remove(port uint16)
 	SetAddresses([]netip.Addr)
 }
+
+// Predecessor stands for the rules that another proxy has left on this node.
+type Predecessor interface {
+	// Serving reports whether those rules forward Service traffic by themselves, without IPVS.
+	Serving() (bool, error)
+	Remove() error
+}
+
+type noPredecessor struct{}
+
+func (noPredecessor) Serving() (bool, error) { return false, nil }
+func (noPredecessor) Remove() error          { return nil }

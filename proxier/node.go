@@ -24,11 +24,11 @@ func (t *serviceTable) replaceNode(r *round, facts plan.Facts) {
 	t.shared.countElements(nodeElements(t.node), 1)
 	nodePortsMoved := before == nil || !slices.Equal(before.NodePortAddrs, t.node.NodePortAddrs)
 	if nodePortsMoved {
-		t.report.log.Info("Serving NodePorts", zap.Stringers("addresses", t.node.NodePortAddrs))
+		t.report.Log.Info("Serving NodePorts", zap.Stringers("addresses", t.node.NodePortAddrs))
 		t.healthChecks.server.SetAddresses(t.healthCheckAddrs())
 	}
 	if (before == nil || knowsPods(before)) && !knowsPods(t.node) {
-		t.report.log.Warn("Pods cannot be told from outside clients, so a Local external address with no endpoint on this node falls back on all; set clusterCIDR")
+		t.report.Log.Warn("Pods cannot be told from outside clients, so a Local external address with no endpoint on this node falls back on all; set clusterCIDR")
 	}
 	if before == nil {
 		return

@@ -59,8 +59,8 @@ func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
 	return entries
 }
 
-// elementsOf lists what a frontend needs in the sets of our nftables table.
-func elementsOf(f *plan.Frontend) []netfilter.Element {
+// coreElements lists the elements that a frontend needs in the sets of the core rules.
+func coreElements(f *plan.Frontend) []netfilter.Element {
 	var elements []netfilter.Element
 	switch f.Verdict {
 	case plan.Refuse:
@@ -78,28 +78,13 @@ func elementsOf(f *plan.Frontend) []netfilter.Element {
 	if f.SteerTo.IsValid() {
 		elements = append(elements, netfilter.Element{Set: netfilter.SteerTo, Key: f.Key, Target: f.SteerTo})
 	}
-	if f.Direct {
-		elements = append(elements, netfilter.Element{Set: netfilter.Direct, Key: f.Key})
-	}
-	if f.Receives {
-		elements = append(elements, addrElement(netfilter.DirectAddrs, f.Key.Addr.Addr()))
-	}
-	for _, endpoint := range f.Delivered {
-		pair := addrElement(netfilter.TunnelEndpoints, f.Key.Addr.Addr())
-		pair.Target = netip.AddrPortFrom(endpoint.Addr(), 0)
-		elements = append(elements, netfilter.Element{Set: netfilter.DeliverTo, Key: f.Key, Target: endpoint}, pair)
-	}
 	return elements
 }
 
-func addrElement(set netfilter.Set, addr netip.Addr) netfilter.Element {
-	return netfilter.Element{Set: set, Key: keyOf(addr, 0, 0)}
-}
-
-// nodeElements lists what the node itself needs there.
+// nodeElements lists the elements that depend only on the node.
 func nodeElements(n *plan.Node) (elements []netfilter.Element) {
 	for _, addr := range n.NodePortAddrs {
-		elements = append(elements, addrElement(netfilter.NodePortAddrs, addr))
+		elements = append(elements, netfilter.AddressElement(netfilter.NodePortAddrs, addr))
 	}
 	return elements
 }

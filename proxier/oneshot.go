@@ -1,14 +1,15 @@
 package proxier
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
@@ -19,16 +20,14 @@ import (
 // PlanOnly writes nothing, and leaves the store's list of changes alone. It reads no virtual or real server,
 // so a Service that is too large gets no frontends. Its probes can make the kernel load a module.
 func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
-	options.Checks = inert{}
-	options.Log = zap.NewNop()
-	p := New(options)
+	p := newOneShot(options)
 	// A plan depends on the bound addresses only while the other nodes' addresses are unknown.
 	if !p.store.Peers().Known && p.store.HasExternalAddr() {
 		if _, err := p.shared.addresses.adopt(); err != nil {
 			return plan.Node{}, nil, err
 		}
 	}
-	r := &round{} // with the zero time, so that no view claims to know when an endpoint was ejected
+	r := &round{}
 	p.services.replaceNode(r, options.Prober.Probe(prober.Request{Listeners: true}))
 	for _, object := range p.store.Services() {
 		p.services.replan(r, object.Name, cluster.Change{})
@@ -40,12 +39,30 @@ func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
 	return *p.services.node, views, nil
 }
 
+// newOneShot returns a Proxier for PlanOnly or DryRun. It opens no health-check port and logs nothing.
+func newOneShot(options Options) *Proxier {
+	options.Checks = inert{}
+	options.Log = zap.NewNop()
+	options.Features = append(slices.Clip(options.Features), givenEjections{all: options.Ejections})
+	return New(options)
+}
+
+// givenEjections passes a running proxy's ejections to the plans.
+type givenEjections struct {
+	feature.Base
+	all map[cluster.Name]plan.Ejections
+}
+
+func (g givenEjections) Describe(service cluster.Name, observed *feature.Observed) {
+	observed.Ejections = g.all[service]
+}
+
 // syncOnce adopts what the kernel holds, and syncs until every Service in the store is written. It is used in place of Run.
 func (p *Proxier) syncOnce(ctx context.Context) error {
-	if err := cmp.Or(p.adopt(ctx), ctx.Err()); err != nil {
+	if err := p.adopt(ctx); err != nil {
 		return err
 	}
-	if err := p.prepare(); err != nil {
+	if err := p.prepare(ctx); err != nil {
 		return err
 	}
 	p.firstSync()

@@ -35,7 +35,7 @@ func (t *serverTable) noteSorted(servers []*virtualServer) {
 // the connections of a real server that is being re-created. So while any virtual server is kept sorted, deletions start no walk.
 func (t *serverTable) apply(ops []ipvs.Op) []error {
 	if len(t.sorted) > 0 && slices.ContainsFunc(ops, ipvs.Op.Deletes) {
-		return t.kernel.Tunnels.ApplyWithoutWalk(ops)
+		return t.kernel.Order.ApplyWithoutWalk(ops)
 	}
 	return t.kernel.IPVS.Apply(ops)
 }
@@ -55,7 +55,7 @@ func (t *serverTable) sortRealServers(r *round) {
 			allowed -= steps
 		}
 	}
-	r.again = r.again || !t.queue.isEmpty(toSort)
+	r.Again = r.Again || !t.queue.isEmpty(toSort)
 }
 
 // recreate re-creates up to limit of a virtual server's real servers, and returns how many it has tried.
@@ -71,7 +71,7 @@ func (t *serverTable) recreate(r *round, server *virtualServer, limit int) int {
 		t.queue.put(server, toSort, dueAtOnce)
 	}
 	if len(ops) > 0 {
-		err = t.kernel.Tunnels.Recreate(ops)
+		err = t.kernel.Order.Recreate(ops)
 		r.Writes[metrics.IPVS] += len(ops)
 	}
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -43,16 +44,16 @@ func (n *fakeNetwork) silence(addrs ...netip.Addr) {
 	})
 }
 
-func (n *fakeNetwork) CheckOutlierDetection() error                   { return n.lacks }
+func (n *fakeNetwork) Check() error                                   { return n.lacks }
 func (*fakeNetwork) Listen([]netip.Addr) error                        { return nil }
 func (*fakeNetwork) Answering() (map[netip.Addr]time.Duration, error) { return nil, nil }
 
-func (n *fakeNetwork) Unanswered() (all []netfilter.Unanswered, err error) {
+func (n *fakeNetwork) Unanswered() (all []outlier.Unanswered, err error) {
 	n.change(func() {
 		n.polls = n.polls + 1
 		err = n.broken
 		for _, addr := range n.silent {
-			all = append(all, netfilter.Unanswered{Endpoint: keyOf(addr, 8080, ipvs.TCP), For: time.Since(n.since), Connections: 9})
+			all = append(all, outlier.Unanswered{Endpoint: keyOf(addr, 8080, ipvs.TCP), For: time.Since(n.since), Connections: 9})
 		}
 	})
 	return all, err
@@ -105,7 +106,7 @@ func TestAnEjectedEndpointLosesItsFlowsStepByStep(t *testing.T) {
 		r.wait(5 * time.Second)
 		r.expectWeights(tcp(webIP), weights{podB: 1})
 		expect(t, "TCP flows once it is dead", r.fake.flowsOf(ipvs.TCP), slices.Delete(held, 2, 3))
-		expect(t, "recorded ejections", RecordedEjections(r.dump().elements, r.store.Services())[named("web")][ip(podA)],
+		expect(t, "the view's ejections", must(r.proxier.ViewEjections(t.Context()))[named("web")][ip(podA)],
 			plan.Ejection{Evidence: plan.EndpointSilent, Dead: true})
 
 		r.network.silence()
@@ -175,7 +176,7 @@ func TestOutlierDetectionCostsNothingWhileOff(t *testing.T) {
 			r.network.change(func() { r.network.polls = 0 })
 			r.wait(time.Minute)
 			r.network.change(func() { polls = r.network.polls > 0 })
-			return r.fake.installedRules().NoteUnanswered, polls
+			return r.fake.notesUnanswered(), polls
 		}
 		r.startWith(put(svc("web", webIP)))
 		for _, step := range []struct {
@@ -211,7 +212,7 @@ func TestOutlierDetectionRaisesEvents(t *testing.T) {
 			if len(events) != 1 || !strings.HasPrefix(events[0], want) {
 				t.Errorf("the Events are %q, want one that starts with %q", events, want)
 			}
-			expect(t, "rules for it", r.fake.installedRules().NoteUnanswered, lacks == nil)
+			expect(t, "rules for it", r.fake.notesUnanswered(), lacks == nil)
 		})
 	}
 }
@@ -231,4 +232,9 @@ func TestASuspectThatIsNotEjectedIsLoggedAndShown(t *testing.T) {
 		r.wait(2 * time.Minute)
 		expect(t, "suspects once it answers", shown(), nil)
 	})
+}
+
+func (f *fake) notesUnanswered() bool {
+	_, found := extensionIn[outlier.Rules](f.installedRules())
+	return found
 }

@@ -7,17 +7,36 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// prerequisites are what must be in the kernel before any Service: the device, the
-// ipsets and the rules. The zero value has them all still to do.
+// prerequisites tracks what must be in the kernel before any Service works: the device
+// kube-ipvs0, the ipsets and the rules. In the zero value, all are still to be written.
 type prerequisites struct {
+	// device is set while kube-ipvs0 is known to exist.
 	device bool
-	rules  *netfilter.Config // as installed; nil if they are not known to be there
+	// rules is the configuration that was installed. It is nil while the rules are not known to be there.
+	rules  *netfilter.Config
 	failed retries[metrics.Part]
 }
 
 func (q *prerequisites) ready() bool { return q.device && q.rules != nil }
 
-// keepPrerequisites writes those that are missing or out of date.
+// rulesConfig returns the configuration that the rules should have now.
+func (p *Proxier) rulesConfig() netfilter.Config {
+	node := p.services.node
+	return netfilter.Config{
+		IPv6:               p.shared.ipv6,
+		MasqueradeBit:      p.config.MasqueradeBit,
+		MasqueradeAll:      p.config.MasqueradeAll,
+		Pods:               netfilter.Pods(node.Pods()),
+		AcceptOutside:      p.config.InputAcceptOutside,
+		Addrs:              node.Local,
+		NodePortAddrs:      node.NodePortAddrs,
+		HealthzPort:        p.config.HealthzAddress.Port(),
+		LocalhostNodePorts: p.config.LocalhostNodePorts,
+		Extensions:         p.features.rules(),
+	}
+}
+
+// keepPrerequisites writes the prerequisites that are missing or out of date.
 func (o *sharedObjects) keepPrerequisites(r *round, rules netfilter.Config) {
 	note := func(part metrics.Part, err error) {
 		if err == nil {
@@ -39,30 +58,32 @@ func (o *sharedObjects) ensureDevice() (err error) {
 	return err
 }
 
-// ensureRules includes the ipsets, without which there can be no rules.
+// ensureRules installs the rules, unless the kernel is known to have them as wanted.
 func (o *sharedObjects) ensureRules(want netfilter.Config) error {
 	if o.rules != nil && o.rules.Equal(want) {
 		return nil
 	}
 	o.rules = nil
-	err := o.installRules(want)
-	if err == nil {
-		o.rules = &want
-		o.requeue(time.Now().Add(longestRetryWait)) // their writes may have failed for want of this
+	if err := o.installRules(want); err != nil {
+		return err
 	}
-	return err
+	o.rules = new(want)
+	// Writes may have failed only because the sets or the table were missing. Try all of them again now.
+	o.requeue(time.Now().Add(longestRetryWait))
+	return nil
 }
 
+// installRules first creates the ipsets, to which the rules refer.
 func (o *sharedObjects) installRules(config netfilter.Config) error {
-	for _, table := range o.sets.all {
-		if err := o.kernel.Sets.Ensure(table.id.Set()); err != nil {
+	for _, t := range o.sets.all {
+		if err := o.kernel.Sets.Ensure(t.id.Set()); err != nil {
 			return err
 		}
 	}
 	if err := o.kernel.Rules.Install(config); err != nil {
 		return err
 	}
-	// Whatever took the rules may have taken the elements.
+	// Whoever has deleted the rules may have deleted the elements too, so read those again.
 	listed, err := o.elements.adopt()
 	if err == nil && listed == 0 {
 		o.rulesWereGone = true

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 )
 
 // takeOver restarts the proxy on a node that kube-proxy's iptables mode has had meanwhile.
@@ -18,7 +19,7 @@ func (h *history) takeOver() {
 	h.forgetFlows()
 	h.goals = []dump{{}}
 	h.drifted = false
-	h.old = &checkedPredecessor{t: h.t, kernel: h.tap.inner}
+	h.old = &checkedPredecessor{t: h.t, kernel: h.tap.inner, tunnels: h.tunnels}
 	h.options.Predecessor = h.old
 	h.restart(nil)
 }
@@ -27,6 +28,7 @@ func (h *history) takeOver() {
 type checkedPredecessor struct {
 	t       tester
 	kernel  Kernel
+	tunnels direct.Kernel
 	goals   atomic.Pointer[[]dump] // since the take-over began
 	drifted atomic.Bool
 	removed atomic.Bool
@@ -39,7 +41,7 @@ func (c *checkedPredecessor) Remove() error {
 		return nil
 	}
 	goals := *c.goals.Load()
-	now := dumpOf(c.kernel)
+	now := dumpOf(c.kernel, c.tunnels)
 	for key := range goals[0].reals {
 		if !usable(now.reals[key]) && !slices.ContainsFunc(goals, func(d dump) bool { return !usable(d.reals[key]) }) {
 			c.t.Errorf("the predecessor is removed while %s has no usable real server", key)

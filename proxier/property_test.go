@@ -14,6 +14,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 )
 
 // After any events, changes of the node, silent endpoints, failed calls, drift and restarts, the kernel holds what a
@@ -78,9 +79,13 @@ func (h *history) settle() {
 	}
 	h.wait(longestRetryWait + longestPollWait + drainTimeout + 2*time.Second)
 	var delivers bool
-	h.betweenSyncs(func() { delivers = len(h.proxier.shared.deliveredUntil) > 0 })
+	h.betweenSyncs(func() {
+		for element := range h.proxier.shared.elements.waiting.backoffs {
+			delivers = delivers || element.Set == direct.DeliverTo
+		}
+	})
 	if delivers {
-		h.wait(deliveryGrace)
+		h.wait(direct.DeliveryGrace)
 	}
 	h.expectAsFresh()
 
@@ -113,7 +118,7 @@ func (h *history) silence(endpoints []netip.Addr, wait time.Duration) {
 }
 
 func (h *history) ejects() (ejects bool) {
-	h.betweenSyncs(func() { ejects = len(h.proxier.services.ejections) > 0 })
+	h.betweenSyncs(func() { ejects = len(h.proxier.allEjections()) > 0 })
 	return ejects
 }
 

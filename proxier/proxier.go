@@ -1,9 +1,8 @@
 // Package proxier keeps the kernel in step with the cluster.
 //
-// It remembers what the kernel holds and what each Service's plan wants, and
-// writes only the difference. One goroutine, the loop, owns that memory and
-// decides every write. Readers look at the kernel beside it: they ask it for
-// snapshots, and send it what they find. Start reading at sync.go.
+// It remembers what the kernel holds and what each Service's plan wants, and writes only the difference.
+// One goroutine, the loop, owns that memory and makes every write. Workers read the kernel beside
+// the loop, and pass it what they find. Start reading at loop.go, then sync.go, then stages.go.
 package proxier
 
 import (
@@ -13,14 +12,14 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
@@ -38,113 +37,123 @@ type Options struct {
 	Checks healthChecks
 	Log    *zap.Logger
 
-	// The rest may be left out.
-	Predecessor predecessor
-	FelixRules  func() (netfilter.FelixRules, error)
+	// The fields from here on may be left out.
+
+	// Features are called in this order. Each serves only one Proxier.
+	Features []feature.Feature
+	// Predecessor stands for the rules that another proxy has left.
+	Predecessor Predecessor
 	Observer    metrics.Observer
-	Events      func(metrics.Problem) // must not block
-	// Ejections is for SyncOnce, which runs no detector.
+	// Events must not block.
+	Events func(metrics.Problem)
+	// Ejections are those of a running proxy, for DryRun and PlanOnly. Neither runs long enough to find any.
 	Ejections map[cluster.Name]plan.Ejections
 }
 
 // Proxier is the sync loop and its memory.
+//
+// Its invariant is that the memory holds the state that the kernel has reached, never the state that was only wanted.
+// After any sequence of changes, failed writes and restarts, the kernel ends as a fresh start would have
+// written it, apart from real servers that still drain. TestAnyHistoryEndsAsAFreshStart checks that.
+//
+// Any goroutine may call Status and the View methods.
 type Proxier struct {
-	// These never change, or are safe for any goroutine.
+	// These fields never change, or are safe for any goroutine.
 	config      *config.Config
 	store       *cluster.Store
 	kernel      Kernel
-	predecessor predecessor
-	felixRules  func() (netfilter.FelixRules, error) // may be nil
+	predecessor Predecessor
 	report      reporter
 	inbox       inbox
 	status      status
 
-	// The rest is the loop's alone.
+	// Only the loop may use the fields from here on.
+	features     features
 	services     *serviceTable
 	servers      *serverTable
 	shared       *sharedObjects
+	devices      featureDevices
+	stages       []stage
 	healthChecks *healthCheckPorts
 	flows        *staleFlows
-	takeover     *takeover
-	outliers     outlierDetection
-	progress     progress
 	probes       *probes
-	stages       []stage
+	startup      startup
+	progress     progress
 
-	wake       wait.Signal // there is queued work
+	// wake is raised when work has been queued outside a sync, or a sync has left some.
+	wake       wait.Signal
 	retryTimer retryTimer
 	repairedAt [metrics.Parts]time.Time
 }
 
 // New returns a Proxier that has touched nothing yet.
 func New(options Options) *Proxier {
-	report := reporter{options.Log, cmp.Or[metrics.Observer](options.Observer, noObserver{}), options.Events}
+	report := reporter{metrics.Reporter{Log: options.Log, Observer: cmp.Or(options.Observer, metrics.Discard), Events: options.Events}}
 	probes := &probes{requests: make(chan prober.Request, 1)}
 	servers := newServerTable(options, probes, report)
 	shared := newSharedObjects(options, servers, report)
 	healthChecks := newHealthCheckPorts(options.Checks, servers, shared)
+	services := newServiceTable(options, servers, shared, healthChecks, report)
 	p := &Proxier{
 		config:      options.Config,
 		store:       options.Store,
 		kernel:      options.Kernel,
-		predecessor: cmp.Or[predecessor](options.Predecessor, noPredecessor{}),
-		felixRules:  options.FelixRules,
+		predecessor: cmp.Or[Predecessor](options.Predecessor, noPredecessor{}),
 		report:      report,
 		inbox:       make(inbox),
 
-		services:     newServiceTable(options, servers, shared, healthChecks, report),
+		features:     options.Features,
+		services:     services,
 		servers:      servers,
 		shared:       shared,
+		devices:      featureDevices{exists: map[feature.Device]bool{}, write: writeDevice},
+		stages:       writeStages(shared, servers, services.ports),
 		healthChecks: healthChecks,
 		flows:        newStaleFlows(servers, shared),
-		takeover:     newTakeover(servers, shared, options.Log),
-		outliers:     outlierDetection{switched: make(chan bool, 1)},
+		probes:       probes,
+		startup:      startup{servers: servers, shared: shared, behind: sets.New[ipvs.Key]()},
 
-		probes: probes,
-		wake:   wait.NewSignal(),
+		wake: wait.NewSignal(),
 	}
-	p.stages = writeStages(shared, servers, p.services.ports)
 	p.status.publish(p.progress)
 	return p
 }
 
-// Run adopts what the kernel holds and keeps it in step until ctx ends. It
-// programs nothing until synced is closed, and removes nothing when it returns.
+// Run adopts what the kernel holds, and keeps the kernel in step with the store until ctx ends.
+//
+// It writes no Service before synced is closed, which must mean that the store holds the whole cluster.
+// It never flushes, and removes nothing when it returns, so a restart loses no connection.
+// It returns no error: whatever fails is reported and tried again.
 func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 	p.prepareOrWait(ctx, synced)
 	if ctx.Err() != nil {
 		return
 	}
 	p.firstSync()
-	node := p.services.probeAtOnce
-	p.services.probeAtOnce = nil
-	requests := p.probes.requests
 
-	r := worker{kernel: p.kernel, report: p.report, loop: p.inbox}
-	tables := p.shared.tables
-	udp := p.flows.udp
-	stream := p.flows.stream
-	tookOver := p.takeover.done
-	switched := p.outliers.switched
-	detector := outlier.Options{
-		Store: p.store, Traffic: p.kernel.Outliers, Dial: p.kernel.Dial,
-		NodeName: p.config.NodeName, AllServices: p.config.OutlierDetection, HealthzPort: p.config.HealthzAddress.Port(),
-	}
+	var workers sync.WaitGroup
+	defer workers.Wait()
 	drains := make(chan []ipvs.Key, 1)
-	var background sync.WaitGroup
-	defer background.Wait()
-	background.Go(func() { every(ctx, p.config.SyncPeriod, (&auditor{worker: r, tables: tables}).audit) })
-	background.Go(func() { r.runProber(ctx, node, requests) })
-	background.Go(func() { r.readDrains(ctx, drains) })
-	background.Go(func() { every(ctx, time.Second, r.pollWarmUps) })
-	background.Go(func() { r.watchdog(ctx, tables) })
-	background.Go(func() { r.sweeper(ctx, udp.batches, udpRest) })
-	background.Go(func() { r.sweeper(ctx, stream.batches, streamRest) })
-	background.Go(func() { r.detectOutliers(ctx, detector, switched) })
-	background.Go(func() {
-		removePredecessor(ctx, p.predecessor, tookOver, p.report.log)
-		r.post(ctx, func(p *Proxier) { p.flows.notePredecessorGone() })
-	})
+	p.startWorkers(ctx, &workers, drains)
 	p.status.looping.Store(true)
 	p.loop(ctx, drains)
+}
+
+// startWorkers starts every goroutine that runs beside the loop.
+func (p *Proxier) startWorkers(ctx context.Context, workers *sync.WaitGroup, drains <-chan []ipvs.Key) {
+	w := worker{kernel: p.kernel, report: p.report, loop: p.inbox}
+	audits := &auditor{worker: w, tables: p.shared.tables}
+	node := p.services.probeAtOnce
+	p.services.probeAtOnce = nil
+
+	workers.Go(func() { w.runProber(ctx, node, p.probes.requests) })
+	workers.Go(func() { every(ctx, p.config.SyncPeriod, audits.audit) })
+	workers.Go(func() { w.watchdog(ctx, audits.tables) })
+	workers.Go(func() { w.readDrains(ctx, drains) })
+	workers.Go(func() { every(ctx, time.Second, w.pollWarmUps) })
+	workers.Go(func() { w.sweeper(ctx, p.flows.udp.batches, udpRest) })
+	workers.Go(func() { w.sweeper(ctx, p.flows.stream.batches, streamRest) })
+	for _, f := range p.features {
+		workers.Go(func() { f.Run(ctx) })
+	}
 }

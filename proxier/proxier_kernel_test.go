@@ -12,6 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 )
 
 // Each time that a history settles, the real kernel must hold what a fresh start writes to the fake.
@@ -46,27 +47,15 @@ func newKernelRig(t *testing.T) *rig {
 	for _, addr := range localPool { // a source route needs its source
 		testutil.Run(t, fmt.Sprint("ip address add ", addr, " dev lo"))
 	}
-	r := newRig(t, Kernel{IPVS: table, Device: device, Sets: sets, Rules: firewall, Flows: flows, Tunnels: kernelTunnels{table, firewall}})
+	r := newRig(t, Kernel{IPVS: table, Device: device, Sets: sets, Rules: firewall, Flows: flows, Order: table})
 	r.deleteDevice = func() {
 		if err := device.Delete(); err != nil {
 			t.Fatal(err)
 		}
 	}
 	r.checkScheduler = table.CheckScheduler
-	r.checkTunnel = kernelTunnels{}.Check
+	r.checkTunnel = func(ipv6 bool) error { return direct.Device{IPv6: ipv6}.Check() }
+	r.tunnels = direct.Host{Config: &r.config, Rules: firewall}
 	r.flushFirewall = func() { testutil.Run(t, "nft flush ruleset") }
 	return r
 }
-
-// kernelTunnels has no connections to keep.
-type kernelTunnels struct {
-	*ipvs.Client
-	rules *netfilter.Client
-}
-
-func (kernelTunnels) Check(ipv6 bool) error          { return ipvs.TunnelDevice{IPv6: ipv6}.Check() }
-func (kernelTunnels) Ensure(ipv6 bool) error         { return ipvs.TunnelDevice{IPv6: ipv6}.Ensure() }
-func (kernelTunnels) Intact(ipv6 bool) (bool, error) { return ipvs.TunnelDevice{IPv6: ipv6}.Intact() }
-func (kernelTunnels) Delete(ipv6 bool) error         { return ipvs.TunnelDevice{IPv6: ipv6}.Delete() }
-
-func (t kernelTunnels) Use(ipv6 bool) (netfilter.TunnelUse, error) { return t.rules.TunnelUse(ipv6) }

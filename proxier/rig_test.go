@@ -21,7 +21,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
 
 // tester is what the rig needs of testing.T and rapid.T.
@@ -44,6 +48,8 @@ type rig struct {
 	logs           *observer.ObservedLogs
 	// These do the damage that the Kernel interface cannot.
 	deleteDevice, flushFirewall func()
+	tunnels                     direct.Kernel
+	felixRules                  func() (takeover.FelixRules, error)
 	// These are for the prober.
 	checkScheduler func(name string) error
 	checkTunnel    func(ipv6 bool) error
@@ -70,16 +76,17 @@ var podRanges = []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.Mus
 
 func newRig(t tester, kernel Kernel) *rig {
 	return &rig{
-		t:        t,
-		tap:      &tap{inner: kernel},
-		config:   config.Config{NodeName: thisNode, Scheduler: "rr", SyncPeriod: syncPeriod, DrainTimeout: drainTimeout, DetectLocal: config.DetectLocal{Mode: config.ClusterCIDR, ClusterCIDRs: podRanges}},
-		services: map[cluster.Name]*cluster.Service{},
-		slices:   map[cluster.Name]*cluster.Slice{},
-		node:     &cluster.Node{Zone: "east", Addrs: ips(nodeIP)},
-		peers:    peers(ip(peerIP)),
-		host:     &fakeHost{addrs: ips(nodeIP), changed: wait.NewSignal(), checks: map[uint16]healthcheck.Check{}},
-		network:  &fakeNetwork{},
-		store:    cluster.NewStore(),
+		t:          t,
+		tap:        &tap{inner: kernel},
+		config:     config.Config{NodeName: thisNode, Scheduler: "rr", SyncPeriod: syncPeriod, DrainTimeout: drainTimeout, DetectLocal: config.DetectLocal{Mode: config.ClusterCIDR, ClusterCIDRs: podRanges}},
+		services:   map[cluster.Name]*cluster.Service{},
+		slices:     map[cluster.Name]*cluster.Slice{},
+		node:       &cluster.Node{Zone: "east", Addrs: ips(nodeIP)},
+		peers:      peers(ip(peerIP)),
+		host:       &fakeHost{addrs: ips(nodeIP), changed: wait.NewSignal(), checks: map[uint16]healthcheck.Check{}},
+		network:    &fakeNetwork{},
+		felixRules: func() (takeover.FelixRules, error) { return takeover.FelixRules{}, nil },
+		store:      cluster.NewStore(),
 	}
 }
 
@@ -87,6 +94,7 @@ func newFakeRig(t tester) *rig {
 	f := newFake()
 	r := newRig(t, f.kernel())
 	r.fake = f
+	r.tunnels = fakeTunnels{f}
 	r.checkScheduler = fakeIPVS{f}.CheckScheduler
 	r.checkTunnel = fakeTunnels{f}.Check
 	r.deleteDevice = f.deleteDevice
@@ -119,8 +127,6 @@ func (r *rig) proxierOptions(log *zap.Logger) Options {
 	cfg := r.config
 	kernel.Local = r.host
 	kernel.Alarms = r.options.Kernel.Alarms
-	kernel.Outliers = r.network
-	kernel.Dial = r.network.dial
 	clear(r.host.checks)
 	options := r.options
 	options.Config = &cfg
@@ -130,6 +136,14 @@ func (r *rig) proxierOptions(log *zap.Logger) Options {
 	options.Checks = r.host
 	options.Log = log
 	options.Ports = r.host
+	options.Features = []feature.Feature{
+		takeover.New(takeover.Kernel{KubeProxy: stdcmp.Or[Predecessor](options.Predecessor, noPredecessor{}), FelixRules: r.felixRules, Device: kernel.Device}),
+		direct.New(tapTunnels{r.tunnels, r.tap}, cfg.DirectForwarding, true),
+		outlier.New(outlier.Options{
+			Store: r.store, Traffic: r.network, Dial: r.network.dial,
+			NodeName: cfg.NodeName, AllServices: cfg.OutlierDetection, HealthzPort: cfg.HealthzAddress.Port(),
+		}),
+	}
 	options.Prober = r.newProber(options.Log)
 	return options
 }
@@ -247,7 +261,7 @@ func (r *rig) setLocalAddresses(addrs []netip.Addr) {
 	synctest.Wait()
 }
 
-func (r *rig) dump() dump { return dumpOf(r.tap.inner) }
+func (r *rig) dump() dump { return dumpOf(r.tap.inner, r.tunnels) }
 
 // fresh starts another proxy on the same cluster and an empty fake kernel, and returns its stopped rig.
 func (r *rig) fresh() *rig {

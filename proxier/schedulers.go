@@ -52,7 +52,7 @@ func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 			return
 		}
 		// A bypass that is not ended expires by itself.
-		defer func() { t.report.failed(metrics.Rules, t.kernel.Rules.EndBypass(server.key)) }()
+		defer func() { t.report.Failed(metrics.Rules, t.kernel.Rules.EndBypass(server.key)) }()
 	}
 	ops := []ipvs.Op{{Verb: ipvs.UpdateVirtual, Key: server.key, Settings: server.want.Settings}}
 	errs := t.kernel.IPVS.Apply(ops)

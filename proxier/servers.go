@@ -146,7 +146,7 @@ func (t *serverTable) queueFollowUps(r *round) {
 		}
 		t.drainingReals += int(phases[draining] - server.drainingReals)
 		server.drainingReals = phases[draining]
-		t.queueDrainPoll(server, r.now)
+		t.queueDrainPoll(server, r.Now)
 		if phases[warming] > 0 && server.want != nil {
 			t.queue.put(server, toPollWarmUp, dueAtOnce)
 		} else {

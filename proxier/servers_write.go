@@ -30,7 +30,7 @@ func (t *serverTable) drainStage(mustWait func(*virtualServer) bool) stage {
 			if mustWait(s) {
 				return ops
 			}
-			return s.drainOps(ops, r.now)
+			return s.drainOps(ops, r.Now)
 		})
 	}}
 }
@@ -97,7 +97,7 @@ func (t *serverTable) record(r *round, server *virtualServer, ops []ipvs.Op, err
 	if len(ops) == 0 {
 		return
 	}
-	server.record(ops, errs, r.now)
+	server.record(ops, errs, r.Now)
 	for i, err := range errs {
 		r.Writes[metrics.IPVS]++
 		if err != nil {

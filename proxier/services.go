@@ -3,16 +3,15 @@ package proxier
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
@@ -30,8 +29,7 @@ type service struct {
 	// lost holds the virtual servers that it was told belong to another Service.
 	lost map[ipvs.Key]struct{}
 
-	// These are for the dump alone, and are replaced, never edited.
-	ejectedAt   map[netip.Addr]time.Time
+	// failedWrite is for the dump. It is replaced, never modified.
 	failedWrite *FailedWrite
 }
 
@@ -46,24 +44,20 @@ type serviceTable struct {
 	healthChecks *healthCheckPorts
 	ports        *sharedPorts
 
-	byName    map[cluster.Name]*service
-	ejections map[cluster.Name]plan.Ejections // as the detector last told them
-	node      *plan.Node
-	probes    *probes
+	byName map[cluster.Name]*service
+	node   *plan.Node
+	probes *probes
 	// probeAtOnce is the prober, until the loop starts. Before that, nothing else could be done while a probe runs.
 	probeAtOnce *prober.Prober
 	// These sums are kept up as plans change, since counting afresh would walk all Services.
 	noLocal4, noLocal6 plan.NoLocalEndpoints
-	ejected            int
 }
 
 func newServiceTable(options Options, servers *serverTable, shared *sharedObjects, healthChecks *healthCheckPorts, report reporter) *serviceTable {
-	ejections := map[cluster.Name]plan.Ejections{}
-	maps.Copy(ejections, options.Ejections)
 	return &serviceTable{
 		config: options.Config, store: options.Store, probes: servers.probes, probeAtOnce: options.Prober,
 		report: report, ports: newSharedPorts(options),
-		servers: servers, shared: shared, healthChecks: healthChecks, byName: map[cluster.Name]*service{}, ejections: ejections,
+		servers: servers, shared: shared, healthChecks: healthChecks, byName: map[cluster.Name]*service{},
 	}
 }
 
@@ -78,9 +72,8 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	if old.object == nil && object == nil {
 		return
 	}
-	in := plan.Input{Service: object, Slices: endpointSlices, Bound: t.boundAddresses(object), Ejections: t.ejections[name]}
+	in := plan.Input{Service: object, Slices: endpointSlices, Bound: t.boundAddresses(object), Ejections: t.shared.features.describe(name).Ejections}
 	next := t.planWithModules(r, old, in)
-	r.planned++
 	next.announced = old.announced
 	next.failedWrite = old.failedWrite
 	next.backlog = t.servers.backlogFor(name, old, &next.plan)
@@ -114,7 +107,7 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	t.count(&next.plan, 1)
 	t.count(&old.plan, -1)
 	t.healthChecks.move(old, next)
-	t.followEjections(r, old, next)
+	r.Planned = append(r.Planned, feature.PlanChange{Name: name, Service: next.object, Old: &old.plan, New: &next.plan})
 
 	t.reportProblems(object, &old.plan, &next.plan)
 	if object == nil {
@@ -128,11 +121,6 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 func (t *serviceTable) count(of *plan.Plan, change int) {
 	t.shared.sets.count(HealthCheckEntries(of), int32(change))
 	t.ports.count(of.SharedPorts, change)
-	for _, tunnel := range t.shared.allTunnels() {
-		if *of.Tunnels.Of(tunnel.ipv6) {
-			tunnel.count(change)
-		}
-	}
 	t.noLocal4.Internal += change * of.NoLocal4.Internal
 	t.noLocal4.External += change * of.NoLocal4.External
 	t.noLocal6.Internal += change * of.NoLocal6.Internal
@@ -198,7 +186,7 @@ func (t *serviceTable) reportProblems(object *cluster.Service, old, next *plan.P
 		known := sets.New(old...)
 		for _, problem := range next {
 			if !known.Has(problem) {
-				t.report.problem(object, reason, problem)
+				t.report.Problem(object, reason, problem)
 			}
 		}
 	}
@@ -207,7 +195,7 @@ func (t *serviceTable) reportProblems(object *cluster.Service, old, next *plan.P
 	reportNew(metrics.NoDirectForwarding, old.NotDirect, next.NotDirect)
 	reportNew(metrics.PortReserved, old.Reserved, next.Reserved)
 	if next.TooLarge != "" && next.TooLarge != old.TooLarge {
-		t.report.problem(object, metrics.TooLarge, next.TooLarge)
+		t.report.Problem(object, metrics.TooLarge, next.TooLarge)
 	}
 }
 
@@ -226,7 +214,7 @@ func (t *serviceTable) reportConflicts(server *virtualServer) {
 			delete(claimant.lost, server.key)
 		} else if _, told := claimant.lost[server.key]; !told {
 			claimant.markLost(server.key)
-			t.report.problem(claim.Service, metrics.AddressConflict, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
+			t.report.Problem(claim.Service, metrics.AddressConflict, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
 		}
 	}
 }

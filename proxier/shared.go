@@ -16,10 +16,11 @@ import (
 // sharedObjects holds the kernel objects that several frontends may need, each kind
 // in a countedTable. It also holds the prerequisites of all frontends.
 type sharedObjects struct {
-	kernel  Kernel
-	ipv6    bool
-	servers *serverTable // some writes wait for a virtual server
-	report  reporter
+	kernel   Kernel
+	ipv6     bool
+	servers  *serverTable // some writes wait for a virtual server
+	report   reporter
+	features features
 
 	prerequisites
 	sets      setTables
@@ -28,11 +29,6 @@ type sharedObjects struct {
 	routes    *countedTable[ipvs.SourceRoute]
 	tables    tableGroups
 	datagrams datagramAddrs
-
-	tunnels        plan.PerFamily[tunnel]
-	failedTunnels  retries[*tunnel]
-	deliveredUntil map[netfilter.Element]time.Time
-	knowsNodes     bool
 
 	// rulesWereGone is set when rules or ipset entries were found missing. It is
 	// cleared once the flows that began without them have been handed to the sweepers.
@@ -47,14 +43,12 @@ type tableGroups struct {
 
 func newSharedObjects(options Options, servers *serverTable, report reporter) *sharedObjects {
 	o := &sharedObjects{
-		kernel: options.Kernel, ipv6: options.IPv6, servers: servers, report: report,
-		sets:           newSetTables(options.Kernel, options.IPv6),
-		elements:       newCountedTable(options.Kernel.elementTable(options.IPv6)),
-		addresses:      newCountedTable(options.Kernel.addressTable()),
-		routes:         newCountedTable(options.Kernel.routeTable()),
-		datagrams:      newDatagramAddrs(),
-		deliveredUntil: map[netfilter.Element]time.Time{},
-		tunnels:        plan.PerFamily[tunnel]{IPv6: tunnel{ipv6: true}},
+		kernel: options.Kernel, ipv6: options.IPv6, servers: servers, report: report, features: options.Features,
+		sets:      newSetTables(options.Kernel, options.IPv6),
+		elements:  newCountedTable(options.Kernel.elementTable(options.IPv6)),
+		addresses: newCountedTable(options.Kernel.addressTable()),
+		routes:    newCountedTable(options.Kernel.routeTable()),
+		datagrams: newDatagramAddrs(),
 	}
 	o.addresses.onWritten = o.addressWritten
 	o.addresses.onMissing = servers.sweepFlowsTo
@@ -96,7 +90,7 @@ func (o *sharedObjects) count(frontend *plan.Frontend, change int32) {
 		return
 	}
 	o.sets.count(SetEntries(frontend), change)
-	o.countElements(elementsOf(frontend), change)
+	o.countElements(o.features.elementsOf(frontend), change)
 	if frontend.Placement == plan.Bound {
 		o.addresses.count(frontend.Key.Addr.Addr(), change)
 	}
@@ -104,9 +98,6 @@ func (o *sharedObjects) count(frontend *plan.Frontend, change int32) {
 		o.routes.count(ipvs.SourceRoute{Addr: frontend.Key.Addr.Addr(), Source: frontend.NodeSource}, change)
 	}
 	o.datagrams.count(frontend, int(change))
-	if frontend.Receives {
-		o.tunnels.Of(frontend.Key.Addr.Addr().Is6()).count(int(change))
-	}
 }
 
 func (o *sharedObjects) countElements(elements []netfilter.Element, change int32) {
@@ -124,7 +115,7 @@ func (o *sharedObjects) requeue(by time.Time) {
 
 // nextRetry returns when the first failed write is due, or the zero time if none has failed.
 func (o *sharedObjects) nextRetry() time.Time {
-	next := earlier(o.failed.next, o.failedTunnels.next)
+	next := o.failed.next
 	for _, t := range o.tables.all {
 		next = earlier(next, t.nextRetry())
 	}
@@ -143,7 +134,7 @@ func (o *sharedObjects) lacks(frontend *plan.Frontend) error {
 	for _, entry := range SetEntries(frontend) {
 		note(o.sets.byID[entry.Set].lacks(entry.Entry))
 	}
-	for _, element := range elementsOf(frontend) {
+	for _, element := range o.features.elementsOf(frontend) {
 		note(o.elements.lacks(element))
 	}
 	if frontend.Placement == plan.Bound {

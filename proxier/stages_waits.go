@@ -132,7 +132,7 @@ func waitsForChosenRealServer(server *virtualServer) bool {
 
 // waitsForFeatures keeps an element that no plan wants while a feature still needs it.
 func (o *sharedObjects) waitsForFeatures(r *round) func(netfilter.Element) bool {
-	return func(e netfilter.Element) bool { return o.tunnelStillNeeds(e, r.now) }
+	return func(e netfilter.Element) bool { return o.features.keep(e, r.Now) }
 }
 
 // waitsForRouteRemoval keeps an address whose route could not be removed.

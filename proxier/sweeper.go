@@ -117,7 +117,7 @@ func (r worker) sweeper(ctx context.Context, batches <-chan sweepBatch, restFact
 			least := took * udpRest
 			batch.failed = err != nil
 			if batch.failed && ctx.Err() == nil {
-				r.report.log.Error("Cannot remove stale flows; will retry", zap.Error(err))
+				r.report.Log.Error("Cannot remove stale flows; will retry", zap.Error(err))
 				least = max(least, longestRetryWait)
 			}
 			wait.Sleep(ctx, least)
@@ -155,7 +155,7 @@ func (r worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 			deletedIPv4 += deleted
 		}
 	}
-	r.report.observer.Swept(time.Since(start), deletedIPv4, deletedIPv6)
-	r.report.log.Debug("Swept flows", zap.Int("scans", len(needsAll)), zap.Int("deleted", deletedIPv4+deletedIPv6))
+	r.report.Observer.Swept(time.Since(start), deletedIPv4, deletedIPv6)
+	r.report.Log.Debug("Swept flows", zap.Int("scans", len(needsAll)), zap.Int("deleted", deletedIPv4+deletedIPv6))
 	return errors.Join(errs...)
 }

@@ -5,18 +5,18 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// round is one sync.
+// round is the state of one sync. It starts empty, and nothing keeps it after the sync.
 type round struct {
-	metrics.Sync
-	now time.Time
-	// adopted returns what the kernel held at start. Only the first round has it.
+	feature.Sync
+	// adopted returns what the kernel held at start. Only the first sync has it.
 	adopted func() map[ipvs.Key]plan.Programmed
 
+	// wanted and orphans hold the virtual servers that the sync has taken from the queue. An orphan is claimed by no Service.
 	wanted, orphans []*virtualServer
 	// batch holds the wanted virtual servers that the write stages work on. The first sync has two batches.
 	batch []*virtualServer
@@ -24,16 +24,14 @@ type round struct {
 	heldExemptions bool
 	// caughtUp names the large Services whose backlog has ended.
 	caughtUp []cluster.Name
-	// again asks for another sync.
-	again  bool
-	budget budget
+	budget   budget
 
-	planned  int
+	// drifted lists the virtual servers that someone else was found to have changed.
 	drifted  []ipvs.Key
 	failures []failure
 }
 
-// servers yields the virtual servers that the sync has looked at.
+// servers yields the virtual servers that the sync has taken from the queue.
 func (r *round) servers(yield func(*virtualServer) bool) {
 	for _, servers := range [...][]*virtualServer{r.wanted, r.orphans} {
 		for _, server := range servers {
@@ -44,7 +42,11 @@ func (r *round) servers(yield func(*virtualServer) bool) {
 	}
 }
 
-// sync lets take plan and queue work, and then writes all that is queued.
+// sync is the only way in which the kernel is changed for a Service. It calls take, which plans
+// Services or queues virtual servers. It then writes what is queued, and returns the finished round.
+//
+// A sync costs what it changes: it touches only the queued virtual servers and the shared objects whose counts have changed.
+// It never stops at an error. A failed write is not remembered as done, and is retried with a backoff of its own.
 func (p *Proxier) sync(take func(*round)) *round {
 	r := p.begin()
 	take(r)
@@ -52,10 +54,22 @@ func (p *Proxier) sync(take func(*round)) *round {
 	return r
 }
 
-// complete goes in an order that shows no packet half a Service.
+func (p *Proxier) begin() *round {
+	r := &round{}
+	r.Now = time.Now()
+	p.progress.waitingSince(r.Now)
+	p.status.publish(p.progress)
+	return r
+}
+
+// complete writes all that is queued, and then tells others what the kernel holds.
 func (p *Proxier) complete(r *round) {
-	p.shared.keepTunnels(r, p.services.node)
+	for _, f := range p.features {
+		f.BeforeWrites(&r.Sync)
+	}
+	p.devices.keep(r, p.features)
 	p.shared.keepPrerequisites(r, p.rulesConfig())
+
 	p.servers.takeTurn(r)
 	r.batch = p.takeQueue(r)
 	for _, stage := range p.stages {
@@ -63,19 +77,19 @@ func (p *Proxier) complete(r *round) {
 	}
 	p.servers.changeSchedulers(r)
 	p.servers.sortRealServers(r)
-	p.shared.endTunnels(r)
+
+	// All that follows goes by what the writes have reached, never by the plans.
 	p.flows.requestSweeps(r)
 	p.servers.queueFollowUps(r)
 	p.healthChecks.publish(r, p.services.byName)
-	p.takeover.advance(r, &p.progress, len(p.services.byName))
+	r.RulesInstalled = p.shared.rules != nil
+	r.HasBacklog = !p.servers.queue.isEmpty(toWriteInTurn)
+	r.Startup = p.startup.advance(r, &p.progress)
+	for _, f := range p.features {
+		f.AfterWrites(&r.Sync)
+	}
+	p.becomeReady(r)
 	p.end(r)
-}
-
-func (p *Proxier) begin() *round {
-	r := &round{now: time.Now()}
-	p.progress.waitingSince(r.now)
-	p.status.publish(p.progress)
-	return r
 }
 
 func takeNothing(*round) {}
@@ -93,41 +107,43 @@ func (p *Proxier) planChanges(r *round, changes cluster.Changes) {
 	}
 }
 
-// takeRetries queues again the writes that are due.
+// takeRetries queues the failed writes that are due.
 func (p *Proxier) takeRetries(r *round) {
 	p.retryTimer = retryTimer{}
-	for _, server := range p.servers.dueRetries(r.now) {
+	for _, server := range p.servers.dueRetries(r.Now) {
 		p.servers.enqueue(server)
 	}
-	p.shared.failed.due(r.now) // every sync tries the prerequisites
-	p.shared.failedTunnels.due(r.now)
-	p.shared.requeue(r.now)
+	p.shared.requeue(r.Now)
+	// Every sync tries the prerequisites and the devices, so these two calls only move their timers on.
+	p.shared.failed.due(r.Now)
+	p.devices.failed.due(r.Now)
 }
 
-// takeQueue readies the queued virtual servers for their diffs, and returns the wanted ones.
+// takeQueue empties the class toWrite, and prepares each virtual server for its diff. It returns the wanted ones.
+// A virtual server that must be read again, and cannot be, is left to a retry.
 func (p *Proxier) takeQueue(r *round) []*virtualServer {
 	first := len(r.wanted)
 	for _, server := range p.servers.queue.takeAll(toWrite, dueNever) {
 		server.state.taken()
 		readable := !server.state.needsRead() || p.servers.reread(r, server)
 		old := server.want
-		p.followWinner(server)
+		p.assignWinner(server)
 		switch {
 		case server.want == nil:
 			r.orphans = append(r.orphans, server)
 		case readable:
-			server.advanceReals(old, r.now, p.config.DrainTimeout)
+			server.advanceReals(old, r.Now, p.config.DrainTimeout)
 			r.wanted = append(r.wanted, server)
 		}
 	}
 	return r.wanted[first:]
 }
 
-// followWinner makes the best claim on a virtual server the wanted one.
-func (p *Proxier) followWinner(server *virtualServer) {
+// assignWinner gives a virtual server to its best claim, and moves the counts of the shared objects from the old frontend to the new.
+func (p *Proxier) assignWinner(server *virtualServer) {
 	p.services.reportConflicts(server)
 	old := plan.Claim{Service: server.owner, Frontend: server.want}
-	next := plan.Claim{}
+	var next plan.Claim
 	if len(server.claims) > 0 {
 		next = server.claims[0]
 	}
@@ -137,22 +153,22 @@ func (p *Proxier) followWinner(server *virtualServer) {
 	p.shared.count(next.Frontend, 1)
 	p.shared.count(old.Frontend, -1)
 	p.report.assigned(server.key, old, next)
-	p.flows.follow(server, old.Frontend, server.assign(next))
+	changedOwner := server.assign(next)
+	p.flows.noteChange(server, old.Frontend, changedOwner)
 }
 
-// end tells what the sync has reached, and arranges the next.
+// end reports the sync, and arranges the next.
 func (p *Proxier) end(r *round) {
 	if len(r.drifted) > 0 {
 		p.repaired(metrics.IPVS, len(r.drifted), r.drifted[0].String())
 	}
 	p.report.failures(r, p.shared.lacking)
 	p.services.noteFailures(r)
-	p.retryTimer.set(earlier(p.servers.nextRetry(), p.shared.nextRetry()))
-	p.outliers.follow(p.shared.rules)
-	if r.again || p.servers.hasBacklog() {
+	p.retryTimer.set(earlier(p.servers.nextRetry(), earlier(p.shared.nextRetry(), p.devices.failed.next)))
+	if r.Again || p.servers.hasBacklog() {
 		p.wake.Raise()
 	}
-	// Without the prerequisites no Service works, so the work stays in hand.
+	// Without the prerequisites no Service works, so the changes count as still waiting.
 	if p.shared.ready() {
 		p.progress.synced(time.Now())
 	}
@@ -161,38 +177,10 @@ func (p *Proxier) end(r *round) {
 	}
 	p.status.publish(p.progress)
 
-	r.Took = time.Since(r.now)
+	r.Took = time.Since(r.Now)
 	r.VirtualServers = len(p.servers.byKey)
 	r.DrainingRealServers = p.servers.drainingReals
 	r.IPv4 = p.services.noLocal4
 	r.IPv6 = p.services.noLocal6
-	r.EjectedEndpoints = p.services.ejected
 	p.report.synced(r)
-}
-
-// repaired reports objects that someone else changed, and notes the time for the watchdog.
-func (p *Proxier) repaired(part metrics.Part, count int, example string) {
-	p.report.repaired(part, count, example)
-	p.repairedAt[part] = time.Now()
-}
-
-func (p *Proxier) rulesConfig() netfilter.Config {
-	node := p.services.node
-	return netfilter.Config{
-		IPv6:          p.shared.ipv6,
-		MasqueradeBit: p.config.MasqueradeBit,
-		MasqueradeAll: p.config.MasqueradeAll,
-		Pods:          netfilter.Pods(node.Pods()),
-		Yield:         p.takeover.state.yield(),
-		AcceptOutside: p.config.InputAcceptOutside,
-		Addrs:         node.Local,
-		NodePortAddrs: node.NodePortAddrs,
-		HealthzPort:   p.config.HealthzAddress.Port(),
-
-		LocalhostNodePorts: p.config.LocalhostNodePorts,
-
-		NoteUnanswered: p.detectsOutliers(),
-		Tunnel4:        p.shared.tunnels.IPv4.rules(p.config, node),
-		Tunnel6:        p.shared.tunnels.IPv6.rules(p.config, node),
-	}
 }

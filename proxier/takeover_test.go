@@ -9,6 +9,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
 
 // fakePredecessor notes what the kernel held each time that it was to be removed.
@@ -19,14 +20,14 @@ type fakePredecessor struct {
 }
 
 type predecessorView struct {
-	Yield netfilter.Yield
+	Yield takeover.Yield
 	Bound int
 }
 
 func (*fakePredecessor) Serving() (bool, error) { return true, nil }
 
 func (f *fakePredecessor) Remove() error {
-	f.seen = append(f.seen, predecessorView{f.rig.fake.installedRules().Yield, len(f.rig.dump().addrs)})
+	f.seen = append(f.seen, predecessorView{f.rig.fake.yield(), len(f.rig.dump().addrs)})
 	if len(f.seen) <= f.failures {
 		return errors.New("busy")
 	}
@@ -39,7 +40,7 @@ func TestAServingPredecessorGoesOnlyOnceOurStateIsIn(t *testing.T) {
 		r.options.Predecessor = old
 		r.tap.setAfterWrite(func(write string) {
 			if write == "bind "+webIP {
-				expect(t, "yielding while Services are written", r.fake.installedRules().Yield, netfilter.YieldAll)
+				expect(t, "yielding while Services are written", r.fake.yield(), takeover.YieldAll)
 			}
 		})
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
@@ -65,9 +66,9 @@ func TestAPredecessorServesWhatIsNotYetProgrammed(t *testing.T) {
 				r.wait(3 * longestRetryWait)
 				expect(t, "removals", old.seen, nil)
 				expect(t, "ready", r.proxier.Status().Ready, false)
-				expect(t, "yield", r.fake.installedRules().Yield, netfilter.YieldListed)
-				yielded := slices.DeleteFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set != netfilter.Yielded })
-				expect(t, "yielded", yielded, []netfilter.Element{{Set: netfilter.Yielded, Key: tcp(publicIP)}})
+				expect(t, "yield", r.fake.yield(), takeover.YieldListed)
+				yielded := slices.DeleteFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set != takeover.Yielded })
+				expect(t, "yielded", yielded, []netfilter.Element{{Set: takeover.Yielded, Key: tcp(publicIP)}})
 
 				r.tap.setFault(nil)
 				r.apply(putPeers(peers()))
@@ -85,8 +86,8 @@ func TestAPredecessorAlsoServesWhatIsSteeredToAFailedClusterIP(t *testing.T) {
 		r.options.Predecessor = &fakePredecessor{rig: r}
 		r.tap.setFault(failing("bind "+webIP, refused))
 		r.startWith(put(svc("web", webIP, loadBalancer(publicIP), externalLocal)), endpoints("web", here(ready(podA))))
-		yielded := slices.DeleteFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set != netfilter.Yielded })
-		expect(t, "yielded", yielded, []netfilter.Element{{Set: netfilter.Yielded, Key: tcp(webIP)}, {Set: netfilter.Yielded, Key: tcp(publicIP)}})
+		yielded := slices.DeleteFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set != takeover.Yielded })
+		expect(t, "yielded", yielded, []netfilter.Element{{Set: takeover.Yielded, Key: tcp(webIP)}, {Set: takeover.Yielded, Key: tcp(publicIP)}})
 	})
 }
 
@@ -125,4 +126,9 @@ func TestTheStartWaitsForRemovedRulesToLetGoOfASet(t *testing.T) {
 			expect(t, "no error", r.logs.FilterMessageSnippet("Cannot start").Len() == 0, want)
 		})
 	}
+}
+
+func (f *fake) yield() takeover.Yield {
+	rules, _ := extensionIn[takeover.Rules](f.installedRules())
+	return rules.Yield
 }

@@ -118,7 +118,7 @@ func tapWrites[T fmt.Stringer](t *tap, verb string, items []T, apply func([]T) [
 }
 
 func (t *tap) kernel() Kernel {
-	return Kernel{IPVS: tapIPVS{t}, Device: tapDevice{t}, Sets: tapSets{t}, Rules: tapRules{t}, Flows: t, Settings: t, Tunnels: tapTunnels{t}}
+	return Kernel{IPVS: tapIPVS{t}, Device: tapDevice{t}, Sets: tapSets{t}, Rules: tapRules{t}, Flows: t, Settings: t, Order: tapOrder{t}}
 }
 
 // Ensure stands in for the sysctls, which are always right.

@@ -13,6 +13,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
@@ -44,8 +45,9 @@ func (f *fake) hashed(key ipvs.Key) (addrs []string) {
 }
 
 func (r *rig) hasTunnel() bool {
-	device := must(r.tap.inner.Tunnels.Intact(false))
-	expect(r.t, "the tunnel's rules, beside its device", r.fake.installedRules().Tunnel4.On, device)
+	rules, _ := extensionIn[direct.Rules](r.fake.installedRules())
+	device := must(r.tunnels.Device(false).Intact())
+	expect(r.t, "the tunnel's rules, beside its device", rules.IPv4.On, device)
 	return device
 }
 
@@ -144,10 +146,10 @@ func TestOtherNodesMayGoOnSendingForAWhile(t *testing.T) {
 		r.fake.tunnelInUse = true
 		r.startWith(directWeb(), endpoints("web", pod))
 		delivers := func() bool {
-			return slices.ContainsFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set == netfilter.DeliverTo })
+			return slices.ContainsFunc(r.dump().elements, func(e netfilter.Element) bool { return e.Set == direct.DeliverTo })
 		}
 		r.apply(ordinaryWeb())
-		r.wait(deliveryGrace - time.Second)
+		r.wait(direct.DeliveryGrace - time.Second)
 		expect(t, "it delivers at first", delivers(), true)
 		r.wait(longestRetryWait + 2*time.Second)
 		expect(t, "it delivers in the end", delivers(), false)
@@ -159,7 +161,9 @@ func TestNodesMaySendUntilTheyAreListedAgain(t *testing.T) {
 		r.peers.Sources = ips(peerIP)
 		r.startWith(directWeb(), remote(podA))
 		r.stop()
-		maySend := func() bool { return slices.Contains(r.dump().elements, addrElement(netfilter.Nodes, ip(peerIP))) }
+		maySend := func() bool {
+			return slices.Contains(r.dump().elements, netfilter.AddressElement(direct.Nodes, ip(peerIP)))
+		}
 		r.startWith(putPeers(cluster.Peers{}))
 		expect(t, "the Node may send before the list", maySend(), true)
 		r.apply(putPeers(cluster.Peers{Known: true, Addrs: map[netip.Addr]struct{}{}}))

@@ -3,7 +3,6 @@ package proxier
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -87,9 +86,7 @@ func (p *Proxier) ViewServices(ctx context.Context, names []cluster.Name) ([]Ser
 	return view(ctx, p, func(p *Proxier) (all []ServiceView) {
 		for _, name := range names {
 			if s := p.services.byName[name]; s != nil {
-				v := p.services.view(s)
-				v.Suspects = p.outliers.suspects[name]
-				all = append(all, v)
+				all = append(all, p.services.view(s))
 			}
 		}
 		return all
@@ -98,17 +95,25 @@ func (p *Proxier) ViewServices(ctx context.Context, names []cluster.Name) ([]Ser
 
 // ViewEjections returns the ejections of every Service that has any.
 func (p *Proxier) ViewEjections(ctx context.Context) (map[cluster.Name]plan.Ejections, error) {
-	return view(ctx, p, func(p *Proxier) map[cluster.Name]plan.Ejections {
-		all := make(map[cluster.Name]plan.Ejections, len(p.services.ejections))
-		for name, ejections := range p.services.ejections {
-			all[name] = maps.Clone(ejections)
+	return view(ctx, p, (*Proxier).allEjections)
+}
+
+func (p *Proxier) allEjections() map[cluster.Name]plan.Ejections {
+	all := map[cluster.Name]plan.Ejections{}
+	for name := range p.services.byName {
+		if ejections := p.features.describe(name).Ejections; len(ejections) > 0 {
+			all[name] = ejections
 		}
-		return all
-	})
+	}
+	return all
 }
 
 func (t *serviceTable) view(s *service) ServiceView {
-	v := ServiceView{Object: s.object, Slices: s.slices, Ejections: maps.Clone(t.ejections[s.object.Name]), Plan: s.plan, EjectedAt: s.ejectedAt}
+	observed := t.shared.features.describe(s.object.Name)
+	v := ServiceView{
+		Object: s.object, Slices: s.slices, Plan: s.plan,
+		Ejections: observed.Ejections, EjectedAt: observed.EjectedAt, Suspects: observed.Suspects,
+	}
 	if s.failedWrite != nil {
 		v.FailedWrite = new(*s.failedWrite)
 	}
@@ -156,7 +161,7 @@ func (s *virtualServer) viewReals(all []RealView) []RealView {
 func (t *serviceTable) noteFailures(r *round) {
 	note := func(object *cluster.Service, err error) {
 		if s := t.byName[object.Name]; s != nil {
-			s.failedWrite = &FailedWrite{At: r.now, Error: err.Error()}
+			s.failedWrite = &FailedWrite{At: r.Now, Error: err.Error()}
 		}
 	}
 	if slices.ContainsFunc(r.failures, func(f failure) bool { return f.service == nil }) {

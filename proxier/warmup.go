@@ -61,7 +61,7 @@ func (r worker) pollWarmUps(ctx context.Context) {
 		if scheduler == "wrr" {
 			var err error
 			due.reals, err = r.kernel.IPVS.RealServers(key)
-			r.report.failed(metrics.IPVS, err)
+			r.report.Failed(metrics.IPVS, err)
 		}
 		found = append(found, due)
 		reals = reals + len(due.reals)

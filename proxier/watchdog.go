@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
@@ -55,7 +56,7 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 	addresses := &watch{part: metrics.Addresses, audit: w.auditDevice(tables.device)}
 	servers := &watch{part: metrics.IPVS, audit: w.auditVirtualServers}
 	var drawn samples
-	tunnels := &watch{part: metrics.Addresses, audit: func(ctx context.Context) error { return w.auditTunnels(ctx, drawn.tunnels) }}
+	devices := &watch{part: metrics.Addresses, audit: func(ctx context.Context) error { return w.auditFeatureDevices(ctx, drawn.devices) }}
 	ticker := time.NewTicker(sampleInterval)
 	defer ticker.Stop()
 	for {
@@ -70,11 +71,11 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 				ask(ctx, w, func(p *Proxier) bool { return p.shared.addresses.state(addr) == present })
 		case <-ticker.C:
 			drawn = ask(ctx, w, drawSamples)
-			tunnels.needsAudit = slices.ContainsFunc(drawn.tunnels, w.lacksTunnel)
+			devices.needsAudit = slices.ContainsFunc(drawn.devices, isDamaged)
 			sets.needsAudit = sets.needsAudit || slices.ContainsFunc(drawn.entries, func(isMissing func() bool) bool { return isMissing() })
 			servers.needsAudit = servers.needsAudit || slices.ContainsFunc(drawn.servers, w.lacksServer)
 		}
-		for _, part := range [...]*watch{rules, sets, servers, addresses, tunnels} {
+		for _, part := range [...]*watch{rules, sets, servers, addresses, devices} {
 			w.auditIfNeeded(ctx, part)
 		}
 	}
@@ -88,12 +89,12 @@ func (w worker) auditIfNeeded(ctx context.Context, watched *watch) {
 	repairedAt := ask(ctx, w, func(p *Proxier) time.Time { return p.repairedAt[watched.part] })
 	if wait := watched.backOff(repairedAt); wait > 0 {
 		watched.notBefore = time.Now().Add(wait)
-		w.report.log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
+		w.report.Log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
 			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", wait))
 		return
 	}
 	err := watched.audit(ctx)
-	w.report.failed(watched.part, err)
+	w.report.Failed(watched.part, err)
 	watched.needsAudit = err != nil
 	watched.notBefore = time.Now().Add(auditGap)
 }
@@ -126,7 +127,7 @@ const serversPerSample = 3
 type samples struct {
 	entries []func() (isMissing bool)
 	servers []ipvs.Key
-	tunnels []bool // their families
+	devices []feature.Device
 }
 
 func drawSamples(p *Proxier) (s samples) {
@@ -135,7 +136,7 @@ func drawSamples(p *Proxier) (s samples) {
 			s.entries = append(s.entries, isMissing)
 		}
 	}
-	s.tunnels = p.shared.tunnelFamilies()
+	s.devices = p.devices.created()
 	drawn := 0
 	for key, server := range p.servers.byKey {
 		if server.state.exists() && !server.state.needsRead() {
@@ -152,9 +153,4 @@ func drawSamples(p *Proxier) (s samples) {
 func (w worker) lacksServer(sample ipvs.Key) bool {
 	_, found, err := w.kernel.IPVS.VirtualServer(sample)
 	return err == nil && !found
-}
-
-func (w worker) lacksTunnel(ipv6 bool) bool {
-	intact, err := w.kernel.Tunnels.Intact(ipv6)
-	return err == nil && !intact
 }

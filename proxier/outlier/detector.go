@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -29,9 +28,11 @@ const (
 	listenAgainAfter = 5 * time.Second
 )
 
-// Traffic is the kernel's record of which endpoints answer clients. *netfilter.Client implements it.
+// Traffic is the kernel's record of which endpoints answer clients. NFTables implements it.
 type Traffic interface {
-	Unanswered() ([]netfilter.Unanswered, error)
+	// Check says why the kernel cannot run the rules. Its error wraps netfilter.ErrUnsupported if the kernel lacks a module.
+	Check() error
+	Unanswered() ([]Unanswered, error)
 	Listen(suspects []netip.Addr) error
 	Answering() (map[netip.Addr]time.Duration, error)
 }
@@ -49,8 +50,8 @@ type Options struct {
 	HealthzPort uint16
 }
 
-// Findings is one report of the detector: what has changed since the previous report.
-type Findings struct {
+// Changes is one report of the detector: what has changed since the previous report.
+type Changes struct {
 	// Ejections has an entry for each Service whose ejections have changed. The entry lists all the Service's
 	// ejections, not only the new ones. The receiver may keep the maps.
 	Ejections map[cluster.Name]plan.Ejections
@@ -80,16 +81,16 @@ type detector struct {
 	wasSuspended   bool
 }
 
-// Run detects outliers until ctx ends, and then returns nil. It returns an error as soon as a call to options.Traffic
+// detect detects outliers until ctx ends, and then returns nil. It returns an error as soon as a call to options.Traffic
 // fails.
 //
-// Every pollPeriod, Run reads which endpoints have left connections unanswered, probes them, and decides which to eject
-// or readmit. If anything has changed, it calls report, on Run's own goroutine. Run never writes to IPVS: an ejection
+// Every pollPeriod, detect reads which endpoints have left connections unanswered, probes them, and decides which to eject
+// or readmit. If anything has changed, it calls report, on detect's own goroutine. detect never writes to IPVS: an ejection
 // takes effect only when the caller passes it to the plan.
 //
-// When Run returns, all its probes have ended. It keeps no state for a later call, so nothing would ever readmit the
+// When detect returns, all its probes have ended. It keeps no state for a later call, so nothing would ever readmit the
 // endpoints that it has ejected. The caller must therefore drop all ejections.
-func Run(ctx context.Context, options Options, report func(Findings)) error {
+func detect(ctx context.Context, options Options, report func(Changes)) error {
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -123,7 +124,7 @@ func (d *detector) poll(now time.Time) error {
 	if err := d.readAnswers(now); err != nil {
 		return err
 	}
-	records := d.services.update(now, slices.DeleteFunc(unanswered, func(u netfilter.Unanswered) bool { return u.For < suspectAfter }))
+	records := d.services.update(now, slices.DeleteFunc(unanswered, func(u Unanswered) bool { return u.For < suspectAfter }))
 
 	d.prober.nextPoll()
 	d.limits.forgetIdle(now)
@@ -186,8 +187,8 @@ func (d *detector) listen(records []*record, now time.Time) error {
 	return d.Traffic.Listen(addrs)
 }
 
-func (d *detector) takeChanges(now time.Time) (found Findings, changed bool) {
-	found = Findings{Suspended: now.Before(d.suspendedUntil), Probes: d.prober.takeCount()}
+func (d *detector) takeChanges(now time.Time) (found Changes, changed bool) {
+	found = Changes{Suspended: now.Before(d.suspendedUntil), Probes: d.prober.takeCount()}
 	found.Ejections, found.Suspects = d.services.takeChanges()
 	changed = len(found.Ejections) > 0 || len(found.Suspects) > 0 || found.Suspended != d.wasSuspended || found.Probes > 0
 	d.wasSuspended = found.Suspended

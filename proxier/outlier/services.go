@@ -9,7 +9,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -70,7 +69,7 @@ func newServiceTable(options Options) *serviceTable {
 }
 
 // update brings the records in line with the store and with the kernel's list, and returns them.
-func (t *serviceTable) update(now time.Time, unanswered []netfilter.Unanswered) (records []*record) {
+func (t *serviceTable) update(now time.Time, unanswered []Unanswered) (records []*record) {
 	for _, s := range t.byName {
 		t.refresh(s)
 	}
@@ -135,7 +134,7 @@ func (t *serviceTable) refresh(s *service) {
 
 // findOwners fills in owners, the Services of each unanswered port. It searches all slices for the ports that are not
 // cached. A permanent index would be faster, but would cost memory on every healthy node.
-func (t *serviceTable) findOwners(now time.Time, unanswered []netfilter.Unanswered) {
+func (t *serviceTable) findOwners(now time.Time, unanswered []Unanswered) {
 	if now.Sub(t.ownersFrom) > ownersFreshFor || len(t.owners) > maxRecords {
 		t.owners = map[ipvs.Key][]cluster.Name{}
 		t.ownersIn = map[string]int{}
@@ -172,7 +171,7 @@ func (t *serviceTable) addOwner(slice *cluster.Slice, addr netip.Addr, sought se
 	}
 }
 
-func (t *serviceTable) suspect(name cluster.Name, u netfilter.Unanswered, now time.Time) {
+func (t *serviceTable) suspect(name cluster.Name, u Unanswered, now time.Time) {
 	hasRoom := t.records < maxRecords && t.ofNamespace[name.Namespace] < maxRecordsOfNamespace
 	s := t.byName[name]
 	addr := u.Endpoint.Addr.Addr()

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -86,7 +85,7 @@ func inNewWorld(t *testing.T, nodes []string, test func(*world)) {
 		ctx, stop := context.WithCancel(t.Context())
 		done := make(chan error)
 		go func() {
-			done <- Run(ctx, Options{Store: w.store, Traffic: w, Dial: w.dial, NodeName: "1", AllServices: true, HealthzPort: 10256}, w.take)
+			done <- detect(ctx, Options{Store: w.store, Traffic: w, Dial: w.dial, NodeName: "1", AllServices: true, HealthzPort: 10256}, w.take)
 		}()
 		defer func() {
 			stop()
@@ -170,11 +169,13 @@ func (w *world) wait(d time.Duration) {
 	synctest.Wait()
 }
 
-func (w *world) Unanswered() (all []netfilter.Unanswered, _ error) {
+func (*world) Check() error { return nil }
+
+func (w *world) Unanswered() (all []Unanswered, _ error) {
 	defer w.lock()()
 	maps.DeleteFunc(w.unanswered, func(_ ipvs.Key, c *connections) bool { return time.Since(c.since) >= 5*time.Second })
 	for key, c := range w.unanswered {
-		all = append(all, netfilter.Unanswered{Endpoint: key, For: time.Since(c.since), Connections: c.count})
+		all = append(all, Unanswered{Endpoint: key, For: time.Since(c.since), Connections: c.count})
 	}
 	return all, nil
 }
@@ -210,7 +211,7 @@ func (w *world) dial(ctx context.Context, target netip.AddrPort) error {
 	return ctx.Err()
 }
 
-func (w *world) take(found Findings) {
+func (w *world) take(found Changes) {
 	defer w.lock()()
 	for name, ejections := range found.Ejections {
 		for addr := range ejections {

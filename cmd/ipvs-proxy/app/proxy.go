@@ -151,7 +151,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel
 		Checks:      checks,
 		Log:         log,
 		Predecessor: kernel.Predecessor(),
-		FelixRules:  kernel.Rules.FelixRules,
+		Features:    kernel.Features(seen.store, noIPv6 == nil),
 		Observer:    out.counters,
 		Events:      out.raise,
 		Kernel:      clients,

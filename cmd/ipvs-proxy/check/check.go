@@ -17,8 +17,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
@@ -108,7 +108,7 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 	if kernel := r.kernel(cfg); kernel != nil {
 		defer kernel.Close()
 		r.forwarding(kernel, store)
-		states, _ := xtables.Inspect() // the advice in r.iptables tells of an error
+		states, _ := hostfirewall.InspectLegacy() // the advice in r.iptables tells of an error
 		r.iptables(states)
 		if inputs, err := kernel.Rules.InputChains(); r.must(inputSubject, err, "") {
 			r.inputPolicy(cfg.InputAcceptOutside, podsKnown(cfg.DetectLocal, store), inputs, states)
@@ -151,10 +151,10 @@ func (r *report) kernel(cfg *config.Config) *node.Kernel {
 	return kernel
 }
 
-func (r *report) iptables(states []xtables.State) {
+func (r *report) iptables(states []hostfirewall.LegacyState) {
 	const subject = "iptables backend"
 	advice := node.LegacyAdvice()
-	acceptsErr := xtables.CheckAccepts()
+	acceptsErr := hostfirewall.CheckLegacyForward()
 	r.must(subject, acceptsErr, "")
 	for _, line := range advice {
 		if acceptsErr == nil || !strings.Contains(acceptsErr.Error(), line) {
@@ -197,11 +197,10 @@ const orphansShown = 20
 
 func (r *report) orphans(ctx context.Context, kernel *node.Kernel, store *cluster.Store) {
 	const subject = "virtual servers"
-	options, err := kernel.OneShotOptions()
+	options, err := kernel.OneShotOptions(store)
 	if !r.must(subject, err, "") {
 		return
 	}
-	options.Store = store
 	writes, err := proxier.DryRun(ctx, options)
 	if !r.must(subject, err, "") {
 		return

@@ -26,9 +26,9 @@ func (r *report) forwarding(kernel *node.Kernel, store *cluster.Store) {
 		inFamily := func(s *cluster.Service) bool { return s.HasFamily(ipv6) }
 		switch {
 		case slices.ContainsFunc(services, func(s *cluster.Service) bool { return inFamily(s) && s.AsksForDirect() }):
-			fault = cmp.Or(fault, kernel.CheckTunnel(ipv6))
+			fault = cmp.Or(fault, kernel.Direct().Check(ipv6))
 		case !ipv6 || slices.ContainsFunc(services, inFamily):
-			fault = cmp.Or(fault, kernel.ForeseeTunnel(ipv6))
+			fault = cmp.Or(fault, kernel.Direct().CheckWithoutLoading(ipv6))
 		}
 	}
 	if fault != nil {

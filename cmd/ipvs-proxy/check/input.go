@@ -3,24 +3,24 @@ package check
 import (
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 )
 
 const inputSubject = "INPUT policy"
 
 // inputPolicy says who reaches Services, if INPUT drops by default in either iptables backend.
-func (r *report) inputPolicy(acceptOutside, podsKnown bool, inNFTables []xtables.Builtin, states []xtables.State) {
+func (r *report) inputPolicy(acceptOutside, podsKnown bool, inNFTables []hostfirewall.Builtin, states []hostfirewall.LegacyState) {
 	inputs := slices.Clone(inNFTables)
 	for _, state := range states {
 		inputs = append(inputs, state.Input)
 	}
-	unwritable := slices.IndexFunc(states, func(s xtables.State) bool { return s.InputErr != nil })
+	unwritable := slices.IndexFunc(states, func(s hostfirewall.LegacyState) bool { return s.InputErr != nil })
 	switch {
 	// This case covers only the legacy backend. closedInputChains reports a final deny rule in nftables.
-	case slices.ContainsFunc(states, func(s xtables.State) bool { return s.Input.EndsInDeny() }):
+	case slices.ContainsFunc(states, func(s hostfirewall.LegacyState) bool { return s.Input.EndsInDeny() }):
 		r.warn(inputSubject, "INPUT in the legacy backend ends in a rule that drops or rejects all packets, and the proxy overrules no such rule: "+
 			"only clients that a rule accepts reach Services and health-check ports; replace that rule with the policy DROP")
-	case !slices.ContainsFunc(inputs, xtables.Builtin.Drops):
+	case !slices.ContainsFunc(inputs, hostfirewall.Builtin.Drops):
 	case unwritable >= 0:
 		r.warn(inputSubject, "DROP in the legacy backend, where the proxy cannot add its rules ("+states[unwritable].InputErr.Error()+"): "+
 			"only clients that a rule accepts reach Services, with or without --input-accept-outside")

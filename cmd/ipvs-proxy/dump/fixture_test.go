@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -96,8 +97,10 @@ func fixedKernel() Kernel {
 		Elements: func(bool) ([]netfilter.Element, error) {
 			return []netfilter.Element{{Set: netfilter.SteerTo, Key: nodePort, Target: ingress.Addr}, {Set: netfilter.Dropped, Key: nodePort}}, nil
 		},
-		HasIPv6:        func() bool { return true },
-		ProxierOptions: given(proxier.Options{IPv6: true, Prober: fixedProber(), Kernel: proxier.Kernel{Rules: (*netfilter.Client)(nil), Device: fixedDevice{}}}),
+		HasIPv6: func() bool { return true },
+		ProxierOptions: func(store *cluster.Store) (proxier.Options, error) {
+			return proxier.Options{Store: store, IPv6: true, Prober: fixedProber(), Kernel: proxier.Kernel{Rules: (*netfilter.Client)(nil), Device: fixedDevice{}}}, nil
+		},
 
 		// Only a drain ends.
 		DryRun:       writing(proxier.Writes{IPVS: []ipvs.Op{{Verb: ipvs.DeleteReal, Key: web, Real: at("10.244.2.4:8080")}}}),

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
@@ -23,8 +24,8 @@ type Kernel struct {
 	Elements       func(withIPv6 bool) ([]netfilter.Element, error)
 
 	HasIPv6 func() bool
-	// ProxierOptions returns the kernel's part of the options for a Proxier in this process.
-	ProxierOptions func() (proxier.Options, error)
+	// ProxierOptions returns the options for a Proxier in this process that plans a store.
+	ProxierOptions func(*cluster.Store) (proxier.Options, error)
 
 	// For --connections.
 	Connections func(visit func(ipvs.Connection) error) error

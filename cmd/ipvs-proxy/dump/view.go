@@ -42,9 +42,8 @@ func (c *command) dryView() (*view, error) {
 
 // proxierOptions returns the options of a Proxier in this process, for a dry view or a dry run.
 func (c *command) proxierOptions() (proxier.Options, error) {
-	options, err := c.kernel.ProxierOptions()
+	options, err := c.kernel.ProxierOptions(c.store)
 	options.Config = c.config
-	options.Store = c.store
 	options.Ejections = c.ejections
 	return options, err
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
@@ -34,13 +34,13 @@ func RemoveAll(cfg *config.Config) error {
 	if err != nil && !errors.Is(err, ipvs.ErrUnavailable) {
 		return withFix(err, "try again")
 	}
-	return withFix(errors.Join(k.Device.Delete(), deleteForwardingDevices(), k.removeRules(), xtables.RemoveAccepts(), k.removeSets(), k.releasePorts()), "try again once that is mended")
+	return withFix(errors.Join(k.Device.Delete(), k.cleanUpFeatures(), k.removeRules(), hostfirewall.RemoveLegacyAccepts(), k.removeSets(), k.releasePorts()), "try again once that is mended")
 }
 
 // RemoveOwn removes what only ipvs-proxy makes. It keeps what kube-proxy's IPVS mode uses too: the virtual
 // servers, the ipsets and kube-ipvs0.
 func (k *Kernel) RemoveOwn() error {
-	return errors.Join(k.restoreNAT(), deleteForwardingDevices(), k.Rules.Uninstall(), xtables.RemoveAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.releasePorts())
+	return errors.Join(k.restoreNAT(), k.cleanUpFeatures(), k.Rules.Uninstall(), hostfirewall.RemoveLegacyAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.releasePorts())
 }
 
 // releasePorts takes our ports out of ip_local_reserved_ports. A container that cannot write sysctls is no error:
@@ -74,7 +74,7 @@ func (k *Kernel) removeRules() error {
 	if err != nil {
 		return unlessAbsent(err)
 	}
-	states, _ := xtables.Inspect() // RemoveLeftovers reports a legacy table that cannot be read
+	states, _ := hostfirewall.InspectLegacy() // RemoveLeftovers reports a legacy table that cannot be read
 	modes |= kubeproxy.LegacyModes(states...)
 	// Remove the leftovers of kube-proxy's IPVS mode only. A kube-proxy in another mode may run by now, and some of
 	// its chains have the same names.

@@ -5,10 +5,8 @@ package node
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 
-	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/config"
@@ -19,8 +17,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // Kernel holds a client for each part of the kernel.
@@ -86,29 +82,17 @@ func arpPolicy(cfg *config.Config) host.ARPPolicy {
 // ForProxier returns the clients that a Proxier reads and writes through. The caller sets Local, and Alarms if it
 // runs the loop.
 func (k *Kernel) ForProxier() proxier.Kernel {
-	return k.withForwarding(proxier.Kernel{
+	return proxier.Kernel{
 		IPVS:     k.IPVS,
 		Device:   k.Device,
 		Sets:     k.Sets,
 		Rules:    k.Rules,
 		Flows:    k.Flows,
-		Outliers: k.Rules,
-		Dial:     outlier.DialTCP,
+		Order:    orderClient{k.IPVS, k.Settings.Sysctls},
 		Settings: k.Settings,
 
 		RoutesPastIPVS: k.Rules.RoutesPastIPVS,
-	})
-}
-
-// NewProber returns a prober of this node. addrs returns the addresses of the node's devices.
-func (k *Kernel) NewProber(addrs func() []netip.Addr, log *zap.Logger) *prober.Prober {
-	return prober.New(prober.Kernel{
-		Addrs:          addrs,
-		Listeners:      host.Listeners,
-		SourcePorts:    k.Ports.SourcePorts,
-		CheckScheduler: k.IPVS.CheckScheduler,
-		CheckTunnel:    k.CheckTunnel,
-	}, log)
+	}
 }
 
 // CheckIPv6 tells why the proxy must do without IPv6, if it must.

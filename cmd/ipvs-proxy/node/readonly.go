@@ -5,21 +5,26 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // OneShotOptions returns the options for a Proxier that plans once and then ends, as in the dump and in check.
-// The caller adds the store. The kernel clients in the options can write, so pass the options
+// The kernel clients in the options can write, so pass the options
 // only to a function that writes nothing, such as proxier.DryRun.
-func (k *Kernel) OneShotOptions() (proxier.Options, error) {
+func (k *Kernel) OneShotOptions(store *cluster.Store) (proxier.Options, error) {
 	local, err := ReadAddresses()
 	if err != nil {
 		return proxier.Options{}, err
 	}
 	kernel := k.ForProxier()
 	kernel.Local = local
-	return proxier.Options{Config: k.Config, IPv6: k.CheckIPv6() == nil, Kernel: kernel, Prober: k.NewProber(local.Addrs, zap.NewNop())}, nil
+	withIPv6 := k.CheckIPv6() == nil
+	return proxier.Options{
+		Config: k.Config, IPv6: withIPv6, Store: store, Kernel: kernel,
+		Prober: k.NewProber(local.Addrs, zap.NewNop()), Features: k.dryFeatures(store, withIPv6),
+	}, nil
 }
 
 // Addresses holds the addresses that the node's own devices had at one moment.

@@ -59,7 +59,7 @@ func (k *Kernel) Extras() []Requirement {
 			return without(halfclose.Check(), "a half-closed connection will be lost after 60 s of silence")
 		}},
 		{"outlier rules", "available", func() error {
-			return without(k.Rules.CheckOutlierDetection(), "outlier detection will eject nothing")
+			return without(k.outlierTraffic().Check(), "outlier detection will eject nothing")
 		}},
 		{"sockets", "can be listed", func() error {
 			_, err := host.Listeners()

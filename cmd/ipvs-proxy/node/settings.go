@@ -8,7 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 )
 
 // IPVS forgets an idle TCP connection after 900 s (tcp_timeouts in net/netfilter/ipvs/ip_vs_proto_tcp.c), and the
@@ -38,7 +38,7 @@ func (s *settings) Ensure() (changed []string, err error) {
 			changed = append(changed, fmt.Sprintf("IPVS timeouts tcp=%v tcpfin=%v udp=%v", want.TCP, want.TCPFin, want.UDP))
 		}
 	}
-	return changed, errors.Join(sysctlErr, err, xtables.CheckAccepts())
+	return changed, errors.Join(sysctlErr, err, hostfirewall.CheckLegacyForward())
 }
 
 // wantedTimeouts returns the configured timeouts, and the kernel's value for each timeout that is not configured.

@@ -11,6 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/fleet"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
 // audit times changes while audits run back to back. It first times changes with no audit,
@@ -72,8 +73,8 @@ func (t *trial) idle(context.Context) error {
 
 	// A whole round of audits would take minutes at the default period. Run the round at a short period,
 	// scale its CPU use to the default period, and add the CPU that the proxy uses without audits.
-	const serversPerAudit, shortPeriod = 512, 2 * time.Second
-	audits := t.Services/serversPerAudit + 1
+	const shortPeriod = 2 * time.Second
+	audits := t.Services/proxier.ServersPerAudit + 1
 	over := func(syncPeriod, window time.Duration) (share float64, err error) {
 		if err := t.quietWith(syncPeriod); err != nil {
 			return 0, err

@@ -1,8 +1,9 @@
-package netfilter
+package direct
 
 import (
 	"github.com/google/nftables/expr"
 
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
@@ -30,10 +31,10 @@ func (r directRuleset) dropStrayErrors(beforeIPVS *nft.Chain) {
 	stray := r.Chain("stray-icmp-error")
 	quotedFrontend := nft.Clause{quotedSource, nft.LoadQuoted(r.WordsAfterAddr(0), r.ProtocolOffset, 1), nft.LoadQuoted(r.WordsAfterAddr(1), r.HeaderLen, 2)}
 	if r.tunnel.On {
-		stray.Add(nft.Clause{quotedSource, DirectAddrs.Lookup()}, nft.Accept)
+		stray.Add(nft.Clause{quotedSource, Addresses.Lookup()}, nft.Accept)
 		stray.Add(sentSet(r.Family).Has(quotedFrontend), nft.Accept)
 	}
-	stray.Add(quotedFrontend, nft.Clause{Guarded.Lookup()}, nft.Drop) // its address may be one of the node's own
+	stray.Add(quotedFrontend, nft.Clause{netfilter.Guarded.Lookup()}, nft.Drop) // its address may be one of the node's own
 	// IPVS looks at the quoted source, but an ipset can match only the outer header. So copy the quoted source to the destination.
 	// The two are already equal in a true error, so this rule changes only a forged error.
 	stray.Add(nft.Clause{quotedSource, r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)})

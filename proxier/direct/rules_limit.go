@@ -1,4 +1,4 @@
-package netfilter
+package direct
 
 import (
 	"time"
@@ -62,7 +62,7 @@ func (r directRuleset) limitOpenConnections(beforeIPVS *nft.Chain) {
 
 	// A connection to an endpoint on this node has had a reply, and is not counted.
 	oneWay := nft.CtState(nft.NewOrUntracked | expr.CtStateBitINVALID)
-	beforeIPVS.Add(nft.ProtocolIs(ipvs.TCP), oneWay, r.DestinationIn(Direct), nft.GoTo(count.Name))
+	beforeIPVS.Add(nft.ProtocolIs(ipvs.TCP), oneWay, r.DestinationIn(Frontends), nft.GoTo(count.Name))
 }
 
 const finCopyChain = "direct-copy-fin"

@@ -1,4 +1,4 @@
-package netfilter
+package direct
 
 import (
 	"encoding/binary"
@@ -10,7 +10,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// This file has the rules for the plain packets of direct server return. direct_tunnel.go has the rules for the wrapped packets.
+// This file has the rules for the plain packets of direct server return. rules_wrapped.go has the rules for the wrapped packets.
 
 const (
 	afterConntrack  = -199
@@ -49,19 +49,19 @@ func (r directRuleset) addChains() {
 	// Drop what a pod has wrapped: it would be masqueraded, and other nodes would trust it as this node's.
 	// The test takes two rules, because nft 1.0 aborts on listing it as one.
 	wrapped := r.Chain("tunnel-forward")
-	wrapped.Add(notFromNode(r.Family), nft.Clause{r.loadInnerDestination()[0], DirectAddrs.Lookup()}, nft.Drop)
+	wrapped.Add(notFromNode(r.Family), nft.Clause{r.loadInnerDestination()[0], Addresses.Lookup()}, nft.Drop)
 	forward := r.BaseChain("direct-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nft.AfterFilter)
 	forward.Add(fromTunnel, nft.Accept)
 	forward.Add(r.isWrapped(), nft.GoTo(wrapped.Name))
 
 	postrouting := r.BaseChain("direct-postrouting", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nft.AfterSNAT)
 	postrouting.Add(nft.PriorityIs(onlyForIPVS), nft.Drop)
-	postrouting.Add(nft.TCPFlags(nft.SYN, nft.SYN), r.LoadSource(), nft.Clause{Direct.Lookup()}, clampMSS(r.Family))
+	postrouting.Add(nft.TCPFlags(nft.SYN, nft.SYN), r.LoadSource(), nft.Clause{Frontends.Lookup()}, clampMSS(r.Family))
 }
 
 // toDirect matches a packet for a frontend that is direct, or still has connections from when it was.
 func (r directRuleset) toDirect() []nft.Clause {
-	return []nft.Clause{r.DestinationIn(Direct), sentSet(r.Family).Has(r.LoadDestination())}
+	return []nft.Clause{r.DestinationIn(Frontends), sentSet(r.Family).Has(r.LoadDestination())}
 }
 
 // untrackOneWay returns a chain that marks a direct connection's invalid packets as untracked, so that no rule drops them.
@@ -75,7 +75,7 @@ func (r directRuleset) untrackOneWay() *nft.Chain {
 	for _, match := range r.toDirect() {
 		c.Add(match, nft.Notrack)
 	}
-	c.Add(nft.ProtocolIs(r.ICMP()), nft.Clause{r.LoadAddr(r.DestOffset), DirectAddrs.Lookup()}, nft.Notrack)
+	c.Add(nft.ProtocolIs(r.ICMP()), nft.Clause{r.LoadAddr(r.DestOffset), Addresses.Lookup()}, nft.Notrack)
 	return c
 }
 
@@ -89,7 +89,7 @@ const (
 // masqueradeFormerFlows masquerades a UDP flow that began before its frontend became direct. After a pause, conntrack
 // sees such a flow as new, but IPVS still translates it by its old entry. Unmasqueraded, it would get no answer from another node's endpoint.
 func (r directRuleset) masqueradeFormerFlows(prerouting *nft.Chain) {
-	prerouting.Add(nft.ProtocolIs(ipvs.UDP), r.DestinationIn(Direct), nft.CtState(expr.CtStateBitNEW), nft.LacksStatus(nft.StatusConfirmed), nft.ChangePriority(newDirectFlow))
+	prerouting.Add(nft.ProtocolIs(ipvs.UDP), r.DestinationIn(Frontends), nft.CtState(expr.CtStateBitNEW), nft.LacksStatus(nft.StatusConfirmed), nft.ChangePriority(newDirectFlow))
 
 	c := r.Chain("direct-translated")
 	c.Add(nft.ChangePriority(0))
@@ -115,7 +115,7 @@ func (r directRuleset) resume(unscheduled *nft.Chain) {
 	c.Add(r.CopyToLoopback())
 	c.Add(nft.Drop)
 	notAgain := nft.NotFromLoopback // the copies come in on lo
-	unscheduled.Add(nft.TCPFlags(nft.SYN|nft.RST, 0), notAgain, r.DestinationIn(Direct), nft.GoTo(c.Name))
+	unscheduled.Add(nft.TCPFlags(nft.SYN|nft.RST, 0), notAgain, r.DestinationIn(Frontends), nft.GoTo(c.Name))
 }
 
 // largestWrapped is a size of packet that, with our headers, still fits through an overlay on a network with the usual MTU.

@@ -1,4 +1,4 @@
-package netfilter
+package takeover
 
 import (
 	"cmp"
@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// This file has all that we know of Felix, which is Calico's agent on the node. The names are those in
+// Felix is Calico's agent on the node. These names are those in
 // its felix/rules/rule_defs.go. Its eBPF dataplane writes none of these chains.
 const (
 	felixInputChain = "cali-INPUT"
@@ -52,13 +52,4 @@ func ReadFelixRules(kernel *nft.Client) (FelixRules, error) {
 		found.note(state.Mentions(felixInputChain), state.Mentions(felixIPVSChain))
 	}
 	return found, nil
-}
-
-// felixUsesNFTables reports whether Felix runs its nftables dataplane. kube-proxy's table must then be emptied, not deleted.
-//
-// Felix chooses that dataplane while kube-proxy's table has a chain. Without a chain there, Felix restarts and moves
-// to iptables. It then writes its new rules and deletes the old ones side by side, in no order, so for
-// a moment the node has both or neither. The emptied table does not outlive a reboot.
-func felixUsesNFTables(kernel *nft.Client, f nft.Family) (bool, error) {
-	return kernel.HasChain(f, nft.ChainID{Table: felixTable, Name: felixPrefix + felixInputChain})
 }

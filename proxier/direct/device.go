@@ -1,4 +1,4 @@
-package ipvs
+package direct
 
 import (
 	"errors"
@@ -12,21 +12,22 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// A TunnelDevice is the network device that unwraps the packets that other nodes' IPVS has tunnelled, in one IP family.
+// A Device is the network device that unwraps the packets that other nodes' IPVS has tunnelled, in one IP family.
 //
 // The tunnel's local and remote ends are both Addr, which no network routes. The device therefore
 // receives a packet only after a rule has rewritten the outer source and destination to Addr.
 // All other tunnelled packets still go to tunl0.
-type TunnelDevice struct {
+type Device struct {
 	IPv6 bool
 	GUE  bool // packets arrive wrapped in GUE instead of IP in IP
 }
 
 // Name returns the device's name. The name starts with "kube-ipvs", because CNIs
 // skip such devices when they look for the node's address.
-func (d TunnelDevice) Name() string {
+func (d Device) Name() string {
 	if d.IPv6 {
 		return "kube-ipvs-tun6"
 	}
@@ -34,10 +35,10 @@ func (d TunnelDevice) Name() string {
 }
 
 // Addr returns the device's address, which is also the local and the remote end of its tunnel.
-func (d TunnelDevice) Addr() netip.Addr { return TunnelEnd(d.IPv6) }
+func (d Device) Addr() netip.Addr { return ipvs.TunnelEnd(d.IPv6) }
 
 // Modules names the kernel modules that the device needs.
-func (d TunnelDevice) Modules() []string {
+func (d Device) Modules() []string {
 	modules := []string{"ipip"}
 	if d.IPv6 {
 		modules[0] = "ip6_tunnel"
@@ -50,7 +51,7 @@ func (d TunnelDevice) Modules() []string {
 
 // Check loads the modules that the device needs, and fails if a module is missing or GUE's port is in use.
 // Loading the driver adds a device tunl0 or ip6tnl0 to every network namespace. That device stays down.
-func (d TunnelDevice) Check() error {
+func (d Device) Check() error {
 	// Ask for a tunnel that carries ICMP, which cannot be created. EINVAL proves that the driver is there,
 	// because the driver's own check returns it (ipip_tunnel_validate and ip6_tnl_validate).
 	err := nlsock.Ignore(netlink.LinkAdd(d.link(unix.IPPROTO_ICMP)), unix.EINVAL)
@@ -67,7 +68,7 @@ func (d TunnelDevice) Check() error {
 }
 
 // link describes the device to the netlink library. The protocol is that of the inner packets; 0 allows any.
-func (d TunnelDevice) link(protocol uint8) netlink.Link {
+func (d Device) link(protocol uint8) netlink.Link {
 	attrs := netlink.NewLinkAttrs()
 	end := d.Addr().AsSlice()
 	attrs.Name = d.Name()
@@ -79,7 +80,7 @@ func (d TunnelDevice) link(protocol uint8) netlink.Link {
 }
 
 // Intact reports whether Ensure would change nothing.
-func (d TunnelDevice) Intact() (bool, error) {
+func (d Device) Intact() (bool, error) {
 	next, err := d.nextStep()
 	if err != nil {
 		return false, fmt.Errorf("read %s: %w", d.Name(), err)
@@ -88,7 +89,7 @@ func (d TunnelDevice) Intact() (bool, error) {
 }
 
 // Ensure creates or repairs the device, and sets the sysctls that the device needs.
-func (d TunnelDevice) Ensure() error {
+func (d Device) Ensure() error {
 	const steps = 8
 	for range steps {
 		next, err := d.nextStep()
@@ -106,7 +107,7 @@ func (d TunnelDevice) Ensure() error {
 
 // nextStep compares the device with the wanted state, and returns a function that
 // repairs the first difference. It returns nil if there is no difference.
-func (d TunnelDevice) nextStep() (func() error, error) {
+func (d Device) nextStep() (func() error, error) {
 	link, err := d.find()
 	switch {
 	case err != nil:
@@ -156,7 +157,7 @@ func (d TunnelDevice) nextStep() (func() error, error) {
 }
 
 // find returns the device, or nil if the device does not exist.
-func (d TunnelDevice) find() (netlink.Link, error) {
+func (d Device) find() (netlink.Link, error) {
 	link, err := netlink.LinkByName(d.Name())
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 		return nil, nil
@@ -164,7 +165,7 @@ func (d TunnelDevice) find() (netlink.Link, error) {
 	return link, err
 }
 
-func (d TunnelDevice) hasOurEnds(link netlink.Link) bool {
+func (d Device) hasOurEnds(link netlink.Link) bool {
 	switch end := d.Addr().AsSlice(); link := link.(type) {
 	case *netlink.Iptun:
 		return link.Local.Equal(end) && link.Remote.Equal(end)
@@ -175,7 +176,7 @@ func (d TunnelDevice) hasOurEnds(link netlink.Link) bool {
 	}
 }
 
-func (d TunnelDevice) addAddress(index uint32) error {
+func (d Device) addAddress(index uint32) error {
 	nl := nlsock.New(unix.NETLINK_ROUTE)
 	defer nl.Close()
 	var b nlsock.Batch
@@ -185,7 +186,7 @@ func (d TunnelDevice) addAddress(index uint32) error {
 
 // Delete removes the device and its GUE socket, if they exist. When the device is
 // already gone, Delete looks for a leftover socket only if d.GUE is set.
-func (d TunnelDevice) Delete() error {
+func (d Device) Delete() error {
 	link, err := d.find()
 	// A request to a module that is not loaded would start modprobe, so look in /sys first.
 	if _, notLoaded := os.Stat("/sys/module/" + fouModule); err == nil && (link != nil || d.GUE && notLoaded == nil) {

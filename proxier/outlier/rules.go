@@ -1,10 +1,11 @@
-package netfilter
+package outlier
 
 import (
 	"fmt"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
@@ -21,24 +22,24 @@ func answeredSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "answered", Key: f.KeyType(), Size: 65535, Timeout: 200 * time.Millisecond}
 }
 
-// OutlierRules is the Extension that notes which endpoints leave new connections unanswered.
-type OutlierRules struct{}
+// Rules is the Extension that notes which endpoints leave new connections unanswered.
+type Rules struct{}
 
-// Needs implements Extension.
-func (OutlierRules) Needs(f nft.Family) Needs {
-	return Needs{DynamicSets: []nft.DynamicSet{unansweredSet(f), answeredSet(f)}, SeesHandshakes: true}
+// Needs implements netfilter.Extension.
+func (Rules) Needs(f nft.Family) netfilter.Needs {
+	return netfilter.Needs{DynamicSets: []nft.DynamicSet{unansweredSet(f), answeredSet(f)}, SeesHandshakes: true}
 }
 
-// AddChains implements Extension. All the rules stand in core chains.
-func (OutlierRules) AddChains(*Ruleset) {}
+// AddChains implements netfilter.Extension. All the rules stand in core chains.
+func (Rules) AddChains(*netfilter.Ruleset) {}
 
 // AddRules notes the endpoint of a connection's first packet, and forgets the endpoint at its first reply.
-func (OutlierRules) AddRules(r *Ruleset, at Place, c *nft.Chain) {
+func (Rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
 	switch at {
-	case BeforeMasquerade:
+	case netfilter.BeforeMasquerade:
 		endpoint := r.LoadDestination()
 		c.Add(nft.ForwardedByIPVS, answeredSet(r.Family).Lacks(endpoint), unansweredSet(r.Family).Count(endpoint))
-	case BeforeEstablished:
+	case netfilter.BeforeEstablished:
 		endpoint := r.LoadSource()
 		c.Add(nft.CtStatus(nft.StatusAssured), nft.Accept) // after the handshake, a packet costs no lookup
 		c.Add(nft.IsReply, unansweredSet(r.Family).Has(endpoint), unansweredSet(r.Family).Delete(endpoint), answeredSet(r.Family).Update(endpoint))
@@ -52,15 +53,15 @@ type Unanswered struct {
 	Connections uint64
 }
 
-// ReadUnanswered lists the endpoints that owe an answer. The list is empty unless the table has OutlierRules.
-func ReadUnanswered(kernel *nft.Client) (all []Unanswered, err error) {
+// readUnanswered lists the endpoints that owe an answer. The list is empty unless the table has Rules.
+func readUnanswered(kernel *nft.Client) (all []Unanswered, err error) {
 	for _, f := range nft.Families(true) {
-		found, err := kernel.DynamicElements(f, TableName, unansweredSet(f))
+		found, err := kernel.DynamicElements(f, netfilter.TableName, unansweredSet(f))
 		if err != nil {
-			return nil, fmt.Errorf("list the unanswered endpoints in table %s %s: %w", f, TableName, err)
+			return nil, fmt.Errorf("list the unanswered endpoints in table %s %s: %w", f, netfilter.TableName, err)
 		}
 		for _, element := range found {
-			if key, ok := DecodeKey(f, element.Key); ok {
+			if key, ok := netfilter.DecodeKey(f, element.Key); ok {
 				all = append(all, Unanswered{Endpoint: key, For: element.Age, Connections: element.Packets})
 			}
 		}

@@ -1,4 +1,4 @@
-package ipvs
+package direct
 
 import (
 	"errors"
@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // fouModule holds the kernel's sockets for GUE, and has a generic netlink family of the same name.
@@ -53,7 +54,7 @@ func loadFOU() error {
 }
 
 // checkPort fails if GUE's UDP port cannot be bound on the wildcard address. If our own socket exists, the port is ours.
-func (d TunnelDevice) checkPort() error {
+func (d Device) checkPort() error {
 	if d.fou(fouCmdGet) == nil {
 		return nil
 	}
@@ -61,7 +62,7 @@ func (d TunnelDevice) checkPort() error {
 	if d.IPv6 {
 		network = "udp6"
 	}
-	conn, err := net.ListenUDP(network, &net.UDPAddr{Port: int(GUE.Port)})
+	conn, err := net.ListenUDP(network, &net.UDPAddr{Port: int(ipvs.GUE.Port)})
 	if err != nil {
 		return fmt.Errorf("GUE needs its port: %w", err)
 	}
@@ -70,7 +71,7 @@ func (d TunnelDevice) checkPort() error {
 
 // fou adds, deletes or gets the kernel's GUE socket for this device.
 // The socket's local and remote addresses are both d.Addr, like the ends of the device.
-func (d TunnelDevice) fou(cmd uint8) error {
+func (d Device) fou(cmd uint8) error {
 	family, err := netlink.GenlFamilyGet(fouModule)
 	if err != nil {
 		return fmt.Errorf("find the module %s: %w", fouModule, err)
@@ -79,8 +80,8 @@ func (d TunnelDevice) fou(cmd uint8) error {
 	b.BeginGeneric(family.ID, cmd, fouGenlVersion, 0)
 	b.Uint8(fouAttrAF, nlsock.AddressFamily(d.Addr()))
 	b.Uint8(fouAttrType, fouEncapGUE)
-	b.BigUint16(fouAttrPort, GUE.Port)
-	b.BigUint16(fouAttrPeerPort, GUE.Port)
+	b.BigUint16(fouAttrPort, ipvs.GUE.Port)
+	b.BigUint16(fouAttrPeerPort, ipvs.GUE.Port)
 	local := uint16(fouAttrLocalV4)
 	peer := uint16(fouAttrPeerV4)
 	if d.IPv6 {
@@ -93,7 +94,7 @@ func (d TunnelDevice) fou(cmd uint8) error {
 	nl := nlsock.New(unix.NETLINK_GENERIC)
 	defer nl.Close()
 	if err := nl.Query(&b, nil); err != nil {
-		return fmt.Errorf("UDP port %d for GUE: %w", GUE.Port, err)
+		return fmt.Errorf("UDP port %d for GUE: %w", ipvs.GUE.Port, err)
 	}
 	return nil
 }

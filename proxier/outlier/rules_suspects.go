@@ -1,4 +1,4 @@
-package netfilter
+package outlier
 
 import (
 	"fmt"
@@ -10,12 +10,13 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
 // suspectsTable is a table that notes when a suspect, an endpoint that seems dead, answers any client. Answers on old connections count too.
 // The table has to see every packet, so it exists only while there is a suspect.
-const suspectsTable = TableName + "-suspects"
+const suspectsTable = netfilter.TableName + "-suspects"
 
 func suspectAddrs(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "suspects", Key: f.AddrType(), Size: 65535}
@@ -62,7 +63,7 @@ const tcpSeqOffset, tcpAckOffset = 4, 8
 
 // addSuspectChains builds the table's chains. An endpoint that can send but not receive goes on with retransmissions
 // and keep-alives, so a TCP segment is an answer only if it sends or acknowledges something new.
-func addSuspectChains(r *Ruleset) {
+func addSuspectChains(r *netfilter.Ruleset) {
 	source := nft.Clause{r.LoadAddr(r.SourceOffset)}
 	connection := loadConnection(r.Family, true)
 	numbers := loadConnection(r.Family, true)
@@ -89,8 +90,8 @@ func addSuspectChains(r *Ruleset) {
 		Add(suspectAddrs(r.Family).Has(nft.Clause{r.LoadAddr(r.DestOffset)}), nft.CtState(expr.CtStateBitNEW), nft.ProtocolIs(ipvs.TCP), suspectConnections(r.Family).Update(loadConnection(r.Family, false)))
 }
 
-// ListenToSuspects has the kernel note the answers of these addresses, and of no others. With no address, it removes the tables.
-func ListenToSuspects(kernel *nft.Client, suspects []netip.Addr) error {
+// listenToSuspects has the kernel note the answers of these addresses, and of no others. With no address, it removes the tables.
+func listenToSuspects(kernel *nft.Client, suspects []netip.Addr) error {
 	for _, f := range nft.Families(true) {
 		var elements []nftables.SetElement
 		for _, addr := range suspects {
@@ -109,7 +110,7 @@ func writeSuspectsTable(kernel *nft.Client, f nft.Family, suspects []nftables.Se
 	if len(suspects) == 0 {
 		return kernel.RemoveTable(f, suspectsTable)
 	}
-	r := &Ruleset{Family: f}
+	r := &netfilter.Ruleset{Family: f}
 	table := f.Table(suspectsTable)
 	addSuspectChains(r)
 	return nft.Transact(func(conn *nftables.Conn) error {
@@ -130,8 +131,8 @@ func writeSuspectsTable(kernel *nft.Client, f nft.Family, suspects []nftables.Se
 	})
 }
 
-// ReadAnswering tells how long ago each address of ListenToSuspects last answered, if that was within a few seconds.
-func ReadAnswering(kernel *nft.Client) (map[netip.Addr]time.Duration, error) {
+// readAnswering tells how long ago each address of listenToSuspects last answered, if that was within a few seconds.
+func readAnswering(kernel *nft.Client) (map[netip.Addr]time.Duration, error) {
 	all := map[netip.Addr]time.Duration{}
 	for _, f := range nft.Families(true) {
 		found, err := kernel.DynamicElements(f, suspectsTable, answeringSet(f))

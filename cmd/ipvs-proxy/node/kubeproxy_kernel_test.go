@@ -11,8 +11,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/netfilter/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
 
 func TestStaleLegacyRulesServeOnlyUntilWeTakeOver(t *testing.T) {
@@ -27,11 +28,11 @@ func TestStaleLegacyRulesServeOnlyUntilWeTakeOver(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for _, yield := range []netfilter.Yield{netfilter.YieldAll, netfilter.YieldListed, netfilter.YieldNone} {
-		if err := h.Rules.Install(netfilter.Config{Yield: yield}); err != nil {
+	for _, yield := range []takeover.Yield{takeover.YieldAll, takeover.YieldListed, takeover.YieldNone} {
+		if err := h.Rules.Install(netfilter.Config{Extensions: []netfilter.Extension{takeover.Rules{Yield: yield}}}); err != nil {
 			t.Fatal(err)
 		}
-		if serving, err := h.Predecessor().Serving(); err != nil || serving != (yield != netfilter.YieldNone) {
+		if serving, err := h.Predecessor().Serving(); err != nil || serving != (yield != takeover.YieldNone) {
 			t.Errorf("with yield %d: Serving() = %t, %v", yield, serving, err)
 		}
 	}
@@ -48,7 +49,7 @@ func TestHandBackLeavesOnlyWhatKubeProxyShares(t *testing.T) {
 	}
 	defer h.Close()
 	vip := netip.MustParseAddr("10.96.0.1")
-	err = xtables.WriteAccepts(false)
+	err = hostfirewall.WriteLegacyAccepts(false)
 	err = errors.Join(err, h.Device.Ensure(), h.Device.Bind([]netip.Addr{vip})[0],
 		h.Device.AddSourceRoutes([]ipvs.SourceRoute{{Addr: vip, Source: netip.MustParseAddr("192.0.2.1")}})[0])
 	if err = errors.Join(err, h.RemoveOwn()); err != nil {
@@ -74,7 +75,7 @@ func TestLegacyIPv6ForwardChainCountsOnlyWhereIPv6IsRouted(t *testing.T) {
 	for _, forwarding := range []string{"0", "1"} {
 		testutil.Run(t, "echo "+forwarding+" >/proc/sys/net/ipv6/conf/all/forwarding")
 		_, err := h.Settings.Ensure()
-		foreseen := xtables.CheckAccepts()
+		foreseen := hostfirewall.CheckLegacyForward()
 		want := forwarding == "1"
 		if (err != nil) != want || (foreseen != nil) != want {
 			t.Errorf("with forwarding=%s: Ensure() = %v, CheckAccepts() = %v", forwarding, err, foreseen)

@@ -1,4 +1,4 @@
-package netfilter
+package direct
 
 import (
 	"encoding/binary"
@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
@@ -23,8 +24,8 @@ type Tunnel struct {
 	Source netip.Addr
 }
 
-func (r directRuleset) device() ipvs.TunnelDevice {
-	return ipvs.TunnelDevice{IPv6: r.Family == nft.IPv6}
+func (r directRuleset) device() Device {
+	return Device{IPv6: r.Family == nft.IPv6}
 }
 
 const (
@@ -90,9 +91,9 @@ func (r directRuleset) sendWrapped() {
 
 	inner := r.loadInnerDestination()
 	wrapped := r.Chain("tunnel-wrapped-here")
-	wrapped.Add(inner, nft.Clause{Direct.Lookup()}, sentSet(r.Family).Update(inner), nft.GoTo(send.Name))
+	wrapped.Add(inner, nft.Clause{Frontends.Lookup()}, sentSet(r.Family).Update(inner), nft.GoTo(send.Name))
 	wrapped.Add(sentSet(r.Family).Has(inner), sentSet(r.Family).Update(inner), nft.GoTo(send.Name))
-	wrapped.Add(nft.Clause{inner[0], DirectAddrs.Lookup()}, nft.GoTo(send.Name))
+	wrapped.Add(nft.Clause{inner[0], Addresses.Lookup()}, nft.GoTo(send.Name))
 	r.BaseChain("tunnel-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeRaw).Add(r.isWrapped(), nft.GoTo(wrapped.Name))
 }
 
@@ -139,14 +140,14 @@ const (
 	TunnelInUse
 )
 
-// ReadTunnelUse tells whether a family has the tunnel's rules, and whether they have passed a packet within tunnelIdleLimit.
-func ReadTunnelUse(kernel *nft.Client, f nft.Family) (TunnelUse, error) {
-	exists, setErr := kernel.HasSet(f, TableName, sentSet(f).Name)
-	sent, sentErr := kernel.DynamicElements(f, TableName, sentSet(f))
-	received, receivedErr := kernel.DynamicElements(f, TableName, receivedSet(f))
+// readUse tells whether a family has the tunnel's rules, and whether they have passed a packet within tunnelIdleLimit.
+func readUse(kernel *nft.Client, f nft.Family) (TunnelUse, error) {
+	exists, setErr := kernel.HasSet(f, netfilter.TableName, sentSet(f).Name)
+	sent, sentErr := kernel.DynamicElements(f, netfilter.TableName, sentSet(f))
+	received, receivedErr := kernel.DynamicElements(f, netfilter.TableName, receivedSet(f))
 	switch err := errors.Join(setErr, sentErr, receivedErr); {
 	case err != nil:
-		return NoTunnel, fmt.Errorf("read the tunnel's sets in table %s %s: %w", f, TableName, err)
+		return NoTunnel, fmt.Errorf("read the tunnel's sets in table %s %s: %w", f, netfilter.TableName, err)
 	case !exists:
 		return NoTunnel, nil
 	case len(sent)+len(received) == 0:

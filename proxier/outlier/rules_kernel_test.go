@@ -1,8 +1,9 @@
 //go:build kernel
 
-package netfilter
+package outlier
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -12,7 +13,33 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
+
+var testConfig = netfilter.Config{IPv6: true, MasqueradeBit: 14}
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// installed puts the core rules in the kernel.
+func installed(t *testing.T) NFTables {
+	t.Helper()
+	ipsets := ipset.New()
+	t.Cleanup(ipsets.Close)
+	for _, id := range kubeproxy.Sets(true) {
+		must(t, ipsets.Ensure(id.Set()))
+	}
+	c := netfilter.New(ipsets.Index)
+	t.Cleanup(c.Close)
+	must(t, c.Install(testConfig))
+	return NFTables{c}
+}
 
 func TestOnlyASegmentThatIsNewCountsAsAnAnswer(t *testing.T) {
 	if !testutil.Isolate(t) {
@@ -87,20 +114,22 @@ func TestOutlierRulesLeaveNothingOnceOff(t *testing.T) {
 		return
 	}
 	c := installed(t)
-	Ruleset := func() string { return testutil.Run(t, "nft --stateless list ruleset") }
-	before := Ruleset()
+	ruleset := func() string { return testutil.Run(t, "nft --stateless list ruleset") }
+	before := ruleset()
 	on := testConfig
-	on.NoteUnanswered = true
-	suspects := []netip.Addr{endpoint.Addr(), netip.MustParseAddr("fd00:244::1")}
-	must(t, c.CheckOutlierDetection(), c.Install(on), c.Install(on), c.Listen(suspects), c.Listen(suspects))
-	wantIntact(t, c, true, "with the rules on")
-	must(t, c.Install(testConfig), c.Listen(nil))
-	if after := Ruleset(); after != before {
+	on.Extensions = []netfilter.Extension{Rules{}}
+	suspects := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("fd00:244::1")}
+	must(t, c.Check(), c.Rules.Install(on), c.Rules.Install(on), c.Listen(suspects), c.Listen(suspects))
+	if status, err := c.Rules.Status(); err != nil || status != netfilter.InPlace {
+		t.Errorf("with the rules on: Status() = %v, %v", status, err)
+	}
+	must(t, c.Rules.Install(testConfig), c.Listen(nil))
+	if after := ruleset(); after != before {
 		t.Errorf("once off, the rules are\n%s\nwant\n%s", after, before)
 	}
 
-	must(t, c.Install(on), c.Listen(suspects), c.Uninstall())
-	if left := Ruleset(); strings.Contains(left, TableName) {
-		t.Errorf("Uninstall leaves\n%s", left)
+	must(t, c.Rules.Install(on), c.Listen(suspects), c.Rules.Uninstall(), New(Options{Traffic: c}).CleanUp())
+	if left := ruleset(); strings.Contains(left, netfilter.TableName) {
+		t.Errorf("the clean-up leaves\n%s", left)
 	}
 }

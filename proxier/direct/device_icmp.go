@@ -1,4 +1,4 @@
-package ipvs
+package direct
 
 import (
 	"os"
@@ -11,7 +11,7 @@ import (
 
 // scheduleICMPPath is the sysctl that makes IPVS schedule an ICMP error about a connection that IPVS does not know.
 // Under equal-cost routing, a router's "fragmentation needed" can arrive at any node, and only this sysctl gets it to the right pod.
-// The sysctl covers both IP families, so it stays on while either family has a TunnelDevice.
+// The sysctl covers both IP families, so it stays on while either family has a Device.
 const scheduleICMPPath = "/proc/sys/net/ipv4/vs/schedule_icmp"
 
 func schedulesICMP() bool {
@@ -24,8 +24,8 @@ func startSchedulingICMP() error {
 }
 
 // stopSchedulingICMP turns the sysctl off, unless the other IP family still has a device.
-func (d TunnelDevice) stopSchedulingICMP() error {
-	other, err := TunnelDevice{IPv6: !d.IPv6}.find()
+func (d Device) stopSchedulingICMP() error {
+	other, err := Device{IPv6: !d.IPv6}.find()
 	if err != nil || other != nil || !schedulesICMP() {
 		return err
 	}
