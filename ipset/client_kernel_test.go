@@ -163,7 +163,7 @@ func TestAFullSetGrowsInPlace(t *testing.T) {
 	}
 }
 
-func TestGrowsPastKubeProxysLimitBesideAReader(t *testing.T) {
+func TestGrowsPastKubeProxysLimitBesideADump(t *testing.T) {
 	if !testutil.Isolate(t) {
 		return
 	}

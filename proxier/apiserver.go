@@ -15,9 +15,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// freeAPIServer takes the API server's address and port back from a Service that an
-// earlier proxy gave them to. It is the one write that does not wait for the cluster
-// to be listed, since it may be what keeps the list from coming.
+// freeAPIServer removes what an earlier proxy has written for a Service that claims the API server's own address and port.
+// This is the only write before the cluster has been listed: those objects may be what keeps us from reaching the API server.
 func (o *sharedObjects) freeAPIServer(addrs []netip.AddrPort) {
 	for _, addr := range addrs {
 		key := ipvs.Key{Addr: addr, Protocol: ipvs.TCP}
@@ -27,7 +26,7 @@ func (o *sharedObjects) freeAPIServer(addrs []netip.AddrPort) {
 		}
 		taken := o.servers.byKey[key] != nil && slices.ContainsFunc([]kubeproxy.SetKind{kubeproxy.LoadBalancer, kubeproxy.ExternalIP, kubeproxy.ExternalIPLocal}, inSet)
 		bound := o.addresses.state(addr.Addr()) != absent
-		if inSet(kubeproxy.ClusterIP) || !taken && !bound { // its own ClusterIP is how it is reached
+		if inSet(kubeproxy.ClusterIP) || !taken && !bound { // the API server's own ClusterIP must stay
 			continue
 		}
 		o.report.Log.Warn("Taking the API server's address back from a Service", zap.Stringer("address", addr))

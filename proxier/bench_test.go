@@ -74,10 +74,11 @@ func BenchmarkDiff(b *testing.B) {
 		b.Run(fmt.Sprint("endpoints=", endpoints), func(b *testing.B) {
 			server := syncedProxier(b, 1, endpoints).servers.byKey[keyOf(netip.MustParseAddr("10.96.0.1"), 80, ipvs.TCP)]
 			now := time.Now()
+			cfg := &config.Config{NodeName: thisNode}
 			b.ReportAllocs()
 			for b.Loop() {
 				server.advanceReals(nil, now, drainTimeout)
-				if ops := server.drainOps(server.chosenOps(nil, thisNode, config.DirectOff), now); len(ops) != 0 {
+				if ops := server.drainOps(server.chosenOps(nil, cfg), now); len(ops) != 0 {
 					b.Fatal(ops)
 				}
 			}

@@ -10,15 +10,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// The diff of a virtual server has two halves, so that new real servers are in
-// before old ones stop taking connections. Neither changes anything.
+// The diff of a virtual server has two halves, chosenOps and drainOps. Separate stages write them, so that new real servers
+// are in the kernel before old ones stop taking connections. Both functions only return operations, and change no memory.
 
 // chosenOps appends the operations that give the virtual server its settings and its chosen endpoints.
-func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, forwarding config.DirectForwarding) []ipvs.Op {
+func (s *virtualServer) chosenOps(ops []ipvs.Op, cfg *config.Config) []ipvs.Op {
 	switch {
 	case !s.state.exists():
 		ops = append(ops, ipvs.Op{Verb: ipvs.CreateVirtual, Key: s.key, Settings: s.want.Settings})
-	case s.settings != s.want.Settings && s.settings.Scheduler == s.want.Settings.Scheduler: // else see changeScheduler
+	case s.settings != s.want.Settings && s.settings.Scheduler == s.want.Settings.Scheduler: // changeScheduler writes a new scheduler
 		ops = append(ops, ipvs.Op{Verb: ipvs.UpdateVirtual, Key: s.key, Settings: s.want.Settings})
 	}
 
@@ -30,11 +30,11 @@ func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, forwarding con
 		op := ipvs.Op{Verb: verb, Key: s.key, Real: endpoint.Addr, Weight: s.weightOf(endpoint, have)}
 		if endpoint.Tunnelled {
 			op.Forwarding = ipvs.Tunnel
-			if forwarding == config.DirectGUE {
+			if cfg.DirectForwarding == config.DirectGUE {
 				op.Encapsulation = ipvs.GUE
 			}
 		} else if have != nil {
-			op.Encapsulation = have.encapsulation // connections that began by tunnel still read it
+			op.Encapsulation = have.encapsulation // kept, because connections that began by tunnel still use it
 		}
 		return op
 	}
@@ -46,7 +46,7 @@ func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, forwarding con
 		}
 		have := s.real(endpoint.Addr)
 		if have == nil {
-			additions = append(additions, addition{plan.Rank(nodeName, s.want.Settings.Scheduler, endpoint.Addr), endpoint})
+			additions = append(additions, addition{plan.Rank(cfg.NodeName, s.want.Settings.Scheduler, endpoint.Addr), endpoint})
 		} else if op := write(ipvs.UpdateReal, endpoint, have); !have.holds(op) {
 			ops = append(ops, op)
 		}
@@ -60,7 +60,7 @@ func (s *virtualServer) chosenOps(ops []ipvs.Op, nodeName string, forwarding con
 	return ops
 }
 
-// drainOps appends the operations that quiet or remove the real servers that are not chosen.
+// drainOps appends the operations for the real servers that are not chosen: weight 0 while they drain, and a deletion once the drain is over.
 func (s *virtualServer) drainOps(ops []ipvs.Op, now time.Time) []ipvs.Op {
 	for i := range s.reals {
 		switch have := &s.reals[i]; {
@@ -78,4 +78,13 @@ func (s *virtualServer) drainOps(ops []ipvs.Op, now time.Time) []ipvs.Op {
 		}
 	}
 	return ops
+}
+
+// needsMasquerade is for a virtual server whose plan has turned masquerading off. It reports
+// whether the kernel may still forward a new connection by NAT to an endpoint on another node.
+func (s *virtualServer) needsMasquerade() bool {
+	return s.mayUseUnchosen() || s.want.Direct && slices.ContainsFunc(s.reals, func(r realServer) bool {
+		endpoint := s.want.Endpoints.Find(r.addr)
+		return r.weight > 0 && r.forwarding != ipvs.Tunnel && endpoint != nil && endpoint.Tunnelled
+	})
 }

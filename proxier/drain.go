@@ -8,18 +8,18 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// drain is the state of a real server whose endpoint is not chosen. It stays
-// at weight 0, where it keeps its connections and gets no new ones.
+// drain is the state of a real server whose endpoint the plan has not chosen. The real server
+// stays at weight 0, where it keeps its connections and gets no new ones. It is deleted when the drain is over.
 type drain struct {
 	began time.Time
 	pod   string // as last known, for the dump
 	end   drainEnd
-	// timed is set if --drain-timeout applies to it.
+	// timed is set if --drain-timeout applies to this drain.
 	timed bool
-	since time.Time // when either of the two last changed
-	// deadline, unless zero, ends the drain whatever connections remain. It is counted from start.
+	since time.Time // when end or timed last changed
+	// deadline, unless it is zero, ends the drain even if connections remain. start is when its time limit began.
 	start, deadline time.Time
-	// hidesConnections is set if IPVS's count may miss some that should last until the deadline.
+	// hidesConnections is set if the real server may have connections that IPVS does not count. A count of zero then does not end the drain.
 	hidesConnections bool
 }
 
@@ -27,12 +27,13 @@ type drain struct {
 type drainEnd uint8
 
 const (
-	whenIdle     drainEnd = iota // its connections have ended
-	whenItLeaves                 // its endpoint has left the slice or stopped serving
+	whenIdle     drainEnd = iota // the real server's connections have ended
+	whenItLeaves                 // the endpoint has left the slice or stopped serving
 	atOnce
 )
 
-// endOfDrain is the table under "Draining" in docs/services.md. The endpoint is nil if it is in no slice.
+// endOfDrain decides what a real server's drain waits for, and whether --drain-timeout limits it. It implements
+// the table under "Draining" in docs/services.md. The endpoint is nil if it is in no EndpointSlice.
 func endOfDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServer) (end drainEnd, timed bool) {
 	serving := endpoint != nil && endpoint.Serving()
 	udp := frontend.Key.Protocol == ipvs.UDP
@@ -42,15 +43,15 @@ func endOfDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServ
 	case endpoint != nil && endpoint.Ejected() && (udp || endpoint.Ejection.Dead):
 		return atOnce, false
 	case udp && !serving:
-		// UDP has no end to wait for: a flow would stay on the dead endpoint as long as it sends.
+		// A UDP flow never ends by itself: it would stay on the dead endpoint for as long as its client sends.
 		return atOnce, false
 	case udp && endpoint.Reason == plan.NotLocal && frontend.Kind != plan.ClusterIP:
-		// After a pause IPVS would still send the flow to that node, but unmasqueraded.
+		// The policy has become Local. After a pause, IPVS would still send the flow to the other node, but without masquerading it.
 		return atOnce, false
 	case serving && endpoint.Origin.Terminating:
 		return whenItLeaves, false
 	default:
-		// A UDP client that reuses its ports would keep the real server busy for hours.
+		// UDP always gets the time limit: a client that reuses its ports would keep the real server busy for hours.
 		return whenIdle, udp || endpoint == nil && have.origin == terminatingEndpoint
 	}
 }
@@ -61,12 +62,12 @@ func (d *drain) over(idle bool, now time.Time) bool {
 	return d.end == atOnce || d.waitsForIdle() && idle || !d.deadline.IsZero() && !now.Before(d.deadline)
 }
 
-// cutsFlows reports whether the drain ends whatever flows remain.
+// cutsFlows reports whether the drain can end while flows remain. Those flows must then be deleted from conntrack.
 func (d *drain) cutsFlows() bool { return d.end == atOnce || !d.deadline.IsZero() }
 
-// The kernel is the only state, so a drain with a deadline keeps its start in
-// the real server's upper threshold, which means nothing at weight 0. It counts
-// seconds from thresholdEpoch. No limit that a person would set is as high as lowestThreshold.
+// A drain's deadline must outlive a restart, and the kernel is the only state. So the start of the time limit is stored
+// in the real server's upper connection threshold, as seconds since thresholdEpoch. At weight 0 a threshold has no effect.
+// A value below lowestThreshold is taken for a limit that a person has set, and not for a time.
 const (
 	thresholdEpoch  = 631_152_000 // the Unix time of 1990, so that it fits 31 bits until 2058
 	lowestThreshold = 100_000_000
@@ -79,13 +80,13 @@ func (d *drain) threshold() uint32 {
 	return uint32(min(max(d.start.Add(time.Second-1).Unix()-thresholdEpoch, 0), math.MaxInt32))
 }
 
-// resumeDrain starts a drain, or goes on with the one whose start an earlier proxy left in the kernel.
+// resumeDrain returns a new drain. If an earlier proxy has stored a drain's start in the real server, the new drain continues from that time.
 func (s *virtualServer) resumeDrain(endpoint *plan.Endpoint, have *realServer, now time.Time) *drain {
 	began := time.Unix(thresholdEpoch+int64(have.threshold), 0)
 	if have.weight != 0 || have.threshold < lowestThreshold || began.After(now.Add(time.Second)) {
 		began = now
 	} else if endpoint == nil && s.owner.Balancing.DrainTimeout == nil {
-		// Only a pod that left while terminating gets a deadline, unless the Service gives every drain one.
+		// The earlier proxy gave this drain a deadline, and the Service sets no timeout of its own. So the pod was terminating when it left.
 		have.origin = max(have.origin, terminatingEndpoint)
 	}
 	d := &drain{began: began, since: began}
@@ -93,7 +94,7 @@ func (s *virtualServer) resumeDrain(endpoint *plan.Endpoint, have *realServer, n
 	return d
 }
 
-// updateDrain gives a drain the end and the deadline that its endpoint, which may be nil, now calls for.
+// updateDrain sets a drain's end and deadline from the endpoint's present state. The endpoint is nil if it is in no EndpointSlice.
 func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, now time.Time, timeout time.Duration) {
 	d := have.drain
 	if end, timed := endOfDrain(s.want, endpoint, have); d.end != end || d.timed != timed {
@@ -104,7 +105,7 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	}
 	switch own := s.owner.Balancing.DrainTimeout; {
 	case endpoint != nil && endpoint.Reason == plan.Ejected && endpoint.Origin.Ready:
-		d.deadline = time.Time{} // a short silence must cost its connections nothing
+		d.deadline = time.Time{} // an ejected endpoint may answer again soon, so its connections are not cut
 	case own != nil:
 		d.start = d.began
 		d.deadline = d.began.Add(*own)
@@ -114,8 +115,8 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	default:
 		d.deadline = time.Time{}
 	}
-	// IPVS sees only the first packet of a steered client, and forgets it during a pause.
-	// It sees nothing of a connection that kube-proxy's DNAT carries.
+	// IPVS does not count all connections that have a DNAT. It sees only a steered client's first packet, and forgets
+	// that connection during a pause. It sees nothing of a connection that kube-proxy's DNAT rules have translated.
 	podGone := endpoint == nil && have.origin == terminatingEndpoint
 	willBeCut := !d.deadline.IsZero() || endpoint != nil && endpoint.Ejected()
 	hasDNAT := len(s.want.SteeredFrom) > 0 || s.flows.hasDNAT

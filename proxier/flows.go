@@ -10,9 +10,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// This file decides which conntrack entries are stale. The sweeper removes them.
+// This file decides which conntrack entries are stale: their packets would go to an endpoint
+// that no longer serves, or past IPVS. A sweeper (sweeper.go) deletes those entries.
 
-// staleFlows turns what syncs have done into requests for the sweepers.
+// staleFlows turns the writes of each sync into requests for the two sweepers: one for UDP, and one for TCP and SCTP.
 type staleFlows struct {
 	servers     *serverTable
 	shared      *sharedObjects
@@ -26,36 +27,37 @@ func newStaleFlows(servers *serverTable, shared *sharedObjects) *staleFlows {
 	return &staleFlows{servers: servers, shared: shared, udp: newSweepQueue(), stream: newSweepQueue()}
 }
 
-// dueSweep is the sweep that a virtual server needs once the kernel forwards correctly.
+// dueSweep says which of a virtual server's flows must be checked. The request is sent once the kernel forwards that virtual server correctly.
 type dueSweep struct {
-	stale bool  // its flows are to be checked
-	cut   []cut // these must go even if their endpoints serve
+	stale bool  // all its flows must be checked against the frontend
+	cut   []cut // these flows must be deleted even if their endpoint still serves
 	// drainBegan is set if a real server has stopped taking new connections.
 	drainBegan bool
-	// hasDNAT is set while it is known to have TCP or SCTP flows with a DNAT that are not steered. It outlasts the sweep.
+	// hasDNAT is set while the virtual server may have TCP or SCTP flows with a DNAT that are not steered.
+	// Unlike the other fields, it is not cleared when the request is sent.
 	hasDNAT bool
 }
 
-// cut stands for the flows to an endpoint whose drain has been ended.
+// cut selects the flows to an endpoint whose drain has ended while it still had flows.
 type cut struct {
 	endpoint netip.AddrPort
-	// steered selects the flows that were steered to the ClusterIP. Those follow
-	// their conntrack entries, so removing the real server does not end them.
+	// steered selects the flows that our rules have steered to the ClusterIP by DNAT. Conntrack
+	// forwards those flows, so deleting the real server does not end them.
 	steered bool
 }
 
-// sweep is what the flows to one virtual server are checked against.
+// sweep is one request to a sweeper: what the flows to one virtual server are to be checked against.
 type sweep struct {
-	// frontend is nil if its Service is gone. The loop keeps it current, so that a scan spares the flows to a new endpoint.
+	// frontend is nil if the Service is gone. The loop updates it during a scan, so that the scan spares the flows to a new endpoint.
 	frontend atomic.Pointer[plan.Frontend]
 	cut      map[cut]bool
-	// untranslated is set if flows may have begun while the rules were gone.
+	// untranslated is set if flows may have begun while our rules were missing. Such flows lack their NAT.
 	untranslated bool
-	// looksForDNAT has the sweeper set foundDNAT, if it keeps a flow with a DNAT that is not steered.
+	// looksForDNAT asks whether the virtual server still has flows with a DNAT that are not steered. The sweeper answers in foundDNAT.
 	looksForDNAT, foundDNAT bool
 }
 
-// deletes reports whether a flow is stale, and notes the DNAT of one that is not.
+// deletes reports whether a flow is stale. If the flow stays and has a DNAT that is not steered, deletes sets foundDNAT.
 func (s *sweep) deletes(protocol ipvs.Protocol, flow conntrack.Flow) bool {
 	frontend := s.frontend.Load()
 	steered := flow.DNAT && (frontend == nil || frontend.SteerTo.IsValid())
@@ -73,15 +75,15 @@ func (s *sweep) stale(protocol ipvs.Protocol, flow conntrack.Flow, frontend *pla
 	case s.cut[cut{flow.Backend, steered}] && !chosen(frontend, flow.Backend, steered):
 		return true
 	case (protocol == ipvs.UDP || !flow.Replied) && ejected(frontend, flow.Backend, steered):
-		return true // its next packet goes to another endpoint
+		return true // without its entry, the flow's next packet goes to another endpoint
 	case s.untranslated && !flow.Replied && !flow.SNAT && !flow.DNAT:
-		return true // its next packet is classified anew, and goes to the same endpoint
+		return true // without its entry, the flow's next packet is masqueraded, and IPVS sends it to the same endpoint
 	case protocol == ipvs.UDP:
 		return !serves(frontend, flow.Backend)
 	case flow.DNAT && !flow.Replied:
-		return !chosen(frontend, flow.Backend, steered) // the client's next attempt from this port would follow it
+		return !chosen(frontend, flow.Backend, steered) // the client's next attempt from this port would reuse the entry's DNAT
 	default:
-		// An attempt from before the Service: its retransmissions would never be masqueraded.
+		// The client tried to connect before the Service existed. With that entry, its retransmissions would never be masqueraded.
 		return frontend != nil && !flow.Replied && flow.Backend == flow.Destination && !serves(frontend, flow.Backend)
 	}
 }
@@ -92,7 +94,8 @@ func serves(frontend *plan.Frontend, addr netip.AddrPort) bool {
 	return endpoint != nil && endpoint.Serving()
 }
 
-// endpointFor returns the endpoint at addr for the steered clients of a frontend, or for its others. Both may be nil.
+// endpointFor returns a frontend's endpoint at addr, or nil. If steered is set, it looks among the endpoints
+// for clients that are steered to the ClusterIP. The frontend may be nil.
 func endpointFor(frontend *plan.Frontend, addr netip.AddrPort, steered bool) *plan.Endpoint {
 	switch {
 	case frontend == nil:
@@ -114,13 +117,13 @@ func ejected(frontend *plan.Frontend, addr netip.AddrPort, steered bool) bool {
 	return endpoint != nil && endpoint.Ejected()
 }
 
-// ejectsMore reports whether next has an ejected endpoint that old has not. Both may be nil.
+// ejectsMore reports whether the frontend next ejects an endpoint that the frontend old does not. Either may be nil.
 func ejectsMore(old, next *plan.Frontend) bool {
 	return next != nil && (slices.ContainsFunc(next.Endpoints, func(e plan.Endpoint) bool { return e.Ejected() && !ejected(old, e.Addr, false) }) ||
 		slices.ContainsFunc(next.SteeredEndpoints, func(e plan.Endpoint) bool { return e.Ejected() && !ejected(old, e.Addr, true) }))
 }
 
-// noteChange records what a change from the frontend old, which may be nil, does to a virtual server's flows.
+// noteChange is called when a virtual server gets a new frontend. It records which flows that change makes stale. old may be nil.
 func (f *staleFlows) noteChange(server *virtualServer, old *plan.Frontend, changedOwner bool) {
 	next := server.want
 	if changedOwner {
@@ -129,7 +132,7 @@ func (f *staleFlows) noteChange(server *virtualServer, old *plan.Frontend, chang
 		}
 	}
 	if changedOwner && server.flows.hasDNAT {
-		// With no frontend, or one that is steered, every flow with a DNAT counts as steered.
+		// Once the frontend is gone or is steered, sweep.deletes counts every flow with a DNAT as steered. So cut those too.
 		for _, have := range server.reals {
 			server.flows.cut = append(server.flows.cut, cut{endpoint: have.addr, steered: true})
 		}
@@ -140,8 +143,8 @@ func (f *staleFlows) noteChange(server *virtualServer, old *plan.Frontend, chang
 	f.queueOf(server.key).update(server.key, next)
 }
 
-// leavesStaleFlows reports whether a change can leave UDP flows that lead nowhere:
-// to an endpoint that no longer serves, or past a virtual server that had none.
+// leavesStaleFlows reports whether a change of a frontend can leave UDP flows that lead nowhere. Those are flows
+// to an endpoint that no longer serves, and flows that began while the frontend had no endpoint.
 func leavesStaleFlows(old, next *plan.Frontend) bool {
 	if old == nil || next == nil || old.SteerTo != next.SteerTo {
 		return true
@@ -159,7 +162,7 @@ func (f *staleFlows) queueOf(key ipvs.Key) *sweepQueue {
 	return f.stream
 }
 
-// requestSweeps follows the writes of a sync.
+// requestSweeps runs after the writes of a sync, and hands the due requests to the sweepers.
 func (f *staleFlows) requestSweeps(r *round) {
 	for server := range r.servers {
 		f.sweepFlows(server)
@@ -169,12 +172,12 @@ func (f *staleFlows) requestSweeps(r *round) {
 	f.stream.handOver()
 }
 
-// sweepFlows asks for a virtual server's stale flows to be removed, if it has
-// any and the kernel now forwards correctly. Any sooner, they would come back.
+// sweepFlows requests the deletion of a virtual server's stale flows, if it may have any. It waits
+// until the kernel forwards that virtual server correctly: any sooner, the next packet would create the stale flow again.
 func (f *staleFlows) sweepFlows(server *virtualServer) {
 	due := &server.flows
 	if server.key.Protocol == ipvs.UDP {
-		due.drainBegan = false // its flows stay while their endpoints serve
+		due.drainBegan = false // a UDP flow may stay on a draining endpoint for as long as that serves
 	}
 	if !due.stale && !due.drainBegan && len(due.cut) == 0 {
 		return
@@ -206,7 +209,8 @@ func (f *staleFlows) requestSweep(server *virtualServer, cuts []cut) {
 	s.looksForDNAT = s.looksForDNAT || looksForDNAT
 }
 
-// sweepSteeredFlows passes the drains of a ClusterIP that have begun or ended on to the frontends that steer to it.
+// sweepSteeredFlows is for a ClusterIP on which a drain has begun or ended. It requests a sweep for each
+// frontend that steers clients to that ClusterIP, because conntrack lists those flows under the frontend's address.
 func (f *staleFlows) sweepSteeredFlows(server *virtualServer) {
 	if server.want == nil || !server.flows.drainBegan && len(server.flows.cut) == 0 {
 		return
@@ -222,7 +226,7 @@ func (f *staleFlows) sweepSteeredFlows(server *virtualServer) {
 	}
 }
 
-// sweepUntranslatedFlows has all flows checked, once rules or set entries that had gone are back.
+// sweepUntranslatedFlows has all flows checked after missing rules or ipset entries have been restored.
 func (f *staleFlows) sweepUntranslatedFlows() {
 	if !f.shared.rulesWereGone || !f.shared.ready() || !f.shared.sets.settled() {
 		return

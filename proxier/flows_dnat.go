@@ -5,15 +5,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// A flow with a DNAT follows its conntrack entry, whatever IPVS does with the real server.
-// So does a TCP or SCTP client that tries again from the same port, until a sweep deletes the entry.
+// Conntrack forwards a flow with a DNAT, whatever happens to the real server in IPVS. If a TCP or SCTP client
+// tries again from the same port, its new attempt reuses that DNAT, until a sweep deletes the entry.
 //
-// A scan of the conntrack table is too slow to follow every change of endpoints. So this file
-// keeps track of the virtual servers that can have such flows. Those are the steered ones, and
-// those for which a scan has found others: flows that kube-proxy's rules made, or that were once steered.
-// On a node where a routing rule keeps some clients from IPVS, it is all of them.
+// A scan of the conntrack table is too slow to run after every change of endpoints. So this file tracks which
+// virtual servers can have such flows. Those are the steered ones, and those for which a scan has found flows that
+// kube-proxy's rules made or that were steered earlier. If a routing rule keeps some clients from IPVS, all virtual servers can.
 
-// noteDNAT records that a change from the frontend old, which may be nil, leaves flows with a DNAT behind.
+// noteDNAT sets hasDNAT if the old frontend gave flows a DNAT and the new frontend does not. old may be nil.
 func (s *virtualServer) noteDNAT(old *plan.Frontend) {
 	if s.key.Protocol == ipvs.UDP || old == nil || s.want == nil {
 		return
@@ -40,7 +39,7 @@ func (f *staleFlows) mayHaveDNAT(server *virtualServer) bool {
 	return server.want != nil && server.want.Receives && !server.want.SteerTo.IsValid()
 }
 
-// learnDNAT records what the scans for a batch have found.
+// learnDNAT stores, for each virtual server that has asked, whether the scan has found flows with a DNAT.
 func (f *staleFlows) learnDNAT(sweeps map[ipvs.Key]*sweep) {
 	for key, s := range sweeps {
 		server := f.servers.byKey[key]

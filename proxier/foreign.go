@@ -12,7 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// Ownership tells a neighbour's virtual server from an orphan. The proxy, the dump, --cleanup and hand-back all ask it.
+// Ownership decides whether a virtual server that no Service claims belongs to a neighbour, or is
+// left over from a deleted Service. The proxy, the dump, --cleanup and hand-back all use it.
 type Ownership struct {
 	// Excluded is ipvs.excludeCIDRs.
 	Excluded []netip.Prefix
@@ -24,9 +25,9 @@ type Ownership struct {
 
 // IsForeign reports whether a virtual server that no Service wants is someone else's.
 //
-// kube-vip and keepalived balance an address that floats between nodes. A backup node has their virtual
-// server without the address, so any address in the network of one of the node's devices may be theirs.
-// There, only an ipset entry shows that a virtual server was a Service's.
+// kube-vip and keepalived balance an address that moves between nodes. A backup node has their virtual server, but
+// not the address. So any address in the network of one of the node's devices may be theirs.
+// A virtual server on such an address counts as a Service's only if an ipset entry declares it.
 func (o Ownership) IsForeign(key ipvs.Key) bool {
 	if plan.Foreign(key, o.Excluded) {
 		return true
@@ -35,7 +36,7 @@ func (o Ownership) IsForeign(key ipvs.Key) bool {
 	return inNetwork && !slices.ContainsFunc(kubeproxy.EntriesDeclaring(key), o.HasEntry)
 }
 
-// ownership goes by the entries that the loop remembers.
+// ownership returns an Ownership that looks ipset entries up in the loop's memory.
 func (p *Proxier) ownership() Ownership {
 	return Ownership{Excluded: p.config.ExcludeCIDRs, Networks: p.kernel.Local.Networks(), HasEntry: func(e kubeproxy.SetEntry) bool {
 		table := p.shared.sets.byID[e.Set]
@@ -43,8 +44,8 @@ func (p *Proxier) ownership() Ownership {
 	}}
 }
 
-// leaveIfForeign reports whether a virtual server that the table lacks is someone else's.
-// That then holds for as long as the virtual server exists, wherever its address moves.
+// leaveIfForeign reports whether a virtual server that is not in the table belongs to a neighbour.
+// It remembers a yes for as long as the virtual server exists, even if the node's addresses change.
 func (t *serverTable) leaveIfForeign(key ipvs.Key, ownership Ownership) bool {
 	if !t.foreign.Has(key) && !ownership.IsForeign(key) {
 		return false

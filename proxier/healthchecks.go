@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -16,49 +18,50 @@ type healthCheckPorts struct {
 	shared  *sharedObjects
 
 	byPort map[uint16][]*service // the Services that want each port
-	// due holds the ports to publish. One that counts fewer endpoints until a write succeeds stays there.
-	due map[uint16]bool
+	// due holds the ports whose answer must be worked out again. A port stays in it while a failed write lowers its count.
+	due sets.Set[uint16]
 }
 
 func newHealthCheckPorts(server healthChecks, servers *serverTable, shared *sharedObjects) *healthCheckPorts {
-	return &healthCheckPorts{server: server, servers: servers, shared: shared, byPort: map[uint16][]*service{}, due: map[uint16]bool{}}
+	return &healthCheckPorts{server: server, servers: servers, shared: shared, byPort: map[uint16][]*service{}, due: sets.New[uint16]()}
 }
 
-// move passes a Service's wish for a port from its old plan to its new one.
+// move replaces a Service's old plan with its next plan among the users of health-check ports.
 func (h *healthCheckPorts) move(old, next *service) {
 	if port := old.plan.HealthCheckPort; port != 0 {
 		h.byPort[port] = slices.DeleteFunc(h.byPort[port], func(s *service) bool { return s == old })
-		h.due[port] = true
+		h.due.Insert(port)
 	}
 	if port := next.plan.HealthCheckPort; port != 0 {
 		h.byPort[port] = append(h.byPort[port], next)
-		h.due[port] = true
+		h.due.Insert(port)
 	}
 }
 
-// publish tells load balancers what the kernel now does.
+// publish updates the answers of the ports that a sync may have changed. An answer counts the endpoints that
+// the kernel forwards to, and not those of the plan. If several Services want one port, the oldest gets it.
 func (h *healthCheckPorts) publish(r *round, services map[cluster.Name]*service) {
 	recheck := func(name cluster.Name) {
 		if s := services[name]; s != nil && s.plan.HealthCheckPort != 0 {
-			h.due[s.plan.HealthCheckPort] = true
+			h.due.Insert(s.plan.HealthCheckPort)
 		}
 	}
 	for _, name := range r.caughtUp {
 		recheck(name)
 	}
 	for _, server := range r.wanted {
-		if server.owner.HealthCheckPort != 0 && !server.backlog.pending() { // else at the end of it
+		if server.owner.HealthCheckPort != 0 && !server.backlog.pending() { // a large Service is rechecked when its backlog ends
 			recheck(server.owner.Name)
 		}
 	}
-	// A shared object does not know whose it is, so a failure puts all checks in doubt.
+	// A failed write of a shared object could concern any Service, so all ports are rechecked.
 	if len(r.failures) > 0 {
 		for port := range h.byPort {
-			h.due[port] = true
+			h.due.Insert(port)
 		}
 	}
 	due := h.due
-	h.due = map[uint16]bool{}
+	h.due = sets.New[uint16]()
 	for port := range due {
 		if len(h.byPort[port]) == 0 {
 			delete(h.byPort, port)
@@ -69,17 +72,17 @@ func (h *healthCheckPorts) publish(r *round, services map[cluster.Name]*service)
 		count, complete := h.forwardedLocalEndpoints(owner)
 		owner.announced = owner.announced || count > 0
 		if !complete && !owner.backlog.pending() {
-			h.due[port] = true
+			h.due.Insert(port)
 		}
 		h.server.Set(healthcheck.Check{Namespace: owner.object.Name.Namespace, Name: owner.object.Name.Name, Port: port, LocalEndpoints: count})
 	}
 }
 
 // forwardedLocalEndpoints counts the ready local endpoints that all of a Service's
-// external frontends forward to. It reports whether the kernel has all that they need.
+// external frontends forward to. complete is false if a write that is still missing may raise the count.
 func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, complete bool) {
 	complete = true
-	unreached := map[netip.Addr]bool{}
+	unreached := sets.New[netip.Addr]()
 	for i := range s.plan.Frontends {
 		frontend := &s.plan.Frontends[i]
 		server := h.servers.byKey[frontend.Key]
@@ -87,14 +90,15 @@ func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, compl
 			continue
 		}
 		if s.announced && server.isQueued(toWriteInTurn) && (server.want == nil || server.state.filling()) {
-			continue // or each new port of a large Service would take it off all nodes
+			// This new frontend of a large Service only waits for its turn. Counting it would make every node fail the check at once.
+			continue
 		}
 		if !h.shared.ready() || server.want == nil || !server.state.exists() || frontend.AwaitsPeers || h.shared.lacks(server.want) != nil {
 			return 0, false
 		}
 		for _, endpoint := range frontend.Endpoints {
 			if have := server.real(endpoint.Addr); endpoint.Origin.Ready && (have == nil || have.weight == 0) {
-				unreached[endpoint.Addr.Addr()] = true
+				unreached.Insert(endpoint.Addr.Addr())
 				complete = complete && endpoint.Weight == 0
 			}
 		}
@@ -102,7 +106,7 @@ func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, compl
 	// A dual-stack pod has an address in each family, and is still one endpoint.
 	for _, ipv6 := range [...]bool{false, true} {
 		ready := slices.DeleteFunc(slices.Clone(s.plan.LocalEndpoints), func(addr netip.Addr) bool { return addr.Is6() != ipv6 })
-		reached := slices.DeleteFunc(ready, func(addr netip.Addr) bool { return unreached[addr] })
+		reached := slices.DeleteFunc(ready, unreached.Has)
 		if len(ready) > 0 && len(reached) == 0 {
 			return 0, complete
 		}

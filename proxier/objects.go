@@ -46,14 +46,15 @@ func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
 		entries = append(entries, entryWithSource(kubeproxy.SourceCIDR, f.Key, prefix))
 	}
 	if f.AdmitsNode {
-		// The node connects to a local address from that same address.
+		// When the node connects to one of its local addresses, the kernel uses that same address as the source.
 		entries = append(entries, entryWithSource(kubeproxy.SourceIP, f.Key, hostPrefix(addr)))
 	}
 	for _, endpoint := range f.Hairpins {
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, ipvs.Key{Addr: endpoint, Protocol: f.Key.Protocol}, hostPrefix(endpoint.Addr())))
 	}
 	if f.Verdict != plan.Forward || f.Guarded() {
-		// A verdict or a guard holds only beside this marker, which kube-proxy deletes when it has the node back.
+		// Our rules refuse, drop or guard a frontend only while this marker entry exists. After a
+		// roll-back, kube-proxy's first sync deletes the entry, and so switches our stale elements off.
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, f.Key, hostPrefix(addr)))
 	}
 	return entries

@@ -9,14 +9,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// realServer is what the kernel holds of a real server, and where it is in its life.
+// realServer is what the kernel holds of one real server, and its phase.
 type realServer struct {
 	reading
 	phase  realPhase
 	origin origin
 	warmUp *warmUp // only while warming
 	drain  *drain  // only while draining
-	// slotless is set if it has had no weight since it was created, and so has no part in a hash table.
+	// slotless is set if the real server has had weight 0 ever since we re-created it. It then has no slot in the scheduler's hash table.
 	slotless bool
 }
 
@@ -24,11 +24,11 @@ type realServer struct {
 //
 //	adopted or created → warming → active ⇄ draining → deleted
 //
-// Without slow start it skips warming. It drains from any phase, and warms again when it is chosen again.
+// Without slow start, warming is skipped. A real server can start to drain from any phase, and warms up again if it is chosen again.
 type realPhase uint8
 
 const (
-	adopted  realPhase = iota // found in the kernel, and not yet held against a plan
+	adopted  realPhase = iota // found in the kernel, and not yet compared with a plan
 	warming                   // chosen, with a weight that climbs
 	active                    // chosen, at its full weight
 	draining                  // not chosen, at weight 0
@@ -40,7 +40,7 @@ type origin uint8
 const (
 	runningEndpoint origin = iota
 	terminatingEndpoint
-	formerOwner // it belongs to a Service that no longer has the virtual server
+	formerOwner // the endpoint belongs to a Service that has lost the virtual server
 )
 
 func originOf(endpoint *plan.Endpoint) origin {
@@ -50,17 +50,17 @@ func originOf(endpoint *plan.Endpoint) origin {
 	return runningEndpoint
 }
 
-// reading is what the kernel holds of a real server.
+// reading is a real server's values in the kernel, as last read or written.
 type reading struct {
 	addr   netip.AddrPort
 	weight uint32
-	// threshold is its upper one, in which a drain keeps the start of its time limit.
+	// threshold is the upper connection threshold, in which a drain stores the start of its time limit.
 	threshold     uint32
 	forwarding    ipvs.Forwarding
 	encapsulation ipvs.Encapsulation
-	// limited is set if it has a threshold that we never ask for.
+	// limited is set if someone else has given the real server a connection threshold.
 	limited bool
-	// idle is set if it was read at weight 0 with no connections.
+	// idle is set if the real server had weight 0 and no connections when it was read.
 	idle bool
 }
 
@@ -81,7 +81,7 @@ func written(op ipvs.Op) reading {
 	return reading{addr: op.Real, weight: op.Weight, threshold: op.UpperThreshold, forwarding: op.Forwarding, encapsulation: op.Encapsulation}
 }
 
-// sameAs leaves out whether the two are idle.
+// sameAs reports whether two readings are equal in all fields but idle.
 func (r reading) sameAs(other reading) bool {
 	other.idle = r.idle
 	return r == other
@@ -103,8 +103,8 @@ func createdReal(endpoint *plan.Endpoint, op ipvs.Op, now time.Time) realServer 
 	return have
 }
 
-// advanceReals brings each real server to the phase that the wanted endpoints and the time call for.
-// old is the frontend that was wanted before, or nil.
+// advanceReals sets each real server's phase from the wanted endpoints and the time. The diff then writes the weight for that phase.
+// old is the frontend that was wanted before, or nil. It supplies the pod's name of an endpoint that has left.
 func (s *virtualServer) advanceReals(old *plan.Frontend, now time.Time, drainTimeout time.Duration) {
 	for i := range s.reals {
 		have := &s.reals[i]

@@ -37,10 +37,9 @@ func (s *virtualServer) hasOtherScheduler() bool {
 
 // changeScheduler gives a virtual server its wanted settings.
 //
-// Between two schedulers the kernel waits for an RCU grace period with none, and
-// refuses new connections. So for that moment they bypass it: UDP goes straight to
-// an endpoint, and the others are dropped, to be sent again. The wait is why this
-// goes one virtual server at a time.
+// ip_vs_edit_service unbinds the old scheduler, waits for an RCU grace period, and only then binds the new one.
+// Meanwhile IPVS refuses new connections. So our rules keep them from IPVS for that moment: a UDP flow goes straight
+// to an endpoint, and a TCP or SCTP client's packet is dropped, so that the client sends it again.
 func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 	if usable := slices.DeleteFunc(slices.Clone(server.reals), func(r realServer) bool { return r.weight == 0 }); len(usable) > 0 {
 		var to netip.AddrPort
@@ -51,14 +50,15 @@ func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 			t.fail(r, server, err)
 			return
 		}
-		// A bypass that is not ended expires by itself.
+		// If EndBypass fails, the bypass expires by itself.
 		defer func() { t.report.Failed(metrics.Rules, t.kernel.Rules.EndBypass(server.key)) }()
 	}
 	ops := []ipvs.Op{{Verb: ipvs.UpdateVirtual, Key: server.key, Settings: server.want.Settings}}
 	errs := t.kernel.IPVS.Apply(ops)
 	t.record(r, server, ops, errs)
 	if errs[0] != nil {
-		// Where the new scheduler cannot start, a kernel may have let go of the old one all the same. Linux 6.12.122 keeps it.
+		// If the new scheduler cannot start, ip_vs_edit_service may have unbound the old one already (Linux 6.12.122
+		// does not). So the old settings are written again.
 		ops[0].Settings = server.settings
 		if !ipvs.KnownScheduler(server.settings.Scheduler) {
 			ops[0].Settings = ipvs.Settings{Scheduler: t.config.Scheduler}

@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// opsPerBatch bounds the memory that a large sync takes.
+// opsPerBatch is about how many writes are sent to the kernel together. It bounds the memory of a large sync.
 const opsPerBatch = 1024
 
 // addChosenStage returns the write stage that creates or updates the virtual servers and their chosen real servers.
@@ -18,7 +18,7 @@ func (t *serverTable) addChosenStage(mustWait func(*virtualServer) bool) stage {
 			t.retry(s, errHeldBack)
 			return ops
 		}
-		return s.chosenOps(ops, t.config.NodeName, t.config.DirectForwarding)
+		return s.chosenOps(ops, t.config)
 	}
 	return stage{write: func(r *round) { t.write(r, r.batch, diff) }}
 }
@@ -52,12 +52,13 @@ func (t *serverTable) deleteOrphans(r *round) {
 	}
 }
 
-// write applies the operations that diff appends for each virtual server, many at a time.
+// write calls diff for each virtual server, and applies the operations in batches. A large
+// Service's virtual server gets at most objectsPerSync operations, and is queued again for the rest.
 func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs.Op, *virtualServer) []ipvs.Op) {
 	var ops []ipvs.Op
 	type span struct {
-		end int  // of a server's operations
-		cut bool // it has more, for its next turn
+		end int  // the index after a virtual server's last operation
+		cut bool // the virtual server has more operations, which wait for its next turn
 	}
 	var spans []span
 	t.noteSorted(servers)
@@ -79,7 +80,7 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 			start := 0
 			for i, s := range spans {
 				t.record(r, servers[i], ops[start:s.end], errs[start:s.end])
-				if s.cut && slices.Contains(errs[start:s.end], nil) { // with no progress, it is left to the retries
+				if s.cut && slices.Contains(errs[start:s.end], nil) { // if every operation has failed, the retries take over
 					if ops[start].Verb == ipvs.CreateVirtual {
 						servers[i].state.createdInPart()
 					}

@@ -2,7 +2,6 @@ package proxier
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -12,28 +11,27 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
-	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
 // service is a Service and its current plan.
 type service struct {
-	// object and slices are what was planned: the last good version of a Service that is too large.
+	// object and slices are the inputs of plan. For a Service that is too large, they are its last good version.
 	object  *cluster.Service
 	slices  []*cluster.Slice
 	plan    plan.Plan
-	backlog *backlog // nil unless it is large
-	// announced is set once its health check has counted an endpoint.
+	backlog *backlog // nil unless the Service is large
+	// announced is set once the Service's health-check port has reported at least one local endpoint.
 	announced bool
-	// lost holds the virtual servers that it was told belong to another Service.
-	lost map[ipvs.Key]struct{}
+	// lost holds the virtual servers that another Service has won, and for which an Event has been raised.
+	lost sets.Set[ipvs.Key]
 
 	// failedWrite is for the dump. It is replaced, never modified.
 	failedWrite *FailedWrite
 }
 
-// serviceTable holds the plans, and this node as they see it.
+// serviceTable holds each Service's plan, and the plan.Node from which all plans are made.
 type serviceTable struct {
 	config *config.Config
 	store  *cluster.Store
@@ -49,7 +47,7 @@ type serviceTable struct {
 	probes *probes
 	// probeAtOnce is the prober, until the loop starts. Before that, nothing else could be done while a probe runs.
 	probeAtOnce *prober.Prober
-	// These sums are kept up as plans change, since counting afresh would walk all Services.
+	// noLocal4 and noLocal6 are sums over all plans, for the metrics. They are updated with each plan, so that no sync walks all Services.
 	noLocal4, noLocal6 plan.NoLocalEndpoints
 }
 
@@ -61,8 +59,10 @@ func newServiceTable(options Options, servers *serverTable, shared *sharedObject
 	}
 }
 
-// replan plans one Service afresh, and queues the virtual servers that it
-// claimed before or claims now. It writes nothing.
+// replan makes a new plan for one Service from the store, and puts it in the place of the old plan. A deleted Service gets an empty plan.
+//
+// It queues every virtual server that either plan claims, and writes nothing. Its cost depends only on that Service's size.
+// The shared objects of frontends are not counted here, but when a sync takes each virtual server from the queue.
 func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change) {
 	object, endpointSlices := t.store.Service(name)
 	old := cmp.Or(t.byName[name], &service{})
@@ -78,32 +78,7 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	next.failedWrite = old.failedWrite
 	next.backlog = t.servers.backlogFor(name, old, &next.plan)
 
-	for i := range old.plan.Frontends {
-		frontend := &old.plan.Frontends[i]
-		server := t.servers.byKey[frontend.Key]
-		server.claims = slices.DeleteFunc(server.claims, func(c plan.Claim) bool { return c.Frontend == frontend })
-		server.markTerminating(change.Terminated)
-	}
-	// The new frontends go first, so that a backlog does not let go of an address between the two.
-	for i := range next.plan.Frontends {
-		frontend := &next.plan.Frontends[i]
-		server := t.servers.ensure(frontend.Key)
-		server.claim(plan.Claim{Service: next.object, Frontend: frontend})
-		t.followBacklog(server, next)
-		if r.First && server.state.exists() {
-			t.servers.enqueueNow(server) // or the first sync would take its address and set entries for nobody's
-		}
-		t.servers.enqueue(server)
-		if _, told := old.lost[frontend.Key]; told {
-			next.markLost(frontend.Key)
-		}
-	}
-	for i := range old.plan.Frontends {
-		server := t.servers.byKey[old.plan.Frontends[i].Key]
-		t.followBacklog(server, next)
-		t.servers.enqueue(server)
-	}
-
+	t.moveClaims(r, old, next, change.Terminated)
 	t.count(&next.plan, 1)
 	t.count(&old.plan, -1)
 	t.healthChecks.move(old, next)
@@ -117,7 +92,38 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	}
 }
 
-// count notes that a plan has come, with 1, or gone, with -1.
+// moveClaims replaces the claims of a Service's old plan with those of its next plan, and queues the virtual
+// servers of both. terminated lists the endpoints that were seen terminating since the old plan.
+func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []netip.Addr) {
+	for i := range old.plan.Frontends {
+		frontend := &old.plan.Frontends[i]
+		server := t.servers.byKey[frontend.Key]
+		server.claims = slices.DeleteFunc(server.claims, func(c plan.Claim) bool { return c.Frontend == frontend })
+		server.markTerminating(terminated)
+	}
+	// The new frontends are queued before the old ones. A large Service, which takes several syncs, then never unbinds an address that both use.
+	for i := range next.plan.Frontends {
+		frontend := &next.plan.Frontends[i]
+		server := t.servers.ensure(frontend.Key)
+		server.claim(plan.Claim{Service: next.object, Frontend: frontend})
+		t.assignBacklog(server, next)
+		if r.First && server.state.exists() {
+			// If it waited for its turn, the first sync would remove its adopted address and ipset entries as unwanted.
+			t.servers.enqueueNow(server)
+		}
+		t.servers.enqueue(server)
+		if old.lost.Has(frontend.Key) {
+			next.markLost(frontend.Key)
+		}
+	}
+	for i := range old.plan.Frontends {
+		server := t.servers.byKey[old.plan.Frontends[i].Key]
+		t.assignBacklog(server, next)
+		t.servers.enqueue(server)
+	}
+}
+
+// count adds a plan to the users of its ports and to the sums if change is 1, and removes it if change is -1.
 func (t *serviceTable) count(of *plan.Plan, change int) {
 	t.shared.sets.count(HealthCheckEntries(of), int32(change))
 	t.ports.count(of.SharedPorts, change)
@@ -127,8 +133,9 @@ func (t *serviceTable) count(of *plan.Plan, change int) {
 	t.noLocal6.External += change * of.NoLocal6.External
 }
 
-// followBacklog has a virtual server go at the pace of the Service that wins it, or else of s, which it has just left.
-func (t *serviceTable) followBacklog(server *virtualServer, s *service) {
+// assignBacklog gives a virtual server the backlog of the Service with the best claim on it.
+// With no claim left, it gets the backlog of s, the Service that has just given it up.
+func (t *serviceTable) assignBacklog(server *virtualServer, s *service) {
 	if len(server.claims) > 0 && server.claims[0].Service != s.object {
 		s = t.byName[server.claims[0].Service.Name]
 	}
@@ -154,7 +161,8 @@ func (t *serviceTable) planWithModules(r *round, old *service, in plan.Input) *s
 	}
 }
 
-// planService keeps a Service that is too large at its last good version, if it has had one.
+// planService returns a Service with its next plan. A Service that has grown too large is planned
+// from its last good version, if it has had one. In the first sync, that version is rebuilt from the kernel.
 func (t *serviceTable) planService(r *round, old *service, now plan.Input) *service {
 	next := &service{object: now.Service, slices: now.Slices, plan: plan.For(now, t.node)}
 	excess := next.plan.TooLarge
@@ -177,48 +185,7 @@ func (t *serviceTable) planService(r *round, old *service, now plan.Input) *serv
 	return next
 }
 
-// reportProblems reports those of a Service's problems that are new.
-func (t *serviceTable) reportProblems(object *cluster.Service, old, next *plan.Plan) {
-	reportNew := func(reason metrics.Reason, old, next []string) {
-		if len(next) == 0 {
-			return
-		}
-		known := sets.New(old...)
-		for _, problem := range next {
-			if !known.Has(problem) {
-				t.report.Problem(object, reason, problem)
-			}
-		}
-	}
-	reportNew(metrics.InvalidValue, old.Problems, next.Problems)
-	reportNew(metrics.FamilyUnguarded, old.Unguarded, next.Unguarded)
-	reportNew(metrics.NoDirectForwarding, old.NotDirect, next.NotDirect)
-	reportNew(metrics.PortReserved, old.Reserved, next.Reserved)
-	if next.TooLarge != "" && next.TooLarge != old.TooLarge {
-		t.report.Problem(object, metrics.TooLarge, next.TooLarge)
-	}
-}
-
-func (s *service) markLost(key ipvs.Key) {
-	if s.lost == nil {
-		s.lost = map[ipvs.Key]struct{}{}
-	}
-	s.lost[key] = struct{}{}
-}
-
-// reportConflicts tells each Service that does not get a virtual server, once.
-func (t *serviceTable) reportConflicts(server *virtualServer) {
-	for i, claim := range server.claims {
-		claimant := t.byName[claim.Service.Name]
-		if i == 0 {
-			delete(claimant.lost, server.key)
-		} else if _, told := claimant.lost[server.key]; !told {
-			claimant.markLost(server.key)
-			t.report.Problem(claim.Service, metrics.AddressConflict, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
-		}
-	}
-}
-
+// boundAddresses says which of a Service's external addresses are on kube-ipvs0. A plan needs that only until the Nodes have been listed.
 func (t *serviceTable) boundAddresses(object *cluster.Service) map[netip.Addr]bool {
 	if object == nil || t.node.Peers.Known || len(object.ExternalIPs)+len(object.Ingress) == 0 {
 		return nil

@@ -10,11 +10,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
-// Status is the proxy's health. It never waits for a sync.
+// Status returns the proxy's health. Any goroutine may call it, and it never waits for a sync.
 //
-// The proxy is unhealthy once a change has waited for twice the sync period.
-// One Service's failing write does not count, or it would take this node out of
-// every load balancer.
+// The proxy is unhealthy once a change has waited for twice the sync period. One Service's
+// failing write does not make it unhealthy, since that would take this node out of every load balancer.
 func (p *Proxier) Status() healthcheck.Status {
 	now := p.status.published.Load()
 	node := p.store.Node()
@@ -31,15 +30,15 @@ func (p *Proxier) Status() healthcheck.Status {
 	}
 }
 
-// inheritedServices reports whether an earlier proxy left Services that the kernel still
-// forwards. A kernel that cannot be read has none that we could vouch for.
+// inheritedServices reports whether the kernel still forwards Services that an earlier proxy has written.
+// It reports false if the kernel cannot be read.
 func (p *Proxier) inheritedServices() bool {
 	if known := p.status.inherited.Load(); known != nil {
 		return *known
 	}
 	found, err := p.kernel.IPVS.VirtualServers()
 	ownership := Ownership{Excluded: p.config.ExcludeCIDRs, Networks: p.kernel.Local.Networks(), HasEntry: func(e kubeproxy.SetEntry) bool {
-		has, _ := p.kernel.Sets.Contains(e.Set.Set(), e.Entry) // a set that is missing has none
+		has, _ := p.kernel.Sets.Contains(e.Set.Set(), e.Entry) // an error, as for a missing set, counts as no entry
 		return has
 	}}
 	inherited := slices.ContainsFunc(found, func(v ipvs.VirtualServer) bool { return !ownership.IsForeign(v.Key) })
@@ -53,16 +52,16 @@ func (p *Proxier) inheritedServices() bool {
 type processState uint8
 
 const (
-	starting   processState = iota // no Service is known to forward by our doing
-	forwarding                     // some Services of the first sync do
-	inStep                         // all of them do, and our rules no longer yield to kube-proxy's
+	starting   processState = iota // no Service of the first sync is known to be written
+	forwarding                     // some Services of the first sync are written
+	inStep                         // all of them are written, and no feature holds readiness back
 )
 
 // progress is how far the loop has come.
 type progress struct {
 	state    processState
 	lastSync time.Time
-	// behindSince is when the work in hand began to wait; zero if there is none.
+	// behindSince is when the oldest change arrived that the loop has taken but not yet synced. It is zero if there is none.
 	behindSince time.Time
 }
 
@@ -80,9 +79,10 @@ type status struct {
 	looping   atomic.Bool
 }
 
-func (s *status) publish(snapshot progress) { s.published.Store(&snapshot) }
+func (s *status) publish(reached progress) { s.published.Store(&reached) }
 
-// noteInherited keeps only the first answer, since a later one may show our own half-done work.
+// noteInherited records whether an earlier proxy has left Services, and returns the recorded answer.
+// Only the first call counts, since a later look at the kernel could see our own half-written Services.
 func (s *status) noteInherited(services bool) bool {
 	s.inherited.CompareAndSwap(nil, &services)
 	return *s.inherited.Load()

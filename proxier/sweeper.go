@@ -15,9 +15,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// After a scan, a sweeper rests for so many times as long as it took. UDP flows
-// are lost until it comes, while it only helps the odd TCP or SCTP connection.
-// But clients wait for the scan that follows an ejection, so that cuts a rest down to udpRest.
+// After a scan, a sweeper rests so many times as long as the scan took. The UDP sweeper rests briefly, because a stale UDP flow loses
+// packets until the next scan. A stale TCP or SCTP flow is rare. After an ejection clients do wait for the scan, so that shortens the rest to udpRest.
 const udpRest, streamRest = 1, 19
 
 // sweepQueue holds the requests for one sweeper. Removing stale flows takes a scan of the
@@ -26,12 +25,12 @@ type sweepQueue struct {
 	waiting  map[ipvs.Key]*sweep
 	scanning map[ipvs.Key]*sweep // nil while the sweeper is idle
 	batches  chan sweepBatch
-	urgent   wait.Signal // a waiting request has an ejected endpoint
+	urgent   wait.Signal // raised when a waiting request has an ejected endpoint
 }
 
-// sweepBatch goes to the sweeper, and comes back as a finding once that has scanned and rested.
+// sweepBatch holds the requests for one scan. The sweeper passes it back to the loop after the scan and the rest.
 type sweepBatch struct {
-	from    *sweepQueue // for the loop alone
+	from    *sweepQueue // only the loop may use it
 	sweeps  map[ipvs.Key]*sweep
 	endRest wait.Signal
 	failed  bool
@@ -72,7 +71,7 @@ func (q *sweepQueue) looksForDNAT(key ipvs.Key) bool {
 	return false
 }
 
-// update keeps a request current.
+// update gives a virtual server's waiting or running request the new frontend.
 func (q *sweepQueue) update(key ipvs.Key, frontend *plan.Frontend) {
 	for _, s := range [...]*sweep{q.waiting[key], q.scanning[key]} {
 		if s != nil {
@@ -91,7 +90,8 @@ func (q *sweepQueue) handOver() {
 	}
 }
 
-func (b sweepBatch) apply(p *Proxier) {
+// finish runs on the loop. It requests a failed batch again, and gives the sweeper its next batch.
+func (b sweepBatch) finish(p *Proxier) {
 	if b.failed {
 		for key, s := range b.sweeps {
 			again := b.from.request(key, s.frontend.Load(), slices.Collect(maps.Keys(s.cut)), s.untranslated)
@@ -104,20 +104,20 @@ func (b sweepBatch) apply(p *Proxier) {
 	b.from.handOver()
 }
 
-// sweeper scans for each batch, rests, and sends the batch back.
-func (r worker) sweeper(ctx context.Context, batches <-chan sweepBatch, restFactor int) {
+// sweeper runs until ctx ends. For each batch it scans conntrack, rests, and passes the batch back to the loop.
+func (w worker) sweeper(ctx context.Context, batches <-chan sweepBatch, restFactor int) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case batch := <-batches:
 			start := time.Now()
-			err := r.deleteFlows(ctx, batch.sweeps)
+			err := w.deleteFlows(ctx, batch.sweeps)
 			took := time.Since(start)
 			least := took * udpRest
 			batch.failed = err != nil
 			if batch.failed && ctx.Err() == nil {
-				r.report.Log.Error("Cannot remove stale flows; will retry", zap.Error(err))
+				w.report.Log.Error("Cannot remove stale flows; will retry", zap.Error(err))
 				least = max(least, longestRetryWait)
 			}
 			wait.Sleep(ctx, least)
@@ -126,13 +126,13 @@ func (r worker) sweeper(ctx context.Context, batches <-chan sweepBatch, restFact
 			case <-batch.endRest:
 			case <-time.After(min(took*time.Duration(restFactor), longestRetryWait) - least):
 			}
-			r.post(ctx, batch.apply)
+			w.post(ctx, batch.finish)
 		}
 	}
 }
 
-// deleteFlows scans once for each protocol and family.
-func (r worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) error {
+// deleteFlows deletes the stale flows of a batch. It scans conntrack once for each protocol and IP family in the batch.
+func (w worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) error {
 	needsAll := map[conntrack.Filter]bool{}
 	for key, s := range sweeps {
 		filter := conntrack.Filter{Protocol: uint8(key.Protocol), IPv6: key.Addr.Addr().Is6()}
@@ -144,7 +144,7 @@ func (r worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 	for filter, all := range needsAll {
 		filter.Unreplied = !all
 		protocol := ipvs.Protocol(filter.Protocol)
-		deleted, err := r.kernel.Flows.Delete(ctx, filter, func(flow conntrack.Flow) bool {
+		deleted, err := w.kernel.Flows.Delete(ctx, filter, func(flow conntrack.Flow) bool {
 			s := sweeps[ipvs.Key{Addr: flow.Destination, Protocol: protocol}]
 			return s != nil && s.deletes(protocol, flow)
 		})
@@ -155,7 +155,7 @@ func (r worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 			deletedIPv4 += deleted
 		}
 	}
-	r.report.Observer.Swept(time.Since(start), deletedIPv4, deletedIPv6)
-	r.report.Log.Debug("Swept flows", zap.Int("scans", len(needsAll)), zap.Int("deleted", deletedIPv4+deletedIPv6))
+	w.report.Observer.Swept(time.Since(start), deletedIPv4, deletedIPv6)
+	w.report.Log.Debug("Swept flows", zap.Int("scans", len(needsAll)), zap.Int("deleted", deletedIPv4+deletedIPv6))
 	return errors.Join(errs...)
 }

@@ -10,12 +10,16 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// virtualServer is what is wanted of one virtual server, and what the kernel holds.
+// virtualServer holds both sides of the diff for one IPVS virtual server: what a Service wants, and what the kernel has.
+//
+// state, settings and reals change only when the kernel has been read, or has acknowledged a write. After a failed write
+// the state is untrusted, and the kernel is read before the next diff.
 type virtualServer struct {
 	key    ipvs.Key
-	claims []plan.Claim // the winner first
+	claims []plan.Claim // from each Service that wants this key, the winner first
 
-	// want and owner are those of the claim that the shared objects are counted for; nil for an orphan.
+	// want and owner come from the claim that won when a sync last took the virtual server. The shared objects are counted for that frontend.
+	// Both are nil for an orphan, which no Service claims.
 	want  *plan.Frontend
 	owner *cluster.Service
 
@@ -32,8 +36,8 @@ type virtualServer struct {
 	drainingReals int32
 
 	flows  dueSweep
-	pollAt time.Time // when to look next at its draining real servers
-	// reordered is set if a reader has seen its real servers in an order that no write of ours explains.
+	pollAt time.Time // when to count the connections of its draining real servers next
+	// reordered is set if the audit has found its real servers out of order, although we had sorted them.
 	reordered bool
 }
 
@@ -49,18 +53,18 @@ func (s *virtualServer) claim(claim plan.Claim) {
 	s.claims = slices.Insert(s.claims, at, claim)
 }
 
-// assign makes a claim, which may be the zero one, the wanted one. It reports
-// whether a Service has thereby lost the virtual server; its endpoints do not drain.
-func (s *virtualServer) assign(next plan.Claim) (changedHands bool) {
-	changedHands = s.want != nil && (next.Frontend == nil || s.owner.Name != next.Service.Name || s.owner.UID != next.Service.UID)
-	if changedHands {
+// assign makes next the wanted claim. The zero claim makes the virtual server an orphan. assign reports whether
+// the former owner has lost the virtual server. That Service's real servers are then deleted at once, without a drain.
+func (s *virtualServer) assign(next plan.Claim) (changedOwner bool) {
+	changedOwner = s.want != nil && (next.Frontend == nil || s.owner.Name != next.Service.Name || s.owner.UID != next.Service.UID)
+	if changedOwner {
 		for i := range s.reals {
 			s.reals[i].origin = formerOwner
 		}
 	}
 	s.want = next.Frontend
 	s.owner = next.Service
-	return changedHands
+	return changedOwner
 }
 
 func (s *virtualServer) real(addr netip.AddrPort) *realServer {
@@ -75,7 +79,7 @@ func sortReals(reals []realServer) {
 	slices.SortFunc(reals, func(a, b realServer) int { return a.addr.Compare(b.addr) })
 }
 
-// markTerminating takes a sorted list.
+// markTerminating records that the endpoints at these addresses were terminating. addrs must be sorted.
 func (s *virtualServer) markTerminating(addrs []netip.Addr) {
 	if len(addrs) == 0 {
 		return
@@ -87,18 +91,10 @@ func (s *virtualServer) markTerminating(addrs []netip.Addr) {
 	}
 }
 
-// mayUseUnchosen reports whether a real server that is not chosen may still
-// get new connections. After a restart, nothing tells whose it was.
+// mayUseUnchosen reports whether a real server that the plan has not chosen may still get new connections.
+// Any such real server counts, because after a restart nothing tells which Service it belonged to.
 func (s *virtualServer) mayUseUnchosen() bool {
 	return s.state.unknown() || slices.ContainsFunc(s.reals, func(r realServer) bool { return r.origin == formerOwner || r.phase == draining && r.weight > 0 })
-}
-
-// needsMasquerade reports whether it may still translate a new connection to another node's endpoint, although it is not to.
-func (s *virtualServer) needsMasquerade() bool {
-	return s.mayUseUnchosen() || s.want.Direct && slices.ContainsFunc(s.reals, func(r realServer) bool {
-		endpoint := s.want.Endpoints.Find(r.addr)
-		return r.weight > 0 && r.forwarding != ipvs.Tunnel && endpoint != nil && endpoint.Tunnelled
-	})
 }
 
 // remembers reports whether the kernel's real servers are as remembered.
@@ -129,12 +125,12 @@ func (s *virtualServer) learnReals(found []ipvs.RealServer) {
 	s.reals = reals
 }
 
-// record remembers the operations that the kernel accepted.
+// record updates the memory with the operations that the kernel has accepted, and notes the flows that they make stale.
 func (s *virtualServer) record(ops []ipvs.Op, errs []error, now time.Time) {
 	var created []realServer
 	deleted := map[netip.AddrPort]bool{}
 	for i, op := range ops {
-		// Whether or not it was acknowledged: it may have happened, and the drain is over anyway.
+		// The flows are cut even if the deletion has failed: it may have happened all the same, and the drain is over anyway.
 		if op.Verb == ipvs.DeleteReal && s.real(op.Real).drain.cutsFlows() {
 			s.flows.cut = append(s.flows.cut, cut{endpoint: op.Real})
 		}

@@ -10,29 +10,28 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// warmUp is the state of a real server that is newly chosen under slow start:
-// its weight climbs along the frontend's ramp. Those that a virtual server is
-// created with are warm at once, since no other could take their share.
+// warmUp is the state of a newly chosen real server under slow start: its weight climbs along the frontend's ramp.
+// The first real servers of a new virtual server get their full weight at once, since no warm real server could take their share.
 type warmUp struct {
 	began time.Time
-	age   time.Duration // on the ramp; it lags while a step is put off
+	age   time.Duration // how far the weight has climbed; less than the time since began while a step is put off
 
-	// created is set if the real server's counters began with the warm-up.
+	// created is set if the real server was created for this warm-up, so that its connection counter started at zero.
 	created bool
-	// counted is set once own and others hold the connections that had been made before it.
+	// own and others are the connection counters of this real server and of all others at the start of the warm-up. counted is set once they have been read.
 	counted     bool
 	own, others uint64
 }
 
-// warmUpOf starts, resumes or goes on with the warm-up of a chosen real server. It returns nil if there is none.
+// warmUpOf returns the warm-up of a chosen real server: a new one, one that an earlier proxy began, or the present one. It returns nil if there is none.
 func (s *virtualServer) warmUpOf(have *realServer, endpoint *plan.Endpoint, now time.Time) *warmUp {
 	switch {
 	case s.want.Ramp.Period == 0:
 		return nil
 	case have.weight == 0 && (have.phase == adopted || have.phase == draining):
 		return &warmUp{began: now}
-	case have.phase == adopted && s.settings.Scheduler == s.want.Settings.Scheduler: // else the weights are not ours
-		// The kernel is the only state, and its weight tells how far the climb had come.
+	case have.phase == adopted && s.settings.Scheduler == s.want.Settings.Scheduler: // under another scheduler, the kernel's weight is not from our ramp
+		// The weight in the kernel shows how far the earlier proxy's warm-up had come.
 		age := s.want.Ramp.Age(endpoint.Weight, have.weight)
 		return &warmUp{began: now.Add(-age), age: age}
 	default:
@@ -52,35 +51,36 @@ func (s *virtualServer) weightOf(endpoint *plan.Endpoint, have *realServer) uint
 	}
 }
 
-// pollWarmUps has the virtual servers queued that have a weight to raise.
-func (r worker) pollWarmUps(ctx context.Context) {
+// pollWarmUps runs every second. It has the loop queue the virtual servers that have a weight
+// to raise. Under wrr it first reads their connection counters, which climb needs.
+func (w worker) pollWarmUps(ctx context.Context) {
 	var found warmUpsDue
 	reals := 0
-	for key, scheduler := range ask(ctx, r, func(p *Proxier) map[ipvs.Key]string { return p.servers.dueWarmUps(time.Now()) }) {
+	for key, scheduler := range ask(ctx, w, func(p *Proxier) map[ipvs.Key]string { return p.servers.dueWarmUps(time.Now()) }) {
 		due := realServerList{key: key}
 		if scheduler == "wrr" {
 			var err error
-			due.reals, err = r.kernel.IPVS.RealServers(key)
-			r.report.Failed(metrics.IPVS, err)
+			due.reals, err = w.kernel.IPVS.RealServers(key)
+			w.report.Failed(metrics.IPVS, err)
 		}
 		found = append(found, due)
 		reals = reals + len(due.reals)
 		if reals >= realsPerRead {
-			r.post(ctx, found.apply)
+			w.post(ctx, found.apply)
 			found = nil
 			reals = 0
 		}
 	}
 	if len(found) > 0 {
-		r.post(ctx, found.apply)
+		w.post(ctx, found.apply)
 	}
 }
 
-// dueWarmUps returns the virtual servers that have a step to take, with their schedulers.
+// dueWarmUps returns the virtual servers that have a weight to raise, each with the name of its scheduler.
 func (t *serverTable) dueWarmUps(now time.Time) map[ipvs.Key]string {
 	due := map[ipvs.Key]string{}
 	for server := range t.queue.each(toPollWarmUp) {
-		// One whose write failed is left to the retries, which back off.
+		// A virtual server whose write has failed is left to the retries, which back off.
 		if !server.state.retrying && server.hasStepDue(now) {
 			due[server.key] = server.settings.Scheduler
 		}
@@ -88,7 +88,7 @@ func (t *serverTable) dueWarmUps(now time.Time) map[ipvs.Key]string {
 	return due
 }
 
-// warmUpsDue has the real servers' counters only under wrr.
+// warmUpsDue lists virtual servers that have a weight to raise. The lists of real servers are empty unless the scheduler is wrr.
 type warmUpsDue []realServerList
 
 func (all warmUpsDue) apply(p *Proxier) {
@@ -115,11 +115,11 @@ func (s *virtualServer) weightAt(have *realServer, now time.Time) uint32 {
 	return s.want.Ramp.Weight(endpoint.Weight, now.Sub(have.warmUp.began))
 }
 
-// climb moves the warm-ups on, and reports whether a weight is to be written. found may be empty.
+// climb advances the virtual server's warm-ups, and reports whether a weight must be written. found holds the kernel's counters, and may be empty.
 //
-// Each write makes wrr start its round again at the newest real server, so on a
-// quiet node the steps would hand that one every connection. They therefore wait
-// while one more would be beyond a real server's share. The last step never waits.
+// Each change of a weight makes wrr restart its round at the newest real server (ip_vs_wrr_dest_changed). On a quiet node,
+// the steps would give that real server every connection. So a step waits while one more connection would
+// take a warming real server beyond its share. The step to the full weight never waits.
 func (s *virtualServer) climb(found []ipvs.RealServer, now time.Time) bool {
 	var connections, weights uint64
 	counters := make(map[*realServer]*ipvs.RealServer, len(found))
@@ -165,7 +165,7 @@ func (w *warmUp) count(found *ipvs.RealServer, total uint64) (own, others uint64
 	} else if first {
 		w.own = own
 	}
-	if first || others < w.others { // a real server has gone, with its count
+	if first || others < w.others { // the sum falls when a real server is deleted
 		w.others = others
 	}
 	return own - min(own, w.own), others - w.others

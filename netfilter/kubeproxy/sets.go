@@ -7,8 +7,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// SetKind is what a set is for. Entries are added in this order and removed in
-// the reverse: the clients that a guard admits are listed before the guard.
+// SetKind says what an ipset is for. Each kind has one set in each IP family.
 type SetKind uint8
 
 // The kinds of set, with what an entry holds.
@@ -69,16 +68,6 @@ func NodePorts(protocol ipvs.Protocol) (either, local SetKind) {
 
 // Type returns the type of the sets of this kind.
 func (k SetKind) Type() ipset.Type { return kinds[k].typ }
-
-// KeepsSource reports whether an entry of this kind turns masquerading off.
-func (k SetKind) KeepsSource() bool {
-	switch k {
-	case ExternalIPLocal, LoadBalancerLocal, NodePortLocalTCP, NodePortLocalUDP, NodePortLocalSCTP:
-		return true
-	default:
-		return false
-	}
-}
 
 // Declares reports whether an entry of this kind shows that a virtual server is a Service's.
 func (k SetKind) Declares() bool {
