@@ -50,7 +50,7 @@ func (*fakeNetwork) Answering() (map[netip.Addr]time.Duration, error) { return n
 
 func (n *fakeNetwork) Unanswered() (all []outlier.Unanswered, err error) {
 	n.change(func() {
-		n.polls = n.polls + 1
+		n.polls++
 		err = n.broken
 		for _, addr := range n.silent {
 			all = append(all, outlier.Unanswered{Endpoint: keyOf(addr, 8080, ipvs.TCP), For: time.Since(n.since), Connections: 9})

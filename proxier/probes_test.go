@@ -20,7 +20,7 @@ func (r *rig) slowModprobe() {
 func leastConnections(s *cluster.Service) { s.Balancing.Scheduler = "lc" }
 
 func TestEndpointsChangeWhileTheProberReadsTheListeners(t *testing.T) {
-	onFake(t, func(t *testing.T, r *rig) {
+	onFake(t, func(_ *testing.T, r *rig) {
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))
 		r.host.editPorts(func(p *fakePorts) { p.listTakes = time.Minute })
 		r.wait(daemonTick + time.Second)

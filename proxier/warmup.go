@@ -64,7 +64,7 @@ func (w worker) pollWarmUps(ctx context.Context) {
 			w.report.Failed(metrics.IPVS, err)
 		}
 		found = append(found, due)
-		reals = reals + len(due.reals)
+		reals += len(due.reals)
 		if reals >= realsPerRead {
 			w.post(ctx, found.apply)
 			found = nil
@@ -124,8 +124,8 @@ func (s *virtualServer) climb(found []ipvs.RealServer, now time.Time) bool {
 	var connections, weights uint64
 	counters := make(map[*realServer]*ipvs.RealServer, len(found))
 	for i, f := range found {
-		connections = connections + f.Stats.Connections
-		weights = weights + uint64(f.Weight)
+		connections += f.Stats.Connections
+		weights += uint64(f.Weight)
 		counters[s.real(f.Addr)] = &found[i]
 	}
 	var steps, ends, ahead bool

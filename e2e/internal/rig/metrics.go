@@ -14,7 +14,7 @@ func (s *Scenario) Metric(node *Node, name string) (sum float64) {
 		if strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
 			s.check(err)
-			sum = sum + value
+			sum += value
 			found = true
 		}
 	}
