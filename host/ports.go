@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"k8s.io/utils/cpuset"
 )
@@ -27,11 +28,13 @@ type PortRecord interface {
 }
 
 // LocalPorts reads the range from which the kernel picks source ports, and reserves ports
-// in that range so that the kernel does not pick them. It is not safe for concurrent use.
+// in that range so that the kernel does not pick them. It is safe for concurrent use.
 type LocalPorts struct {
 	host   procfs
 	record PortRecord
-	ours   Ports // the proxy's reservations as last written, in case someone flushes the record
+
+	mu   sync.Mutex // protects ours, and keeps a read from seeing the sysctl and the record of two different writes
+	ours Ports      // the proxy's reservations as last written, in case someone flushes the record
 }
 
 // NewLocalPorts returns a LocalPorts for the running kernel. It changes nothing.
@@ -42,6 +45,8 @@ func NewLocalPorts(record PortRecord) *LocalPorts {
 // SourcePorts returns a function that reports whether the kernel may have picked a port as a socket's source port.
 // Ports that the proxy has reserved count too, because a socket may be older than the reservation.
 func (l *LocalPorts) SourcePorts() (func(port uint16) bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	state, err := l.read()
 	if err != nil {
 		return nil, err

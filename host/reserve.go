@@ -16,6 +16,8 @@ import (
 // Reserve reserves the given ports that lie in the range of source ports, and releases the proxy's other reservations.
 // It writes nothing if the list is already right, so it works in a container that --init-only prepared.
 func (l *LocalPorts) Reserve(nodePorts, otherPorts []uint16) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	state, err := l.read()
 	if err != nil {
 		return err
@@ -38,6 +40,8 @@ const firstDefaultNodePort, lastDefaultNodePort = 30000, 32767
 // ReserveDefaultRange reserves the default NodePorts that lie in the range of source ports, and keeps
 // the proxy's other reservations. It is for a process that does not know the Services.
 func (l *LocalPorts) ReserveDefaultRange() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	state, err := l.read()
 	if err != nil {
 		return err
@@ -52,6 +56,8 @@ func (l *LocalPorts) ReserveDefaultRange() error {
 
 // Release removes the proxy's reservations, and leaves all others.
 func (l *LocalPorts) Release() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	state, err := l.read()
 	if err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 // backlog paces the writes of one large Service, so that the Service holds up neither small Services nor other large ones.
 //
 // Its virtual servers are queued in the class toWriteInTurn. About objectsPerSync of their objects share one due time,
-// which is called a turn. A sync writes the earliest turn. A Service that comes later starts at the turn that is being written.
+// which is called a turn. A sync writes the earliest turn. A Service that comes later starts at the next turn.
 type backlog struct {
 	service cluster.Name
 	// queued counts the Service's virtual servers in the class toWriteInTurn.
@@ -78,8 +78,9 @@ func (t *serverTable) nextTurn(b *backlog) dueTime {
 	if b.pending() {
 		return b.turn + 1
 	}
+	// Joining the turn that is being written would let Services that keep changing hold that turn open for ever.
 	first, _ := t.queue.first(toWriteInTurn)
-	return first.due
+	return first.due + 1
 }
 
 // enqueueNow has a virtual server diffed and written by the next sync, even if it was waiting for its turn.
@@ -102,9 +103,14 @@ func (t *serverTable) hasBacklog() bool {
 	return !t.queue.isEmpty(toWriteInTurn) || !t.queue.isEmpty(toChangeScheduler)
 }
 
-// takeTurn moves virtual servers of large Services to the class toWrite, until the budget is spent.
+// takeTurn moves virtual servers of large Services to the class toWrite, until the
+// budget is spent. It leaves half of the budget to the later classes, if those have work.
 func (t *serverTable) takeTurn(r *round) {
-	for !r.budget.isSpent() {
+	share := budget(1)
+	if !t.queue.isEmpty(toChangeScheduler) || !t.queue.isEmpty(toSort) {
+		share = 0.5
+	}
+	for r.budget < share {
 		first, ok := t.queue.first(toWriteInTurn)
 		if !ok {
 			break

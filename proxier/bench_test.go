@@ -35,7 +35,8 @@ func syncedProxier(tb testing.TB, services, endpoints int) *Proxier {
 	kernel := r.fake.kernel()
 	kernel.Local = r.host
 	kernel.Settings = r.tap
-	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Prober: r.newProber(zap.NewNop()), Ports: r.host, Checks: r.host, Log: zap.NewNop()})
+	p := New(Options{Config: &r.config, IPv6: true, Store: r.store, Kernel: kernel, Prober: r.newProber(zap.NewNop()), Features: r.newFeatures(),
+		Ports: r.host, Checks: r.host, Log: zap.NewNop()})
 	if err := p.syncOnce(tb.Context()); err != nil {
 		tb.Fatal(err)
 	}

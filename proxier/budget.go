@@ -21,5 +21,3 @@ func (b *budget) spend(steps, perSync int) { *b += budget(steps) / budget(perSyn
 
 // allows returns how many steps the rest of the budget pays for, but at least one.
 func (b budget) allows(perSync int) int { return max(1, int((1-b)*budget(perSync))) }
-
-func (b budget) isSpent() bool { return b >= 1 }

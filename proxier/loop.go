@@ -38,9 +38,9 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 		case <-p.retryTimer.due:
 			p.sync(p.takeRetries)
 		case <-p.wake:
-			if changed != nil && p.config.MinSyncPeriod == 0 {
-				p.takeChanges() // so that no change waits behind a long run of syncs for a backlog
-			} else {
+			// Taking the changes too means that none waits behind a long run of syncs for a backlog.
+			synced := changed != nil && p.config.MinSyncPeriod == 0 && p.takeChanges()
+			if !synced {
 				p.sync(takeNothing)
 			}
 		case do := <-p.inbox:
@@ -51,15 +51,16 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 
 // takeChanges takes the store's changes. It syncs them at once if only EndpointSlices or Nodes have changed.
 // A changed Service may want a port that a daemon has just taken, so it first waits for the prober to read the listeners.
-func (p *Proxier) takeChanges() {
+func (p *Proxier) takeChanges() (synced bool) {
 	changes := p.store.Take()
 	if changes.ServiceEvents == 0 {
 		p.sync(func(r *round) { p.planChanges(r, changes) })
-		return
+		return true
 	}
 	probe := p.probes.want()
 	probe.Listeners = true
 	probe.changes = new(changes)
 	p.progress.waitingSince(changes.Since)
 	p.status.publish(p.progress)
+	return false
 }

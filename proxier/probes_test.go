@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // slowModprobe makes each check of a scheduler take a minute.
@@ -88,5 +89,22 @@ func TestOutdatedRulesAreUpdatedWithoutARepair(t *testing.T) {
 		r.wait(time.Second)
 
 		expect(t, "calls", r.calls(ensureCall, writeCall), []string{"update rules"})
+	})
+}
+
+func TestAProbeThatFindsNothingNewKeepsTheNode(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		node := func() (current *plan.Node) {
+			r.betweenSyncs(func() { current = r.proxier.services.node })
+			return current
+		}
+		r.startWith(put(svc("web", webIP)))
+		before := node()
+
+		r.apply(put(svc("api", apiIP)))
+		r.wait(2 * daemonTick)
+
+		// A new Node would have features walk all peers.
+		expect(t, "the Node is the same", node() == before, true)
 	})
 }

@@ -44,3 +44,27 @@ func TestTheQueueGivesOutEachClassByDueTimeAndThenByArrival(t *testing.T) {
 		}
 	})
 }
+
+func TestLargeServicesThatKeepChangingStarveNoOther(t *testing.T) {
+	table := &serverTable{objectsPerSync: 1}
+	large := func(servers int) (all []*virtualServer) {
+		b := &backlog{}
+		for range servers {
+			all = append(all, &virtualServer{backlog: b})
+		}
+		return all
+	}
+	quiet := large(3)
+	busy := slices.Concat(large(1), large(1))
+	for _, server := range slices.Concat(quiet, busy) {
+		table.enqueue(server)
+	}
+	for range 3 * len(quiet) {
+		table.takeTurn(&round{})
+		table.queue.takeAll(toWrite, dueNever)
+		for _, server := range busy {
+			table.enqueue(server)
+		}
+	}
+	expect(t, "the quiet Service still waits", quiet[0].backlog.pending(), false)
+}

@@ -136,14 +136,7 @@ func (r *rig) proxierOptions(log *zap.Logger) Options {
 	options.Checks = r.host
 	options.Log = log
 	options.Ports = r.host
-	options.Features = []feature.Feature{
-		takeover.New(takeover.Kernel{KubeProxy: stdcmp.Or[Predecessor](options.Predecessor, noPredecessor{}), FelixRules: r.felixRules, Device: kernel.Device}),
-		direct.New(tapTunnels{r.tunnels, r.tap}, cfg.DirectForwarding, true),
-		outlier.New(outlier.Options{
-			Store: r.store, Traffic: r.network, Dial: r.network.dial,
-			NodeName: cfg.NodeName, AllServices: cfg.OutlierDetection, HealthzPort: cfg.HealthzAddress.Port(),
-		}),
-	}
+	options.Features = r.newFeatures()
 	options.Prober = r.newProber(options.Log)
 	return options
 }
@@ -161,6 +154,17 @@ func (r *rig) launch(synced <-chan struct{}) {
 	r.done = done
 	go func() { p.Run(ctx, synced); close(done) }()
 	synctest.Wait()
+}
+
+func (r *rig) newFeatures() []feature.Feature {
+	return []feature.Feature{
+		takeover.New(takeover.Kernel{KubeProxy: stdcmp.Or[Predecessor](r.options.Predecessor, noPredecessor{}), FelixRules: r.felixRules, Device: tapDevice{r.tap}}),
+		direct.New(tapTunnels{r.tunnels, r.tap}, r.config.DirectForwarding, true),
+		outlier.New(outlier.Options{
+			Store: r.store, Traffic: r.network, Dial: r.network.dial,
+			NodeName: r.config.NodeName, AllServices: r.config.OutlierDetection, HealthzPort: r.config.HealthzAddress.Port(),
+		}),
+	}
 }
 
 func (r *rig) newProber(log *zap.Logger) *prober.Prober {

@@ -11,12 +11,14 @@ import (
 
 // changeSchedulers changes as many of the schedulers that differ as the budget allows, and leaves the rest to the next sync.
 func (t *serverTable) changeSchedulers(r *round) {
+	// Small Services go first, the latest change ahead of the others. One annotation then does not wait behind a new --scheduler for all.
+	latestFirst := -t.queue.dueAt(r.Now)
 	const afterSmallServices = dueAtOnce + 1
 	for _, server := range r.wanted {
 		switch {
 		case !server.hasOtherScheduler():
 		case server.backlog == nil:
-			t.queue.put(server, toChangeScheduler, dueAtOnce)
+			t.queue.put(server, toChangeScheduler, latestFirst)
 		default:
 			t.queue.put(server, toChangeScheduler, afterSmallServices)
 		}

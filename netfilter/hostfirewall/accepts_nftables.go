@@ -128,7 +128,7 @@ func targetName(e nft.Expression) string {
 		return "LOG"
 	case "immediate":
 		if code := nft.FindPath(e.Data, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT, unix.NFTA_VERDICT_CODE); code != nil {
-			return map[expr.VerdictKind]string{expr.VerdictAccept: "ACCEPT", expr.VerdictDrop: "DROP"}[expr.VerdictKind(nft.BigUint(code))]
+			return map[expr.VerdictKind]string{expr.VerdictAccept: "ACCEPT", expr.VerdictDrop: "DROP"}[expr.VerdictKind(nlsock.BigUint(code))]
 		}
 	}
 	return ""

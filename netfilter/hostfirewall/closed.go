@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
@@ -88,7 +89,7 @@ func unconditionalVerdict(rule nft.ListedRule) int32 {
 			return verdictDrop
 		case e.Name == "immediate":
 			if code := nft.FindPath(e.Data, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT, unix.NFTA_VERDICT_CODE); code != nil {
-				return int32(nft.BigUint(code))
+				return int32(nlsock.BigUint(code))
 			}
 		default:
 			return unix.NFT_CONTINUE

@@ -175,17 +175,17 @@ func matchesLocalAddresses(listed nft.ListedRule) bool {
 	for _, e := range listed.Expressions() {
 		switch {
 		case matchName(e) == "addrtype":
-			if matchesLocalDestination(uint8(nft.BigUint(nlsock.Find(e.Data, unix.NFTA_MATCH_REV))), nlsock.Find(e.Data, unix.NFTA_MATCH_INFO)) {
+			if matchesLocalDestination(uint8(nlsock.BigUint(nlsock.Find(e.Data, unix.NFTA_MATCH_REV))), nlsock.Find(e.Data, unix.NFTA_MATCH_INFO)) {
 				return true
 			}
 		case e.Name == "cmp" && loadedAddressType:
-			equal := nft.BigUint(nlsock.Find(e.Data, unix.NFTA_CMP_OP)) == unix.NFT_CMP_EQ
+			equal := nlsock.BigUint(nlsock.Find(e.Data, unix.NFTA_CMP_OP)) == unix.NFT_CMP_EQ
 			if equal && bytes.Equal(nft.FindPath(e.Data, unix.NFTA_CMP_DATA, unix.NFTA_DATA_VALUE), nft.Native32(unix.RTN_LOCAL)) {
 				return true
 			}
 		}
-		loadedAddressType = e.Name == "fib" && nft.BigUint(nlsock.Find(e.Data, unix.NFTA_FIB_RESULT)) == unix.NFT_FIB_RESULT_ADDRTYPE &&
-			nft.BigUint(nlsock.Find(e.Data, unix.NFTA_FIB_FLAGS))&unix.NFTA_FIB_F_DADDR != 0
+		loadedAddressType = e.Name == "fib" && nlsock.BigUint(nlsock.Find(e.Data, unix.NFTA_FIB_RESULT)) == unix.NFT_FIB_RESULT_ADDRTYPE &&
+			nlsock.BigUint(nlsock.Find(e.Data, unix.NFTA_FIB_FLAGS))&unix.NFTA_FIB_F_DADDR != 0
 	}
 	return false
 }

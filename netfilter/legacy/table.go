@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
 // The socket options of ip_tables.h, which are also those of ip6_tables.h.
@@ -85,7 +87,7 @@ func (f Family) readInfo(fd int, name string) (getInfo, error) {
 	var info getInfo
 	copy(info.Name[:], name)
 	raw := encode(info)
-	if err := getsockopt(fd, f.level, soGetInfo, raw); err != nil {
+	if err := nlsock.Getsockopt(fd, f.level, soGetInfo, raw); err != nil {
 		return getInfo{}, err
 	}
 	_, err := binary.Decode(raw, native, &info)
@@ -102,7 +104,7 @@ func (f Family) readOnce(fd int, name string) (rawTable, error) {
 	request := make([]byte, len(header)+int(t.info.Size))
 	copy(request, header)
 	t.raw = request[len(header):]
-	return t, getsockopt(fd, f.level, soGetEntries, request)
+	return t, nlsock.Getsockopt(fd, f.level, soGetEntries, request)
 }
 
 // rewrite replaces the table with one of these entries. Packets see one table or
@@ -175,17 +177,6 @@ func (f Family) withSocket(use func(fd int) error) error {
 	}
 	defer func() { _ = unix.Close(fd) }()
 	return use(fd)
-}
-
-// getsockopt passes a buffer to the kernel and reads the answer from the same buffer. No function of package unix does both.
-func getsockopt(fd, level, option int, buffer []byte) error {
-	size := uint32(len(buffer))
-	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option),
-		uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&size)), 0)
-	if errno != 0 {
-		return errno
-	}
-	return nil
 }
 
 // Outline is the size of a table, its number of entries, and where its built-in chains start and end.

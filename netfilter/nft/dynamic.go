@@ -116,12 +116,12 @@ func (c *Client) DynamicElements(f Family, table string, set DynamicSet) ([]Dyna
 
 func (s DynamicSet) decode(attrs []byte) (elements []DynamicElement) {
 	for _, item := range nlsock.Attrs(nlsock.Find(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
-		left := time.Duration(BigUint(nlsock.Find(item, unix.NFTA_SET_ELEM_EXPIRATION))) * time.Millisecond
+		left := time.Duration(nlsock.BigUint(nlsock.Find(item, unix.NFTA_SET_ELEM_EXPIRATION))) * time.Millisecond
 		if left > 0 { // older kernels list expired elements too
 			elements = append(elements, DynamicElement{
 				Key:     slices.Clone(FindPath(item, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE)),
 				Age:     s.Timeout - left,
-				Packets: BigUint(FindPath(item, unix.NFTA_SET_ELEM_EXPR, unix.NFTA_EXPR_DATA, unix.NFTA_COUNTER_PACKETS)),
+				Packets: nlsock.BigUint(FindPath(item, unix.NFTA_SET_ELEM_EXPR, unix.NFTA_EXPR_DATA, unix.NFTA_COUNTER_PACKETS)),
 			})
 		}
 	}

@@ -2,7 +2,6 @@ package nft
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -132,8 +131,8 @@ func (c *Client) Table(f Family, name string) (ListedTable, error) {
 		func(attrs []byte) []byte { return attrs })
 	return ListedTable{
 		Exists: attrs != nil,
-		Flags:  uint32(BigUint(nlsock.Find(attrs, unix.NFTA_TABLE_FLAGS))),
-		Use:    BigUint(nlsock.Find(attrs, unix.NFTA_TABLE_USE)),
+		Flags:  uint32(nlsock.BigUint(nlsock.Find(attrs, unix.NFTA_TABLE_FLAGS))),
+		Use:    nlsock.BigUint(nlsock.Find(attrs, unix.NFTA_TABLE_USE)),
 	}, err
 }
 
@@ -228,17 +227,17 @@ func decodeChain(attrs []byte) ListedChain {
 	found := ListedChain{
 		Table: nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_TABLE)),
 		Name:  nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_NAME)),
-		Use:   BigUint(nlsock.Find(attrs, unix.NFTA_CHAIN_USE)),
+		Use:   nlsock.BigUint(nlsock.Find(attrs, unix.NFTA_CHAIN_USE)),
 	}
 	if at := nlsock.Find(attrs, unix.NFTA_CHAIN_HOOK); at != nil {
 		found.Hook = Hook{
 			Type:     nftables.ChainType(nlsock.String(nlsock.Find(attrs, unix.NFTA_CHAIN_TYPE))),
-			Number:   nftables.ChainHook(BigUint(nlsock.Find(at, unix.NFTA_HOOK_HOOKNUM))),
-			Priority: nftables.ChainPriority(BigUint(nlsock.Find(at, unix.NFTA_HOOK_PRIORITY))),
+			Number:   nftables.ChainHook(nlsock.BigUint(nlsock.Find(at, unix.NFTA_HOOK_HOOKNUM))),
+			Priority: nftables.ChainPriority(nlsock.BigUint(nlsock.Find(at, unix.NFTA_HOOK_PRIORITY))),
 		}
 	}
 	if policy := nlsock.Find(attrs, unix.NFTA_CHAIN_POLICY); policy != nil {
-		found.Drops = BigUint(policy) == uint64(nftables.ChainPolicyDrop)
+		found.Drops = nlsock.BigUint(policy) == uint64(nftables.ChainPolicyDrop)
 	}
 	return found
 }
@@ -259,7 +258,7 @@ func (c *Client) Rules(f Family, table, chain string) ([]ListedRule, error) {
 func DecodeRule(attrs []byte) ListedRule {
 	found := ListedRule{
 		Chain:  nlsock.String(nlsock.Find(attrs, unix.NFTA_RULE_CHAIN)),
-		Handle: BigUint(nlsock.Find(attrs, unix.NFTA_RULE_HANDLE)),
+		Handle: nlsock.BigUint(nlsock.Find(attrs, unix.NFTA_RULE_HANDLE)),
 		Exprs:  slices.Clone(nlsock.Find(attrs, unix.NFTA_RULE_EXPRESSIONS)),
 	}
 	found.UserData = slices.Clone(nlsock.Find(attrs, unix.NFTA_RULE_USERDATA))
@@ -290,16 +289,4 @@ func FindPath(attrs []byte, path ...uint16) []byte {
 		attrs = nlsock.Find(attrs, attr)
 	}
 	return attrs
-}
-
-// BigUint decodes an integer of 32 or 64 bits in network byte order.
-func BigUint(b []byte) uint64 {
-	switch len(b) {
-	case 4:
-		return uint64(binary.BigEndian.Uint32(b))
-	case 8:
-		return binary.BigEndian.Uint64(b)
-	default:
-		return 0
-	}
 }

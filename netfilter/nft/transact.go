@@ -30,7 +30,7 @@ func (c *Client) TransactUnchanged(build func(*nftables.Conn) error) error {
 		generation, err := query(c, Family{}, unix.NFT_MSG_GETGEN, 0, func(*nlsock.Batch) {},
 			func(attrs []byte) []byte { return nlsock.Find(attrs, unix.NFTA_GEN_ID) })
 		if err == nil {
-			err = transactIn(uint32(BigUint(generation)), nl, build)
+			err = transactIn(uint32(nlsock.BigUint(generation)), nl, build)
 		}
 		if !errors.Is(err, unix.ERESTART) {
 			return err

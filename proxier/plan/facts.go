@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
@@ -31,6 +33,10 @@ func (f *Facts) LacksModules() bool {
 // LacksSameModules reports whether two probes have found the same modules missing.
 func (f *Facts) LacksSameModules(other *Facts) bool {
 	return f.MissingSchedulers == other.MissingSchedulers && f.TunnelFaults == other.TunnelFaults
+}
+
+func (f *Facts) equal(other *Facts) bool {
+	return slices.Equal(f.Local, other.Local) && maps.Equal(f.Daemons, other.Daemons) && f.Checked == other.Checked && f.LacksSameModules(other)
 }
 
 // Modules names optional parts of the kernel. Asking for one may load it, so the prober asks only for those that a Service needs.

@@ -77,10 +77,13 @@ func NewNode(options Options, object *cluster.Node, peers cluster.Peers, facts F
 	return node.WithFacts(facts)
 }
 
-// WithFacts returns a copy of n that has other facts.
+// WithFacts returns a copy of n that has other facts. It returns n itself if the facts are the same.
 func (n *Node) WithFacts(facts Facts) *Node {
+	facts.Local = slices.Compact(slices.SortedFunc(slices.Values(facts.Local), netip.Addr.Compare))
+	if facts.equal(&n.Facts) {
+		return n
+	}
 	node := &Node{Options: n.Options, Facts: facts, Object: n.Object, Peers: n.Peers}
-	node.Local = slices.Compact(slices.SortedFunc(slices.Values(facts.Local), netip.Addr.Compare))
 	for _, addr := range node.Local {
 		if node.servesNodePorts(addr) {
 			node.NodePortAddrs = append(node.NodePortAddrs, addr)

@@ -39,7 +39,8 @@ type Request struct {
 
 	// Modules are checked, unless an earlier probe has checked them.
 	Modules plan.Modules
-	// ForgetMissing makes all missing modules count as not checked, since an operator may have installed them.
+	// ForgetMissing has the missing ones among Modules checked again, since an operator may have installed them.
+	// Other missing schedulers then count as not checked. A tunnel keeps its fault until it is checked again.
 	ForgetMissing bool
 	// RefusedSchedulers are known to be missing, because the kernel has refused a write that names them.
 	RefusedSchedulers ipvs.SchedulerSet
@@ -69,7 +70,7 @@ func (p *Prober) Probe(request Request) plan.Facts {
 		p.last.Daemons = p.readDaemons(request.HealthCheckPorts)
 	}
 	if request.ForgetMissing {
-		p.forgetMissing()
+		p.forgetMissing(request.Modules.Tunnel)
 	}
 	p.checkSchedulers(request.Modules.Schedulers)
 	p.last.Checked.Schedulers |= request.RefusedSchedulers
@@ -97,11 +98,11 @@ func (p *Prober) readDaemons(healthCheckPorts sets.Set[uint16]) plan.Daemons {
 	return daemons
 }
 
-func (p *Prober) forgetMissing() {
+func (p *Prober) forgetMissing(tunnels plan.PerFamily[bool]) {
 	p.last.Checked.Schedulers &^= p.last.MissingSchedulers
 	p.last.MissingSchedulers = 0
 	for _, ipv6 := range [...]bool{false, true} {
-		if fault := p.last.TunnelFaults.Of(ipv6); *fault != "" {
+		if fault := p.last.TunnelFaults.Of(ipv6); *fault != "" && *tunnels.Of(ipv6) {
 			*fault = ""
 			*p.last.Checked.Tunnel.Of(ipv6) = false
 		}
