@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/legacy"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
@@ -47,6 +48,10 @@ func (c *Client) firewallOutdated(last *installation) (bool, error) {
 		found, err := c.firewall.Inspect(installed.ruleset.Family)
 		if err != nil {
 			return false, err
+		}
+		if found.NeedsLock {
+			// Wait here until the lock is free. Update runs on the proxier's loop, where the same wait would hold up all Services.
+			return true, legacy.WithLock(func() error { return nil })
 		}
 		if found.Outdated || found.Policy != installed.ruleset.firewall {
 			return true, nil

@@ -19,9 +19,13 @@ const (
 	Outdated
 	// Damaged means that someone has changed our tables, or that the last attempt to write them failed. The caller must call Install.
 	Damaged
+	// Installing means that the rules could not be compared, because an Install has not ended yet. The caller must ask again.
+	Installing
 )
 
-func (s Status) String() string { return [...]string{"in place", "outdated", "damaged"}[s] }
+func (s Status) String() string {
+	return [...]string{"in place", "outdated", "damaged", "installing"}[s]
+}
 
 // installation records the outcome of one Install. It never changes once it is published.
 type installation struct {
@@ -38,17 +42,18 @@ type installedFamily struct {
 // Status compares the kernel's rules with the last Install, and with the node as it is now.
 // It does not look at the elements of sets.
 //
-// Status only reads, and never waits for a write, so any goroutine may call it. It answers InPlace
+// Status only reads, and never waits for one of our writes, so any goroutine may call it. It answers Installing
 // if no Install has succeeded yet, and if an Install ran during the call: what it read may then be half of each ruleset.
+// Before it answers Outdated for a table of the legacy backend, it waits until no neighbour holds the xtables lock.
 // The Status means nothing beside an error.
 func (c *Client) Status() (Status, error) {
 	last := c.installed.Load()
 	if last == nil {
-		return InPlace, nil
+		return Installing, nil
 	}
 	status, err := c.statusOf(last)
 	if c.installed.Load() != last {
-		return InPlace, nil
+		return Installing, nil
 	}
 	return status, err
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/internal/testutil"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/legacy"
 )
 
 func TestStatusOnlyReadsAndUpdateWrites(t *testing.T) {
@@ -52,4 +53,19 @@ func TestAFailedUpdateIsDamage(t *testing.T) {
 	c.setIndex = setIndex
 	must(t, c.Install(testConfig))
 	wantStatus(t, c, InPlace, "after Install")
+}
+
+func TestStatusWaitsForANeighboursXTablesLock(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	c := installed(t)
+	testutil.Run(t, "iptables-legacy -P FORWARD DROP")
+	must(t, legacy.WithLock(func() error {
+		if status, err := c.Status(); err == nil {
+			t.Errorf("while the lock is held: Status() = %v, want an error", status)
+		}
+		return nil
+	}))
+	wantStatus(t, c, Outdated, "once the lock is free")
 }

@@ -82,6 +82,9 @@ func (w worker) auditSettings(context.Context) error {
 
 func (w worker) auditRules(ctx context.Context) error {
 	status, err := w.kernel.Rules.Status()
+	for status == netfilter.Installing && wait.Sleep(ctx, shortestRetryWait) {
+		status, err = w.kernel.Rules.Status()
+	}
 	switch {
 	case err != nil:
 	case status == netfilter.Damaged:

@@ -32,7 +32,9 @@ type fake struct {
 	installed   netfilter.Config
 	// firewallChanged makes the rules outdated until they are updated.
 	firewallChanged bool
-	flows           map[ipvs.Protocol][]conntrack.Flow
+	// installing stands for an Install beside the loop.
+	installing bool
+	flows      map[ipvs.Protocol][]conntrack.Flow
 	// lacks names a scheduler that it does not have. If secretive, only a write tells.
 	lacks     string
 	secretive bool
@@ -387,6 +389,8 @@ func (f fakeRules) Install(config netfilter.Config) error {
 func (f fakeRules) Status() (netfilter.Status, error) {
 	defer f.lock()()
 	switch {
+	case f.installing:
+		return netfilter.Installing, nil
 	case f.elements == nil:
 		return netfilter.Damaged, nil
 	case f.firewallChanged:

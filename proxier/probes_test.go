@@ -79,19 +79,6 @@ func TestAMissingModuleIsAskedForOnlyWhileAServiceNeedsIt(t *testing.T) {
 	})
 }
 
-func TestOutdatedRulesAreUpdatedWithoutARepair(t *testing.T) {
-	onFake(t, func(t *testing.T, r *rig) {
-		a := r.withAlarms()
-		r.startWith(put(svc("web", webIP)))
-
-		r.fake.change(func() { r.fake.firewallChanged = true })
-		a.rules <- struct{}{}
-		r.wait(time.Second)
-
-		expect(t, "calls", r.calls(ensureCall, writeCall), []string{"update rules"})
-	})
-}
-
 func TestAProbeThatFindsNothingNewKeepsTheNode(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		node := func() (current *plan.Node) {

@@ -121,3 +121,34 @@ func TestAFlushIsFoundAlthoughAChangeHasPutSomeServersBack(t *testing.T) {
 		})
 	}
 }
+
+func TestOutdatedRulesAreUpdatedWithoutARepair(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		a := r.withAlarms()
+		r.startWith(put(svc("web", webIP)))
+
+		r.fake.change(func() { r.fake.firewallChanged = true })
+		a.rules <- struct{}{}
+		r.wait(time.Second)
+
+		expect(t, "calls", r.calls(ensureCall, writeCall), []string{"update rules"})
+	})
+}
+
+func TestAnAlarmDuringAnInstallIsNotLost(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		a := r.withAlarms()
+		r.startWith(put(svc("web", webIP)))
+		r.fake.change(func() {
+			r.fake.firewallChanged = true
+			r.fake.installing = true
+		})
+		a.rules <- struct{}{}
+		r.wait(2 * time.Second)
+
+		r.fake.change(func() { r.fake.installing = false })
+		r.wait(time.Second)
+
+		expect(t, "calls", r.calls(ensureCall, writeCall), []string{"update rules"})
+	})
+}

@@ -113,6 +113,8 @@ type Inspection struct {
 	Policy Policy
 	// Outdated is set if Ensure would write a table, or forget a rule that our jump has moved behind.
 	Outdated bool
+	// NeedsLock is set if Ensure would write a table of the legacy backend, and so take the xtables lock.
+	NeedsLock bool
 	// Lasting is what Ensure would return as Outcome.Lasting.
 	Lasting     []error
 	Differences Differences
@@ -134,6 +136,7 @@ func (w *Firewall) Inspect(f nft.Family) (Inspection, error) {
 			found.Lasting = append(found.Lasting, explainFailedWrite(legacy.FamilyFor(f == nft.IPv6), legacy.CheckLock()))
 		default:
 			found.Outdated = true
+			found.NeedsLock = found.NeedsLock || table.isLegacy
 		}
 	}
 	return found, err

@@ -31,11 +31,11 @@ var ErrContested = errors.New("another program keeps its rule last in iptables' 
 
 func (m moves) insists(rule ListedRule) bool { return m[rule.Content].times >= MaxMoves }
 
-// stillIn returns a copy of m with only the rules that are still in a FORWARD chain that has our jump.
+// stillIn returns a copy of m with only the rules that are still in a FORWARD chain that needs our jump.
 func (m moves) stillIn(tables []filterTable) moves {
 	present := map[string]bool{}
 	for _, table := range tables {
-		if table.Forward.HasJump() {
+		if table.Forward.Drops() {
 			for _, rule := range table.Forward.Rules {
 				present[rule.Content] = true
 			}

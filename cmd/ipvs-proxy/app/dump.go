@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 	"os"
-	"sync"
 
 	"go.uber.org/zap"
 
@@ -48,6 +47,7 @@ func openForDump(cfg *config.Config) (dump.Kernel, func(), error) {
 	if err != nil {
 		return dump.Kernel{}, nil, err
 	}
+	oneShot := k.OneShot()
 	return dump.Kernel{
 		VirtualServers: k.IPVS.VirtualServers,
 		VirtualServer:  k.IPVS.VirtualServer,
@@ -58,8 +58,8 @@ func openForDump(cfg *config.Config) (dump.Kernel, func(), error) {
 		Networks:       node.LocalNetworks,
 		Entries:        k.Sets.Entries,
 		Elements:       k.Rules.Elements,
-		HasIPv6:        sync.OnceValue(func() bool { return k.CheckIPv6() == nil }),
-		ProxierOptions: k.OneShotOptions,
+		HasIPv6:        oneShot.HasIPv6,
+		ProxierOptions: oneShot.Options,
 		DryRun:         proxier.DryRun,
 		CompareRules:   k.Rules.Compare,
 		Leftovers:      k.Rules.Leftovers,

@@ -86,7 +86,7 @@ func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 		defer release()
 		return runAlone(ctx, cfg, seen, kernel, out, log)
 	})
-	return await(group, signalled)
+	return await(ctx, group, signalled)
 }
 
 // clusterInput is a source and the store that it fills.
@@ -177,19 +177,21 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel
 // the next start reads the kernel and carries on.
 const exitGrace = time.Second
 
-// await returns the group's first error. Once signalled is closed, await waits no longer than exitGrace.
-func await(group *errgroup.Group, signalled <-chan struct{}) error {
+// await returns the group's first error. ctx is the group's context. Once that has ended, by a signal or
+// by an error, await waits no longer than exitGrace: a goroutine that is slow to stop must not delay the restart.
+func await(ctx context.Context, group *errgroup.Group, signalled <-chan struct{}) error {
 	done := make(chan error, 1)
 	go func() { done <- group.Wait() }()
-	select {
-	case err := <-done:
-		return err
-	case <-signalled:
-	}
+	<-ctx.Done()
 	select {
 	case err := <-done:
 		return err
 	case <-time.After(exitGrace):
+	}
+	select {
+	case <-signalled:
 		return nil
+	default:
+		return context.Cause(ctx)
 	}
 }

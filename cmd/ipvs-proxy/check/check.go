@@ -197,7 +197,7 @@ const orphansShown = 20
 
 func (r *report) orphans(ctx context.Context, kernel *node.Kernel, store *cluster.Store) {
 	const subject = "virtual servers"
-	options, err := kernel.OneShotOptions(store)
+	options, err := kernel.OneShot().Options(store)
 	if !r.must(subject, err, "") {
 		return
 	}

@@ -91,6 +91,9 @@ func (c *command) showDiff(ctx context.Context, out io.Writer) error {
 		g.add(faultStyles[found.fault], string(found.fault), orDash(found.service), found.what)
 	}
 	g.write(out, c.screen.colour)
+	if c.noProxyView != nil {
+		writeLine(out, "The running proxy did not say which endpoints it has ejected, so those count as differences: "+c.noProxyView.Error())
+	}
 	return ErrDiffers
 }
 

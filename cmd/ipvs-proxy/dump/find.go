@@ -36,7 +36,9 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 		c.store, c.noCluster = in.Follow(ctx, c.config)
 		if c.store != nil {
 			c.proxyView = nil
-			c.askEjections(ctx)
+			if c.noProxyView == nil { // a proxy that has just failed to answer would make us wait as long again
+				c.askEjections(ctx)
+			}
 		}
 	}
 	return err

@@ -2,6 +2,7 @@ package dump
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,13 +13,14 @@ import (
 // even if the dump was given other flags than that proxy. If no proxy answers, there are none, as after a restart.
 func (c *command) askEjections(ctx context.Context) {
 	c.ejections = nil
-	if c.noProxyView != nil {
-		return // the proxy has already failed to answer, and a second wait would be as long
-	}
-	_ = c.proxy.exchange(ctx, request{EjectionsOnly: true}, func(m *message) error {
+	err := c.proxy.exchange(ctx, request{EjectionsOnly: true}, func(m *message) error {
 		c.ejections = m.Ejections
 		return nil
 	})
+	if errors.Is(err, errNoProxy) {
+		err = nil
+	}
+	c.noProxyView = err
 }
 
 // ejected lists the virtual server's ejected endpoints, even if their real servers are gone from the kernel.

@@ -51,7 +51,11 @@ func (k *Kernel) featuresWith(fromKubeProxy feature.Feature, store *cluster.Stor
 func (k *Kernel) cleanUpFeatures() error {
 	var errs []error
 	for _, f := range k.Features(nil, true) {
-		errs = append(errs, unlessAbsent(f.CleanUp()))
+		err := f.CleanUp()
+		if err != nil && k.LacksNFTables() {
+			err = unlessAbsent(err)
+		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }

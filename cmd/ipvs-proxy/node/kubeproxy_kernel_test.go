@@ -52,10 +52,11 @@ func TestHandBackLeavesOnlyWhatKubeProxyShares(t *testing.T) {
 	err = hostfirewall.WriteLegacyAccepts(false)
 	err = errors.Join(err, h.Device.Ensure(), h.Device.Bind([]netip.Addr{vip})[0],
 		h.Device.AddSourceRoutes([]ipvs.SourceRoute{{Addr: vip, Source: netip.MustParseAddr("192.0.2.1")}})[0])
+	err = errors.Join(err, h.outlierTraffic().Listen([]netip.Addr{vip}))
 	if err = errors.Join(err, h.RemoveOwn()); err != nil {
 		t.Fatal(err)
 	}
-	left := testutil.Run(t, "iptables-legacy -S FORWARD; ip route show table local 10.96.0.1")
+	left := testutil.Run(t, "nft list tables; iptables-legacy -S FORWARD; ip route show table local 10.96.0.1")
 	if want := "-P FORWARD DROP\nlocal 10.96.0.1 dev kube-ipvs0 proto kernel scope host src 10.96.0.1"; left != want {
 		t.Errorf("left:\n%s\nwant:\n%s", left, want)
 	}

@@ -2,28 +2,44 @@ package node
 
 import (
 	"net/netip"
+	"sync"
 
 	"go.uber.org/zap"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
-// OneShotOptions returns the options for a Proxier that plans once and then ends, as in the dump and in check.
-// The kernel clients in the options can write, so pass the options
-// only to a function that writes nothing, such as proxier.DryRun.
-func (k *Kernel) OneShotOptions(store *cluster.Store) (proxier.Options, error) {
-	local, err := ReadAddresses()
-	if err != nil {
+// OneShot makes the options for Proxiers that plan once and then end, as in the dump and in check.
+// It asks the kernel only once for IPv6 and for each module, however often the dump redraws.
+type OneShot struct {
+	kernel *Kernel
+	// HasIPv6 reports whether the kernel can proxy IPv6.
+	HasIPv6 func() bool
+	prober  *prober.Prober
+	local   Addresses
+}
+
+// OneShot returns a OneShot for this kernel.
+func (k *Kernel) OneShot() *OneShot {
+	o := &OneShot{kernel: k, HasIPv6: sync.OnceValue(func() bool { return k.CheckIPv6() == nil })}
+	o.prober = k.NewProber(func() []netip.Addr { return o.local.Addrs() }, zap.NewNop())
+	return o
+}
+
+// Options returns the options for a Proxier that plans a store. The kernel clients in them
+// can write, so pass the options only to a function that writes nothing, such as proxier.DryRun.
+func (o *OneShot) Options(store *cluster.Store) (options proxier.Options, err error) {
+	if o.local, err = ReadAddresses(); err != nil {
 		return proxier.Options{}, err
 	}
-	kernel := k.ForProxier()
-	kernel.Local = local
-	withIPv6 := k.CheckIPv6() == nil
+	clients := o.kernel.ForProxier()
+	clients.Local = o.local
 	return proxier.Options{
-		Config: k.Config, IPv6: withIPv6, Store: store, Kernel: kernel,
-		Prober: k.NewProber(local.Addrs, zap.NewNop()), Features: k.dryFeatures(store, withIPv6),
+		Config: o.kernel.Config, IPv6: o.HasIPv6(), Store: store, Kernel: clients,
+		Prober: o.prober, Features: o.kernel.dryFeatures(store, o.HasIPv6()),
 	}, nil
 }
 
