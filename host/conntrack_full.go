@@ -2,8 +2,8 @@ package host
 
 import "fmt"
 
-// ConntrackFull returns an error while the conntrack table is full, which makes
-// the kernel drop the first packet of each new connection.
+// ConntrackFull returns an error while the conntrack table is at least 99% full. A full table makes the kernel drop the
+// first packet of each new connection.
 func ConntrackFull() error { return machine.conntrackFull() }
 
 func (h procfs) conntrackFull() error {

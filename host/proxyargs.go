@@ -82,8 +82,8 @@ func (c CommandLine) resolve(path string) string {
 	return filepath.Join(c.Dir, path)
 }
 
-// ProxyArgs returns the running proxy's command line. If no proxy runs but this is a proxy's pod, it returns
-// the command line that the proxy would have. Otherwise the command line is empty.
+// ProxyArgs returns the running proxy's command line, if runningCommandLine trusts that proxy. Failing that, in a proxy's
+// pod, it returns the command line that the proxy would have. Otherwise the command line is empty.
 func ProxyArgs() CommandLine {
 	if running, found := runningCommandLine(); found {
 		return running

@@ -13,8 +13,9 @@ import (
 // connection that happens to have this port as its source port. We therefore reserve the ports that
 // Services use on the node's addresses, so that the kernel never picks them as source ports.
 
-// Reserve reserves the given ports that lie in the range of source ports, and releases the proxy's other reservations.
-// It writes nothing if the list is already right, so it works in a container that --init-only prepared.
+// Reserve reserves the given ports that lie in the range of source ports, and releases the proxy's other reservations. If
+// too few source ports would stay free (see choose), it leaves some ports out and returns an error. It writes nothing if the
+// list is already right, so it works in a container that --init-only prepared.
 func (l *LocalPorts) Reserve(nodePorts, otherPorts []uint16) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -37,8 +38,9 @@ func (l *LocalPorts) Reserve(nodePorts, otherPorts []uint16) error {
 // The API server's default --service-node-port-range.
 const firstDefaultNodePort, lastDefaultNodePort = 30000, 32767
 
-// ReserveDefaultRange reserves the default NodePorts that lie in the range of source ports, and keeps
-// the proxy's other reservations. It is for a process that does not know the Services.
+// ReserveDefaultRange reserves the default NodePorts that lie in the range of source ports, and keeps the proxy's other
+// reservations. It silently leaves out the ports that would leave less than half of that range free. It is for a process
+// that does not know the Services.
 func (l *LocalPorts) ReserveDefaultRange() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -41,7 +41,8 @@ func newSysctls(opts SysctlOptions, h procfs, release string) *Sysctls {
 	return &Sysctls{host: h, settings: wanted(opts, release, h.cpus()), arp: opts.ARP}
 }
 
-// Check fails if a parameter is wrong and could not be written. It changes nothing.
+// Check fails if a required parameter cannot be read, or is wrong and could not be written. Optional parameters and
+// conntrack table sizes never make Check fail. It changes nothing.
 func (t *Sysctls) Check() error {
 	_, err := t.pass(func(s setting) error { return t.host.checkWritable(sysctlPath(s.name)) })
 	return err

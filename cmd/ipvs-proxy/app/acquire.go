@@ -13,9 +13,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
-// acquire waits until no other proxy runs, takes the lock, and announces this
-// process as the proxy. It calls waiting with each new reason to wait. If ctx
-// ends first, it returns ctx's error.
+// acquire waits until neither another ipvs-proxy nor kube-proxy runs, and takes the lock that allows one proxy on a node. It
+// then announces this process, so that other commands can find the proxy's flags. It calls waiting with each new reason to
+// wait. If ctx ends first, it returns ctx's error.
 func acquire(ctx context.Context, metrics netip.AddrPort, waiting func(reason string)) (release func(), err error) {
 	var lastReason string
 	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (done bool, err error) {

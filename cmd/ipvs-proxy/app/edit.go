@@ -16,9 +16,9 @@ import (
 // apiCheckTimeout bounds the few small requests that test an edited configuration against the API server.
 const apiCheckTimeout = 10 * time.Second
 
-// awaitEdit watches the configuration file until ctx ends. Once the file holds a new configuration that the proxy
-// can start with, awaitEdit returns an error, which restarts the proxy. A bad edit is only reported: an edit of a
-// ConfigMap reaches every node at once, and would stop every proxy.
+// awaitEdit watches the configuration file, if the proxy has one, until ctx ends. Once the file holds a new configuration
+// that the proxy can start with, awaitEdit returns an error, which restarts the proxy. A bad edit is only reported: an edit
+// of a ConfigMap reaches every node at once, and would stop every proxy.
 func awaitEdit(ctx context.Context, cfg *config.Config, seen clusterInput, out outputs, log *zap.Logger) error {
 	watch := fileWatch{
 		Path:    cfg.File,

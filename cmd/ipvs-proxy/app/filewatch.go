@@ -31,8 +31,8 @@ type fileWatch struct {
 	Refused func(error)
 }
 
-// Run blocks until the file holds other content that Try accepts, and reports
-// false if ctx ends first. A file that cannot be read counts as an empty one.
+// Run blocks until the file holds other content that Try accepts, and reports false if ctx ends first. Run reports false at
+// once if Path is empty or names something other than a regular file. A file that cannot be read counts as an empty file.
 func (w fileWatch) Run(ctx context.Context) bool {
 	if info, err := os.Stat(w.Path); w.Path == "" || err == nil && !info.Mode().IsRegular() {
 		return false // a pipe cannot be read twice

@@ -49,7 +49,8 @@ func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	return err
 }
 
-// tryHandBack hands the node back if kube-proxy is ready, and otherwise returns the reason to wait.
+// tryHandBack removes our objects from the kernel if ipvs-proxy has stopped and kube-proxy is ready. Otherwise it returns
+// the reason to wait. The objects that kube-proxy's IPVS mode uses too stay if kube-proxy runs in that mode.
 //
 // kube-proxy itself must report that it has synced. Its rules in the kernel prove nothing: they may date from
 // before the migration, while ipvs-proxy is only restarting.

@@ -103,7 +103,8 @@ type outputs struct {
 	servers  *servers
 }
 
-// runAlone wires the proxy's parts together and runs them until ctx ends. The caller must hold the node's lock.
+// runAlone wires the proxy's parts together and runs them until ctx ends. The caller must hold the lock that allows one
+// proxy on a node (host.Lock).
 func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel *node.Kernel, out outputs, log *zap.Logger) error {
 	// Write the sysctls before the cluster is listed: a full conntrack table blocks the way to the API server until
 	// its limit is raised. The proxier writes the sysctls again, and reports any failure.
@@ -177,8 +178,9 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel
 // the next start reads the kernel and carries on.
 const exitGrace = time.Second
 
-// await returns the group's first error. ctx is the group's context. Once that has ended, by a signal or
-// by an error, await waits no longer than exitGrace: a goroutine that is slow to stop must not delay the restart.
+// await returns the group's first error. ctx is the group's context. Once that has ended, by a signal or by an error, await
+// waits no longer than exitGrace: a goroutine that is slow to stop must not delay the restart. If that time runs out, await
+// returns nil after a signal, and otherwise the error that ended ctx.
 func await(ctx context.Context, group *errgroup.Group, signalled <-chan struct{}) error {
 	done := make(chan error, 1)
 	go func() { done <- group.Wait() }()

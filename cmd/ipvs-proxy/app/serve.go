@@ -16,7 +16,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
-// listenRetry is the pause before the next try to listen on an address that is in use.
+// listenRetry is the pause before serve tries again, after a failure to listen or to serve.
 const listenRetry = 2 * time.Second
 
 // servers runs the HTTP servers, and knows where they listen.

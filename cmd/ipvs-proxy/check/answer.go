@@ -61,8 +61,8 @@ func checkAnswer(ctx context.Context, out io.Writer, version string, args []stri
 // in an error, a quoted Node name, and an address or range.
 var identityForm = regexp.MustCompile(`\S+:\d+->|Node "[^"]*"|\d+(\.\d+){3}(/\d+)?|[[:xdigit:]]*(:[[:xdigit:]]*){2,}(/\d+)?`)
 
-// withoutIdentity replaces the node's name, addresses and pod ranges in the findings with placeholders, so that
-// nodes that are alike give equal answers. node may be nil.
+// withoutIdentity replaces the node's name, addresses and pod ranges in the findings with placeholders, so that nodes that
+// are alike give equal answers. It also deletes the local end of a connection from error texts. node may be nil.
 func withoutIdentity(findings []finding, name string, node *cluster.Node) []finding {
 	placeholders := map[string]string{"Node " + strconv.Quote(name): "Node <name>"}
 	if node != nil {
@@ -87,8 +87,8 @@ func withoutIdentity(findings []finding, name string, node *cluster.Node) []find
 	return general
 }
 
-// encodeAnswer returns the findings as JSON of at most maxAnswerBytes. To fit, it drops the least grave findings,
-// starting from the end, and adds a finding that says so.
+// encodeAnswer returns the findings as JSON of at most maxAnswerBytes. It cuts each text after maxTextRunes. If the JSON is
+// still too long, it drops the least grave findings, starting from the end, and adds a finding that says so.
 func encodeAnswer(findings []finding) []byte {
 	kept := slices.Clone(findings)
 	for i := range kept {

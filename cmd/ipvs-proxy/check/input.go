@@ -8,7 +8,8 @@ import (
 
 const inputSubject = "INPUT policy"
 
-// inputPolicy says who reaches Services, if INPUT drops by default in either iptables backend.
+// inputPolicy adds a finding on who reaches Services, if INPUT has the policy DROP in either iptables backend. It also warns
+// if INPUT in the legacy backend ends in a rule that drops or rejects all packets.
 func (r *report) inputPolicy(acceptOutside, podsKnown bool, inNFTables []hostfirewall.Builtin, states []hostfirewall.LegacyState) {
 	inputs := slices.Clone(inNFTables)
 	for _, state := range states {

@@ -47,8 +47,8 @@ func checkNodes(ctx context.Context, out, progress io.Writer, version string, ar
 // list reads all Nodes.
 const maxAnswerPause = 30 * time.Second
 
-// awaitAnswers calls list until no more nodes are expected to answer. When patience runs out or ctx ends, it
-// returns the latest list.
+// awaitAnswers calls list until no more nodes are expected to answer. When the time given as patience has passed or ctx
+// ends, it returns the latest list.
 func awaitAnswers(ctx context.Context, progress io.Writer, patience time.Duration, list func() ([]source.Answer, error)) ([]source.Answer, error) {
 	deadline := time.Now().Add(patience)
 	for pause := time.Second; ; pause = min(2*pause, maxAnswerPause) {

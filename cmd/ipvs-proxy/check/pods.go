@@ -10,7 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// pods says how pods are told from other clients, in each family that has Services.
+// pods adds findings on how the proxy tells pods from other clients. Detection by interface gets one finding. Otherwise each
+// IP family that has Services gets a finding.
 func (r *report) pods(detect config.DetectLocal, store *cluster.Store) {
 	const subject = "pods"
 	if detect.Interface != "" {

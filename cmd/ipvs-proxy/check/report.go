@@ -37,8 +37,8 @@ type report struct {
 	out io.Writer
 	// version is this program's version, for the user agent.
 	version string
-	// forFleet is set for "check answer", whose findings "check nodes" compares across nodes. The report then leaves
-	// out the findings about Services, which are the same on all nodes, and keeps the rest in findings.
+	// forFleet is set for "check answer", whose findings "check nodes" compares across nodes. The report then leaves out the
+	// findings about Services that are the same on all nodes. It also appends each printed finding to the field findings.
 	forFleet bool
 	findings []finding
 	failed   bool

@@ -11,7 +11,11 @@ import (
 
 const routingSubject = "routing rules"
 
-// routingRules tells of the routing rules that come before the table of local addresses, if there are any.
+// routingRules adds findings on the ip rules that could route a Service's packets away from IPVS, because they come before
+// the rule that looks up the local table for all packets. It checks IPv6 only if the node has IPv6 enabled.
+//
+// Rules that look up the local table, or no table, get no finding. Nor do rules that select by a nonzero fwmark, by "iif lo"
+// or by "oif", unless "not" inverts the rule.
 func (r *report) routingRules(kernel *node.Kernel) {
 	for _, ipv6 := range []bool{false, true} {
 		if ipv6 && !host.IPv6Enabled() {

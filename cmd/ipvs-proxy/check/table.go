@@ -120,8 +120,8 @@ func (t nodeTable) common() []finding {
 	return common
 }
 
-// namesShown is how many nodes are named in a group whose result is ok, and in the largest group. Every other
-// group names all its nodes.
+// namesShown is the most nodes that are named in a group whose result is ok, and in the largest group. Every other group
+// names all its nodes.
 const namesShown = 10
 
 func (t nodeTable) format(now time.Time) string {

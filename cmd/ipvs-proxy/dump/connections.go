@@ -82,8 +82,8 @@ func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod st
 	}
 	found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Client, entry.Key.Addr)
 	if err == nil && found.Since.IsZero() && entry.Real.Addr().Is6() == entry.Client.Addr().Is6() {
-		// Conntrack knows a steered flow by the address that the client first asked for, which IPVS does not know. So look
-		// the flow up in its reply direction.
+		// DNAT may have redirected the flow to this virtual server. Conntrack then knows the flow by the address that the client
+		// first asked for, which IPVS does not know. So look the flow up in its reply direction.
 		found.Since, err = c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Real, entry.Client)
 	}
 	found.Since = found.Since.UTC()

@@ -7,7 +7,8 @@ import (
 
 // This file has what the dump says about the way to forward: by NAT, or by direct server return.
 
-// forwardingRemarks returns the table's remarks on how a frontend forwards. NAT needs no remark.
+// forwardingRemarks returns the table's remarks on how a frontend (one address and port of a Service) forwards. NAT needs no
+// remark.
 func forwardingRemarks(f *plan.Frontend) []string {
 	if f.Direct {
 		return []string{"direct"}

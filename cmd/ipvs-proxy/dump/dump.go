@@ -42,12 +42,14 @@ type Inputs struct {
 
 // Run runs ipvsctl-dump with the arguments that follow its name, and prints to out.
 //
-// Run reads the kernel, and names each object from a Proxier's view. It prefers the running proxy's live view.
-// Without that it lists the cluster, and has a Proxier in this process plan a dry view. Without the cluster too,
-// it shows the kernel's objects with no names. It changes nothing in the kernel.
+// Run reads the kernel, and names each object from a view: what a Proxier knows of the cluster. It prefers the running
+// proxy's view (the live view). Without that, and always for --diff, it lists the cluster and has a Proxier in this process
+// plan the Services (the dry view). Without the cluster too, it shows the kernel's objects with no names. It changes nothing
+// in the kernel.
 //
-// Run returns ErrDiffers if --diff finds a difference, and ErrNoMatch if the filter's target matches nothing. An
-// error in the command line wraps config.ErrUsage.
+// Run returns ErrDiffers if --diff finds a difference, and ErrNoMatch if the given Service, pod or address matches nothing.
+// --watch never returns ErrNoMatch, and --connections returns it only if the filter has a namespace and selects no Service.
+// An error in the command line wraps config.ErrUsage.
 func Run(ctx context.Context, args []string, out *os.File, in Inputs) error {
 	o, proxyFlags, err := parse(args)
 	if errors.Is(err, pflag.ErrHelp) {
@@ -89,7 +91,8 @@ type command struct {
 	// noProxyView says why a running proxy gave no view, and noCluster says why the cluster could not be listed.
 	noProxyView, noCluster error
 
-	// ejections are the running proxy's ejections, for planning the store.
+	// ejections are the endpoints that the running proxy's outlier detection has ejected. They are an input for planning the
+	// store.
 	ejections map[cluster.Name]plan.Ejections
 
 	proxy proxyClient

@@ -103,8 +103,9 @@ func sameEndpoints(a, b *plan.Frontend) bool {
 	return *a.Port == *b.Port && len(a.Endpoints) > 0 && slices.Equal(a.Endpoints, b.Endpoints)
 }
 
-// explainSettings explains the scheduler and the other settings that hold for the whole Service. f may be any
-// frontend, since only a frontend on port 21 can have other settings.
+// explainSettings explains the scheduler and the other settings of f as those of the whole Service. All frontends (the
+// Service's addresses and ports) have the same settings, except that under session affinity a frontend on TCP port 21 has
+// its own.
 func (e *explainer) explainSettings(f *plan.Frontend) {
 	bare := ipvs.Settings{Scheduler: f.Settings.Scheduler, Flags: f.Settings.Flags &^ ipvs.Persistent}
 	e.say(1, fmt.Sprintf("Its scheduler is %s: a new connection goes to %s.", describe(bare), ipvs.SchedulerPicks(bare.Scheduler)))
@@ -207,7 +208,8 @@ func (e *explainer) explainEndpoints(f *plan.Frontend) {
 	}
 }
 
-// A wrr cycle of more than longCycle connections gets a remark, because a short test would not show the shares.
+// A wrr cycle of more than longCycle connections gets a remark, because a short test would not show the shares. The cycle
+// must also be longer than twice the number of endpoints.
 const longCycle = 20
 
 func endpointName(endpoint plan.Endpoint) string {

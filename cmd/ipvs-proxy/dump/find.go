@@ -7,8 +7,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-// findCluster decides where the names come from, and sets c.config. It uses the running proxy's view if it can,
-// and otherwise lists the cluster into c.store.
+// findCluster decides where the Kubernetes names come from, and sets c.config. It uses the running proxy's view of the
+// cluster if it can, and otherwise lists the cluster into c.store. For -o ipvsadm without a namespace it does neither, since
+// no names are needed.
 func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs) (err error) {
 	c.proxy = proxyClient{dir: in.SocketDir, version: in.Version, flags: flags}
 	if len(flags) > 0 {

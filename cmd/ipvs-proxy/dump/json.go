@@ -72,7 +72,8 @@ type jsonService struct {
 	LastFailedWrite *jsonFailure `json:"lastFailedWrite,omitempty"`
 }
 
-// toJSON names the claim's Service and port. It returns nil for the zero claim.
+// toJSON names the Service and port that want a virtual server. It returns nil for the zero claim, which means that no
+// Service does.
 func (c claim) toJSON() *jsonService {
 	if c.Service == nil {
 		return nil

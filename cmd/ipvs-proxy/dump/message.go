@@ -8,10 +8,11 @@ import (
 // This file has what crosses the proxy's socket. The dump sends one request, and gets a stream of messages.
 // All are in gob, which is several times cheaper than JSON. Both sides must be of one version.
 
-// request asks for the views of the Services that match every name that is set.
+// request asks for the view (what the proxy knows) of each Service that matches every name that is set. The proxy also sends
+// the Services that compete with these for a virtual server.
 type request struct {
 	Namespace, Name, Pod string
-	// EjectionsOnly asks for the ejections of all Services, and for no view.
+	// EjectionsOnly asks for the endpoints that outlier detection has ejected, in all Services, and for no view.
 	EjectionsOnly bool
 }
 

@@ -47,7 +47,8 @@ type namedEntry struct {
 	entry ipset.Entry
 }
 
-// readNames indexes the live view or, if there is none, a new dry view.
+// readNames indexes the running proxy's view of the cluster. Without that view, it plans the listed Services in this process
+// and indexes the result.
 func (c *command) readNames() (*names, error) {
 	n := &names{view: c.proxyView, winners: map[ipvs.Key]claim{}, byAddr: map[netip.Addr]*service{}, byEntry: map[namedEntry]*service{}}
 	if n.view == nil {
@@ -81,7 +82,7 @@ func (f filter) selects(s *service) bool {
 		}))
 }
 
-// endpointAt returns the endpoint behind a real server. For an endpoint that has left its slices, only Pod may be
+// endpointAt returns the endpoint behind a real server. For an endpoint that has left its EndpointSlices, only Pod may be
 // set. For an unknown real server, the result is zero.
 func (n *names) endpointAt(key ipvs.Key, addr netip.AddrPort) (known cluster.Endpoint) {
 	winner, found := n.winners[key]

@@ -152,8 +152,8 @@ func (f *filter) qualified(text, form string) (string, error) {
 	return name, nil
 }
 
-// hasTarget reports whether the filter names a Service, a pod or an address. A dump that then matches nothing
-// returns ErrNoMatch.
+// hasTarget reports whether the filter names a Service, a pod or an address. Callers use it to decide whether an empty
+// result is ErrNoMatch.
 func (f filter) hasTarget() bool { return f.name != "" || f.pod != "" || f.addr.IsValid() }
 
 func (f filter) admitsName(name cluster.Name) bool {

@@ -9,8 +9,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// askEjections gets the running proxy's ejections, for a dry view or a dry run. The kernel holds their effect
-// even if the dump was given other flags than that proxy. If no proxy answers, there are none, as after a restart.
+// askEjections asks the running proxy which endpoints its outlier detection has ejected, so that a plan made in this process
+// ejects them too. The kernel holds the effect of the ejections even if the dump was given other flags than that proxy. If
+// no proxy answers, no endpoint counts as ejected, as after a restart.
 func (c *command) askEjections(ctx context.Context) {
 	c.ejections = nil
 	err := c.proxy.exchange(ctx, request{EjectionsOnly: true}, func(m *message) error {

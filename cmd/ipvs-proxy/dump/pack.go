@@ -10,8 +10,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// packedView is a ServiceView in a form that suits gob. Frontends share lists of endpoints, and each endpoint
-// points into a slice. gob would send a full copy for every pointer, so indexes replace the pointers.
+// packedView is a ServiceView in a form that suits gob. Frontends (the addresses and ports of a Service) share lists of
+// endpoints, and each endpoint's Origin points into an EndpointSlice. gob would send a full copy for every pointer, so
+// indexes replace the pointers.
 type packedView struct {
 	// View has frontends without Endpoints and SteeredEndpoints.
 	View proxier.ServiceView

@@ -9,7 +9,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// past tells why a real server warms up, drains or is ejected, and since when. Only a live view has the times.
+// past tells why a real server warms up, drains or is ejected, and since when. The times are known only if the running proxy
+// supplied the view.
 type past struct {
 	state        state
 	reason       string // a clause such as "it is terminating"

@@ -13,7 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// virtualServer is a virtual server that the kernel holds, with the Service that has won it.
+// virtualServer is a virtual server that the kernel holds, with the Service that it is for. If several Services want the
+// virtual server, that is the Service which the proxy prefers.
 type virtualServer struct {
 	ipvs.VirtualServer
 	claim claim  // zero if no Service is known to want it
@@ -46,7 +47,8 @@ const (
 	stateOrphan      state = "orphan" // it gets new connections, and should not
 )
 
-// Up to fewFrontends virtual servers are read one by one. For more, listing the kernel's whole table is faster.
+// If the filter has a namespace and the running proxy supplied the view, up to fewFrontends virtual servers are read one by
+// one. For more, listing the kernel's whole table is faster.
 const fewFrontends = 256
 
 // candidates lists the virtual servers among which a filter is to choose.
@@ -95,8 +97,8 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 	return servers, nil
 }
 
-// ownership returns what tells an orphan from a neighbour's virtual server. Each ipset is read only when first
-// needed, which is only for a virtual server that no Service wants.
+// ownership returns what tells a leftover virtual server of ours (an orphan) from another program's. Each ipset is read only
+// when first needed, which is only for a virtual server that no Service wants.
 func (c *command) ownership(n *names) (proxier.Ownership, error) {
 	networks, err := c.kernel.Networks()
 	read := map[kubeproxy.SetID]sets.Set[ipset.Entry]{}
@@ -164,7 +166,8 @@ func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServ
 	return server
 }
 
-// silent reports whether clients have lately sent TCP packets to a real server, and IPVS has seen no reply.
+// silent reports whether clients have lately sent TCP packets to a real server, and IPVS has seen no reply. It is always
+// false unless the real server forwards by NAT.
 func (s *virtualServer) silent(r *realServer) bool {
 	return s.Key.Protocol == ipvs.TCP && r.Forwarding == ipvs.Masquerade && r.Stats.PacketRateIn > 0 && r.Stats.ByteRateOut == 0
 }

@@ -36,7 +36,8 @@ func socketPath(dir string) (string, error) {
 	return filepath.Join(dir, fmt.Sprintf("net-%d.sock", namespace.Ino)), nil
 }
 
-// A Server shows the dump what the running proxy knows.
+// A Server sends ipvsctl-dump (the dump) the running proxy's views: what the proxy knows about this node and about each
+// Service.
 type Server struct {
 	Version string
 	Config  *config.Config
@@ -48,7 +49,8 @@ type Server struct {
 	}
 }
 
-// Serve answers on a socket in dir until ctx ends. The caller must hold the node's lock.
+// Serve answers on a socket in dir until ctx ends. The caller must hold the lock that allows one proxy on a node
+// (host.Lock).
 func (s *Server) Serve(ctx context.Context, dir string) error {
 	listener, err := listen(dir)
 	if err != nil {
@@ -89,9 +91,11 @@ func listen(dir string) (net.Listener, error) {
 }
 
 const (
-	// servicesPerStretch is how many views are taken at once, which bounds how long the loop is held up.
+	// servicesPerStretch is the most Services whose views are fetched in one batch. It bounds the delay to the proxy's sync
+	// loop, which does nothing else while it builds a batch.
 	servicesPerStretch = 32
-	// socketPatience is how long either side waits for the other to go on.
+	// socketPatience is how long either side waits for the other side's next message, and how long a write by the proxy may
+	// block.
 	socketPatience = 10 * time.Second
 )
 
@@ -169,8 +173,9 @@ func (s *Server) namesFor(asked request) (names []cluster.Name) {
 	return names
 }
 
-// each calls visit with the view of each named Service. After each batch of views it rests for as long as the
-// visits took, which leaves CPU time for the proxy's syncs.
+// each calls visit with the view of each named Service that the proxy has planned, and stops at the first error. It fetches
+// the views in batches. Between two batches it sleeps for as long as the last batch's visits took, but for one second at
+// most. The sleep leaves CPU time for the proxy's syncs.
 func (s *Server) each(ctx context.Context, names []cluster.Name, visit func(*proxier.ServiceView) error) error {
 	var rest time.Duration
 	for some := range slices.Chunk(names, servicesPerStretch) {

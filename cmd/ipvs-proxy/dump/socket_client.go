@@ -57,7 +57,8 @@ func (p *proxyClient) accepts(have settings) bool {
 	return len(p.flags) == 0 || fmt.Sprint(want) == fmt.Sprint(have) // compared as text, since gob turns an empty list into nil
 }
 
-// ask returns the running proxy's view of the Services that the filter may admit, and of their rivals.
+// ask returns the running proxy's view of the Services that the filter may admit, and of the Services that compete with them
+// for a virtual server.
 func (p *proxyClient) ask(ctx context.Context, f filter) (*view, error) {
 	live := &view{live: true}
 	err := p.exchange(ctx, request{Namespace: f.namespace, Name: f.name, Pod: f.pod}, func(m *message) error {

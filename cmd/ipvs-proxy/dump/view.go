@@ -9,13 +9,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// view is what a Proxier knows of the cluster. A live view comes from the running proxy, over its socket.
-// A dry view comes from a Proxier in this process, which plans and writes nothing.
+// view is what a Proxier knows of the cluster. A live view comes from the running proxy, over its socket. A dry view comes
+// from a Proxier in this process, which only plans the Services and does not write to the kernel.
 type view struct {
 	node         *plan.Node // nil if the cluster cannot be read
 	excludeCIDRs []netip.Prefix
 	services     []*proxier.ServiceView
-	// live is set for a live view, which has only the Services that the filter names, and their rivals.
+	// live is set for a live view, which has only the Services that the filter names, and the Services that compete with them
+	// for a virtual server.
 	live bool
 }
 

@@ -18,8 +18,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
-// RemoveAll removes everything that ipvs-proxy or kube-proxy's IPVS mode has made in the kernel. A kernel that
-// lacks IPVS, ipsets or nftables is no error.
+// RemoveAll removes the objects that ipvs-proxy or kube-proxy's IPVS mode has made in the kernel. Of the sysctls, it
+// restores only ip_local_reserved_ports. A kernel that lacks IPVS, ipsets or nftables is no error.
 //
 // The ipsets and kube-ipvs0 show which virtual servers are ours, so they are removed after the virtual servers. A
 // run that fails half-way can therefore be repeated.
@@ -43,8 +43,8 @@ func (k *Kernel) RemoveOwn() error {
 	return errors.Join(k.restoreNAT(), k.cleanUpFeatures(), k.Rules.Uninstall(), hostfirewall.RemoveLegacyAccepts(), k.Device.ClearSourceRoutes(), k.restoreTimeout(), k.releasePorts())
 }
 
-// releasePorts takes our ports out of ip_local_reserved_ports. A container that cannot write sysctls is no error:
-// the reservation harms no traffic, and ends with the next boot.
+// releasePorts takes our ports out of ip_local_reserved_ports. A read-only /proc/sys is no error: the reservation harms no
+// traffic, and ends with the next boot.
 func (k *Kernel) releasePorts() error {
 	if err := k.Ports.Release(); !errors.Is(err, unix.EROFS) {
 		return err
@@ -176,8 +176,8 @@ func (e evidence) covers(key ipvs.Key) bool {
 	if slices.ContainsFunc(entries, func(entry kubeproxy.SetEntry) bool { return entry.Entry.Addr.IsValid() && e.HasEntry(entry) }) {
 		return true
 	}
-	// An entry with only a NodePort's number, or a bound address, matches only half of the key. That is enough only if
-	// the proxy would not count the virtual server as a neighbour's.
+	// An entry with only a NodePort's number, or a bound address, matches only half of the key. That is enough only if the proxy
+	// would not count the virtual server as another program's.
 	addr := key.Addr.Addr()
 	half := slices.ContainsFunc(entries, e.HasEntry) || e.bound.Has(addr) || e.HasEntry(kubeproxy.BoundEntry(addr))
 	return half && !e.IsForeign(key)

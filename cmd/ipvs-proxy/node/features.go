@@ -20,8 +20,8 @@ import (
 
 // This file is the list of features. A new feature gets a line in featuresWith.
 
-// Features returns the features for one Proxier, in the order in which the loop calls them.
-// They write nothing until that Proxier runs.
+// Features returns the features for one Proxier, in the order in which its sync loop calls them. They write nothing until
+// that Proxier runs.
 func (k *Kernel) Features(store *cluster.Store, withIPv6 bool) []feature.Feature {
 	fromKubeProxy := takeover.New(takeover.Kernel{
 		KubeProxy:  k.Predecessor(),
@@ -31,7 +31,8 @@ func (k *Kernel) Features(store *cluster.Store, withIPv6 bool) []feature.Feature
 	return k.featuresWith(fromKubeProxy, store, withIPv6)
 }
 
-// dryFeatures is Features for a dry run, which shows the kernel as it is to be after the take-over.
+// dryFeatures is Features for a dry run, which shows the kernel as it is to be once the proxy has taken the node over from
+// kube-proxy.
 func (k *Kernel) dryFeatures(store *cluster.Store, withIPv6 bool) []feature.Feature {
 	return k.featuresWith(takeover.Finished{}, store, withIPv6)
 }

@@ -34,9 +34,9 @@ func (k *Kernel) ServiceFamilies() ([]corev1.IPFamily, error) {
 	return families, nil
 }
 
-// HandBackToOtherMode gives the node to kube-proxy's iptables or nftables mode, which use none of our objects. It
-// first removes our rules, so that kube-proxy's rules get every new connection. The connections that IPVS forwards
-// then get the drain timeout to end, and after that everything else is removed.
+// HandBackToOtherMode gives the node to kube-proxy's iptables or nftables mode, which use none of our objects. It first
+// removes our rules, so that kube-proxy's rules get every new connection. The connections that IPVS forwards then get the
+// drain timeout to end, and after that RemoveAll removes the remaining objects.
 func (k *Kernel) HandBackToOtherMode(ctx context.Context) error {
 	ours, servers, err := k.ourVirtualServers()
 	if err != nil {

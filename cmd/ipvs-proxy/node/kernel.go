@@ -79,8 +79,8 @@ func arpPolicy(cfg *config.Config) host.ARPPolicy {
 	}
 }
 
-// ForProxier returns the clients that a Proxier reads and writes through. The caller sets Local, and Alarms if it
-// runs the loop.
+// ForProxier returns the clients that a Proxier reads and writes through. The caller sets Local, and Alarms if it runs the
+// Proxier's sync loop.
 func (k *Kernel) ForProxier() proxier.Kernel {
 	return proxier.Kernel{
 		IPVS:     k.IPVS,
@@ -95,7 +95,7 @@ func (k *Kernel) ForProxier() proxier.Kernel {
 	}
 }
 
-// CheckIPv6 tells why the proxy must do without IPv6, if it must.
+// CheckIPv6 returns the reason why this node cannot proxy IPv6, or nil.
 func (k *Kernel) CheckIPv6() error {
 	if !host.IPv6Enabled() {
 		return errors.New("IPv6 is switched off on this node")
@@ -122,7 +122,8 @@ func (k *Kernel) Close() {
 	k.Flows.Close()
 }
 
-// withFix adds to an error what the operator can do about it.
+// withFix adds to an error what the operator can do about it. That is the text in fix, unless the error shows a lack of
+// privileges, memory or time: such errors get a standard text instead.
 func withFix(err error, fix string) error {
 	if err == nil {
 		return nil

@@ -9,8 +9,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
-// KubeProxyHasRules reports whether kube-proxy's IPVS mode has written its
-// rules, in either iptables backend, for each family that has Services.
+// KubeProxyHasRules reports whether kube-proxy's IPVS mode has written its rules, in either iptables backend, for each IP
+// family that has an address on kube-ipvs0. It reports false if that device has no address.
 func (k *Kernel) KubeProxyHasRules() (bool, error) {
 	bound, err := k.Device.Addresses()
 	if err != nil {

@@ -7,8 +7,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// orderClient makes the writes to IPVS that must keep the connections of a deleted real server.
-// It turns net.ipv4.vs.expire_nodest_conn off for the time of each.
+// orderClient makes the writes to IPVS that must keep the connections of a deleted real server. It turns
+// net.ipv4.vs.expire_nodest_conn off during each call.
 type orderClient struct {
 	table   *ipvs.Client
 	sysctls *host.Sysctls

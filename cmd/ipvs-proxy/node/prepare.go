@@ -16,16 +16,17 @@ import (
 // patience is how long the kernel may take before the log says so.
 const patience = 5 * time.Second
 
-// LogIfSlow logs a warning if done is not called in time, to explain a long wait in Open or Check. The wait has no
-// deadline: the kernel loads a module inside the call that needs it, and a restarted proxy would only wait for the
-// same module again.
+// LogIfSlow logs a warning if done is not called within patience, to explain a long wait in Open or Check. The wait has no
+// deadline: the kernel loads a module inside the call that needs it, and a restarted proxy would only wait for the same
+// module again.
 func LogIfSlow(log *zap.Logger) (done func()) {
 	timer := time.AfterFunc(patience, func() { log.Warn("Still waiting for the kernel, which may be loading modules") })
 	return func() { timer.Stop() }
 }
 
-// Prepare is --init-only: it loads the modules and writes the sysctls, which needs a privileged container. The
-// proxy's own container then needs only NET_ADMIN.
+// Prepare is --init-only: it loads the modules and writes the sysctls, which needs a privileged container. The proxy's own
+// container then needs only NET_ADMIN. Prepare also sets the IPVS timeouts, creates kube-ipvs0 and reserves the default
+// NodePorts.
 func Prepare(cfg *config.Config, log *zap.Logger) error {
 	defer LogIfSlow(log)()
 	k, err := Open(cfg)

@@ -41,8 +41,8 @@ func (s *settings) Ensure() (changed []string, err error) {
 	return changed, errors.Join(sysctlErr, err, hostfirewall.CheckLegacyForward())
 }
 
-// wantedTimeouts returns the configured timeouts, and the kernel's value for each timeout that is not configured.
-// Only the stock TCP timeout is raised.
+// wantedTimeouts returns the configured timeouts, and the kernel's value for each timeout that is not configured. The
+// exception is a TCP timeout that is not configured and has the kernel's default value: it becomes raisedTCPTimeout.
 func wantedTimeouts(configured, have ipvs.Timeouts) ipvs.Timeouts {
 	if have.TCP == stockTCPTimeout {
 		have.TCP = raisedTCPTimeout
