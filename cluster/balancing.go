@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Balancing holds the settings from a Service's annotations. The zero value means that it has none.
+// Balancing holds the settings from a Service's annotations. The zero value means that no annotation changes a setting.
 type Balancing struct {
 	Scheduler    string // one of ipvs.Schedulers
 	Flags        *ipvs.Flags
@@ -18,14 +18,14 @@ type Balancing struct {
 	// OutlierDetection overrides the flag --outlier-detection for this Service. It is nil without the
 	// annotation.
 	OutlierDetection *bool
-	// Direct asks for direct server return.
+	// Direct asks for direct server return: an endpoint's replies go straight to the client, not back through IPVS.
 	Direct bool
 	// EndpointMetrics asks for separate metrics for each endpoint of the Service.
 	EndpointMetrics bool
 }
 
-// AsksForDirect reports whether the Service asks for direct server return and can use it. Direct server return
-// applies only to external and load-balancer IPs.
+// AsksForDirect reports whether the Service asks for direct server return and has an external or load-balancer IP to
+// bind. Direct server return applies only to external and load-balancer IPs.
 func (s *Service) AsksForDirect() bool { return s.Balancing.Direct && s.HasExternalAddr() }
 
 // DetectsOutliers reports whether outlier detection is on for the Service. The annotation decides. Without the

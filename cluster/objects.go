@@ -27,9 +27,9 @@ func (n Name) Compare(other Name) int {
 // Service holds the fields of a Kubernetes Service that a proxy acts on. Package source builds it from the API
 // object.
 //
-// Every value is parsed and valid, and has the API's default applied. Addresses are unmapped. A value that is
-// not valid is left out and described in Problems, and the rest of the Service still works. A Service in a
-// Store is never modified: an update replaces the whole value.
+// Every value is parsed and valid, and has the API's default applied. Addresses are unmapped. A value that is not
+// valid is left out or replaced by its default. Problems describes such values. The rest of the Service still works. A
+// Service in a Store is never modified: an update replaces the whole value.
 type Service struct {
 	Name    Name
 	UID     string
@@ -56,7 +56,8 @@ type Service struct {
 	Problems []string
 }
 
-// HasExternalAddr reports whether the Service has an external or load-balancer IP to bind.
+// HasExternalAddr reports whether the Service has an external or load-balancer IP to bind. A load-balancer IP with
+// ipMode Proxy does not count.
 func (s *Service) HasExternalAddr() bool {
 	return len(s.ExternalIPs) > 0 || slices.ContainsFunc(s.Ingress, func(in Ingress) bool { return !in.Proxied })
 }
@@ -155,8 +156,8 @@ type Node struct {
 	Problems []string
 }
 
-// Kubelet returns the node's primary address with the kubelet's port. It returns the zero value if the node
-// has no address.
+// Kubelet returns the node's primary address, the first of Addrs, with the kubelet's port. It returns the zero value
+// if the node has no address.
 func (n *Node) Kubelet() netip.AddrPort {
 	if len(n.Addrs) == 0 {
 		return netip.AddrPort{}
@@ -167,7 +168,8 @@ func (n *Node) Kubelet() netip.AddrPort {
 // Peers holds the addresses of the other nodes and of the API server. The proxy must never bind those
 // addresses on this node.
 type Peers struct {
-	// Known is false until the other nodes have been listed.
+	// Known is false until the other nodes have been listed, and is false again after the watch on them stops. If that
+	// watch is not allowed at all, Known is true and the other nodes are left out.
 	Known bool
 	Addrs map[netip.Addr]struct{}
 	// Kubelets maps a node's name to its primary address and its kubelet's port. The port may be 0.
@@ -184,7 +186,7 @@ type Peers struct {
 // Event is a Kubernetes warning Event about a Service. If Service is the zero Name, the Event is about this
 // node.
 type Event struct {
-	// Name is the name of the Event object, in the Service's namespace or the default one.
+	// Name is the name of the Event object, in the Service's namespace. An Event about this node is in the namespace "default".
 	Name            string
 	Service         Name
 	UID             string

@@ -39,11 +39,11 @@ type Store struct {
 type Changes struct {
 	// Services has an entry for each Service that changed or whose slices changed.
 	Services map[Name]Change
-	// Nodes is set if this node or its peers changed.
+	// Nodes is set if this node changed, or if SetPeers was called.
 	Nodes bool
 	// Since is when the first of the changes arrived; zero if there are none.
 	Since time.Time
-	// ServiceEvents and SliceEvents count the updates that were merged.
+	// ServiceEvents and SliceEvents count the Service updates and the slice updates that these Changes cover.
 	ServiceEvents, SliceEvents int
 }
 
@@ -65,7 +65,7 @@ type Trigger struct {
 
 // Stats counts a store's updates.
 type Stats struct {
-	// ServiceEvents and SliceEvents count every update, including the pending updates.
+	// ServiceEvents and SliceEvents count every update that changed the store, including the pending updates.
 	ServiceEvents, SliceEvents int
 	// PendingServiceEvents and PendingSliceEvents count the updates that Take has not returned yet.
 	PendingServiceEvents, PendingSliceEvents int
@@ -124,8 +124,8 @@ func (s *Store) WaitingSince() time.Time {
 	return s.pending.Since
 }
 
-// Service returns the named Service and its slices, sorted by name. The Service is nil if it does not exist,
-// but its slices may exist even then.
+// Service returns the named Service and its slices. The slices are sorted by name. The Service is nil if it does not
+// exist, but its slices may exist even then.
 func (s *Store) Service(name Name) (*Service, []*Slice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,7 +146,7 @@ func (s *Store) Node() *Node {
 	return s.node
 }
 
-// Peers returns the other nodes' addresses.
+// Peers returns the addresses of the other nodes and of the API server.
 func (s *Store) Peers() Peers {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -255,8 +255,8 @@ func (s *Store) SetNode(node *Node) {
 	}
 }
 
-// SetPeers replaces the other nodes' addresses. The caller must not modify the maps or lists in peers
-// afterwards.
+// SetPeers replaces the addresses of the other nodes and of the API server. It always records a change. The caller
+// must not modify the maps or lists in peers afterwards.
 func (s *Store) SetPeers(peers Peers) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -37,29 +37,29 @@ type Config struct {
 	BindAddress netip.Addr
 	// HealthzAddress and MetricsAddress are zero when that server is off.
 	HealthzAddress, MetricsAddress netip.AddrPort
-	// ScrapeAddress is where a second server offers only /metrics, and only to the cluster's nodes and pods.
+	// ScrapeAddress is where a second metrics server offers only /metrics, and only to the cluster's nodes and pods.
 	// It is zero when that server is off, or when MetricsAddress already includes the address.
 	ScrapeAddress netip.AddrPort
-	// BindHardFail makes a failure to listen on any of these addresses fatal.
+	// BindHardFail makes a failure to listen on HealthzAddress, MetricsAddress or ScrapeAddress fatal.
 	BindHardFail bool
 	// Profiling adds /debug/pprof to the metrics server.
 	Profiling bool
 	// ServiceMetrics adds the traffic of each Service port to the metrics.
 	ServiceMetrics bool
-	// OutlierDetection turns on the ejection of dead endpoints for all Services. A Service's annotation
-	// overrides it.
+	// OutlierDetection stops new connections to endpoints that do not answer, for all Services. A Service's annotation
+	// overrides this field.
 	OutlierDetection bool
 	// DirectForwarding selects the tunnel for the Services that ask for direct server return.
 	DirectForwarding DirectForwarding
 	// DirectForwardingGiven is set if the command line has --direct-forwarding.
 	DirectForwardingGiven bool
 
-	// SyncPeriod is the time between audits of the kernel.
+	// SyncPeriod is the time between audits. An audit compares the kernel's state with what the proxy wrote.
 	SyncPeriod time.Duration
 	// MinSyncPeriod is the least time between two syncs.
 	MinSyncPeriod time.Duration
-	// DrainTimeout limits how long a real server drains after its pod has terminated and is gone from the
-	// EndpointSlice.
+	// DrainTimeout limits how long a real server stays at weight 0 for its open connections, after its pod has
+	// terminated and is gone from the EndpointSlice. A Service's drain-timeout annotation overrides this field.
 	DrainTimeout time.Duration
 
 	// Scheduler is the IPVS scheduler for the Services that have no scheduler annotation.
@@ -68,7 +68,8 @@ type Config struct {
 	ExcludeCIDRs []netip.Prefix
 	// StrictARP keeps the node from answering ARP for Service addresses.
 	StrictARP bool
-	// TCPTimeout, TCPFinTimeout and UDPTimeout are the IPVS timeouts; zero is unset.
+	// TCPTimeout, TCPFinTimeout and UDPTimeout are the IPVS timeouts. Zero keeps the kernel's value, except that
+	// the proxy raises the kernel's default TCP timeout of 900 s to 7,500 s.
 	TCPTimeout, TCPFinTimeout, UDPTimeout time.Duration
 
 	// MasqueradeAll masquerades all traffic to ClusterIPs.
@@ -80,9 +81,9 @@ type Config struct {
 	// policy DROP. Pods and the node itself can always reach those ports.
 	InputAcceptOutside bool
 
-	// NodePortCIDRs limits NodePorts to the node's addresses in these ranges. NodePortPrimary limits NodePorts
-	// to the node's primary addresses. If both are set, an address that meets either condition serves
-	// NodePorts.
+	// NodePortCIDRs limits NodePorts to the node's addresses in these ranges. NodePortPrimary limits NodePorts to the
+	// node's primary addresses. If both are set, an address that meets either condition serves NodePorts. Without
+	// NodePortPrimary, an IP family that has no range serves NodePorts on all its addresses.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
 	// LocalhostNodePorts also serves TCP NodePorts on 127.0.0.1, to this node alone.
@@ -168,7 +169,7 @@ type Logging struct {
 	JSON      bool
 }
 
-// DirectForwarding is the tunnel that carries packets to a direct Service's endpoints.
+// DirectForwarding is the tunnel that carries packets to the endpoints of a Service that uses direct server return.
 type DirectForwarding string
 
 // The values of --direct-forwarding.

@@ -24,8 +24,9 @@ const (
 	addressOff = "0.0.0.0:0"
 )
 
-// applyDefaults sets each field that doc omits to its default. A pointer field that is explicitly zero keeps
-// the zero. The defaults of the servers' addresses depend on bindAddress, so resolveAddresses sets them later.
+// applyDefaults gives each field below its default, if the field is omitted or zero. A pointer field that is
+// explicitly zero keeps the zero. The defaults of the servers' addresses depend on bindAddress, so resolveAddresses
+// sets them later.
 func applyDefaults(doc *v1alpha1.KubeProxyConfiguration) {
 	setDefault(&doc.BindAddress, "0.0.0.0")
 	setDefault(&doc.ClientConnection.ContentType, "application/vnd.kubernetes.protobuf")

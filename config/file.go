@@ -57,8 +57,8 @@ func decodeFile(path string, content []byte, r *report) (*v1alpha1.KubeProxyConf
 // durationKey matches the path of every field that is a duration.
 var durationKey = regexp.MustCompile(`^(\w+\.)?\w+(Period|Timeout)$|^logging\.flushFrequency$`)
 
-// decodeFields decodes every valid field. It adds a warning to r for each unknown field, and a fault for each
-// invalid field.
+// decodeFields decodes every valid field. It adds a warning to r for each unknown field, and a fault for each invalid
+// field, unless takesDefault accepts the field. A duration may be written as the number 0.
 func decodeFields(from yamlfile.Document, r *report) (*v1alpha1.KubeProxyConfiguration, error) {
 	var doc, scratch v1alpha1.KubeProxyConfiguration
 	for field := range from.Fields(&scratch) {
@@ -83,8 +83,8 @@ func decodeFields(from yamlfile.Document, r *report) (*v1alpha1.KubeProxyConfigu
 	return &doc, nil
 }
 
-// takesDefault reports whether a field that does not decode should get its default. That is so for null and
-// for the empty string. List items and feature gates have no default.
+// takesDefault reports whether a field that does not decode should get its default. A field gets its default if its
+// value is null or the empty string. List items and feature gates have no default.
 func takesDefault(field yamlfile.Field) bool {
 	value := string(field.Value)
 	return (value == "null" || value == `""`) && !strings.Contains(field.Path, "[") && !strings.HasPrefix(field.Path, "featureGates.")

@@ -43,7 +43,8 @@ type flagValues struct {
 	// doc receives the flags that are ignored when a configuration file is given.
 	doc v1alpha1.KubeProxyConfiguration
 
-	// These flags each affect a single field of doc or of the file.
+	// hostname, logFormat and verbosity each override one field of doc or of the file. The two ports complete a bind
+	// address of doc that has no port, and are ignored when a file is given.
 	hostname, logFormat      string
 	verbosity                uint32
 	healthzPort, metricsPort uint16

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Marshal returns the effective KubeProxyConfiguration as YAML. Loading that YAML gives the same Config,
-// except for the settings that exist only as flags, such as --master and --drain-timeout.
+// Marshal returns the effective KubeProxyConfiguration as YAML. Loading that YAML gives the same settings, except for
+// the settings that exist only as flags, such as --master and --drain-timeout.
 func (c *Config) Marshal() ([]byte, error) {
 	out, err := yaml.Marshal(c.document())
 	if err != nil {

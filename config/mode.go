@@ -2,8 +2,8 @@ package config
 
 import "k8s.io/kube-proxy/config/v1alpha1"
 
-// Mode is the kube-proxy mode that the cluster is configured for. The proxy
-// always runs IPVS. The mode selects the defaults that the cluster relies on.
+// Mode is the kube-proxy mode that the cluster is configured for. The proxy always runs IPVS. The mode selects the
+// defaults that kube-proxy has in that mode, because the cluster relies on them.
 type Mode string
 
 // The values of the field "mode". An empty mode means iptables, as it does in kube-proxy.
@@ -36,9 +36,9 @@ func resolveMode(cfg *Config, mode v1alpha1.ProxyMode, r *report) {
 	}
 }
 
-// keepModeBehaviour turns on the settings that make IPVS behave like kube-proxy's iptables and nftables modes.
-// Those modes bind no Service address. The node therefore answers no ARP request for a Service address, and
-// Service traffic does not pass the INPUT chain.
+// keepModeBehaviour turns on the settings that make IPVS behave like kube-proxy's iptables and nftables modes. It does
+// nothing in the mode ipvs. The modes iptables and nftables bind no Service address. Under them, the node therefore
+// answers no ARP request for a Service address, and Service traffic does not pass the INPUT chain.
 func keepModeBehaviour(cfg *Config, in settings) {
 	if cfg.Mode == ModeIPVS {
 		return

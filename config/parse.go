@@ -18,16 +18,16 @@ var ErrUsage = errors.New("bad usage")
 // Parse builds the configuration from args and from the file that --config names. The args exclude the
 // program's name. As in kube-proxy, the file replaces most flags; flagGroups says which flags still apply.
 //
-// Parse returns a complete and valid Config, or nil and an error. The error is [pflag.ErrHelp] for --help, and
-// wraps [ErrUsage] for a malformed command line. For invalid settings, the error is one line that lists the
-// faults by field. Input that is accepted but ignored is described in [Config.Warnings].
+// Parse returns a complete and valid Config, or nil and an error. The error is [pflag.ErrHelp] for --help, and wraps
+// [ErrUsage] for a malformed command line. For invalid settings, the error is one line that lists the first 50 faults
+// by field. Input that is accepted but ignored is described in [Config.Warnings].
 //
 // Parse reads only that file and the host name, and writes and logs nothing. For --version it reads no file
 // and sets only [Config.Version].
 func Parse(args []string) (*Config, error) { return parseWith(args, (*Config).ReadFile) }
 
-// ParseContent is like [Parse], but uses content as the configuration file. Error messages call that file
-// name.
+// ParseContent is like [Parse], but uses content as the configuration file. The argument name is the file's name in
+// error messages.
 func ParseContent(name string, content []byte, args ...string) (*Config, error) {
 	read := func(*Config) ([]byte, error) { return content, nil }
 	return parseWith(append([]string{"--config=" + name}, args...), read)
@@ -71,7 +71,7 @@ type settings struct {
 	*v1alpha1.KubeProxyConfiguration
 	// The ports to use when a bind address has no port.
 	healthzPort, metricsPort uint16
-	// inputAcceptOutsideGiven says that the flag overrides the mode's default.
+	// inputAcceptOutsideGiven is set if the command line has --input-accept-outside, which then overrides the mode's default.
 	inputAcceptOutsideGiven bool
 }
 

@@ -38,7 +38,8 @@ func (r *report) notNegative(field string, d time.Duration) time.Duration {
 	return d
 }
 
-// kernelTimeout checks a timeout that the kernel counts in whole seconds.
+// kernelTimeout checks a timeout that the kernel counts in whole seconds. A timeout above maxKernelTimeout is no
+// fault: it is lowered to that limit, with a warning.
 func (r *report) kernelTimeout(field string, d time.Duration) time.Duration {
 	if d > 0 && d < time.Second {
 		r.fault(field, "%v is less than the kernel's unit of 1s", d)
@@ -61,8 +62,8 @@ func (r *report) interfaceName(field, name string, mode DetectLocalMode) string 
 	return name
 }
 
-// listenAddress parses IP or IP:port, and fills in a missing address or port from fallback. Port 0 turns the
-// server off, and the result is then the zero AddrPort.
+// listenAddress parses IP or IP:port, and uses fallback's port if text has no port. Empty text gives fallback. Port 0
+// turns the server off, and the result is then the zero AddrPort.
 func (r *report) listenAddress(field, text string, fallback netip.AddrPort) netip.AddrPort {
 	address := fallback
 	if addr, ok := parseAddr(text); ok {
@@ -95,7 +96,7 @@ func (r *report) prefixes(field string, texts []string) []netip.Prefix {
 	return prefixes
 }
 
-// parseAddr parses an IP address, with or without brackets.
+// parseAddr parses an IP address, with or without brackets. It unmaps the address, and rejects a zone.
 func parseAddr(text string) (netip.Addr, bool) {
 	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
 		text = text[1 : len(text)-1]

@@ -90,7 +90,8 @@ type deleter struct {
 	firstRefusal     error
 }
 
-// delete deletes one entry, and counts the success or the refusal. It returns an error only if the connection is unusable.
+// delete deletes one entry, and counts the success or the refusal. It returns an error only if the netlink connection
+// cannot be opened or the request times out. An entry that is already gone is not counted.
 func (d *deleter) delete(e entry) error {
 	if d.conn == nil {
 		conn, err := ct.Dial(nil)

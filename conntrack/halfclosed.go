@@ -15,8 +15,9 @@ import (
 // tcpConntrackCloseWait is TCP_CONNTRACK_CLOSE_WAIT: one end has sent a FIN, and the other has only acknowledged it.
 const tcpConntrackCloseWait = 5
 
-// HalfClosed calls visit for each TCP connection that IPVS translates and that only one end has closed.
-// It scans both IP families in one dump, and its memory does not grow with the table.
+// HalfClosed calls visit for each TCP connection that IPVS translates and that is in conntrack's state CLOSE_WAIT, in
+// which only one end has closed. It skips a connection that a DNAT rule has changed. It scans both IP families in one
+// dump, and its memory does not grow with the table.
 func (c *Client) HalfClosed(ctx context.Context, visit func(client, destination netip.AddrPort)) error {
 	// Ask for assured entries without DNAT, which the kernel can filter since Linux 5.15.
 	// Its filter by protocol works only within one IP family, so inCloseWait selects TCP instead.

@@ -12,8 +12,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// Start returns the time at which a flow began. src and dst may be those of either direction. The time is zero if
-// the flow has no entry, or if net.netfilter.nf_conntrack_timestamp was off when the flow began.
+// Start returns the time at which a flow began. src and dst may come from the flow's original tuple or from its reply
+// tuple. The time is zero if the flow has no entry, or if net.netfilter.nf_conntrack_timestamp was off when the flow
+// began.
 func (c *Client) Start(protocol uint8, src, dst netip.AddrPort) (start time.Time, err error) {
 	family := uint8(unix.AF_INET)
 	srcAttr := uint16(nl.CTA_IP_V4_SRC)

@@ -113,7 +113,8 @@ func (s *Services) ensureServer(ctx context.Context, p *port, address netip.Addr
 // port holds the servers of one health check.
 type port struct {
 	servers map[netip.Addr]*server
-	// check and failed record the last attempt, so that no failure is reported twice.
+	// check and failed record the last attempt, so that a lasting failure is reported only once for the same Service
+	// and address.
 	check  Check
 	failed []netip.Addr
 }

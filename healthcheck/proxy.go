@@ -12,7 +12,7 @@ import (
 type Status struct {
 	// LastUpdated is when the proxy last finished a sync.
 	LastUpdated time.Time
-	// Healthy is false while changes wait too long for a sync.
+	// Healthy is false while a change has waited two sync periods or longer for a sync.
 	Healthy bool
 	// NodeEligible is false while load balancers should avoid the node, as
 	// when it is about to be deleted.

@@ -30,8 +30,9 @@ type ServicesConfig struct {
 	Report func(Check, error)
 }
 
-// Services runs an HTTP server for each [Check]. Its methods only record the wanted state, and are safe for
-// concurrent use. A background goroutine opens and closes the ports, and retries a port that is in use.
+// Services runs an HTTP server for each [Check]. Set, Remove and SetAddresses only record the wanted state. All
+// methods are safe for concurrent use. A background goroutine opens and closes the ports, and retries a port that it
+// cannot open.
 type Services struct {
 	config ServicesConfig
 	wake   wait.Signal

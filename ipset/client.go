@@ -1,8 +1,8 @@
 // Package ipset manages the kernel's IP sets over netlink.
 //
-// Sets and entries are validated before they are sent. Writes are pipelined with one result
-// for each, and every write is safe to repeat. Sets are created with kube-proxy's
-// parameters, because kube-proxy refuses to use an existing set that has other parameters.
+// Sets and entries are validated before they are written. Many entries are written in one system call, with one result
+// for each, and every write is safe to repeat. Sets are created with kube-proxy's parameters, because kube-proxy
+// refuses to use an existing set that has other parameters. A set that fills up is replaced by a larger copy.
 package ipset
 
 import (

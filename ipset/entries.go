@@ -152,8 +152,8 @@ func (c *Client) growAndRepeat(s Set, ops []Op, errs []error) error {
 	return nil
 }
 
-// grow replaces s by a copy with room for twice the sum of its entries and extra.
-// The swap is atomic, and rules that referred to s then refer to the copy.
+// grow replaces s by a copy with room for twice the sum of its entries and extra, and for at least defaultMaxElem
+// entries. The swap is atomic, and rules that referred to s then refer to the copy.
 func (c *Client) grow(s Set, extra int) error {
 	entries, err := c.Entries(s)
 	if err != nil {
@@ -169,7 +169,7 @@ func (c *Client) grow(s Set, extra int) error {
 	if err := c.sock.Query(createRequest(temp, hashSize, maxElem), nil); err != nil {
 		return fmt.Errorf("create ipset %s: %w", temp.Name, explain(err))
 	}
-	// If this fails, the leftover set is harmless, and the next grow or Destroy removes it.
+	// If destroying the temporary set fails, the leftover set is harmless, and the next grow or Destroy removes it.
 	defer func() { _ = c.destroy(temp.Name) }()
 
 	var b nlsock.Batch

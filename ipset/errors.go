@@ -39,7 +39,8 @@ var meanings = map[unix.Errno]string{
 	errMissingProto:             "the protocol is missing",
 }
 
-// explain adds a description to an ipset error number. The result still wraps the number, for errors.Is.
+// explain adds a description to an ipset error number, ENOENT or EBUSY. The result still wraps the number, for
+// errors.Is. Any other error is returned unchanged.
 func explain(err error) error {
 	errno, ok := errors.AsType[unix.Errno](err)
 	switch {

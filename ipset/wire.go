@@ -63,7 +63,7 @@ func createRequest(s Set, hashSize, maxElem uint32) *nlsock.Batch {
 	return b
 }
 
-// putEntry appends an add, delete or test of an entry, or rejects an invalid one.
+// putEntry appends a request to add, delete or test an entry. For an invalid entry, it records the error with b.Reject.
 func putEntry(b *nlsock.Batch, cmd uint16, s Set, e Entry) {
 	if err := s.ValidateEntry(e); err != nil {
 		b.Reject(err)

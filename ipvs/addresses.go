@@ -44,9 +44,10 @@ func (d *Device) Addresses() ([]netip.Addr, error) {
 	return slices.Compact(addrs), nil
 }
 
-// Bind adds each address to the device as a /32 or /128, and returns one result for each.
-// The kernel will not choose these addresses as the source of other traffic.
-// Binding an address twice succeeds. If the device is missing, every result is ENODEV.
+// Bind adds each address to the device as a /32 or /128, and returns one result for each. To keep the kernel from
+// choosing these addresses as the source of other traffic, an IPv4 address gets link or host scope, and an IPv6
+// address is deprecated. Binding an address twice succeeds. If the device is missing, the result for each valid
+// address wraps ENODEV.
 func (d *Device) Bind(addrs []netip.Addr) []error {
 	if len(addrs) == 0 {
 		return nil

@@ -1,8 +1,8 @@
 // Package ipvs programs the kernel's IP Virtual Server over netlink, and the dummy
 // device that holds the virtual servers' addresses.
 //
-// Writes are given as a list and pipelined, with one result for each. Errors
-// name the operation and wrap the kernel's errno.
+// Writes are given as a list, and many are sent in one system call, with one result for each. Errors name the
+// operation and wrap the kernel's errno.
 package ipvs
 
 import (
@@ -34,7 +34,8 @@ type Client struct {
 	// short has a small read buffer, which makes short dumps cheaper. nl serves everything else.
 	nl, short *nlsock.Client
 	family    uint16 // the generic netlink family's number
-	// deletedAt is when Apply last deleted a virtual or real server. Recreate waits for longestWalk after that time.
+	// deletedAt is when Apply last deleted a virtual or real server. A deletion may make the kernel walk its
+	// connection table, so Recreate waits until longestWalk has passed since that time.
 	deletedAt atomic.Pointer[time.Time]
 }
 

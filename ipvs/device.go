@@ -57,8 +57,9 @@ func (d *Device) Check() error {
 	return nil
 }
 
-// Ensure creates the device if it is missing, and does not bring it up. On an existing device,
-// Ensure changes any address that the kernel could choose as the source of other traffic.
+// Ensure creates the device if it is missing, and does not bring it up. On an existing device, Ensure keeps the
+// addresses from being the source of other traffic. It deprecates the IPv6 addresses, and changes the scope of the
+// IPv4 /32 addresses where their scope does harm (see rescope4).
 func (d *Device) Ensure() error {
 	index, err := d.index()
 	if errors.Is(err, unix.ENODEV) {
@@ -99,7 +100,7 @@ func NodeHasIPv6(root fs.FS) bool {
 	return false
 }
 
-// Delete removes the device with its addresses and source routes. A missing device is no error.
+// Delete removes the device with its addresses, and every [SourceRoute]. A missing device is no error.
 func (d *Device) Delete() error {
 	index, err := d.index()
 	if err == nil {
@@ -111,8 +112,8 @@ func (d *Device) Delete() error {
 	return d.ClearSourceRoutes()
 }
 
-// index returns the device's interface index, or ENODEV. Every write calls it, so it must be cheap.
-// netlink.LinkByName is not, because its request makes the kernel add up the device's statistics.
+// index returns the device's interface index, or ENODEV. Every Bind and Unbind calls it, so it must be cheap.
+// netlink.LinkByName is not cheap, because its request makes the kernel add up the device's statistics.
 func (d *Device) index() (uint32, error) {
 	const (
 		offIfiIndex          = 4      // in struct ifinfomsg

@@ -42,7 +42,8 @@ func dumpWhole[T any, K comparable](c *Client, request *nlsock.Batch, decode fun
 	})
 }
 
-// joinDumps calls dump until the datagrams of all calls together cover the whole list, and returns that list.
+// joinDumps calls dump until the datagrams of all calls together cover the whole list, and returns that list. After
+// maxDumps calls, it fails with errKeepsChanging.
 func joinDumps[T any, K comparable](keyOf func(T) K, dump func(attempt int) ([]nlsock.Datagram[T], error)) ([]T, error) {
 	list := linkedList[T, K]{keyOf: keyOf}
 	for attempt := range maxDumps {

@@ -28,7 +28,7 @@ var (
 	trialKey6 = Key{Addr: netip.MustParseAddrPort("[100::1]:9"), Protocol: TCP}
 )
 
-// CheckIPv6 fails with ErrNoIPv6 if IPVS lacks that family. It changes nothing.
+// CheckIPv6 fails with ErrNoIPv6 if the kernel's IPVS was built without IPv6. It changes nothing.
 func (c *Client) CheckIPv6() error {
 	_, _, err := c.VirtualServer(trialKey6)
 	if errors.Is(err, unix.EAFNOSUPPORT) {

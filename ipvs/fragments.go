@@ -14,8 +14,9 @@ import (
 // Such a socket sees the large MTU of lo. IPVS refuses a "don't fragment" packet that is
 // too large for the path to the real server (ensure_mtu_is_adequate in net/netfilter/ipvs/ip_vs_xmit.c).
 //
-// AllowFragments locks the MTU of the kernel's local route to each address, so the effect ends when
-// the address is unbound. It skips an address that is not bound or that has a source route.
+// AllowFragments locks the MTU of the kernel's local route to each address, so the effect ends when the address is
+// unbound. It skips an address that is not bound or whose local route is not the kernel's own, as with a
+// [SourceRoute].
 func (d *Device) AllowFragments(addrs []netip.Addr) error {
 	index, err := d.index()
 	if err != nil {

@@ -41,10 +41,10 @@ func (d *Device) deprecate6(index uint32) error {
 	return err
 }
 
-// rescope4 changes the scope of the device's IPv4 addresses to d.scope4. The kernel cannot change a scope
-// in place (inet_rtm_newaddr), so each address must be unbound and bound again. That is done only where
-// the old scope does harm. A wider scope does harm if we want host scope, or if the kernel takes source
-// addresses from the device. Host scope does harm if we want link scope, because it can stop ARP replies.
+// rescope4 changes the scope of the device's IPv4 /32 addresses to d.scope4. The kernel cannot change a scope in place
+// (inet_rtm_newaddr), so each address must be unbound and bound again. That is done only where the old scope does
+// harm. A wider scope does harm if we want host scope, or if the kernel takes source addresses from the device. Host
+// scope does harm if we want link scope, because it can stop ARP replies.
 func (d *Device) rescope4(index uint32) error {
 	widerMatters := d.scope4 == unix.RT_SCOPE_HOST || d.suppliesSource4(index)
 	if !widerMatters && !d.sawHostScope.Load() {
@@ -61,7 +61,8 @@ func (d *Device) rescope4(index uint32) error {
 
 func hasHostScope(a nlsock.Address) bool { return a.Scope == unix.RT_SCOPE_HOST }
 
-// rebind4 unbinds an address and binds it with our scope. A temporary route keeps the address local in between.
+// rebind4 unbinds an address and binds it again with the scope d.scope4. A temporary route keeps the address local in
+// between.
 func (d *Device) rebind4(index uint32, prefix netip.Prefix) error {
 	hold := SourceRoute{Addr: prefix.Addr(), Source: prefix.Addr()}
 	if err := d.addSourceRoute(hold); err != nil {

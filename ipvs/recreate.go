@@ -11,7 +11,8 @@ import (
 // deleted and is about to create again. The kernel does not show when a walk has ended.
 // A node that re-creates real servers must therefore avoid starting walks.
 
-// longestWalk is the time that we allow for a walk. Recreate waits this long after a deletion by Apply, which may have started a walk.
+// longestWalk is the time that we allow for a walk. Recreate waits until this long has passed since the last deletion
+// by Apply, which may have started a walk.
 const longestWalk = time.Second
 
 // ApplyWithoutWalk is Apply for a caller that has turned net.ipv4.vs.expire_nodest_conn off.
@@ -19,9 +20,9 @@ const longestWalk = time.Second
 // After the sysctl is on again, a connection to a deleted real server ends at its client's next packet.
 func (c *Client) ApplyWithoutWalk(ops []Op) []error { return c.apply(ops) }
 
-// Recreate takes CreateReal ops for existing real servers. It deletes each real server and creates it again,
-// which makes it the newest in the kernel's list. The real server keeps its connections,
-// provided that net.ipv4.vs.expire_nodest_conn is off during the call. Recreate returns the first failure.
+// Recreate takes CreateReal ops for existing real servers. It deletes each real server and creates it again, which
+// makes it the newest in the kernel's list. The real server keeps its connections, provided that
+// net.ipv4.vs.expire_nodest_conn is off during the call. Recreate tries every op, and returns the first failure.
 func (c *Client) Recreate(creations []Op) error {
 	if last := c.deletedAt.Load(); last != nil {
 		time.Sleep(longestWalk - time.Since(*last))

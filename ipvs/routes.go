@@ -22,7 +22,7 @@ const (
 	loopbackIndex = 1
 )
 
-// route is a route of the local table to one address.
+// route is a route to one address. The routes that we write are in the local table, but a decoded route may be in any table.
 type route struct {
 	kind, protocol, table uint8
 	device                uint32
@@ -63,7 +63,7 @@ func (d *Device) writeRoute(msgType, flags uint16, r route) error {
 	return d.nl.Send(&b)[0]
 }
 
-// ourRoutes dumps one family's routes that have our protocol number.
+// ourRoutes lists one family's routes in the local table that have the protocol number routeProtocol.
 func (d *Device) ourRoutes(family uint8) ([]route, error) {
 	var b nlsock.Batch
 	beginRoute(&b, unix.RTM_GETROUTE, unix.NLM_F_DUMP, unix.RtMsg{Family: family, Table: unix.RT_TABLE_LOCAL, Protocol: routeProtocol})
@@ -91,8 +91,8 @@ func (d *Device) lookUp(addr netip.Addr, device uint32, flags uint32) (found rou
 	return found, err
 }
 
-// awaitRoute waits until addr has a local route that wanted accepts. The kernel adds an IPv6
-// address's route in the background, a moment after the address itself (addrconf_dad_work).
+// awaitRoute waits until addr has a local route that wanted accepts, and fails after nlsock.Timeout. The kernel adds
+// an IPv6 address's route in the background, a moment after the address itself (addrconf_dad_work).
 func (d *Device) awaitRoute(addr netip.Addr, wanted func(route) bool) error {
 	for deadline := time.Now().Add(nlsock.Timeout); ; time.Sleep(5 * time.Millisecond) {
 		r, err := d.lookUp(addr, 0, unix.RTM_F_FIB_MATCH)

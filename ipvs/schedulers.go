@@ -53,8 +53,8 @@ const MaglevSlots = 4093
 // mh scales larger weights down (ip_vs_mh_shift_weight), so no real server gets more than 63 times the share of another.
 const MaglevTurns = 63
 
-// WeightedScheduler returns the variant of a scheduler that respects weights, which may be the scheduler itself.
-// It returns "" if there is no such variant.
+// WeightedScheduler returns the variant of a scheduler that respects weights: wrr for rr, and wlc for lc. It returns
+// "" for dh and sh, which have no such variant, and any other name unchanged.
 func WeightedScheduler(name string) string {
 	switch name {
 	case "rr":

@@ -7,7 +7,7 @@ import (
 // SchedulerSet is a set of schedulers, with one bit for each entry of [Schedulers].
 type SchedulerSet uint32
 
-// With returns the set with one more scheduler.
+// With returns the set with the named scheduler added. It ignores a name that is not in [Schedulers].
 func (s SchedulerSet) With(name string) SchedulerSet {
 	if i := slices.Index(Schedulers, name); i >= 0 {
 		s |= 1 << i

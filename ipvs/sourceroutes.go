@@ -16,9 +16,9 @@ import (
 // Source is a real address of the node. Without the route, the source is Addr itself on every node,
 // so a hashing scheduler cannot tell the nodes apart.
 //
-// In IPv4 the route is inserted ahead of the kernel's local route. IPv6 allows no route ahead of the
-// kernel's, so there the route replaces the kernel's. In both families the route alone
-// keeps Addr local, so the route must be removed before Addr is unbound.
+// In IPv4 the route is inserted ahead of the kernel's local route. IPv6 allows no route ahead of the kernel's, so
+// there the route replaces the kernel's route. In both families the route alone keeps Addr local, so the route must be
+// removed before Addr is unbound.
 type SourceRoute struct{ Addr, Source netip.Addr }
 
 func (r SourceRoute) String() string {
@@ -32,8 +32,9 @@ func (r SourceRoute) route() route {
 	return route{protocol: routeProtocol, device: loopbackIndex, addr: r.Addr, source: r.Source}
 }
 
-// SourceRoutes returns the source routes, sorted. An IPv6 route stops working when its source leaves the node
-// or its address is bound again. Such a route is returned with a zero Source, and RemoveSourceRoutes accepts it in that form.
+// SourceRoutes returns the source routes, sorted. An IPv6 route stops working when its source leaves the node or its
+// address is bound again. Such a route is returned with a zero Source, and RemoveSourceRoutes accepts the route in
+// that form.
 func (d *Device) SourceRoutes() ([]SourceRoute, error) {
 	v4, err4 := d.sourceRoutes(unix.AF_INET)
 	v6, err6 := d.sourceRoutes(unix.AF_INET6)

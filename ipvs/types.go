@@ -132,8 +132,8 @@ func TunnelEnd(ipv6 bool) netip.Addr {
 	return tunnelEnd4
 }
 
-// TunnelTag returns the last 32 bits of a real server's address. A tunnelled packet can keep
-// only that much of the address once it is unwrapped, so the tag stands for the real server.
+// TunnelTag returns the last 32 bits of a real server's address. A tunnelled packet can keep only 32 bits of that
+// address once the packet is unwrapped, so these bits identify the real server.
 func TunnelTag(addr netip.Addr) [4]byte {
 	bytes := addr.As16()
 	return [4]byte(bytes[12:])
@@ -151,7 +151,8 @@ type RealServer struct {
 	Stats                          Stats
 }
 
-// Limited reports whether the real server has a threshold that could turn a connection away.
+// Limited reports whether the real server has a threshold that could turn a connection away. A lower threshold always
+// counts. An upper threshold counts only if the weight is not 0.
 func (r RealServer) Limited() bool {
 	return r.LowerThreshold != 0 || r.UpperThreshold != 0 && r.Weight != 0
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// These checks refuse values that the kernel would accept but report back differently.
-// A caller that compares wanted and actual state would write such a value again for ever.
+// These checks refuse malformed values, and values that the kernel would accept but report back differently. A caller
+// that compares wanted and actual state would write a value of the second kind again for ever.
 
 func (op Op) validate() error {
 	if err := op.Key.validate(); err != nil {

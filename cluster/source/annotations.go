@@ -22,9 +22,9 @@ const (
 	maxDuration = 24 * time.Hour
 )
 
-// annotations lists the Service annotations that the proxy reads. An alias is read only if the Service lacks
-// the key. deploy/admission-policy.yaml must reject the same values, so both are tested against
-// testdata/annotations.yaml.
+// annotations lists the Service annotations that the proxy reads. An alias is read only if the Service lacks the key.
+// deploy/admission-policy.yaml must reject the values that the read functions reject, so the policy and the functions
+// are both tested against testdata/annotations.yaml.
 var annotations = []struct {
 	key, alias string
 	read       func(*cluster.Balancing, string) error // changes nothing if it fails
@@ -88,10 +88,10 @@ func readFlags(b *cluster.Balancing, text string) error {
 	return nil
 }
 
-// readRouterFlags applies kube-router's annotation for scheduler flags, unless the Service has our
-// scheduler-flags annotation. It behaves as kube-router does. The flags apply only to the scheduler mh, and an
-// unknown flag is skipped. If kube-router's annotation selects mh and names no flags, mh gets none, unlike in
-// kube-proxy.
+// readRouterFlags applies kube-router's annotation for scheduler flags, unless the Service has our scheduler-flags
+// annotation. It behaves as kube-router does. The flags apply only if an annotation selects the scheduler mh. Any flag
+// other than flag-1, flag-2 and flag-3 is skipped. If kube-router's scheduler annotation selects mh and no annotation
+// names flags, mh gets no flags, unlike in kube-proxy.
 func readRouterFlags(b *cluster.Balancing, given map[string]string, bad *problems) {
 	text, set := given[routerFlags]
 	_, ourScheduler := given[annotationPrefix+"scheduler"]

@@ -38,7 +38,7 @@ type APIConfig struct {
 	// WatchPeers allows a watch on all Nodes. The watch runs only while the proxy needs the other nodes'
 	// addresses.
 	WatchPeers bool
-	// AlwaysPeers keeps that watch running even if no Service needs it. It has no effect without WatchPeers.
+	// AlwaysPeers keeps the watch on all Nodes running even if no Service needs it. It has no effect without WatchPeers.
 	AlwaysPeers bool
 	// Skipped also requests the headless Services and the Services of other proxies. Without Skipped, the
 	// server filters them out.
@@ -54,7 +54,8 @@ type APIConfig struct {
 // Kubectl selects a cluster as kubectl does. If Kubeconfig is empty, $KUBECONFIG or ~/.kube/config is read.
 type Kubectl struct{ Kubeconfig, Context string }
 
-// API is the Source that watches an API server.
+// API is the Source that watches an API server. In this file, the "first view" is the first complete state of the
+// cluster in the store, and the "peers" are the other nodes and the API server.
 type API struct {
 	cfg APIConfig
 	log *zap.Logger
@@ -66,7 +67,7 @@ type API struct {
 	outage          *outage
 	peers           *peerSet
 
-	oneOff          bool          // the first view does not wait for this node's address, as in check
+	oneOff          bool          // the first view waits for this node's Node to be listed, but not for its address
 	allPeers        bool          // the first view includes the peers even if no Service needs them
 	nodeWait        time.Duration // how long the first view waits for this node's address
 	peerWait        time.Duration // how long the first view waits for the peers
@@ -89,8 +90,10 @@ func NewAPI(cfg APIConfig) (*API, error) {
 	return a, nil
 }
 
-// Run implements Source. The first view needs the list of Services, the list of slices and this node's
-// address. Run waits at most nodeWait for that address. No fault of the server makes Run return.
+// Run implements Source. The first view needs the list of Services, the list of slices and this node's address. Once
+// both lists have arrived, Run waits at most nodeWait for that address. If a Service has an external or load-balancer
+// IP, or allPeers is set, Run then waits at most peerWait for the other Nodes. No fault of the server makes Run
+// return.
 func (a *API) Run(ctx context.Context, store *cluster.Store, synced func()) error {
 	defer a.Close()
 	ctx = klog.NewContext(ctx, zapr.NewLogger(a.log))
@@ -204,8 +207,9 @@ func (a *API) thisNode() string {
 	return fields.OneTermEqualSelector(metav1.ObjectNameField, a.cfg.NodeName).String()
 }
 
-// setNode stores this node. A nil node means that the Node object does not exist. Services must keep working
-// when the Node is deleted or loses its addresses, so setNode then keeps the last known values.
+// setNode stores this node. A nil node means that the Node object does not exist. Services must keep working when the
+// Node is deleted or loses its addresses, so setNode then keeps the last known addresses. A deleted Node also keeps
+// its other values, and is marked as Leaving.
 func (r *apiRun) setNode(node *cluster.Node) {
 	defer r.progress.Raise()
 	existed := r.nodeExists.Swap(node != nil)
@@ -230,14 +234,15 @@ func (r *apiRun) setNode(node *cluster.Node) {
 // reminderBackoff spaces the log lines that say what the first view still waits for.
 var reminderBackoff = utilwait.Backoff{Duration: time.Second, Factor: 2, Steps: 20, Cap: 30 * time.Second}
 
-// awaitLists waits for the Services, the slices and this node's address. It returns false if ctx ends first.
+// awaitLists waits for the Services, the slices and this node's address. It gives up on the address nodeWait after
+// both lists have arrived, and still returns true. It returns false if ctx ends first.
 func (r *apiRun) awaitLists(ctx context.Context) bool {
 	remindAfter := reminderBackoff.DelayFunc()
 	remind := time.NewTimer(remindAfter())
 	defer remind.Stop()
 	var nodeDeadline <-chan time.Time
 	for len(r.missing()) > 0 {
-		// The wait for the Node starts only once the server has sent the two other lists.
+		// The time limit for the Node starts only once the server has listed the Services and the slices.
 		if nodeDeadline == nil && r.servicesListed.Load() && r.slicesListed.Load() {
 			nodeDeadline = time.After(r.nodeWait)
 		}

@@ -23,7 +23,7 @@ const checkDaemonSet = "ipvs-proxy-check"
 const (
 	pageSize       = 500
 	requestTimeout = time.Minute
-	// requestRetries is how often a request is repeated. The API server may reject requests while the check
+	// requestRetries is the most times that a request is repeated. The API server may reject requests while the check
 	// pods of all nodes list the cluster at the same time.
 	requestRetries = 5
 )
@@ -31,7 +31,7 @@ const (
 // Answer is the result of the pod that deploy/check.yaml runs on one node.
 type Answer struct {
 	Node string
-	// Message is the termination message of a check that finished. Time is when the check finished.
+	// Message is the termination message of a check that exited with status 0. Time is when the check finished.
 	Message string
 	Time    time.Time
 	// Silence says why there is no Message, in words that are the same for all nodes with that cause. Detail
@@ -41,8 +41,8 @@ type Answer struct {
 	Expected bool
 }
 
-// Answers returns an Answer for each Linux Node, sorted by node name. The argument is the namespace of the
-// check's DaemonSet. Only one page of API objects is in memory at a time.
+// Answers returns an Answer for each Linux Node, sorted by node name. A Node without an OS label counts as Linux. The
+// argument namespace says where the check's DaemonSet is. Only one page of API objects is in memory at a time.
 func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 	var daemonSet metav1.PartialObjectMetadata
 	switch err := getJSON(ctx, a.core.Get().AbsPath("/apis/apps/v1").Namespace(namespace).Resource("daemonsets").Name(checkDaemonSet), &daemonSet); {
@@ -66,7 +66,7 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 		return nil, a.explainAnswers(err)
 	}
 	err = listPages(ctx, a.core, namespace, "pods", "app.kubernetes.io/name="+checkDaemonSet, func(pod *answerPod) {
-		// Skip the pods that remain from an earlier DaemonSet or from an earlier pod template.
+		// Skip the pods that are being deleted, and the pods that remain from an earlier DaemonSet or from an earlier pod template.
 		current := pod.Metadata.DeletionTimestamp == nil && !pod.Metadata.CreationTimestamp.Before(&daemonSet.CreationTimestamp) &&
 			pod.Metadata.Labels[labelTemplateGeneration] == daemonSet.Annotations[annotationTemplateGeneration]
 		if last, known := answers[pod.node()]; known && current && last.Silence != "" {

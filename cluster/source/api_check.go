@@ -41,8 +41,8 @@ func (a *API) Check(ctx context.Context) error {
 	return nil
 }
 
-// CheckNode returns an error if this node's Node is missing (nil) or has no address. In both cases Run waits
-// for nodeWait and then continues without the address.
+// CheckNode returns an error if this node's Node is missing (nil) or has no address. In both cases Run waits at most
+// nodeWait for an address, and then continues without the address.
 func (a *API) CheckNode(node *cluster.Node) error {
 	switch {
 	case node == nil:

@@ -79,8 +79,8 @@ func (a *API) makeClients() error {
 	return nil
 }
 
-// get builds a list or watch request that client-go does not retry. Those retries would come a second apart
-// and bypass our backoff (checkWait in client-go's rest/with_retry.go).
+// get builds a list or watch request that client-go does not retry. client-go's retries would come a second apart and
+// bypass our backoff (checkWait in client-go's rest/with_retry.go).
 func get(client *rest.RESTClient, resource string, options metav1.ListOptions) *rest.Request {
 	return client.Get().Resource(resource).MaxRetries(0).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
@@ -88,9 +88,9 @@ func get(client *rest.RESTClient, resource string, options metav1.ListOptions) *
 // Close ends the connections that are not in use.
 func (a *API) Close() { utilnet.CloseIdleConnectionsFor(a.http.Transport) }
 
-// dial connects to the API server, or to the HTTP proxy in front of it. Before connecting, dial adds the
-// target's addresses to the peers. A Service may have claimed one of those addresses, and the connection fails
-// until the proxy has unbound that address.
+// dial connects to the API server, or to the HTTP proxy in front of it. Before connecting, dial adds the target's
+// addresses to a.peers, the addresses that the proxy must never bind on this node. A Service may use one of the
+// target's addresses as its own IP. The connection then fails until the proxy has unbound that address.
 func (a *API) dial(ctx context.Context, network, target string) (net.Conn, error) {
 	origin := fromURL
 	if target != a.server {

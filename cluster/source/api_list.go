@@ -22,8 +22,8 @@ const (
 	fieldItems    protowire.Number = 2
 )
 
-// compact is the converted form of one API object. The reflector holds it, instead of the much larger API
-// object, while the rest of the list arrives.
+// compact is one API object, reduced to the fields that the proxy uses. client-go's reflector holds this form, instead
+// of the much larger API object, while the rest of the list arrives.
 type compact[V any] struct {
 	name  cluster.Name
 	value *V

@@ -16,8 +16,8 @@ import (
 
 const outageReminder = 30 * time.Second
 
-// outageBackoff is the delay between requests during an outage, shared by all watchers. It starts at 0.1 s and
-// grows to between 10 and 20 s. Three reflectors with client-go's default backoff cause the same load, but
+// outageBackoff is the delay between requests during an outage, shared by all watchers. It starts at between 0.1 and
+// 0.2 s, and grows to between 10 and 20 s. Three reflectors with client-go's default backoff cause the same load, but
 // each of them would need up to a minute to notice that the outage has ended.
 var outageBackoff = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 1.6, Jitter: 1, Steps: 20, Cap: 10 * time.Second}
 
@@ -80,8 +80,8 @@ func (o *outage) succeeded() {
 	}
 }
 
-// localCause checks whether a fault on this node explains err. If err indicates lost packets and localFault
-// reports a fault, localCause returns both in one error. Otherwise it returns nil.
+// localCause checks whether a fault on this node explains err. If err indicates lost packets and localFault reports a
+// fault, localCause returns the fault and err in one error. Otherwise it returns nil.
 func (o *outage) localCause(err error) error {
 	netErr, _ := errors.AsType[net.Error](err)
 	dnsErr, _ := errors.AsType[*net.DNSError](err)

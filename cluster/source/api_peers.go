@@ -29,14 +29,15 @@ func (p *peer) equal(other *peer) bool {
 	return p.kubelet == other.kubelet && slices.Equal(p.addrs, other.addrs) && slices.Equal(p.sources, other.sources) && slices.Equal(p.podCIDRs, other.podCIDRs)
 }
 
-// needsPeers reports whether the other Nodes must be watched. They must if a Service's address could be a
-// node's address, if outlier detection may have to probe a node, or if the configuration asks for them.
+// needsPeers reports whether the other Nodes must be watched. They must if a Service has an external or load-balancer
+// IP, which could be a node's address. They must also if a Service asks for outlier detection, which may have to probe
+// a node, or if allPeers or AlwaysPeers is set.
 func (r *apiRun) needsPeers() bool {
 	return r.allPeers || r.store.HasExternalAddr() || r.cfg.AlwaysPeers || r.store.AsksForOutlierDetection()
 }
 
-// followPeers watches all Nodes only while their addresses are needed. In a large cluster, that watch costs
-// more than all the other watches together.
+// followPeers watches all Nodes while their addresses are needed, and for peerIdleTimeout longer. In a large cluster,
+// that watch costs more than all the other watches together.
 func (r *apiRun) followPeers(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
@@ -63,7 +64,7 @@ func (r *apiRun) watchPeersWhileNeeded(ctx context.Context) {
 	}
 }
 
-// awaitNoNeed returns when the peers have not been needed for peerIdleTimeout, or ctx ends.
+// awaitNoNeed returns when the other Nodes have not been needed for peerIdleTimeout, or ctx ends.
 func (r *apiRun) awaitNoNeed(ctx context.Context) {
 	var expired <-chan time.Time
 	for {
@@ -84,8 +85,8 @@ func (r *apiRun) awaitNoNeed(ctx context.Context) {
 	}
 }
 
-// awaitPeers waits up to peerWait for the list of the other Nodes, if the first view needs that list. It
-// returns false if ctx ends first.
+// awaitPeers waits up to peerWait for the list of the other Nodes, if allPeers is set or a Service has an external or
+// load-balancer IP. It returns false if ctx ends first.
 func (r *apiRun) awaitPeers(ctx context.Context) bool {
 	deadline := time.After(r.peerWait)
 	for (r.allPeers || r.store.HasExternalAddr()) && !r.store.Peers().Known {
@@ -154,8 +155,8 @@ func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
 // apiService is the Service whose endpoints are the API servers.
 var apiService = cluster.Name{Namespace: corev1.NamespaceDefault, Name: "kubernetes"}
 
-// noteAPIEndpoints adds the endpoints of apiService to the API server's known addresses. It is called after
-// every slice update, and returns at once if the slices of apiService are unchanged.
+// noteAPIEndpoints records the endpoints of apiService, up to maxServerAddrs, as addresses of the API server. It is
+// called after every slice update, and returns at once if the slices of apiService are unchanged.
 func (r *apiRun) noteAPIEndpoints() {
 	_, owned := r.store.Service(apiService)
 	if slices.Equal(owned, r.apiSlices) {

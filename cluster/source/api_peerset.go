@@ -94,8 +94,8 @@ func (p *peerSet) setServers(origin serverOrigin, addrs ...netip.AddrPort) {
 	})
 }
 
-// resolve looks up hostPort and records all its addresses under origin. If the lookup fails, the previous
-// addresses stay.
+// resolve looks up hostPort and records its addresses, up to maxServerAddrs, under origin. If the lookup fails, the
+// previous addresses stay.
 func (p *peerSet) resolve(ctx context.Context, origin serverOrigin, hostPort string, timeout time.Duration) error {
 	host, portText, err := net.SplitHostPort(hostPort)
 	if err != nil {
@@ -121,7 +121,8 @@ func (p *peerSet) resolve(ctx context.Context, origin serverOrigin, hostPort str
 
 func (p *peerSet) refresh() { p.update(func() {}) }
 
-// update calls change with p.mu held. It then builds the Peers, and writes them to the store if they differ.
+// update calls change with p.mu held. It then builds the Peers, and writes them to the store if there is a store and
+// it holds other Peers.
 func (p *peerSet) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -20,11 +20,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
-// refusalBackoff is the delay between the attempts of one watcher when the server answers with an error. It
-// starts at 0.25 s and, like client-go's default, grows to between 30 and 60 s.
+// refusalBackoff is the delay between the attempts of one watcher when the server answers with an error. It starts at
+// between 0.25 and 0.5 s and, like client-go's default, grows to between 30 and 60 s.
 var refusalBackoff = utilwait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 20, Cap: 30 * time.Second}
 
-// backoffReset is how long a watcher must run without a pause before its refusalBackoff starts over.
+// A watcher's refusalBackoff starts over if its previous pause began more than backoffReset ago.
 const backoffReset = 2 * time.Minute
 
 // object is a pointer to an API object.
@@ -34,8 +34,8 @@ type object interface {
 	Unmarshal(protobuf []byte) error
 }
 
-// watcher lists and watches one API resource. It converts each object to a compact value of type V, and passes
-// that value to set, remove or replace. It acts as the store of a cache.Reflector, but keeps no objects.
+// watcher lists and watches one API resource. It converts each object to a smaller value of type V, and reports each
+// change by calling set, remove or replace. It acts as the store of a cache.Reflector, but keeps no objects.
 type watcher[O object, V any] struct {
 	client    *rest.RESTClient
 	outage    *outage
@@ -101,9 +101,10 @@ func (w *watcher[O, V]) list(ctx context.Context, options metav1.ListOptions) (r
 	return list, err
 }
 
-// watch opens a watch. It repeats a request that meets a refused connection or status 429, and returns
-// every other error to the reflector. The reflector would repeat those two requests too, but its sleep
-// ignores ctx (Reflector.watchList in client-go v0.37), which would delay the proxy's exit by up to a minute.
+// watch opens a watch. It repeats the request if the server rejects an optional field selector, and after a refused
+// connection or status 429. It returns every other error to the reflector. The reflector would also retry after a
+// refused connection or a 429, but its sleep ignores ctx (Reflector.watchList in client-go v0.37), which would delay
+// the proxy's exit by up to a minute.
 func (w *watcher[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	for {
@@ -125,8 +126,8 @@ func (w *watcher[O, V]) request(options metav1.ListOptions) *rest.Request {
 	return get(w.client, w.resource, options)
 }
 
-// dropFields stops the use of an optional field selector if err says that the server rejected the request. It
-// reports whether the caller should repeat the request without the selector.
+// dropFields stops the use of an optional field selector if err is status 400 (Bad Request). It reports whether the
+// caller should repeat the request without the selector.
 func (w *watcher[O, V]) dropFields(err error) bool {
 	return w.fieldsOptional && apierrors.IsBadRequest(err) && !w.fieldsRefused.Swap(true)
 }

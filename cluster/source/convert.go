@@ -24,8 +24,8 @@ const maxShared = 1 << 15
 // Ignore names the fields that kube-proxy's feature gates switch off.
 type Ignore struct{ ExternalIPs, NodeHints bool }
 
-// converter turns API objects into compact values. Equal strings and zone hints in those values share memory.
-// The zero converter is ready for use by one goroutine.
+// converter turns API objects into the smaller values of package cluster. Equal namespaces, node names, zones, port
+// names and single-zone hints in those values share memory. The zero converter is ready for use by one goroutine.
 type converter struct {
 	ignore    Ignore
 	strings   map[string]string
@@ -63,7 +63,7 @@ func (p *problems) addf(format string, args ...any) {
 	}
 }
 
-// addr parses an address that traffic can be sent to.
+// addr parses an IP address. It rejects unspecified, loopback, link-local, multicast and broadcast addresses.
 func (p *problems) addr(field, text string) (netip.Addr, bool) {
 	addr, ok := parseAddr(text)
 	switch {

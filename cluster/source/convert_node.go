@@ -75,7 +75,8 @@ var overlayAnnotations = []string{
 	"network.cilium.io/ipv4-cilium-host", "network.cilium.io/ipv6-cilium-host",
 }
 
-// peerAddrs returns every address that another node may have. The list may hold duplicates.
+// peerAddrs returns another node's IP addresses from its status and from addressAnnotations, but not from
+// overlayAnnotations. The list may hold duplicates.
 func peerAddrs(in *corev1.Node) (addrs []netip.Addr) {
 	for _, entry := range in.Status.Addresses {
 		addrs = appendHost(addrs, entry.Address) // an entry of type Hostname may hold an IP address too
@@ -92,8 +93,8 @@ func annotatedAddrs(in *corev1.Node, keys []string) (addrs []netip.Addr) {
 	return addrs
 }
 
-// appendHost appends the IP address in text, without any prefix length. It skips text that is not the address
-// of a host.
+// appendHost appends the IP address in text, without any prefix length. It skips text that does not parse, and the
+// unspecified address.
 func appendHost(addrs []netip.Addr, text string) []netip.Addr {
 	text, _, _ = strings.Cut(text, "/")
 	if addr, ok := parseAddr(text); ok && !addr.IsUnspecified() {

@@ -57,8 +57,8 @@ func (c *converter) slicePorts(in []discoveryv1.EndpointPort, bad *problems) []c
 	return ports
 }
 
-// endpoint converts one endpoint, and returns false if its address is not valid in family. An empty family
-// allows both IP families.
+// endpoint converts one endpoint, and uses only its first address. It returns false if that address is missing, not
+// valid, or not of family. An empty family allows both IP families.
 func (c *converter) endpoint(in *discoveryv1.Endpoint, family discoveryv1.AddressType, bad *problems) (cluster.Endpoint, bool) {
 	if len(in.Addresses) == 0 {
 		bad.addf("an endpoint has no address")
@@ -113,8 +113,8 @@ func (c *converter) hints(in *discoveryv1.EndpointHints) *cluster.Hints {
 	return out
 }
 
-// zoneHint returns the Hints for a single zone, which is the most common hint. All endpoints with that hint
-// share one value.
+// zoneHint returns the Hints for a single zone, which is the most common hint. Endpoints with the same zone share one
+// value, until the map reaches maxShared zones and is emptied.
 func (c *converter) zoneHint(zone string) *cluster.Hints {
 	if shared := c.zoneHints[zone]; shared != nil {
 		return shared

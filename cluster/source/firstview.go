@@ -19,9 +19,9 @@ const (
 	folderTimeout = 10 * time.Second
 )
 
-// Follow starts the source, and returns a store as soon as it holds the first view. The source keeps the store
-// up to date until ctx ends. Unlike the proxy, Follow returns an error if the first view does not arrive in
-// time.
+// Follow starts the source, and returns a store as soon as it holds the first view, the first complete state of the
+// cluster. The source keeps the store up to date until ctx ends. Unlike the proxy, Follow returns an error if the
+// first view does not arrive in time.
 func Follow(ctx context.Context, source Source) (*cluster.Store, error) {
 	timeout := folderTimeout
 	failure := errors.New("a manifest does not parse or is still being written; the proxy's log names it")

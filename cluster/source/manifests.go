@@ -21,8 +21,8 @@ const (
 	// rescanPeriod is the time between scans without file events. An edit behind a symlink or on a network
 	// file system raises no event.
 	rescanPeriod = 10 * time.Second
-	// pollPeriod replaces rescanPeriod while the folder cannot be watched, while a file is being written, and
-	// during a grace period.
+	// pollPeriod replaces rescanPeriod while the folder cannot be watched or read, while a file is being written, and
+	// while an object that is missing from the files waits to be deleted.
 	pollPeriod = time.Second
 )
 
@@ -45,8 +45,7 @@ func NewManifests(cfg ManifestsConfig) (Source, error) {
 
 type manifests ManifestsConfig
 
-// Run implements Source. The first view is complete when every file has been
-// written to its end and has parsed.
+// Run implements Source. It calls synced when every file has been written to its end and has parsed.
 func (m manifests) Run(ctx context.Context, store *cluster.Store, synced func()) error {
 	files := newFolder(ManifestsConfig(m))
 	watch := &folderWatch{dir: m.Dir, log: m.Log}

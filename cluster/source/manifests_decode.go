@@ -136,8 +136,9 @@ func (d *manifestDecoder) document(doc yamlfile.Document, implied metav1.TypeMet
 	return nil
 }
 
-// isRead reports whether the proxy reads objects of this kind and apiVersion. It warns if the kind or the
-// version is almost right. A kind of the same name in another API group is ignored without a warning.
+// isRead reports whether the proxy reads objects of this kind and apiVersion. If the kind has the wrong letter case,
+// or the right kind has the wrong version, isRead warns and keeps the object's last good version in force. It also
+// warns about an Endpoints object. A kind of the same name in another API group is ignored without a warning.
 func (d *manifestDecoder) isRead(doc yamlfile.Document, kind, version string) bool {
 	group, _, grouped := strings.Cut(version, "/")
 	if grouped && group != discoveryv1.GroupName {
@@ -234,8 +235,8 @@ func (d *manifestDecoder) object(doc yamlfile.Document, kind string) error {
 	return nil
 }
 
-// keyOf returns the key of an object. A Node's name is put in lower case, because the proxy's own node name is
-// in lower case too.
+// keyOf returns the key of an object. A Node's key has no namespace. Its name is put in lower case, because the
+// proxy's own node name is in lower case too.
 func keyOf(kind string, name cluster.Name) objectKey {
 	if kind == kindNode {
 		name = cluster.Name{Name: strings.ToLower(name.Name)}

@@ -99,9 +99,9 @@ func (f *folder) refresh(old *manifestFile, target string, now time.Time) *manif
 	return file
 }
 
-// usableAt returns the time from which data, the file's new content, may be used. The zero time means at once.
-// A script that writes with ">" and then ">>" closes the file after each piece, so only a quiet period shows
-// that the script has finished. A file that was renamed into place is complete.
+// usableAt returns the time from which data, the file's new content, may be used. The zero time means at once. A
+// script that writes with ">" and then ">>" closes the file after each piece, so only a quiet period shows that the
+// script has finished. A file that was renamed over an earlier version counts as complete.
 func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, now time.Time) time.Time {
 	var inPieces bool
 	switch last := m.version.info; {
@@ -123,15 +123,15 @@ func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, no
 
 func countLines(data []byte) int { return bytes.Count(data, []byte("\n")) }
 
-// mayDeclare reports whether the file is broken and may hold an object that no other file declares. That is so
-// if the file's text has the object's name. It is also so if the file has changed since the object went
+// mayDeclare reports whether the file is broken and may hold the named object, which no other file declares. A broken
+// file may hold the object if its text has the object's name, or if the file has changed since the object went
 // missing, as when a file is renamed.
 func (m *manifestFile) mayDeclare(name cluster.Name, missingSince time.Time) bool {
 	return m.state == fileBroken && (m.mentions.Has(strings.ToLower(name.Name)) || !m.changed.Before(missingSince))
 }
 
-// loadRegular reads a regular file, and returns its content and its FileInfo from before the read. It refuses
-// pipes and devices, on which a read could block for ever.
+// loadRegular reads a regular file, and returns its content and its FileInfo from before the read. It refuses pipes
+// and devices, on which a read could block for ever, and files larger than maxManifestBytes.
 func loadRegular(path string) ([]byte, fs.FileInfo, error) {
 	info, err := os.Stat(path)
 	if err != nil {

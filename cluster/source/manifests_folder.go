@@ -14,8 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
 )
 
-// gracePeriod is how long an object must be missing before it is deleted. It is also how long a file that may
-// still get more pieces must stay unchanged before it is used.
+// gracePeriod is the least time for which an object must be missing from the files before it is deleted. It is also
+// how long a file that may still get more pieces must stay unchanged before it is used.
 const gracePeriod = 3 * time.Second
 
 var errSwapped = errors.New("the folder was swapped during the scan")
@@ -30,7 +30,7 @@ type folder struct {
 	changed       time.Time                // when a file was last added, changed or removed
 	objects       objectSet
 	merges        int64
-	started       bool // the first view is in the store
+	started       bool // the folder's objects have been written to the store at least once
 
 	// These fields record the faults that have been logged, so that a lasting fault is logged only once.
 	unreadable bool

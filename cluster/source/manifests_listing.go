@@ -48,7 +48,8 @@ func listManifests(dir string) (listing, error) {
 	return l, l.add(dir, resolved)
 }
 
-// add records each manifest in the folder named from. Each is recorded under the path that it has in dir.
+// add records each manifest in the folder named from, under the path that the manifest has in dir. It skips a
+// ConfigMap's symlinks into dataLink, because listManifests has already added those files from l.generation.
 func (l listing) add(dir, from string) error {
 	entries, err := os.ReadDir(from)
 	for _, entry := range entries {

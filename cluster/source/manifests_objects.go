@@ -34,7 +34,8 @@ type trackedObject struct {
 	inBrokenFile bool
 }
 
-// pending reports whether any object is missing from the files, and whether any object is in its grace period.
+// pending reports whether any object is missing from the files, and whether any missing object has a time set for its
+// deletion.
 func (s objectSet) pending() (missing, expiring bool) {
 	for _, o := range s {
 		missing = missing || !o.missingSince.IsZero()
@@ -185,8 +186,8 @@ func (f *folder) publish(store *cluster.Store) {
 		}
 	}
 	sortSources(&peers)
-	// Store the peers before the Services, so that the plan knows when a Service claims another node's
-	// address.
+	// Store the other nodes before the Services, so that a reader of the store can tell when a Service's IP is another
+	// node's address.
 	storePeers(store, peers)
 	storeNode(store, self, f.log)
 	store.ReplaceAll(allServices, allSlices)

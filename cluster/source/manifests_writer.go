@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// isBeingWritten reports whether a program has the file open for writing, or whether the file no longer
-// matches the FileInfo before.
+// isBeingWritten reports whether a program has the file open for writing, or whether the file was changed, replaced or
+// removed since the caller read the FileInfo named before.
 func isBeingWritten(path string, before fs.FileInfo) bool {
 	if hasWriter(path) {
 		return true
@@ -42,7 +42,8 @@ func hasWriter(path string) bool {
 		!slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}, uint32(mount.Type))
 }
 
-// wasRewritten reports whether the file was last written more than a second after it was created.
+// wasRewritten reports whether the file was last written more than a second after it was created. It returns false if
+// the creation time cannot be read.
 func wasRewritten(path string) bool {
 	var stat unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME|unix.STATX_MTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {

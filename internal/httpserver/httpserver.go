@@ -58,9 +58,9 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	return nil
 }
 
-// connLimit holds a server to maxConns connections. At the limit, it closes the connection that has gone
-// longest without progress. Refusing new connections instead would let a few idle clients make every health
-// check fail.
+// connLimit holds a server to maxConns connections. At the limit, a new connection makes it close the connection that
+// has gone longest without starting or finishing a request. Refusing new connections instead would let a few idle
+// clients make every health check fail.
 type connLimit struct {
 	mu       sync.Mutex
 	order    list.List // of net.Conn, the stalest in front

@@ -26,9 +26,9 @@ func (b *Batch) BeginAddress(msgType, flags uint16, a Address) {
 // deprecatedForever is a struct ifa_cacheinfo with a preferred lifetime of 0 and an endless valid lifetime.
 var deprecatedForever = []byte{4: 0xff, 0xff, 0xff, 0xff, 15: 0}
 
-// AddAddress appends a request that adds an address to a device. An IPv4 address gets scope4 as its scope.
-// An IPv6 address cannot be given a scope, so it is deprecated to keep it from being the source of other traffic.
-// It also skips duplicate address detection, because every node holds the same address.
+// AddAddress appends a request that adds an address to a device. An IPv4 address gets scope4 as its scope. An IPv6
+// address cannot be given a scope, so it is deprecated to keep it from being the source of other traffic. An IPv6
+// address also skips duplicate address detection, because every node holds the same address.
 func (b *Batch) AddAddress(flags uint16, device uint32, prefix netip.Prefix, scope4 uint8) {
 	address := Address{Family: AddressFamily(prefix.Addr()), Device: device, Prefix: prefix}
 	if prefix.Addr().Is4() {

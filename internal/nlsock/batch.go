@@ -47,7 +47,7 @@ func (b *Batch) Begin(msgType, flags uint16, header []byte) {
 	b.pad()
 }
 
-// Grow reserves memory for that many more requests, of about size bytes each.
+// Grow reserves memory for the given number of further requests, of about size bytes each.
 func (b *Batch) Grow(requests, size int) {
 	b.requests = slices.Grow(b.requests, requests)
 	b.buf = slices.Grow(b.buf, requests*size)
@@ -121,8 +121,8 @@ func (b *Batch) End() {
 	binary.NativeEndian.PutUint16(b.buf[start:], uint16(len(b.buf)-start))
 }
 
-// Payload returns request i without its netlink header, in the form in which
-// Query hands over a reply. Tests feed it to their decoders.
+// Payload returns request i without its netlink header, in the form in which Query hands over a reply. Tests feed the
+// result to their decoders. The result is nil for a rejected request.
 func (b *Batch) Payload(i int) []byte {
 	if b.requests[i].rejected != nil {
 		return nil

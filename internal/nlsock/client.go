@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Timeout bounds each wait for the kernel.
+// Timeout bounds each wait to read from or write to a Client's socket.
 const Timeout = 10 * time.Second
 
 const (
@@ -54,7 +54,8 @@ func New(protocol int) *Client { return &Client{protocol: protocol, bufferSize: 
 // (netlink_dump in net/netlink/af_netlink.c). With a large buffer, that is most of a short dump's cost.
 func NewForShortDumps(protocol int) *Client { return NewWithBuffer(protocol, shortestDatagram()) }
 
-// NewWithBuffer is New for sockets that read size bytes at a time. The kernel fills a dump's datagrams to that size.
+// NewWithBuffer is New for sockets that read size bytes at a time. The kernel fills a dump's datagrams to that size,
+// up to LongestDatagram. A socket's first datagram has at most shortestDatagram bytes.
 func NewWithBuffer(protocol, size int) *Client { return &Client{protocol: protocol, bufferSize: size} }
 
 // Close releases the sockets. Calls in progress finish; later ones fail with
@@ -134,7 +135,7 @@ func Retry(dump func() error) error {
 	}
 }
 
-// Collect runs a query and decodes each reply. An interrupted dump starts afresh.
+// Collect runs a query and decodes each reply. An interrupted dump starts afresh, up to maxDumpAttempts times in all.
 func Collect[T any](c *Client, b *Batch, decode func(payload []byte) (T, error)) ([]T, error) {
 	var items []T
 	err := Retry(func() error {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrMalformed reports a reply that lacks a part, or has one of the wrong size.
+// ErrMalformed reports a reply that lacks a part, or has a part of the wrong size.
 var ErrMalformed = errors.New("malformed netlink message")
 
 // Attrs yields the type, without its flags, and the value of each attribute in b.

@@ -60,8 +60,9 @@ func openSocket(protocol, bufferSize int) (*socket, error) {
 
 func (s *socket) close() { _ = unix.Close(s.fd) }
 
-// sendChunk sends as many requests from b.requests[from:] as fit in one system call.
-// It stores their results in errs, and returns the index of the first request that it did not send.
+// sendChunk sends requests from b.requests[from:] in one system call. It stops before a rejected request, and at
+// s.maxChunk requests or maxChunkBytes, but always sends the first request. It stores the results of the sent requests
+// in errs, and returns the index of the first request that it did not send.
 func (s *socket) sendChunk(b *Batch, from int, errs []error) int {
 	to := from + 1
 	for to < b.Len() && to-from < s.maxChunk && b.requests[to].rejected == nil &&
@@ -112,7 +113,7 @@ func (s *socket) readAcks(first uint32, results []error) (settled int, err error
 	return settled, nil
 }
 
-// query sends the only request in b and passes each reply to each.
+// query sends the only request in b, and calls the function each for every reply. That function may be nil.
 func (s *socket) query(b *Batch, each func(uint16, []byte) error) error {
 	seq := s.seq
 	s.seq++

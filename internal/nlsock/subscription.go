@@ -58,10 +58,9 @@ func (s *Subscription) SetFilter(program []unix.SockFilter) error {
 	return nil
 }
 
-// Receive waits for one datagram and passes its messages to each. The payload
-// is valid only during that call. After ErrOverflow the Subscription still
-// works, but the caller must read the state afresh. After Close the error is
-// os.ErrClosed.
+// Receive waits for one datagram and calls the function each for every message in it. The payload is valid only during
+// that call. After ErrOverflow the Subscription still works, but the caller must read the state afresh. After Close
+// the error is os.ErrClosed.
 func (s *Subscription) Receive(each func(msgType uint16, payload []byte)) error {
 	var data []byte
 	var err error

@@ -43,8 +43,8 @@ func (d Document) locate(err error, v any) error {
 	return Errorf(d.Line, "%v", err)
 }
 
-// tree returns the document's syntax tree. It parses JSON as YAML too. The tree is empty if the text is past
-// the limits, or is one of the rare JSON forms that YAML rejects, such as a very long key.
+// tree returns the document's syntax tree. It parses JSON as YAML too. The tree is empty if the text has more than
+// maxEntries entries, or is one of the rare JSON forms that YAML rejects, such as a very long key.
 func (d Document) tree() *yamlv3.Node {
 	if d.node != nil {
 		return d.node

@@ -56,8 +56,9 @@ func (p *jsonParser) document(docs *[]Document, depth int) error {
 	return nil
 }
 
-// value reads one JSON value of doc, and adds its keys and list entries to *entries. If isItems is set, the
-// value is the field "items" of a List, and each item becomes a document of its own.
+// value reads one JSON value of doc, and adds its keys and list entries to *entries. If isItems is set, the value is
+// the top-level field "items". If that value is a list, each item becomes a document of its own, and does not count in
+// *entries.
 func (p *jsonParser) value(doc *Document, entries *int, depth int, isItems bool) error {
 	token, err := p.token()
 	opening, nested := token.(json.Delim)

@@ -5,8 +5,9 @@ const (
 	maxDepth = 64
 	// maxAliasBytes is roughly how much text the aliases of one file may expand to.
 	maxAliasBytes = 8 << 20
-	// maxEntries is how many keys and list entries a document may have. Parsing an entry costs hundreds of
-	// bytes of memory, however short the entry's text is. Each item of a List counts as a document of its own.
+	// maxEntries is how many keys and list entries a document may have. Parsing an entry costs hundreds of bytes of
+	// memory, however short the entry's text is. Each item of a List counts as a document of its own, if the List is
+	// in JSON or in YAML's block style.
 	maxEntries = 200_000
 	// maxDocuments is how many documents a file may have.
 	maxDocuments = 200_000

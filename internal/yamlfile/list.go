@@ -12,8 +12,8 @@ import (
 // itemsKey holds the objects of a Kubernetes List.
 const itemsKey = "items"
 
-// Items returns the items of a List, as documents with their lines in the file. Do not decode the field
-// "items" instead, because that field is empty in the JSON of a long List.
+// Items returns the items of a List, as documents with their lines in the file. Do not decode the field "items"
+// instead, because that field is empty in the JSON of a YAML List that has more than maxEntries entries.
 func (d Document) Items() ([]Document, error) {
 	if d.items != nil {
 		return d.items, nil
@@ -42,8 +42,9 @@ var (
 	itemsEnd   = regexp.MustCompile(`\n(?:[^-#\s]|-\S)`)
 )
 
-// parseLongList parses a List that has more than maxEntries entries, one item at a time. kubectl's output for
-// a large cluster then needs memory only for its text and for the tree of its largest object.
+// parseLongList parses a List that has more than maxEntries entries, one item at a time. kubectl's output for a large
+// cluster then needs memory only for its text and for the tree of its largest object. parseLongList fails unless the
+// section is a List in YAML's block style.
 func (s section) parseLongList(left *budget) ([]Document, error) {
 	key := bytes.Index(s.text, []byte("\nitems:")) + 1 // 0 if not found, since the key may be on the first line
 	match := itemsStart.FindSubmatchIndex(s.text[key:])

@@ -58,8 +58,8 @@ func (s section) parseYAML(left *budget) ([]Document, error) {
 	return []Document{{Line: line, json: data, source: s}}, nil
 }
 
-// entries estimates how many keys and list entries the section has, by counting the characters that can start
-// one. The YAML library has no such limit, and builds the whole tree before the tree can be measured.
+// entries estimates how many keys and list entries the section has, by counting the punctuation that marks a key or an
+// entry. The YAML library has no limit on entries, and builds the whole tree before the tree can be measured.
 func (s section) entries() (count int) {
 	for _, mark := range []string{",", "[", "{", "- ", "-\t", "-\n", ": ", ":\t", ":\n", "?", "\u0085", "\u2028", "\u2029"} {
 		count += bytes.Count(s.text, []byte(mark))
@@ -115,7 +115,8 @@ func hint(text string, number int) string {
 	return ""
 }
 
-// treeCheck finds duplicate keys, deep nesting and runaway aliases.
+// treeCheck finds duplicate keys, keys that are maps or lists, nesting beyond maxDepth, and aliases that expand beyond
+// maxAliasBytes.
 type treeCheck struct {
 	section
 	left *budget

@@ -45,7 +45,7 @@ func Errorf(line int, format string, args ...any) *Error {
 	return &Error{Line: line, message: fmt.Sprintf(format, args...)}
 }
 
-// Load returns the content of a file, and refuses one of more than maxBytes.
+// Load returns the content of a file. It refuses a file of more than maxBytes.
 func Load(path string, maxBytes int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -78,7 +78,8 @@ func Parse(data []byte) ([]Document, error) {
 	return slices.DeleteFunc(docs, func(doc Document) bool { return string(doc.json) == "null" }), nil
 }
 
-// normalize returns a copy of data in UTF-8, with plain line feeds and no byte-order mark.
+// normalize returns a copy of data in UTF-8, with plain line feeds and no byte-order mark. It turns a %YAML directive
+// into a comment. It rejects invalid UTF-8, and the control characters that isControl matches.
 func normalize(data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
