@@ -49,8 +49,9 @@ func (d Device) Modules() []string {
 	return modules
 }
 
-// Check loads the modules that the device needs, and fails if a module is missing or GUE's port is in use.
-// Loading the driver adds a device tunl0 or ip6tnl0 to every network namespace. That device stays down.
+// Check loads the modules that the device needs, and fails if a module is missing. With d.GUE, it also fails if another
+// program has GUE's UDP port. Loading the driver adds a device tunl0 or ip6tnl0 to every network namespace. That device
+// stays down.
 func (d Device) Check() error {
 	// Ask for a tunnel that carries ICMP, which cannot be created. EINVAL proves that the driver is there,
 	// because the driver's own check returns it (ipip_tunnel_validate and ip6_tnl_validate).
@@ -184,8 +185,8 @@ func (d Device) addAddress(index uint32) error {
 	return nl.Send(&b)[0]
 }
 
-// Delete removes the device and its GUE socket, if they exist. When the device is
-// already gone, Delete looks for a leftover socket only if d.GUE is set.
+// Delete removes the device and its GUE socket, if they exist. With the last device of either family, it also turns
+// schedule_icmp off. When the device is already gone, Delete looks for a leftover socket only if d.GUE is set.
 func (d Device) Delete() error {
 	link, err := d.find()
 	// A request to a module that is not loaded would start modprobe, so look in /sys first.

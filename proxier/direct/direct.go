@@ -1,8 +1,10 @@
-// Package direct is direct server return. The first node wraps a client's packet and sends it to
-// an endpoint's node, and the endpoint replies straight to the client. docs/direct-server-return.md is its manual.
+// Package direct is direct server return. The node that a client's packet reaches first wraps the packet in a tunnel header
+// and sends it to an endpoint's node, and the endpoint replies straight to the client. docs/direct-server-return.md is its
+// manual.
 //
-// This package has the tunnel's device (device*.go), its rules (rules*.go) and the life cycle of both (this file).
-// Package plan decides which frontends are direct. The proxier writes their real servers, and keeps those in order.
+// This package has the tunnel's device (device*.go), its rules (rules*.go) and the life cycle of both (this file). Package
+// plan decides which frontends (a Service's address, port and protocol) are direct. The proxier writes their real servers,
+// and keeps them sorted by address.
 package direct
 
 import (
@@ -23,8 +25,8 @@ type Kernel interface {
 	Use(ipv6 bool) (TunnelUse, error)
 }
 
-// Feature keeps a tunnel in each IP family for as long as a Service or a connection needs it.
-// While no Service asks for direct server return, it has no device, no rule and no set.
+// Feature keeps a tunnel in each IP family for as long as a Service or a connection needs it. While neither needs a tunnel,
+// the Feature has no device, no rule and no set.
 type Feature struct {
 	feature.Base
 	kernel     Kernel
@@ -32,7 +34,7 @@ type Feature struct {
 	loop       feature.Loop
 
 	tunnels []*tunnel
-	// deliverUntil has the end of deliveryGrace for each element of DeliverTo that is kept for that reason.
+	// deliverUntil has the end of DeliveryGrace for each element of DeliverTo that is kept for that reason.
 	deliverUntil map[netfilter.Element]time.Time
 }
 
@@ -43,7 +45,8 @@ type tunnel struct {
 	state  tunnelState
 	users  int // how many plans need it
 
-	// sources are the elements of the set Nodes that this tunnel counts. They were made from the node sourcesOf.
+	// sources are the elements of the set Nodes that this tunnel has asked for, through CountElement. sourcesOf is the
+	// plan.Node from which they were computed.
 	sources   []netfilter.Element
 	sourcesOf *plan.Node
 }
@@ -54,7 +57,8 @@ type tunnelState uint8
 const (
 	tunnelOff tunnelState = iota
 	tunnelOn
-	// tunnelLingering is for a tunnel that no Service needs, but that may still carry connections. It is looked at after each audit.
+	// tunnelLingering is for a tunnel that no Service needs, but that may still carry connections. Its use is read from the
+	// kernel again after each audit, the check of the kernel's state once in each syncPeriod.
 	tunnelLingering
 )
 
@@ -68,7 +72,8 @@ func New(kernel Kernel, forwarding config.DirectForwarding, withIPv6 bool) *Feat
 	return f
 }
 
-// Start keeps an earlier proxy's tunnels, until the first sync has shown whether they are needed.
+// Start keeps an earlier proxy's tunnels, until the first sync has shown whether they are needed. Under
+// --direct-forwarding=off it keeps none.
 func (f *Feature) Start(_ context.Context, loop feature.Loop) error {
 	f.loop = loop
 	for _, t := range f.tunnels {
@@ -84,7 +89,8 @@ func (f *Feature) Start(_ context.Context, loop feature.Loop) error {
 	return nil
 }
 
-// BeforeWrites turns a tunnel on when the first plan needs it, and keeps the list of the nodes that may send to it.
+// BeforeWrites turns a tunnel on when the first plan needs it, and updates the set of the nodes that may send to it. After
+// an audit it also turns a lingering tunnel on, so that AfterWrites reads its use again.
 func (f *Feature) BeforeWrites(sync *feature.Sync) {
 	for _, t := range f.tunnels {
 		for _, change := range sync.Planned {
@@ -102,7 +108,8 @@ func (f *Feature) BeforeWrites(sync *feature.Sync) {
 	}
 }
 
-// countSources makes the set Nodes hold the addresses from which nodes send by tunnel. It is empty while the tunnel is off.
+// countSources makes the set Nodes hold the addresses from which nodes send by tunnel. It asks for no address of a family
+// whose tunnel is off.
 func (f *Feature) countSources(t *tunnel) {
 	var node *plan.Node
 	if t.state != tunnelOff {
@@ -127,7 +134,7 @@ func (f *Feature) countSources(t *tunnel) {
 	}
 }
 
-// Devices wants a family's device unless its tunnel is off.
+// Devices returns each IP family's device. A device is marked as wanted unless its tunnel is off.
 func (f *Feature) Devices() []feature.DeviceWish {
 	wishes := make([]feature.DeviceWish, len(f.tunnels))
 	for i, t := range f.tunnels {
@@ -154,7 +161,7 @@ func (f *Feature) Rules() netfilter.Extension {
 func (f *Feature) AfterWrites(sync *feature.Sync) {
 	f.forgetEndedDeliveries()
 	if sync.HasBacklog {
-		return // a virtual server that waits for its turn may still be direct
+		return // a virtual server that has not been updated yet may still be direct
 	}
 	for _, t := range f.tunnels {
 		if t.state != tunnelOn || t.users > 0 {

@@ -9,7 +9,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// AppendElements appends what a frontend needs in order to send packets by tunnel, and to receive them for this node's endpoints.
+// AppendElements appends the nftables set elements that a frontend (a Service's address, port and protocol) needs in order
+// to send packets by tunnel, and to receive them for this node's endpoints.
 func (*Feature) AppendElements(elements []netfilter.Element, frontend *plan.Frontend) []netfilter.Element {
 	addr := frontend.Key.Addr.Addr()
 	if frontend.Direct {
@@ -30,8 +31,9 @@ func (*Feature) AppendElements(elements []netfilter.Element, frontend *plan.Fron
 // that is no longer direct. Other nodes may learn of that change later than this one.
 const DeliveryGrace = 2 * time.Minute
 
-// Keeps keeps two kinds of element. The sending nodes that an earlier proxy knew stay until the
-// Nodes have been listed. A serving endpoint of a frontend that is no longer direct stays for DeliveryGrace.
+// Keeps reports whether a set element that no plan wants must stay for now. An element of the set Nodes, left by an earlier
+// proxy, stays until the cluster's Nodes have been listed. An element of DeliverTo stays for DeliveryGrace if its frontend
+// still exists but no longer receives by tunnel, and its endpoint still serves.
 func (f *Feature) Keeps(element netfilter.Element, now time.Time) bool {
 	if element.Set == Nodes {
 		return !f.loop.Node().Peers.Known
@@ -52,7 +54,7 @@ func (f *Feature) Keeps(element netfilter.Element, now time.Time) bool {
 	return now.Before(f.deliverUntil[element])
 }
 
-// forgetEndedDeliveries forgets the grace of each element that is wanted again, or has been removed.
+// forgetEndedDeliveries deletes from deliverUntil each element that is wanted again, or has been removed.
 func (f *Feature) forgetEndedDeliveries() {
 	maps.DeleteFunc(f.deliverUntil, func(element netfilter.Element, _ time.Time) bool {
 		state := f.loop.Element(element)

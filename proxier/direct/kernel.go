@@ -63,7 +63,9 @@ func (h Host) checkWithoutDriver(ipv6 bool) error {
 	return checkRules(h.Rules, nft.FamilyFor(ipv6))
 }
 
-// RestoreNAT makes the real servers of some virtual servers forward by NAT, for hand-back. kube-proxy would leave them tunnelling.
+// RestoreNAT switches the tunnelling real servers of the given virtual servers to NAT. It is for the command `hand-back`,
+// which returns the node to kube-proxy. kube-proxy would leave them tunnelling. RestoreNAT tries every key, and returns the
+// first error.
 func RestoreNAT(table *ipvs.Client, keys []ipvs.Key) (err error) {
 	for _, key := range keys {
 		reals, readErr := table.RealServers(key)

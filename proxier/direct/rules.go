@@ -8,15 +8,17 @@ import (
 
 // The sets of direct server return. A family's table has them only while its Tunnel is on.
 var (
-	// Frontends holds the frontends that use direct server return.
+	// Frontends holds the frontends (a Service's address, port and protocol) whose packets this node may send by tunnel.
 	Frontends = netfilter.DeclareSet(10, netfilter.SetSpec{Name: "direct", Key: netfilter.FrontendKey})
-	// Addresses holds the addresses of the frontends in Frontends.
+	// Addresses holds the addresses of the frontends for which this node accepts packets by tunnel. That includes every
+	// frontend in Frontends.
 	Addresses = netfilter.DeclareSet(11, netfilter.SetSpec{Name: "direct-addresses", Key: netfilter.AddressKey})
 	// Nodes holds the addresses that may send to this node by tunnel.
 	Nodes = netfilter.DeclareSet(12, netfilter.SetSpec{Name: "nodes", Key: netfilter.AddressKey})
 	// TunnelEndpoints holds a direct frontend's address, paired with the address of each of its endpoints on this node.
 	TunnelEndpoints = netfilter.DeclareSet(13, netfilter.SetSpec{Name: "tunnel-endpoints", Key: netfilter.AddressPairKey})
-	// DeliverTo maps a direct frontend and an endpoint's tag to that endpoint.
+	// DeliverTo maps a direct frontend and an endpoint's tag to that endpoint. The tag is the last four bytes of the
+	// endpoint's address.
 	DeliverTo = netfilter.DeclareSet(14, netfilter.SetSpec{Name: "deliver-to", Key: netfilter.FrontendKey, IsMap: true, Tag: ipvs.TunnelTag})
 )
 
@@ -68,14 +70,15 @@ func (d Rules) AddRules(core *netfilter.Ruleset, at netfilter.Place, c *nft.Chai
 			c.Add(nft.TCPFlags(nft.SYN, 0), match, nft.Accept)
 		}
 	case netfilter.BeforeInputFirewall:
-		// Only our rules give a packet this address. The packet's priority holds the endpoint's tag, and must stay.
+		// Only our rules give a packet the tunnel device's address as its destination. The packet's priority holds the
+		// endpoint's tag, and must stay.
 		c.Add(r.DestinationIs(r.device().Addr()), netfilter.PassInputFirewall())
 	case netfilter.Unscheduled:
 		r.resume(c)
 	}
 }
 
-// checkRules reports whether the kernel has all that one family's Rules use.
+// checkRules returns an error unless the kernel has all that one family's Rules use.
 func checkRules(c *netfilter.Client, f nft.Family) error {
 	on := Tunnel{On: true}
 	return c.CheckExtension(f, Rules{IPv4: on, IPv6: on})

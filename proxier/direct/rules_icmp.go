@@ -24,8 +24,10 @@ func icmpErrors(f nft.Family) []nft.Clause {
 	return []nft.Clause{f.ICMPType(expr.CmpOpEq, unreachable), f.ICMPType(expr.CmpOpEq, sourceQuench), f.ICMPType(expr.CmpOpEq, timeExceeded)}
 }
 
-// dropStrayErrors drops an ICMP error that quotes a bound address and belongs to no flow in conntrack, unless that address is direct.
-// With schedule_icmp, ip_vs_in_icmp would forward such an error to a pod. Without that setting, nothing would have used the error.
+// dropStrayErrors drops an ICMP error that belongs to no flow in conntrack, if the packet that it quotes is from an address
+// on kube-ipvs0 or from a Service port with source ranges. Two kinds of error pass: those about an address that uses direct
+// server return, and those about a Service port whose packets this node has lately tunnelled. With schedule_icmp,
+// ip_vs_in_icmp would forward such an error to a pod. Without that setting, nothing would have used the error.
 func (r directRuleset) dropStrayErrors(beforeIPVS *nft.Chain) {
 	quotedSource := nft.LoadQuoted(nft.Register, r.SourceOffset, r.AddrLen)
 	stray := r.Chain("stray-icmp-error")

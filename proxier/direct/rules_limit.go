@@ -9,13 +9,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// The first node of a direct connection sees no reply. Its IPVS therefore calls a connection
-// established after any SYN and ACK, even forged ones (tcp_state_transition), and keeps the entry for hours.
+// Under direct server return, the node that tunnels a client's packets to another node sees no reply. Its IPVS therefore
+// calls a connection established after any SYN and ACK, even forged ones (tcp_state_transition), and keeps the entry for
+// hours.
 //
-// The rules in this file limit how many entries last that long. A connection beyond the limit is still forwarded,
-// but IPVS gets a copy of one of its segments with the flag FIN. IPVS then keeps the entry for only two minutes
-// after the last segment. If a segment comes later than that, resume makes a new entry.
-// A threshold on the real servers is no alternative: it would refuse connections for as long as the forged entries last.
+// The rules in this file limit how many entries last that long. A connection beyond the limit is still forwarded, but IPVS
+// gets a copy of one of its segments with the flag FIN. IPVS then keeps the entry for only two minutes after the last
+// segment. If a segment comes later than that, the rules of resume (rules_plain.go) make a new entry. A threshold on the
+// real servers is no alternative: it would refuse connections for as long as the forged entries last.
 
 // mostOpenConnections is how many direct connections IPVS may keep as established, in each family.
 const mostOpenConnections = 1 << 18
@@ -67,7 +68,8 @@ func (r directRuleset) limitOpenConnections(beforeIPVS *nft.Chain) {
 
 const finCopyChain = "direct-copy-fin"
 
-// limitResumed keeps a resumed connection that is beyond the limit from becoming established.
+// limitResumed keeps a resumed connection that is beyond the limit from becoming established. A connection is resumed when
+// IPVS makes an entry for it from a segment that is not a SYN.
 func (r directRuleset) limitResumed(resume *nft.Chain) {
 	resume.Add(nft.ProtocolIs(ipvs.TCP), openConnections(r.Family).Lacks(r.LoadFlow()), nft.Jump(finCopyChain))
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// This file has the rules for the plain packets of direct server return. rules_wrapped.go has the rules for the wrapped packets.
+// This file has the rules for the plain packets of direct server return: those without a tunnel header. rules_wrapped.go has
+// the rules for the wrapped packets, which have that header. A frontend is a Service's address, port and protocol.
 
 const (
 	afterConntrack  = -199
@@ -65,8 +66,9 @@ func (r directRuleset) toDirect() []nft.Clause {
 }
 
 // untrackOneWay returns a chain that marks a direct connection's invalid packets as untracked, so that no rule drops them.
-// Conntrack calls them invalid because the replies do not pass this node (nf_conntrack_tcp_packet).
-// The chain must run after conntrack: connections that were masqueraded, or that end on this node, need their entries.
+// Packets from pods stay invalid. Invalid ICMP packets to a direct address become untracked too. Conntrack calls them
+// invalid because the replies do not pass this node (nf_conntrack_tcp_packet). The chain must run after conntrack:
+// connections that were masqueraded, or that end on this node, need their entries.
 func (r directRuleset) untrackOneWay() *nft.Chain {
 	c := r.Chain("direct-invalid")
 	for _, pod := range r.FromInside() {
@@ -86,14 +88,16 @@ const (
 	newDirectFlow
 )
 
-// masqueradeFormerFlows masquerades a UDP flow that began before its frontend became direct. After a pause, conntrack
-// sees such a flow as new, but IPVS still translates it by its old entry. Unmasqueraded, it would get no answer from another node's endpoint.
+// masqueradeFormerFlows masquerades a UDP flow that began before its frontend became direct. After a pause, conntrack sees
+// such a flow as new, but IPVS still translates it by its old entry. Unmasqueraded, it would get no answer from another
+// node's endpoint. Two kinds of flow are left alone: a flow that DNAT has redirected, and a flow to an endpoint on this
+// node, which HasMarker matches.
 func (r directRuleset) masqueradeFormerFlows(prerouting *nft.Chain) {
 	prerouting.Add(nft.ProtocolIs(ipvs.UDP), r.DestinationIn(Frontends), nft.CtState(expr.CtStateBitNEW), nft.LacksStatus(nft.StatusConfirmed), nft.ChangePriority(newDirectFlow))
 
 	c := r.Chain("direct-translated")
 	c.Add(nft.ChangePriority(0))
-	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Return) // a steered flow of an inside client
+	c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Return) // DNAT has redirected a pod's flow to the ClusterIP
 	c.Add(r.HasMarker(), nft.Return)
 	c.Add(nft.Masquerade)
 	r.BaseChain("direct-masquerade", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nft.BeforeSNAT-1).Add(nft.PriorityIs(newDirectFlow), nft.GoTo(c.Name))
@@ -103,7 +107,8 @@ func (r directRuleset) masqueradeFormerFlows(prerouting *nft.Chain) {
 // The burst is large enough for the connections that arrive when another node fails.
 const resumedPerSecond, resumedInBurst = 2000, 200_000
 
-// resume makes IPVS adopt a connection that began on another node. unscheduled is the chain for packets that IPVS has not forwarded.
+// resume makes IPVS create an entry for an open TCP connection that it does not know, such as one that began on another
+// node. Segments beyond the rate limit are dropped. unscheduled is the chain for packets that IPVS has not forwarded.
 //
 // tcp_conn_schedule picks a real server only for a SYN, unless sloppy_tcp is set for every virtual server of the node.
 // So IPVS first gets a copy of the segment with the flag SYN, which is dropped on its way out. Then IPVS gets the unchanged segment again.

@@ -33,11 +33,12 @@ const (
 	afterAllInput = 110
 )
 
-// tunnelIdleLimit is how long IPVS keeps an idle connection. A connection can outlive its Service's annotation, and its endpoint's
-// place in a slice. So the rules note what the tunnel has carried, and go on carrying that until it has been idle for this long.
+// tunnelIdleLimit is how long IPVS keeps an idle connection. A connection can stay open after its Service has stopped asking
+// for direct server return, or after its endpoint has left the EndpointSlice. So the rules record the tunnel's destinations
+// in sentSet and receivedSet, and keep serving each until it has been idle for this long.
 const tunnelIdleLimit = 7500 * time.Second
 
-// sentSet holds the frontends whose packets this node has lately sent by tunnel.
+// sentSet holds the frontends (a Service's address, port and protocol) whose packets this node has lately sent by tunnel.
 func sentSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "tunnel-sent", Key: f.KeyType(), Size: 65535, Timeout: tunnelIdleLimit}
 }
@@ -77,14 +78,15 @@ func notFromNode(f nft.Family) nft.Clause {
 	return nft.Clause{f.LoadAddr(f.SourceOffset), nodes}
 }
 
-// sendWrapped adds the chains for the packets that IPVS has wrapped. They keep such a packet from being masqueraded,
-// and give it a source address that other nodes accept.
+// sendWrapped adds the chains for the packets that IPVS has wrapped in a tunnel header. They keep such a packet from being
+// masqueraded, and give it a source address that other nodes accept.
 func (r directRuleset) sendWrapped() {
 	send := r.Chain("tunnel-send")
-	// A packet that IPVS has wrapped has no conntrack state yet. A packet with a state is a client's own GUE, sent through some Service.
+	// A packet that IPVS has wrapped has no conntrack state yet. A packet with a state is a GUE packet that a client made
+	// itself and sent through some Service, so it is dropped.
 	send.Add(nft.CtState(nft.EstablishedOrRelated|nft.NewOrUntracked), nft.Drop)
 	send.Add(nft.Notrack, r.ClearMasqueradeMark())
-	send.Add(nft.PriorityIs(newDirectFlow), nft.ChangePriority(0)) // an overlay's packet would inherit it
+	send.Add(nft.PriorityIs(newDirectFlow), nft.ChangePriority(0)) // an overlay's outer packet would inherit this priority
 	if source := r.tunnel.Source; source.IsValid() {
 		send.Add(notFromNode(r.Family), r.SetAddr(r.SourceOffset, source, nft.IPChecksum))
 	}

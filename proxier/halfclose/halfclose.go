@@ -28,8 +28,9 @@ type Flows interface {
 	HalfClosed(ctx context.Context, visit func(client, destination netip.AddrPort)) error
 }
 
-// Run refreshes the half-closed connections in every period until ctx ends. It begins once
-// rulesAreInstalled reports true, because only our rules keep a refresh from leaving the node.
+// Run refreshes the half-closed connections in every period until ctx ends. It begins once rulesAreInstalled reports true,
+// because only our nftables rules keep a refresh from leaving the node. If it cannot open a raw socket, it logs a warning
+// and returns at once.
 func Run(ctx context.Context, flows Flows, rulesAreInstalled func() bool, log *zap.Logger) {
 	if err := Check(); err != nil {
 		log.Warn(cannotRefresh, zap.Error(err))
@@ -55,7 +56,8 @@ func run(ctx context.Context, flows Flows, send func(client, destination netip.A
 	}, period)
 }
 
-// refreshAll tries every connection, and returns the first error.
+// refreshAll sends a refresh for every half-closed connection, even after a send has failed. It returns the error of the
+// listing, if any, and otherwise the first error of a send.
 func refreshAll(ctx context.Context, flows Flows, send func(client, destination netip.AddrPort) error) error {
 	var sendErr error
 	scanErr := flows.HalfClosed(ctx, func(client, destination netip.AddrPort) {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A refresh is a TCP segment with the connection's addresses and ports and the ACK flag. An ACK does not change the
-// state of a half-closed connection in IPVS.
+// A refresh is a TCP segment that restarts a connection's timer in IPVS. It has the connection's addresses and ports, and
+// the ACK flag. An ACK does not change the state of a half-closed connection in IPVS.
 //
 // All other fields are zero, including the data offset. IPVS does not read the data offset. Conntrack rejects the
 // segment because of it (tcp_error in nf_conntrack_proto_tcp.c), and so does not change its own entry. No TCP stack

@@ -102,8 +102,10 @@ func (e *endpoints) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// withinCap returns the claims of the Services that fit within the caps, and the number of Services left out. A Service
-// is kept or left out as a whole. Older Services go first, so a new Service never displaces one that is exported.
+// withinCap returns the claims of the Services that fit within realsPerService and realsPerNode, and the number of Services
+// left out. A claim is a virtual server's plan with its Service. Claims without endpoints are dropped too. A Service is kept
+// or left out as a whole. Older Services go first, so a new Service never displaces one that is exported. A Service without
+// a creation time counts as the oldest here.
 func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
 	reals := map[cluster.Name]int{}
 	byName := map[cluster.Name]*cluster.Service{}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// nodeSlots caps the Events that all nodes together store for one Service and one node-specific reason. Each node
-	// hashes its name to one of this many Event names.
+	// nodeSlots caps the Events that all nodes together store for one Service and one node-specific reason. Each node hashes
+	// its name to one of this many Event names. For EndpointEjected, the cap applies to each distinct message.
 	nodeSlots = 8
 	// maxMessage is the API's limit, in bytes.
 	maxMessage = 1024
@@ -22,8 +22,10 @@ const (
 
 var sameOnEveryNode = []Reason{InvalidValue, AddressConflict, TooLarge, FamilyUnguarded}
 
-// eventFor turns a problem into an Event. The Event's name includes a hash of its content. Nodes that report the same
-// problem therefore create the same object, and the API server stores only the first.
+// eventFor turns a problem into an Event. The Event's name includes a hash, and the API server stores only the first Event
+// of each name. For a reason in sameOnEveryNode, the hash covers the message, so all nodes that report the problem create
+// the same object. For a Service's other reasons, the hash covers the node's slot (see nodeSlots). For a problem of the
+// node, it covers the node's name.
 func eventFor(problem Problem, nodeName string) cluster.Event {
 	subject := problem.Service.Name
 	message := problem.Message

@@ -65,8 +65,8 @@ func NewRecorder(sender Sender, nodeName string, log *zap.Logger) *Recorder {
 	}
 }
 
-// Report queues an Event for the problem, and never blocks. It drops the Event if the same Event was queued within the
-// last hour, or if the queue is full.
+// Report queues an Event for the problem, and never blocks. It drops the Event if the same Event was queued within the last
+// hour, or if the queue is full. An Event for which all attempts have failed may be queued again at once.
 func (r *Recorder) Report(problem Problem) {
 	event := eventFor(problem, r.nodeName)
 	r.mu.Lock()

@@ -89,8 +89,8 @@ func (m *Metrics) Synced(sync Sync) {
 	m.ipv4.synced(sync, sync.IPv4)
 	m.ipv6.synced(sync, sync.IPv6)
 
-	// As in kube-proxy, a sync counts as successful if the packet rules were written, even if writes for single
-	// Services failed.
+	// As in kube-proxy, a sync counts as successful if nothing failed in nftables, even if writes for single Services
+	// failed.
 	if sync.Failures[Rules] == 0 {
 		m.progress.lastSynced.Store(now.UnixNano())
 	}

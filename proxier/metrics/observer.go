@@ -18,12 +18,14 @@ type Observer interface {
 	Synced(Sync)
 	// Repaired is called with the number of kernel objects that another program had changed.
 	Repaired(part Part, objects int)
-	// Failed is called for a failure outside a sync: a failed read, or a failed repair of a kernel setting.
+	// Failed is called for a failure outside a sync: a failed read, or a failed repair of a kernel setting. The features
+	// also call it for errors of their own, even during a sync.
 	Failed(part Part)
 	// Swept is called after each scan of the conntrack table for stale flows.
 	Swept(took time.Duration, deletedIPv4, deletedIPv6 int)
 	// Detected is called for each report of the outlier detector. probes is the number of probes begun since the last
-	// report. suspended is set while the detector withholds ejections because this node may be at fault.
+	// report. suspended is set while the detector withholds some ejections because this node may be at fault. An ejection
+	// stops new connections to an endpoint that does not answer.
 	Detected(probes int, suspended bool)
 	// Assigned is called when a virtual server passes to a Service port. The zero port means that no Service has the
 	// virtual server any more.
@@ -40,7 +42,8 @@ type ServicePort struct {
 	Protocol ipvs.Protocol
 }
 
-// PortOf returns the Service port of a claim. For the zero claim it returns the zero ServicePort.
+// PortOf returns the Service port of a claim, which pairs a Service with one virtual server that it wants. For the zero
+// claim it returns the zero ServicePort.
 func PortOf(claim plan.Claim) ServicePort {
 	if claim.Frontend == nil {
 		return ServicePort{}
@@ -72,7 +75,7 @@ type Sync struct {
 	First bool
 	// Changes is what the sync took from the store. It is empty for a retry or a repair.
 	Changes cluster.Changes
-	// Writes includes those that failed. Failures includes failed reads.
+	// Writes and Failures are counts for each Part. Writes includes the writes that failed. Failures includes failed reads.
 	Writes, Failures [Parts]int
 
 	// Ejections has one element for each endpoint that this sync ejected: the evidence against that endpoint.

@@ -10,7 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// Reporter tells the log, the metrics and the Events of one thing at once. Any goroutine may use it.
+// Reporter passes a report to the log, the metrics and the Kubernetes Events. Each method uses one or two of the three. Any
+// goroutine may use it.
 type Reporter struct {
 	Log      *zap.Logger
 	Observer Observer
@@ -24,7 +25,8 @@ func (to Reporter) Repaired(part Part, count int, example string) {
 	to.Observer.Repaired(part, count)
 }
 
-// Failed reports a failure that no write of a sync has caused, such as a read of the audit. It does nothing if err is nil.
+// Failed reports a failure that no write of a sync has caused, such as a failed read during the periodic check of the
+// kernel's state. It does nothing if err is nil.
 func (to Reporter) Failed(part Part, err error) {
 	if err != nil {
 		to.Log.Error("Cannot check or restore a part of the kernel", zap.Stringer("part", part), zap.Error(err))

@@ -36,8 +36,8 @@ func exportKubernetesBuild(f factory, version string) {
 			runtime.Version(), runtime.Compiler, runtime.GOOS+"/"+runtime.GOARCH).Set(1)
 }
 
-// newSLIs returns the series of /metrics/slis, and a function to call for each answer to /healthz on the metrics
-// address. kube-proxy's SLIs cover only those answers too.
+// newSLIs returns the service level indicators (SLIs) that /metrics/slis serves, and a function to call for each answer to
+// /healthz on the metrics address. kube-proxy's SLIs cover only those answers too.
 func newSLIs(started time.Time) (_ prometheus.Gatherer, pinged func()) {
 	registry := prometheus.NewRegistry()
 	f := factory{promauto.With(registry)}

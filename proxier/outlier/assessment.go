@@ -12,16 +12,16 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// An ejected endpoint that never answers a probe is readmitted on trial after one of these times. Weaker evidence gives
-// a shorter time.
+// An ejected endpoint that never answers a probe is readmitted on trial after one of these times: it gets connections again,
+// to see whether it answers them. Weaker evidence gives a shorter time.
 const (
 	trialAfter             = 10 * time.Minute
 	trialAfterLocalSibling = time.Minute
 	// trialAfterOneConnection is shorter than deadAfter, so that one lost connection never causes the endpoint's other
 	// connections to be reset.
 	trialAfterOneConnection = 10 * time.Second
-	// trialAfterDeniedProbes is short because, where probes are denied, only a trial can end an ejection. The growing
-	// hold delays each later trial.
+	// trialAfterDeniedProbes is short because, where probes are denied, only a trial can end an ejection. The hold, the
+	// least time that an endpoint stays ejected, grows with each failed trial and so delays the next.
 	trialAfterDeniedProbes = 10 * time.Second
 )
 
@@ -33,14 +33,15 @@ const suspendedFor = 2 * longestPauseWithoutTCP
 type assessment struct {
 	evidence   plan.Evidence // zero if the silence proves nothing
 	trialAfter time.Duration
-	// witness, if valid, is the sibling whose answer is the only evidence. That evidence is weak, because a
-	// NetworkPolicy may deny the suspect's clients at the sibling too.
+	// witness, if valid, is the sibling (another endpoint of the Service) whose answer is the only evidence. That evidence
+	// is weak, because a NetworkPolicy may deny the suspect's clients at the sibling too.
 	witness netip.Addr
 	// nodeIsDead is set if the suspect's node is silent too, which no overload of a pod explains.
 	nodeIsDead bool
 	// probesDenied is set if the check shows that no probe reaches the suspect.
 	probesDenied bool
-	// notThisNode is set if the check shows that this node reaches others.
+	// notThisNode is set if a fault in this node's network cannot explain the silence: the suspect is on this node, or the
+	// check shows that this node reaches others.
 	notThisNode bool
 }
 
@@ -96,8 +97,8 @@ func (c *check) foundNodeDead(node string) bool {
 	return c.node.outcome() == silent && (len(c.otherNode) == 0 || c.otherNode.outcome().hostIsUp())
 }
 
-// siblingThatServes returns a sibling that has answered a client since the suspicion began, and has not lately been a
-// suspect itself.
+// siblingThatServes returns a sibling from r.siblings that has answered a client since the suspicion began, and has not
+// lately been a suspect itself.
 func (d *detector) siblingThatServes(r *record, now time.Time) (endpoint, bool) {
 	for _, addr := range r.siblings {
 		other := r.service.records[addr]
@@ -140,9 +141,9 @@ func (d *detector) decide(checked, all []*record, now time.Time) {
 	}
 }
 
-// suspend marks detection as suspended, because this node may be the one that is cut off. It also readmits the
-// endpoints of these Services that were ejected before that became clear, unless they are dead or their checks showed
-// that this node reaches others.
+// suspend marks detection as suspended, because this node may be the one that is cut off. It also readmits the endpoints of
+// these Services that were ejected before that became clear, unless they are dead (silent for so long that their connections
+// were reset) or their assessment has notThisNode set.
 func (d *detector) suspend(services sets.Set[*service], now time.Time) {
 	d.suspendedUntil = now.Add(suspendedFor)
 	for s := range services {

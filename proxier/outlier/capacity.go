@@ -8,18 +8,19 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// This file limits ejections, so that they never leave a Service worse off than it would be without them. The limits
-// apply to each IP family separately.
+// This file limits ejections, so that a Service keeps enough endpoints. An ejected endpoint gets no new connections. The
+// limits apply to each IP family separately.
 
-// failingAfter is how long an endpoint must leave connections unanswered before it counts as failing. A failing
-// endpoint lets the Service's held endpoints return early.
+// failingAfter is how long an endpoint must leave connections unanswered before it counts as failing, unless it has also
+// missed its probes. A failing endpoint lets the Service's held endpoints return early. A held endpoint answers again, but
+// stays ejected until its hold, a minimum time, has passed.
 const failingAfter = time.Second
 
 // familyIndex is 0 for IPv4 and 1 for IPv6.
 func familyIndex(addr netip.Addr) int { return addr.BitLen() / 128 }
 
-// census groups a Service's ready endpoints of one IP family by their state. Except for ready, it covers only endpoints
-// that have a record.
+// census groups a Service's ready endpoints of one IP family by their state. Except for ready, it covers only endpoints that
+// have a record, which are those that have lately left connections unanswered.
 type census struct {
 	ready int // with or without a record
 
@@ -55,8 +56,8 @@ func (s *service) census(family int, now time.Time) census {
 func (c census) mostWeak() int { return plan.MostEjected(c.ready - c.withDeadNode) }
 
 // hasRoomToEject reports whether the Service's limit allows ejecting this endpoint, whose node may be alive. The limit
-// exists because an overloaded endpoint looks dead, and each ejection adds to the load of the rest. Held endpoints do
-// not count towards the limit, because a new ejection lets them return.
+// exists because an overloaded endpoint looks dead, and each ejection adds to the load of the rest. Held endpoints do not
+// count towards the limit, because a new ejection lets them return. An endpoint that is not ready may always be ejected.
 func (r *record) hasRoomToEject(now time.Time) bool {
 	c := r.service.census(familyIndex(r.endpoint.Addr), now)
 	return !r.endpoint.Ready || len(c.weak) < c.mostWeak()
@@ -66,7 +67,7 @@ func (r *record) hasRoomToEject(now time.Time) bool {
 func (s *service) keepCapacity(now time.Time) {
 	for family := range s.ready {
 		c := s.census(family, now)
-		// A hold keeps a flapping endpoint out only while all other endpoints are healthy.
+		// A held endpoint stays ejected only while no other endpoint is failing, or ejected and silent.
 		if c.failing+len(c.weak)+c.withDeadNode > 0 {
 			for _, r := range c.held {
 				r.returnAfterAnswer(now)

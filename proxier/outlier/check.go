@@ -7,16 +7,18 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// check is one round of probes that tests whether a suspect is alive. A NetworkPolicy or a firewall can block a probe
-// of a healthy endpoint. So silence counts only if a comparable probe is answered: by a sibling, which is another
-// endpoint of the Service, or by another node.
+// check is one round of probes that tests whether a suspect is alive. A suspect is an endpoint that leaves connections
+// unanswered, and a probe is a TCP connection from this node. A NetworkPolicy or a firewall can block a probe of a healthy
+// endpoint. So silence counts only if a comparable probe is answered: by a sibling, which is another endpoint of the
+// Service, or by another node.
 type check struct {
 	began     time.Time
 	isRecheck bool
 	// port is the endpoint's TCP port, or 0 if it has none.
 	port uint16
-	// endpoint holds the probes of the suspect, and is empty if the suspect has no TCP port. node holds the probes of
-	// the suspect's node, and is empty if that node's silence would prove nothing.
+	// endpoint holds the probes of the suspect, and is empty if the suspect has no TCP port or listensOnly is set. node
+	// holds the probes of the suspect's node. It is empty until they start, and stays empty if that node has never answered,
+	// since its silence would prove nothing.
 	endpoint, node probes
 
 	// listensOnly is set if the check sends the suspect no probe, and only watches for answers to clients. This is done
@@ -35,7 +37,7 @@ type check struct {
 	// is neither this node nor the suspect's.
 	sibling, otherNode probes
 	siblingIs          endpoint
-	// hasRemoteSibling is set if the Service has another ready endpoint that is not on this node.
+	// hasRemoteSibling is set if pickSibling met a sibling that is not on this node.
 	hasRemoteSibling bool
 }
 
@@ -53,7 +55,9 @@ func (d *detector) beginCheck(r *record, now time.Time) {
 	r.beginCheck(c)
 }
 
-// endpointOutcome returns the result of probing the suspect. An answer that came from a firewall counts as silence.
+// endpointOutcome returns the result of probing the suspect. An ICMP error from the suspect's address counts as silence,
+// since only a firewall sends one. A reset counts as silence under ignoresReset. Under listensOnly, the result is pending
+// for probeTimeout and then silent.
 func (c *check) endpointOutcome(now time.Time) outcome {
 	outcome := c.endpoint.outcome()
 	switch {
@@ -66,7 +70,8 @@ func (c *check) endpointOutcome(now time.Time) outcome {
 	}
 }
 
-// siblingAnswers reports whether the sibling has answered its probe. Where a firewall forges resets, a reset is no answer.
+// siblingAnswers reports whether the sibling has answered its probe. Under listensOnly a reset is no answer, because a
+// firewall is forging resets.
 func (c *check) siblingAnswers() bool {
 	outcome := c.sibling.outcome()
 	return outcome == accepted || outcome == reset && !c.listensOnly
@@ -105,7 +110,7 @@ func (d *detector) advance(r *record, now time.Time) (awaitsAssessment bool) {
 	case c.widened:
 		return true
 	default:
-		r.foundSilent(now, plan.AnswersClients) // the endpoint is already ejected, or this was a recheck and the reason applies
+		r.foundSilent(now, plan.AnswersClients) // the reason is kept only for a recheck, not for an ejected endpoint
 	}
 	return false
 }
@@ -120,7 +125,9 @@ func (c *check) isPending(now time.Time) bool {
 	return slices.ContainsFunc([]probes{c.node, c.sibling, c.otherNode}, func(p probes) bool { return p.outcome() == pending })
 }
 
-// widen starts the probes for comparison: of a sibling, of the suspect's node, and of a third node.
+// widen starts the probes for comparison: of a sibling, of the suspect's node, and of a third node. No sibling is probed if
+// the suspect has no TCP port, or if a policy seems to deny its probes. A third node is probed only if the suspect's node
+// is.
 func (d *detector) widen(r *record, now time.Time) {
 	c := r.check
 	c.widened = true
@@ -138,8 +145,8 @@ func (d *detector) widen(r *record, now time.Time) {
 	}
 }
 
-// siblingsLookedAt is how many endpoints pickSibling examines before it settles for the best so far. The search follows
-// map order, so it starts at a random endpoint.
+// siblingsLookedAt is how many endpoints pickSibling examines before it settles for the best so far. It goes on while it has
+// found no useful sibling. The search follows map order, so it starts at a random endpoint.
 const siblingsLookedAt = 64
 
 // siblingRank orders a suspect's siblings by how much an answer from them would prove. Higher is better.
@@ -153,8 +160,8 @@ const (
 	onThirdNode
 )
 
-// pickSibling returns the sibling with the highest rank, or the zero endpoint if none is useful. hasRemote says whether
-// the search met a sibling on another node than this one.
+// pickSibling returns the sibling with the highest rank among those that it examines, or the zero endpoint if none is
+// useful. hasRemote says whether the search met a sibling on another node than this one.
 func (d *detector) pickSibling(r *record, now time.Time) (best endpoint, hasRemote bool) {
 	bestRank := useless
 	looked := 0
@@ -183,7 +190,7 @@ func (d *detector) rankSibling(r *record, e endpoint, now time.Time) siblingRank
 	switch {
 	case other != nil && other.isSilent(now) && !other.isHeld(), suspected && other.check != nil:
 		return useless
-	case local && suspected: // the client gets no answer there either
+	case local && suspected: // clients get no answer from this sibling either
 		return useless
 	case other != nil && other.probesDenied(now):
 		return deniesProbes

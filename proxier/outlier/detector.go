@@ -1,8 +1,8 @@
 // Package outlier finds the endpoints that do not answer, although their slices call them ready.
 //
-// Connections that get no answer make an endpoint a suspect, and a check of a few
-// probes decides. The result is one more input of the plan: nothing here writes a
-// weight. docs/outlier-detection.md gives the rules in words.
+// Connections that get no answer make an endpoint a suspect, and a check of a few probes (TCP connections from this node)
+// decides whether to eject it. An ejected endpoint gets no new connections. Ejections are an input of package plan: nothing
+// here writes a weight. docs/outlier-detection.md gives the rules in words.
 package outlier
 
 import (
@@ -23,8 +23,8 @@ const (
 	pollPeriod = 200 * time.Millisecond
 	// suspectAfter is how long an endpoint must leave connections unanswered to become a suspect.
 	suspectAfter = 300 * time.Millisecond
-	// listenAgainAfter is how often Traffic.Listen is repeated with an unchanged list. That restores its rules if
-	// another program has flushed them.
+	// listenAgainAfter is how often Traffic.Listen is repeated with an unchanged list that is not empty. That restores the
+	// nftables rules of Listen if another program has flushed them.
 	listenAgainAfter = 5 * time.Second
 )
 
@@ -58,7 +58,8 @@ type Changes struct {
 	// Suspects has an entry for each Service whose suspects have changed. The entry lists all the Service's endpoints
 	// that leave connections unanswered and are not ejected.
 	Suspects map[cluster.Name]plan.Suspects
-	// Suspended is set while so many endpoints are silent that the fault is taken to be this node's.
+	// Suspended is set while so many endpoints are silent that the fault is taken to be this node's. Ejections are then
+	// withheld only in the Services in which at least half of the endpoints are silent.
 	Suspended bool
 	// Probes is the number of probes begun since the previous report.
 	Probes int
@@ -167,8 +168,8 @@ func (d *detector) answeredSince(addr netip.Addr, since time.Time) bool {
 	return d.answeredAt[addr].After(since)
 }
 
-// listen tells the kernel whose answers to clients it must record: the endpoints that have missed a probe, and their
-// siblings that have missed one too.
+// listen tells the kernel whose answers to clients it must record: the endpoints that have missed a probe, and up to two
+// siblings of each (other endpoints of its Service) that have not answered a probe either.
 func (d *detector) listen(records []*record, now time.Time) error {
 	wanted := sets.New[netip.Addr]()
 	for _, r := range records {

@@ -20,20 +20,22 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// Feature connects the detector to the proxier's loop. The rules and the detector run only while some Service may need them.
+// Feature connects the detector to the proxier's sync loop. The detector ejects the endpoints that do not answer, so that
+// they get no new connections. A suspect is an endpoint that leaves connections unanswered. The rules and the detector run
+// only while some Service may need them.
 type Feature struct {
 	feature.Base
 	options Options
 	loop    feature.Loop
 
 	support support
-	// wantsRules is the last answer of Rules, and running says whether the detector has been told to run.
+	// wantsRules is set if the last call of Rules returned rules. running says whether the detector has been told to run.
 	wantsRules, running bool
 	// switched holds the latest value of running that Run has not yet received.
 	switched chan bool
 
 	suspended bool
-	// The inner maps of these three are replaced, never modified.
+	// The inner maps of ejections, suspects and ejectedAt are replaced, never modified.
 	ejections map[cluster.Name]plan.Ejections
 	suspects  map[cluster.Name]plan.Suspects
 	ejectedAt map[cluster.Name]map[netip.Addr]time.Time
@@ -61,7 +63,7 @@ func New(options Options) *Feature {
 	}
 }
 
-// Start reads nothing from the kernel: a proxy that starts lets every endpoint back in.
+// Start reads nothing from the kernel: after a restart of the proxy, no endpoint is ejected.
 func (f *Feature) Start(_ context.Context, loop feature.Loop) error {
 	f.loop = loop
 	return nil
@@ -83,7 +85,8 @@ func (f *Feature) Rules() netfilter.Extension {
 	return Rules{}
 }
 
-// isSupported asks the kernel until it has given a clear answer.
+// isSupported reports whether the kernel can run the rules. It caches a success, and a failure with ErrUnsupported. After
+// any other error it returns false, and asks the kernel again at the next call.
 func (f *Feature) isSupported() bool {
 	if f.support == untried {
 		switch err := f.options.Traffic.Check(); {
@@ -197,7 +200,8 @@ func (f *Feature) startDetector(ctx context.Context) (stop func()) {
 	}
 }
 
-// apply takes the detector's changes in, on the loop. It plans the Services again whose ejections have changed.
+// apply stores and reports the detector's changes, and runs on the sync loop. It asks for a new plan for each Service whose
+// ejections have changed.
 func (f *Feature) apply(changes Changes) {
 	report := f.loop.Report()
 	if changes.Suspended && !f.suspended {

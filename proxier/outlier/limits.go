@@ -11,7 +11,8 @@ import (
 // a part of each limit.
 const (
 	checksPerSecond, checksPerSecondOfNamespace = 100, 50
-	// burstSeconds sizes the burst, in seconds' worth of checks. It is enough to check all pods of a dead node at once.
+	// burstSeconds sizes the burst, in seconds' worth of checks. A check is one round of probes of an endpoint. The burst is
+	// enough to check all pods of a dead node at once.
 	burstSeconds = 3
 
 	maxRecords, maxRecordsOfNamespace = 8192, 1024

@@ -47,7 +47,8 @@ func newNodeTable(options Options, prober *prober) *nodeTable {
 	}
 }
 
-// update brings the table in line with the cluster's Nodes, and probes a few of the nodes that have not answered yet.
+// update probes a few of the nodes that have not answered yet. It first lists the cluster's Nodes again, if their number has
+// changed or listNodesEvery has passed.
 func (t *nodeTable) update(now time.Time) {
 	kubelets := t.store.Peers().Kubelets
 	if len(kubelets) != len(t.answered)+len(t.unheard) || now.Sub(t.listedAt) >= listNodesEvery {
@@ -93,8 +94,8 @@ func (t *nodeTable) list(kubelets map[string]netip.AddrPort) {
 	}
 }
 
-// probeUnheard probes a node that has never answered. The first try uses only the proxy's health port, because the
-// kubelet logs every connection that ends without a TLS handshake.
+// probeUnheard probes a node that has never answered. The first try uses only the proxy's health port, if there is one,
+// because the kubelet logs every connection that ends without a TLS handshake.
 func (t *nodeTable) probeUnheard(name string, node *unheardNode) probes {
 	if node.due.IsZero() && t.healthzPort != 0 {
 		return t.prober.probe(node.addr, t.healthzPort)
@@ -107,8 +108,8 @@ func (t *nodeTable) hasAnswered(name string) bool {
 	return found
 }
 
-// probe starts the probes of a node. It returns nil if the node has never answered, because its silence would then
-// prove nothing.
+// probe starts the probes (TCP connections from this node) of another node. It returns nil if the node has never answered,
+// because its silence would then prove nothing.
 func (t *nodeTable) probe(name string) probes {
 	if !t.hasAnswered(name) {
 		return nil

@@ -14,7 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
-// A probe tries several connections, since the kernel repeats a lost SYN only after a second.
+// A probe tests whether an address answers on a TCP port. It tries several connections, since the kernel repeats a lost SYN
+// only after a second.
 const (
 	probeTries   = 4
 	betweenTries = 100 * time.Millisecond
@@ -72,7 +73,7 @@ func (all probes) outcome() outcome {
 	return failed
 }
 
-// prober runs probes in the background. Checks that ask for the same target in the same poll share one probe.
+// prober runs probes in the background. Callers that ask for the same target between two calls of nextPoll share one probe.
 type prober struct {
 	run   func(netip.AddrPort, *probe)
 	begun map[netip.AddrPort]*probe
@@ -110,8 +111,8 @@ func (p *prober) probe(addr netip.Addr, ports ...uint16) (all probes) {
 	return all
 }
 
-// try runs one probe, and returns its outcome. It returns early only if the target accepts or resets a connection.
-// Otherwise it waits for the whole probeTimeout, so that the target has that long to answer a client.
+// try runs one probe, and returns its outcome. It returns early only if the target accepts or resets a connection, or if ctx
+// ends. Otherwise it waits for the whole probeTimeout, so that the target has that long to answer a client.
 func try(ctx context.Context, dial Dial, target netip.AddrPort) outcome {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -10,25 +10,28 @@ import (
 )
 
 const (
-	// The pause between checks of a suspect that is not ejected doubles up to a limit. The limit is higher for UDP and
-	// SCTP, where a client that expects no reply keeps a healthy endpoint under suspicion.
+	// A suspect is an endpoint that leaves connections unanswered, and a check is one round of probes of it. The pause
+	// between checks of a suspect that is not ejected doubles up to a limit. The limit is higher for UDP and SCTP, where a
+	// client that expects no reply keeps a healthy endpoint under suspicion.
 	firstPause, longestPause, longestPauseWithoutTCP = time.Second, 4 * time.Second, 16 * time.Second
 	// pauseWhileEjected is the fixed pause between checks of an ejected endpoint.
 	pauseWhileEjected = time.Second
 
 	// deadAfter is how long an ejected endpoint must be silent before its open connections are reset.
 	deadAfter = 15 * time.Second
-	// The hold is the least time that an endpoint stays ejected. It starts at firstHold, and doubles with each flap: an
-	// ejection soon after a return.
+	// The hold is the least time that an endpoint stays ejected. It starts at firstHold, and doubles with each flap, up to
+	// longestHold. A flap is an ejection within forgetAfter of a return. A hold can end early, for example when another
+	// endpoint of the Service fails (keepCapacity).
 	firstHold, longestHold = 5 * time.Second, 5 * time.Minute
 	// answerCountsFor is how long an answer to a client outweighs the silence of probes.
 	answerCountsFor = 2 * time.Minute
-	// resetCountsFor is how long a probe's reset is remembered. A new suspicion within that time shows that a firewall
-	// forged the reset.
+	// resetCountsFor is how long a probe's reset is remembered. A new suspicion within that time is taken to mean that a
+	// firewall forged the reset.
 	resetCountsFor = longestPauseWithoutTCP + longestPause
-	// explainFor is how long after a suspicion the dump still says why the endpoint was not ejected.
+	// explainFor is how long after a suspicion the diagnostic dump still says why the endpoint was not ejected.
 	explainFor = time.Minute
-	// forgetAfter is how long a record, with its flaps and denied probes, is kept after the last suspicion or return.
+	// forgetAfter is how long a record, with its flaps and denied probes, is kept after the last suspicion or return. The
+	// record of an endpoint that is neither ready nor serving goes sooner.
 	forgetAfter = 10 * time.Minute
 )
 
@@ -58,8 +61,8 @@ type record struct {
 	// resetAt is when a probe last got a TCP reset. resetIsNew is set from then until the next check begins.
 	resetAt    time.Time
 	resetIsNew bool
-	// siblings are the last two other endpoints that missed a probe during this endpoint's checks. The kernel records
-	// whether they answer clients.
+	// siblings are the last two other endpoints of the Service that had not answered a probe during this endpoint's checks.
+	// The kernel records whether they answer clients.
 	siblings [2]netip.Addr
 	// notEjected says why the suspect is not ejected. It is zero if the endpoint is ejected or is no longer a suspect.
 	notEjected plan.NotEjected
@@ -104,8 +107,9 @@ func (r *record) isSibling(addr netip.Addr) bool {
 
 func (r *record) wasReset(now time.Time) bool { return now.Sub(r.resetAt) < resetCountsFor }
 
-// doubtsReset reports whether the endpoint's latest probe got a reset that may be forged: clients have gone unanswered
-// again since then.
+// doubtsReset reports whether the next check must treat the latest probe's reset as forged by a firewall. It is called when
+// a check begins. Unless the endpoint is ejected or a recheck is due, that means that clients have gone unanswered again
+// since the reset.
 func (r *record) doubtsReset(now time.Time) bool {
 	return r.resetIsNew && r.wasReset(now) && !r.isEjected() && !r.recheck
 }
@@ -116,7 +120,8 @@ func (r *record) wasFoundSilent(now time.Time) bool { return now.Sub(r.silentAt)
 // proves nothing.
 func (r *record) probesDenied(now time.Time) bool { return now.Sub(r.deniedAt) < answerCountsFor }
 
-// isSilent reports whether the endpoint has missed a probe lately, or is missing one now.
+// isSilent reports whether the endpoint is ejected, has missed a probe lately, or is missing one now. It is true of a held
+// endpoint too.
 func (r *record) isSilent(now time.Time) bool {
 	return r.isEjected() || r.check != nil && r.check.widened || r.wasFoundSilent(now)
 }
@@ -217,7 +222,8 @@ func (r *record) resetProbe(now time.Time) {
 }
 
 // answeredClient records that the endpoint answered a client while its probes got no answer. Either a policy denies the
-// probes, or the endpoint has just recovered. One more check tells which.
+// probes, or the endpoint has just recovered. One more check tells which, unless the probes already count as denied. During
+// that recheck, answeredClient does nothing.
 func (r *record) answeredClient(now time.Time) {
 	if r.check != nil && r.check.isRecheck {
 		return
@@ -292,8 +298,10 @@ func (r *record) readmit(why plan.NotEjected) {
 	r.explain(why)
 }
 
-// reconsider readmits an ejected endpoint that has not answered, in two cases. The first is that its clients fail at a
-// live sibling too, so the fault is probably theirs. The second is that its trial is due.
+// reconsider readmits an ejected endpoint that has not answered, in two cases. The first is that it is not dead, and clients
+// now also fail at the witness, the sibling whose answer justified the ejection. The fault is then probably the clients'.
+// The second is that both trialAt and holdUntil have passed. For an endpoint that is not ejected, reconsider only clears
+// notEjected after explainFor.
 func (r *record) reconsider(now time.Time) {
 	e := r.ejection
 	if e == nil {
@@ -302,7 +310,8 @@ func (r *record) reconsider(now time.Time) {
 		}
 		return
 	}
-	// The same client now goes unanswered at an endpoint that is known to live.
+	// Connections now go unanswered at the witness too, which is known to be alive. The kernel does not record whether the
+	// client is the same.
 	if witness := r.service.records[e.witness]; witness != nil && witness.failsClientsOf(r, now) && !e.Dead {
 		r.deniedAt = now
 		r.readmit(plan.ClientFailsElsewhere)

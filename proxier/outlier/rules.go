@@ -9,15 +9,16 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// A new connection that IPVS forwards puts its endpoint in the set "unanswered", and the
-// first reply to any connection takes it out. So a healthy node has next to nothing to read.
+// A new connection that IPVS forwards puts its endpoint in the set "unanswered", and the first reply to any connection takes
+// it out. So the set is almost empty while the endpoints are healthy.
 
 func unansweredSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "unanswered", Key: f.KeyType(), Size: 8192, Timeout: 5 * time.Second}
 }
 
-// answeredSet holds an endpoint for a moment after it has answered, and keeps it out of the set "unanswered" meanwhile.
-// A deleted element uses its place until the kernel collects it, so a busy endpoint would otherwise fill "unanswered".
+// answeredSet holds an endpoint for a moment after it has answered, and keeps it out of the set "unanswered" meanwhile. A
+// deleted element counts towards a set's size until the kernel's garbage collection frees it, so a busy endpoint would
+// otherwise fill "unanswered".
 func answeredSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "answered", Key: f.KeyType(), Size: 65535, Timeout: 200 * time.Millisecond}
 }
@@ -30,10 +31,12 @@ func (Rules) Needs(f nft.Family) netfilter.Needs {
 	return netfilter.Needs{DynamicSets: []nft.DynamicSet{unansweredSet(f), answeredSet(f)}, SeesHandshakes: true}
 }
 
-// AddChains implements netfilter.Extension. All the rules stand in core chains.
+// AddChains implements netfilter.Extension. It adds no chain, because all the rules go into chains of package netfilter.
 func (Rules) AddChains(*netfilter.Ruleset) {}
 
-// AddRules notes the endpoint of a connection's first packet, and forgets the endpoint at its first reply.
+// AddRules adds the endpoint of a connection's first packet to the set "unanswered", unless the endpoint is in "answered". A
+// reply moves the endpoint from "unanswered" to "answered". Replies on connections that conntrack calls assured are not
+// examined.
 func (Rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
 	switch at {
 	case netfilter.BeforeMasquerade:
@@ -49,11 +52,12 @@ func (Rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
 // Unanswered is an endpoint's port that has had new connections, and has answered none since the first.
 type Unanswered struct {
 	Endpoint    ipvs.Key
-	For         time.Duration // a few seconds at most; then the next connection starts it anew
+	For         time.Duration // since the first connection; the element expires after 5 s, and a new connection adds it again
 	Connections uint64
 }
 
-// readUnanswered lists the endpoints that owe an answer. The list is empty unless the table has Rules.
+// readUnanswered lists the elements of the set "unanswered" in both IP families. The list is empty unless the table has
+// Rules.
 func readUnanswered(kernel *nft.Client) (all []Unanswered, err error) {
 	for _, f := range nft.Families(true) {
 		found, err := kernel.DynamicElements(f, netfilter.TableName, unansweredSet(f))

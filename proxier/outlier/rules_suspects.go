@@ -61,8 +61,9 @@ func loadConnection(f nft.Family, fromServer bool) nft.Clause {
 // The offsets of a TCP segment's sequence and acknowledgement numbers.
 const tcpSeqOffset, tcpAckOffset = 4, 8
 
-// addSuspectChains builds the table's chains. An endpoint that can send but not receive goes on with retransmissions
-// and keep-alives, so a TCP segment is an answer only if it sends or acknowledges something new.
+// addSuspectChains builds the table's chains. An endpoint that can send but not receive goes on with retransmissions and
+// keep-alives, so a TCP segment is an answer only if its connection is already recorded and its sequence or acknowledgement
+// number is new. If a set is full, any segment that cannot be recorded counts. A reset or an ICMP error never counts.
 func addSuspectChains(r *netfilter.Ruleset) {
 	source := nft.Clause{r.LoadAddr(r.SourceOffset)}
 	connection := loadConnection(r.Family, true)

@@ -12,7 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// service is the detector's state for a Service that has, or lately had, a suspect.
+// service is the detector's state for a Service that has, or lately had, a suspect: an endpoint that leaves connections
+// unanswered.
 type service struct {
 	name      cluster.Name
 	uid       string
@@ -50,7 +51,8 @@ func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
 // ownersFreshFor is how long findOwners caches which Services have an endpoint's port.
 const ownersFreshFor = 10 * time.Second
 
-// serviceTable holds the records. It reads the store only for endpoints that have left connections unanswered.
+// serviceTable holds the records, one for each present or recent suspect of each Service. It reads the store only for
+// endpoints that have left connections unanswered.
 type serviceTable struct {
 	store       *cluster.Store
 	allServices bool
@@ -68,7 +70,8 @@ func newServiceTable(options Options) *serviceTable {
 	return &serviceTable{store: options.Store, allServices: options.AllServices, byName: map[cluster.Name]*service{}, ofNamespace: map[string]int{}}
 }
 
-// update brings the records in line with the store and with the kernel's list, and returns them.
+// update adds, updates and deletes records to match the store and the kernel's list of unanswered endpoints. It returns all
+// records. It adds none beyond maxRecords, or beyond maxRecordsOfNamespace in one namespace.
 func (t *serviceTable) update(now time.Time, unanswered []Unanswered) (records []*record) {
 	for _, s := range t.byName {
 		t.refresh(s)
@@ -91,7 +94,9 @@ func (t *serviceTable) update(now time.Time, unanswered []Unanswered) (records [
 	return records
 }
 
-// refresh forgets the endpoints that have left the Service, or whose address is now another pod's.
+// refresh reads the Service's endpoints from the store again. It deletes the record of an endpoint that has left the
+// Service, or now has another pod or node. It deletes all records if the Service is gone, was re-created or no longer has
+// outlier detection.
 func (t *serviceTable) refresh(s *service) {
 	object, endpointSlices := t.store.Service(s.name)
 	var uid string
@@ -132,8 +137,9 @@ func (t *serviceTable) refresh(s *service) {
 	s.slices = endpointSlices
 }
 
-// findOwners fills in owners, the Services of each unanswered port. It searches all slices for the ports that are not
-// cached. A permanent index would be faster, but would cost memory on every healthy node.
+// findOwners fills in owners, the Services of each unanswered port, up to maxPortsOfNamespace entries for one namespace. It
+// searches all slices for the ports that are not cached. A permanent index would be faster, but would cost memory on every
+// healthy node.
 func (t *serviceTable) findOwners(now time.Time, unanswered []Unanswered) {
 	if now.Sub(t.ownersFrom) > ownersFreshFor || len(t.owners) > maxRecords {
 		t.owners = map[ipvs.Key][]cluster.Name{}

@@ -25,9 +25,9 @@ type Claim struct {
 	Frontend *Frontend
 }
 
-// Beats reports whether c wins over other. An address that the cluster allocated (ClusterIP, NodePort) beats a
-// load-balancer IP. A load-balancer IP beats an external IP, because any tenant can name an external IP. Between
-// addresses of the same kind, the older Service wins.
+// Beats reports whether c wins over other. An address that the cluster allocated (ClusterIP, NodePort) beats a load-balancer
+// IP. A load-balancer IP beats an external IP, because any tenant can name an external IP. Between addresses of the same
+// kind, the older Service wins. A ClusterIP beats a NodePort.
 func (c Claim) Beats(other Claim) bool {
 	return cmp.Or(cmp.Compare(c.Frontend.Kind, other.Frontend.Kind), CompareAge(c.Service, other.Service)) < 0
 }

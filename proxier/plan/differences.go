@@ -14,8 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// This file describes, for the report of `check`, how a Service will behave differently than under kube-proxy 1.34 in
-// the cluster's present mode. It leaves out the changes that affect every Service. The proxier does not use it.
+// This file describes, for the report of the command `check`, how a Service will behave differently than under kube-proxy
+// 1.34 in the cluster's present mode. It leaves out the changes that affect every Service. The proxier does not use it.
 
 // Difference is one way in which one Service will behave differently.
 type Difference struct {
@@ -23,8 +23,8 @@ type Difference struct {
 	Text    string
 }
 
-// Differences lists the differences from kube-proxy that follow from the cluster's objects alone, sorted by Service
-// name. self is the Node that options.Name names, or nil. It is treated like any other node.
+// Differences lists the differences from kube-proxy that follow from the cluster's objects alone, sorted by Service name.
+// self is the Node that options.Name names, or nil. That Node is treated like any other.
 func Differences(mode config.Mode, services []Input, options Options, self *cluster.Node, peers cluster.Peers) []Difference {
 	s := newSurvey(options, self, peers)
 	var all []Difference

@@ -27,7 +27,7 @@ type directPort struct {
 //
 // There are three answers:
 //   - The node receives from the tunnel and sends into it.
-//   - The node only receives, because it cannot steer its own pods to the ClusterIP.
+//   - The node only receives, because it cannot redirect its own pods' connections to the ClusterIP.
 //   - The node does neither, because the configuration, the Service or the kernel rules it out.
 //
 // Whenever the node does not send, the reason is added to Plan.NotDirect. A node that sends chooses and weighs the
@@ -122,8 +122,8 @@ func (p *planner) delivered(all Endpoints) (local []netip.AddrPort) {
 	return local
 }
 
-// directPlanner returns the planner for direct frontends, and makes it on first use. Its default scheduler is mh, which
-// gives a connection the same endpoint on every node.
+// directPlanner returns the planner for direct frontends, and makes it on first use. If the Service names no scheduler and
+// mh is available, that planner uses mh, which gives a connection the same endpoint on every node.
 func (p *planner) directPlanner() *planner {
 	if p.direct == nil {
 		direct := *p
@@ -166,7 +166,8 @@ func (p *planner) applyDirect(f *Frontend, d *directPort) {
 	p.direct.applySettings(f)
 }
 
-// defaultsToMaglev reports whether the Service's direct frontends get the scheduler mh because the Service names none.
+// defaultsToMaglev reports whether the Service asks for direct server return and names no scheduler. Its direct frontends
+// then get mh, if mh is available.
 func (p *planner) defaultsToMaglev() bool {
 	return p.service.Balancing.Scheduler == "" && p.service.AsksForDirect()
 }
@@ -186,9 +187,9 @@ func (p *Plan) specialForwarding() (name string, inEffect bool, obstacles []stri
 // TunnelSources lists the source addresses, in one IP family, that tunnelled packets from any node can have. The list
 // may hold duplicates.
 //
-// Over an overlay network, a node sends from an address in its podCIDR. Flannel and others use the first or second
-// address of that range, and do not publish which. So if this node has such an address on a device, every other node is
-// assumed to have the corresponding address of its own podCIDR.
+// Over an overlay network, a node sends from an address in its podCIDR. Flannel and others use the first or second address
+// of that range, and do not publish which. So if this node has such an address on a device, and no annotation of its Node
+// names that address, every other node is assumed to have the corresponding address of its own podCIDR.
 func (n *Node) TunnelSources(ipv6 bool) []netip.Addr {
 	sources := slices.Concat(n.Object.Addrs, n.Object.Annotated, n.Peers.Sources)
 	own := ofFamily(n.Object.PodCIDRs, ipv6)

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Ejections holds, by address, the endpoints of one Service that outlier detection has ejected because they do not
-// answer.
+// Ejections holds, by address, the endpoints of one Service that outlier detection has ejected because they do not answer.
+// An ejected endpoint gets no new connections.
 type Ejections map[netip.Addr]Ejection
 
 // Ejection describes why an endpoint is ejected. The zero value means that the endpoint is not ejected.
@@ -37,15 +37,15 @@ func (e Ejection) String() string {
 	return text
 }
 
-// Ejected reports whether the endpoint is passed over for not answering.
+// Ejected reports whether the endpoint gets no new connections because it does not answer.
 func (e *Endpoint) Ejected() bool { return e.Ejection != Ejection{} }
 
 // ready reports whether the endpoint's slice calls it ready and this node has not ejected it.
 func (e *Endpoint) ready() bool { return e.Origin.Ready && !e.Ejected() }
 
-// MostEjected returns how many endpoints may be ejected, given the number of ready endpoints. Endpoints on a dead node
-// are exempt. The limit exists because an overloaded endpoint looks dead, and each ejection adds to the load of the
-// rest.
+// MostEjected returns how many endpoints may be ejected, given the number of ready endpoints: a third, but at least one. The
+// outlier detector does not count the endpoints on a dead node. The limit exists because an overloaded endpoint looks dead,
+// and each ejection adds to the load of the rest.
 func MostEjected(ready int) int { return max(1, ready/3) }
 
 // eject calls judge to choose among the endpoints, with the ejected endpoints counted as not ready. The ejections are
@@ -66,8 +66,8 @@ func (p *planner) eject(endpoints Endpoints, judge func(Endpoints)) {
 	judge(endpoints)
 }
 
-// ejectsTooManyLocal reports whether a Local policy applies and more of this node's endpoints are ejected than
-// MostEjected allows. The outlier detector applies that limit only to the Service as a whole.
+// ejectsTooManyLocal reports whether a Local policy excludes some endpoint on another node, and more of this node's ready
+// endpoints are ejected than MostEjected allows. The outlier detector applies that limit only to the Service as a whole.
 func ejectsTooManyLocal(endpoints Endpoints) bool {
 	var remote, ready, ejected int
 	for _, e := range endpoints {

@@ -22,7 +22,7 @@ const (
 	OtherNode          // its hints name other nodes
 	NotLocal           // a Local policy applies, and it is on another node
 	ZeroWeight         // a rule of the Service gives it weight 0
-	Ejected            // it does not answer
+	Ejected            // outlier detection has found that it does not answer
 	NoPort             // its slice has no port of that name and protocol; only in explanations
 )
 
@@ -45,8 +45,9 @@ func (e Endpoints) AnyChosen() bool {
 	return slices.ContainsFunc(e, func(endpoint Endpoint) bool { return endpoint.Weight > 0 })
 }
 
-// choice holds the endpoints of one Service port in one IP family. cluster has them as chosen under a Cluster policy.
-// local has them as chosen under a Local policy, and is nil if the Service has no such policy.
+// choice holds the endpoints of one Service port in one IP family. An endpoint is chosen if it gets new connections. cluster
+// has the endpoints as chosen under a Cluster policy. local has them as chosen under a Local policy, and is nil if the
+// Service has no such policy.
 type choice struct {
 	cluster, local Endpoints
 	hairpins       []netip.AddrPort
@@ -108,8 +109,8 @@ func compareCopies(a, b *cluster.Endpoint) int {
 }
 
 // judge sets each endpoint's Reason and Weight. Among the eligible endpoints, it chooses the ready ones that pass the
-// filter. If none is ready, it chooses the terminating endpoints that still serve, as kube-proxy's CategorizeEndpoints
-// does.
+// filter. An endpoint that outlier detection has ejected is never chosen, and does not count as ready. If no eligible
+// endpoint is ready, judge chooses the terminating endpoints that still serve, as kube-proxy's CategorizeEndpoints does.
 func (p *planner) judge(endpoints Endpoints, eligible func(*cluster.Endpoint) bool, filter func(*cluster.Endpoint) Reason) {
 	anyReady := slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.ready() && eligible(e.Origin) })
 	for i := range endpoints {

@@ -11,9 +11,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// This file explains a plan to people, for the dump. The proxier does not use it.
+// This file explains a plan to people, for the diagnostic dump. Nothing here decides what is written to the kernel.
 
-// Omissions returns one sentence for each thing that the Service asks for and its plan leaves out.
+// Omissions returns one sentence for each thing that the Service asks for and its plan leaves out. It does not repeat what
+// the Plan itself reports, such as Plan.Problems and Plan.Reserved.
 func Omissions(service *cluster.Service, node *Node) []string {
 	switch service.Skip {
 	case cluster.SkipHeadless:
@@ -129,13 +130,14 @@ const (
 
 // Path is what becomes of a client's new connection to a frontend.
 type Path struct {
-	// PassesBy is set if this node does not handle the connection, because the address is another host's. The other
-	// fields are then empty.
+	// PassesBy is set if this node does not handle the connection, because the address is another host's, or is 127.0.0.1
+	// and the client is not this node. The other fields are then empty.
 	PassesBy bool
 	// Guarded is set if the client must be in the source ranges to get further. Barred is set if the client is known to
 	// be outside them.
 	Guarded, Barred bool
-	// Via is the frontend whose verdict and endpoints apply: the one asked for, or the ClusterIP.
+	// Via is the frontend whose verdict and endpoints apply: the frontend that the client asked for, or the frontend to
+	// which DNAT redirects the connection (Frontend.SteerTo).
 	Via         *Frontend
 	Masqueraded bool
 	// Direct is set if the connection is tunnelled when its endpoint is on another node.

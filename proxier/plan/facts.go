@@ -10,7 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Facts is what the prober has read from this node's kernel. No one modifies a Facts once the prober has returned it.
+// Facts is what the prober, the part of the proxier that inspects this node, has read from the kernel. No one modifies a
+// Facts once the prober has returned it.
 type Facts struct {
 	// Local holds the addresses on this node's own devices. In a Node they are sorted, and none is there twice.
 	Local []netip.Addr
@@ -39,7 +40,8 @@ func (f *Facts) equal(other *Facts) bool {
 	return slices.Equal(f.Local, other.Local) && maps.Equal(f.Daemons, other.Daemons) && f.Checked == other.Checked && f.LacksSameModules(other)
 }
 
-// Modules names optional parts of the kernel. Asking for one may load it, so the prober asks only for those that a Service needs.
+// Modules names optional parts of the kernel. Asking for a module may load it, so the prober asks only for the modules that
+// a Service needs.
 type Modules struct {
 	Schedulers ipvs.SchedulerSet
 	Tunnel     PerFamily[bool]
@@ -66,8 +68,9 @@ func (n *Node) ModulesFor(service *cluster.Service, of *Plan) Modules {
 	return needed
 }
 
-// CanPlan reports whether all the modules have been checked that a plan for the Service must not take for granted.
-// A missing scheduler fails only that Service's write, but a missing tunnel would fail the rules of all Services.
+// CanPlan reports whether the tunnel modules that the Service needs, if any, have been checked. It does not wait for the
+// check of a scheduler. A missing scheduler fails only that Service's write, but a missing tunnel would fail the rules of
+// all Services.
 func (n *Node) CanPlan(service *cluster.Service) bool {
 	return n.Checked.Contains(n.ModulesFor(service, &Plan{}))
 }

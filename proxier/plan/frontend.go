@@ -10,12 +10,13 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
-// Frontend is one address, port and protocol of a Service. It describes an IPVS virtual server with its real servers,
-// and decides the ipset entries, nftables elements and bound address that go with the virtual server.
+// Frontend is one address, port and protocol of a Service. It describes an IPVS virtual server with its real servers, and
+// decides the ipset entries, nftables elements and address on kube-ipvs0 that go with the virtual server.
 //
-// For makes a Frontend for each Service port on each ClusterIP, NodePort address, load-balancer IP and external IP. The
-// traffic policy, hints and weights are already applied: Verdict is Forward exactly if an endpoint in Endpoints has a
-// weight above 0. A Frontend shares its slices with other frontends, and must not be modified.
+// For makes a Frontend for each Service port on each ClusterIP, NodePort address, load-balancer IP and external IP, unless
+// another program has that address or port. The traffic policy, hints and weights are already applied: Verdict is Forward
+// exactly if an endpoint in Endpoints has a weight above 0. A Frontend shares its slices with other frontends, and must not
+// be modified.
 type Frontend struct {
 	Key       ipvs.Key
 	Settings  ipvs.Settings
@@ -55,7 +56,7 @@ type Frontend struct {
 	Direct bool
 	// Receives is set if this node accepts the frontend's packets from the tunnel. Direct implies Receives.
 	Receives bool
-	// AwaitsPeers is set while the frontend's address stays unbound only because the other nodes' addresses are not
+	// AwaitsPeers is set while the frontend's address is kept off kube-ipvs0 only because the other nodes' addresses are not
 	// known yet.
 	AwaitsPeers bool
 }
@@ -73,18 +74,18 @@ func (f *Frontend) Admitted() []netip.Prefix {
 
 // Endpoint is one address and target port behind a Service port, with the decision whether it gets new connections.
 //
-// An endpoint is called chosen if its Weight is above 0. Only chosen endpoints get new connections, and Reason says why
-// an endpoint is or is not chosen. Plans also list the endpoints that are not chosen, so that the proxier can drain
-// them and the dump can explain them. Origin points to the entry in the EndpointSlice, and is never nil.
+// An endpoint is called chosen if its Weight is above 0. Only chosen endpoints get new connections, and Reason says why an
+// endpoint is or is not chosen. Plans also list the endpoints that are not chosen, so that the proxier can drain them and
+// its diagnostic dump can explain them. Origin points to the entry in the EndpointSlice, and is never nil.
 type Endpoint struct {
 	Addr   netip.AddrPort
 	Origin *cluster.Endpoint
 	Weight uint32 // the weight after slow start; 0 unless the endpoint is chosen
 	Reason Reason
-	// Tunnelled is set for an endpoint of a direct frontend that is on another node.
+	// Tunnelled is set if the frontend is Direct and the endpoint is on another node.
 	Tunnelled bool
-	// Ejection is set if the endpoint is passed over because it does not answer. It stays zero if ejecting would leave
-	// too few endpoints.
+	// Ejection is set if outlier detection has ejected the endpoint: it does not answer, so it gets no new connections. It
+	// stays zero if ejecting would leave too few endpoints.
 	Ejection Ejection
 }
 
@@ -234,7 +235,7 @@ func (p *planner) addKey(key ipvs.Key) bool {
 }
 
 // applyPolicy sets a frontend's endpoints, verdict and steering from the traffic policy: the internal policy for a
-// ClusterIP, and the external policy for all other kinds.
+// ClusterIP, and the external policy for all other kinds. One exception to a Local external policy is described below.
 func (p *planner) applyPolicy(f *Frontend, c choice, clusterIP netip.AddrPort) {
 	f.Local = p.service.InternalLocal
 	if f.Kind != ClusterIP {

@@ -78,8 +78,9 @@ func count[T any](items []T, counts func(T) bool) (n int) {
 // LastGood plans a Service that has become too large. last is the latest version that was within the limits, and now is
 // the present version. LastGood returns the input that it planned, and the plan.
 //
-// The input is last without the addresses, allocated ports and source ranges that now no longer has. It uses the
-// present endpoints if the Service still has all its former ports and the result is within the limits.
+// The input is last, without the addresses and allocated ports that now lacks, and with its source ranges narrowed by
+// stillAdmitted. It uses the present endpoints if the Service still has all its former ports and the result is within the
+// limits.
 func LastGood(last, now Input, node *Node) (Input, Plan) {
 	service := *last.Service
 	externalIPs := sets.New(now.Service.ExternalIPs...)
@@ -120,9 +121,9 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 	return now, newPlanner(now, node).expand()
 }
 
-// stillAdmitted returns the source ranges of last that lie within a range of now, in the IP family of nobody. If now
-// admits every client, all ranges of last are returned. If no range remains, the result is nobody, a placeholder range
-// that admits no client.
+// stillAdmitted returns the source ranges of last that lie within a range of now, in one IP family. The argument nobody is
+// that family's placeholder range, which admits no client. If now admits every client, all of the family's ranges in last
+// are returned. Otherwise, if no range remains or last had none, the result is nobody.
 func stillAdmitted(last, now []netip.Prefix, nobody netip.Prefix) []netip.Prefix {
 	ipv6 := nobody.Addr().Is6()
 	limits := sets.New(guardRanges(now, ipv6)...)

@@ -17,11 +17,12 @@ func (n *Node) servesOnLocalhost(port *cluster.ServicePort, ipv6 bool) bool {
 }
 
 // addLocalhostNodePort adds a Service port's frontend on 127.0.0.1. The port's other frontends start at
-// Plan.Frontends[first].
+// Plan.Frontends[first]. It adds nothing if servesOnLocalhost is false, if another program has the port, or if there is no
+// ClusterIP or NodePort frontend to redirect to.
 //
-// IPVS does not forward a packet from a loopback address to another host (crosses_local_route_boundary). So this
-// frontend is always steered to the ClusterIP or to a NodePort on another address. A target without a Local policy is
-// preferred, because the only client is this node, which should reach all endpoints.
+// IPVS does not forward a packet from a loopback address to another host (crosses_local_route_boundary). So this frontend is
+// always steered (redirected by DNAT) to the ClusterIP or to a NodePort on another address. A target without a Local policy
+// is preferred, because the only client is this node, which should reach all endpoints.
 func (p *planner) addLocalhostNodePort(a *addresses, port *cluster.ServicePort, first int) {
 	if !p.node.servesOnLocalhost(port, a.clusterIP.Is6()) {
 		return

@@ -12,11 +12,12 @@ import (
 type Options struct {
 	Name      string // of this node
 	Scheduler string
-	// BindAddress counts as the node's primary address, unless it is a wildcard or a loopback address.
+	// BindAddress counts as the node's primary address, if it is a global unicast address (not a wildcard, loopback or
+	// link-local one).
 	BindAddress netip.Addr
 
-	// NodePorts listen on the addresses in NodePortCIDRs and, with NodePortPrimary, on the
-	// node's primary addresses. If neither field is set, they listen on all addresses.
+	// NodePorts listen on the addresses in NodePortCIDRs and, with NodePortPrimary, on the node's primary addresses. If
+	// neither field is set, they listen on all global unicast addresses.
 	NodePortCIDRs   []netip.Prefix
 	NodePortPrimary bool
 	// LocalhostNodePorts has TCP NodePorts listen on 127.0.0.1 too.
@@ -50,10 +51,11 @@ func NewOptions(cfg *config.Config, ipv6 bool) Options {
 	}
 }
 
-// Node is this node, as far as plans depend on it: the configuration, the Node objects, and the prober's facts.
+// Node is this node, as far as plans depend on it: the configuration, the Node objects, and the facts that were read from
+// the kernel.
 //
-// A Node is immutable. NewNode and WithFacts are the only ways to make one, and a new fact gives a new Node.
-// So the loop, the dump and check can share a Node, and Affects can compare the old with the new.
+// A Node is immutable. NewNode and WithFacts are the only ways to make one, and a new fact gives a new Node. So the sync
+// loop, the diagnostic dump and the command `check` can share a Node, and Affects can compare the old with the new.
 type Node struct {
 	Options
 	Facts
@@ -101,14 +103,14 @@ func (n *Node) servesNodePorts(addr netip.Addr) bool {
 	case n.NodePortPrimary:
 		return addr == n.primary(addr.Is6()) || anyContains(n.NodePortCIDRs, addr)
 	default:
-		// As in kube-proxy, a family with no range is not narrowed.
+		// As in kube-proxy, a family with no range in NodePortCIDRs serves NodePorts on all its addresses.
 		ranges := ofFamily(n.NodePortCIDRs, addr.Is6())
 		return len(ranges) == 0 || anyContains(ranges, addr)
 	}
 }
 
-// primary returns the Node object's first address of a family. If the Node object has no address
-// at all, as when a folder of manifests has no Node, primary returns the first address of the node's devices.
+// primary returns the Node object's first global unicast address of a family, or the zero Addr. If the Node object has no
+// address at all, as when a folder of manifests has no Node, primary returns the lowest such address on the node's devices.
 func (n *Node) primary(ipv6 bool) netip.Addr {
 	candidates := n.Object.Addrs
 	if len(candidates) == 0 {
@@ -126,9 +128,9 @@ func (n *Node) primary(ipv6 bool) netip.Addr {
 type Placement uint8
 
 const (
-	// Bound addresses go on kube-ipvs0, and their other ports are refused.
+	// Bound addresses go on kube-ipvs0. Connections to a port that no Service has on such an address are refused.
 	Bound Placement = iota
-	// Own addresses are on one of this node's devices, and keep their other ports.
+	// Own addresses are on one of this node's devices, and the ports that no Service has stay with the node's own programs.
 	Own
 	// Elsewhere is for an address that belongs to a node but is on no device
 	// here. Binding such an address would cut this node off from the node that owns it.
@@ -182,8 +184,9 @@ func Affects(before, after *Node, service *cluster.Service, endpointSlices []*cl
 		service.HasExternalAddr() && movesAnEndpoint(before, after, endpointSlices)
 }
 
-// movesAnEndpoint reports whether two states of the node disagree on which node has the address of an
-// endpoint. For a host-network endpoint, that decides who gets a daemon's port and what goes by tunnel.
+// movesAnEndpoint reports whether two states of the node disagree on whether an endpoint's address is this node's, another
+// node's or no node's. For a host-network endpoint, that decides whether the Service may use a port on which a program of
+// the node listens, and which packets go by tunnel.
 func movesAnEndpoint(before, after *Node, endpointSlices []*cluster.Slice) bool {
 	for _, slice := range endpointSlices {
 		for i := range slice.Endpoints {
@@ -196,7 +199,8 @@ func movesAnEndpoint(before, after *Node, endpointSlices []*cluster.Slice) bool 
 	return false
 }
 
-// Source returns the primary address of a family, if the node can send from it.
+// Source returns the primary address of a family, if that address is on one of this node's devices. Otherwise it returns the
+// zero Addr.
 func (n *Node) Source(ipv6 bool) netip.Addr {
 	if addr := n.primary(ipv6); n.isLocal(addr) {
 		return addr

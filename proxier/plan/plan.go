@@ -1,5 +1,5 @@
-// Package plan holds every Kubernetes rule of the proxy: it turns one Service,
-// its EndpointSlices and this node into frontends.
+// Package plan holds every Kubernetes rule of the proxy: it turns one Service, its EndpointSlices and this node into
+// frontends. A frontend is one address, port and protocol of the Service.
 //
 // It takes values and returns values. It has no callback, I/O or clock, and a plan never looks at a second Service.
 package plan
@@ -38,12 +38,12 @@ type Plan struct {
 	// NoLocal4 and NoLocal6 count the ports whose connections a Local policy drops.
 	NoLocal4, NoLocal6 NoLocalEndpoints
 
-	// SharedPorts lists the ports that the Service wants on a node's address, even where a daemon already has the port.
-	// Only a change of Node.Daemons on one of these ports can change the plan.
+	// SharedPorts lists the ports that the Service wants on a node's address, even where a daemon (a program on the node)
+	// already listens on the port. Only a change of Node.Daemons on one of these ports can change the plan.
 	SharedPorts []SharedPort
 
-	// Ejected maps each ejected address to an endpoint with that address. If several ports use the address, any one of
-	// their endpoints is given.
+	// Ejected holds, by address, the endpoints that get no new connections because outlier detection found that they do not
+	// answer. If several ports use the address, any one of their endpoints is given.
 	Ejected map[netip.Addr]*Endpoint
 
 	// Tunnels says in which IP families a frontend sends or receives packets by tunnel.
@@ -124,8 +124,8 @@ type planner struct {
 	// rules is nil unless the Service's weights and slow start apply.
 	rules *ruleMatches
 
-	// direct is a second planner, for the endpoints and settings of direct frontends. It writes to the same Plan, and
-	// is nil until it is needed.
+	// direct is a second planner, for the endpoints and settings of frontends that use direct server return. It writes to
+	// the same Plan, and is nil until it is needed.
 	direct *planner
 
 	plan *Plan
@@ -215,8 +215,8 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 	}
 }
 
-// countDropped adds one Service port to Plan.NoLocal4 or Plan.NoLocal6 if any of the port's frontends drops
-// connections.
+// countDropped adds one Service port to Plan.NoLocal4 or Plan.NoLocal6 if any of the port's frontends drops connections. A
+// ClusterIP counts as Internal and any other kind as External, so a port can count in both.
 func (p *planner) countDropped(ipv6 bool, frontends []Frontend) {
 	counts := &p.plan.NoLocal4
 	if ipv6 {

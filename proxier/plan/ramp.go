@@ -25,7 +25,7 @@ func (p *planner) ramp(endpoints Endpoints) Ramp {
 	return ramp
 }
 
-// Weight returns the weight of an endpoint that was chosen age ago.
+// Weight returns the weight of an endpoint whose slow start began age ago. full is the endpoint's weight after slow start.
 func (r Ramp) Weight(full uint32, age time.Duration) uint32 {
 	if age >= r.Period {
 		return full

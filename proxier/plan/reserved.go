@@ -49,7 +49,7 @@ func (d Daemons) listensOn(key ipvs.Key, wildcard bool) (listens, root bool) {
 }
 
 // reservedFor names the program that already has the frontend's address and port. It returns "" if the frontend may be
-// programmed.
+// programmed. A load-balancer IP is programmed in spite of a daemon if the Service has a host-network endpoint on that port.
 func (n *Node) reservedFor(f *Frontend) string {
 	holder := n.holder(f.Key, f.Kind)
 	if holder == aDaemon && f.Kind == LoadBalancer && n.hasHostNetworkEndpoint(f) {
@@ -61,7 +61,8 @@ func (n *Node) reservedFor(f *Frontend) string {
 // maxReserved bounds the reports of one Service's reserved ports.
 const maxReserved = 8
 
-// noteReserved reports whether holder names a program. If so, it notes in Plan.Reserved that key is not programmed.
+// noteReserved reports whether holder names a program. If so, it notes in Plan.Reserved that key is not programmed, unless
+// that list already has maxReserved entries.
 func (p *planner) noteReserved(key ipvs.Key, holder string) bool {
 	if holder != "" && len(p.plan.Reserved) < maxReserved {
 		p.plan.Reserved = append(p.plan.Reserved, fmt.Sprintf("%s is not programmed: it belongs to %s", key, holder))

@@ -31,8 +31,8 @@ func (m *ruleMatches) first(endpoint *cluster.Endpoint) int {
 	return i
 }
 
-// skipRelative returns the index of the endpoint's rule as if there were no same-node or same-zone rule.
-// first is the index of the first rule that matches the endpoint on this node.
+// skipRelative returns the index of the endpoint's rule as if there were no same-node or same-zone rule. first is the index
+// of the first rule that matches the endpoint, as seen from this node.
 func (m *ruleMatches) skipRelative(first int, endpoint *cluster.Endpoint) int {
 	if !m.list[first].Relative() {
 		return first
@@ -40,15 +40,17 @@ func (m *ruleMatches) skipRelative(first int, endpoint *cluster.Endpoint) int {
 	return first + slices.IndexFunc(m.list[first:], func(rule cluster.WeightRule) bool { return rule.Matches(endpoint, "", "") })
 }
 
-// checkRules reports the weight rules that apply to no endpoint, ready or not. Such a rule is often a typing error,
-// which would give a canary pod a full share of the traffic.
+// checkRules reports the weight rules that apply to no endpoint, ready or not. Such a rule is often a typing error, which
+// would give a canary pod a full share of the traffic. checkRules also reports rules that fail on some nodes only, because
+// of an earlier same-node or same-zone rule or a missing zone label. It reports nothing while the Service has no endpoint.
 func (p *planner) checkRules() {
 	asked := p.service.Balancing.Weights
 	if p.rules == nil || len(asked) == 0 || p.endpoints == (familyCount{}) {
 		return
 	}
-	// usedHere marks the rules that apply to an endpoint on this node. used marks the rules that would apply without
-	// same-node and same-zone. Those two match other endpoints on each node, so they do not make a later rule a mistake.
+	// usedHere marks the rules that apply to some endpoint, as seen from this node. used marks the rules that would apply
+	// without same-node and same-zone. Those two rules match different endpoints on each node, so they do not make a later
+	// rule a mistake.
 	usedHere := make([]bool, len(asked)+1)
 	used := make([]bool, len(asked)+1)
 	zoned := false

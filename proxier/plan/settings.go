@@ -8,7 +8,8 @@ import (
 )
 
 // chooseSettings decides the scheduler, flags and affinity that the Service's virtual servers share, and whether weight
-// rules apply. name is the scheduler to use if the Service names none.
+// rules apply. name is the scheduler to use if the Service names none, or names one that is not available. Weights and slow
+// start may replace the scheduler with its weighted variant.
 func (p *planner) chooseSettings(name string) {
 	asked := p.service.Balancing
 	if asked.Scheduler != "" && p.available(asked.Scheduler, "the scheduler annotation is ignored") {
@@ -52,15 +53,16 @@ func (p *planner) applySettings(f *Frontend) {
 			f.Settings = ipvs.Settings{Scheduler: "mh", Flags: ipvs.SchedFallback}
 		}
 	}
-	// A node connects to a bound address with that same address as its source. A hash of the source address would then
-	// send all nodes to one endpoint, so each node uses its own address instead.
+	// A node connects to an address on kube-ipvs0 with that same address as its source. A hash of the source address would
+	// then send all nodes to one endpoint, so each node uses its own address instead.
 	if f.Placement == Bound && ipvs.SchedulerHasFlags(f.Settings.Scheduler) && f.Settings.Flags&ipvs.SchedHashPort == 0 {
 		f.NodeSource = p.node.Source(f.Key.Addr.Addr().Is6())
 	}
 }
 
-// available reports whether the Service can use the named scheduler. If not, it adds a problem that starts with
-// consequence. mh refuses more real servers than its table has slots (ip_vs_mh_reassign).
+// available reports whether the Service can use the named scheduler. If not, it adds a problem that starts with consequence.
+// The node's default scheduler always counts as available. Any other needs its kernel module. mh also refuses more real
+// servers than its table has slots (ip_vs_mh_reassign).
 func (p *planner) available(name, consequence string) bool {
 	if name == p.node.Scheduler {
 		return true

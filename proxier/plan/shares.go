@@ -11,8 +11,8 @@ func hasShares(rules []cluster.WeightRule) bool {
 	return slices.ContainsFunc(rules, func(rule cluster.WeightRule) bool { return rule.Share > 0 })
 }
 
-// weightsByRule returns, for each rule, the weight that each of its endpoints gets. matched[i] is the number of chosen
-// endpoints that rule i matches.
+// weightsByRule returns, for each rule, the weight that each of its endpoints gets. matched[i] is the number of endpoints
+// that may get new connections and whose first matching rule is rule i.
 func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
 	if hasShares(rules) {
 		return wholeWeights(sharesByRule(rules, matched), matched)
@@ -26,8 +26,8 @@ func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
 
 // sharesByRule returns, for each rule, the fraction of all connections that its endpoints get together.
 //
-// Rules with a percentage get that percentage. Rules with a plain weight divide the rest. If a rule matches no
-// endpoint, its share goes to the other rules in proportion. Rules that select pods by name get a part of that share
+// Rules with a percentage get that percentage. Rules with a plain weight divide the rest. If a rule matches no endpoint, its
+// share goes to the other rules in proportion. Rules with a percentage that select pods by name get a part of that share
 // only if no other rule can take it: the loss of a zone must not send more traffic to a canary pod.
 func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	left := cluster.WholeShare

@@ -7,8 +7,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
-// unguardedFamily describes a load-balancer IP that every client reaches, because the Service's
-// source ranges narrow only the other IP family. It returns "" if there is none.
+// unguardedFamily describes a load-balancer IP that every client reaches, because the Service's source ranges restrict only
+// the other IP family. It returns "" if there is none.
 func unguardedFamily(service *cluster.Service) string {
 	for _, ipv6 := range [...]bool{false, true} {
 		if len(ofFamily(service.SourceRanges, ipv6)) > 0 || len(guardRanges(service.SourceRanges, !ipv6)) == 0 || !service.HasFamily(ipv6) {

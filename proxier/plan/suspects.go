@@ -2,8 +2,8 @@ package plan
 
 import "net/netip"
 
-// Suspects holds the endpoints of one Service that have lately left connections unanswered but are not ejected, each
-// with the reason. Only the log and the dump use it. No plan depends on it.
+// Suspects holds the endpoints of one Service that have lately left connections unanswered but are not ejected (denied new
+// connections), each with the reason. Only the log and the diagnostic dump use it. No plan depends on it.
 type Suspects map[netip.Addr]NotEjected
 
 // NotEjected is why outlier detection has not ejected a suspect. The zero value means that the endpoint is not a

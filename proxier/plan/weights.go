@@ -11,7 +11,9 @@ import (
 // defaultWeight is the weight of an endpoint that no rule matches, in a Service that uses weights.
 const defaultWeight = 100
 
-// weigh gives the chosen endpoints, which all have weight 1, the weights that the Service asks for.
+// weigh applies the Service's weight rules to the chosen endpoints: those that may get new connections, which all have
+// weight 1 so far. It rounds the weights to suit the scheduler. If the rules give every chosen endpoint weight 0, all get
+// the same weight instead.
 func (p *planner) weigh(endpoints Endpoints) {
 	if p.rules == nil {
 		return
@@ -101,9 +103,9 @@ func shortenCycle(weights []uint32) {
 	}
 }
 
-// fitMaglev rounds the weights to the nearest ratios that mh can follow exactly. Without this, the kernel would cut off
-// their low bits (ip_vs_mh_shift_weight). It returns false if the ratio of the heaviest to the lightest was too large
-// for mh, and had to be reduced.
+// fitMaglev rounds the weights to the nearest ratios that mh can follow exactly. It changes nothing if mh can already follow
+// them. Without the rounding, the kernel would cut off their low bits (ip_vs_mh_shift_weight). It returns false if the ratio
+// of the heaviest to the lightest was too large for mh, and had to be reduced.
 func fitMaglev(weights []uint32) bool {
 	distinct := distinctWeights(weights)
 	if len(distinct) == 0 || slices.Max(distinct) <= ipvs.MaglevTurns*divisor(distinct) {
