@@ -15,7 +15,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// freeAPIServer removes what an earlier proxy has written for a Service that claims the API server's own address and port.
+// freeAPIServer removes what an earlier proxy has written for a Service that uses the API server's own address and port.
+// It also unbinds that address from kube-ipvs0. It skips an address and port that the ipsets list as a ClusterIP.
 // This is the only write before the cluster has been listed: those objects may be what keeps us from reaching the API server.
 func (o *sharedObjects) freeAPIServer(addrs []netip.AddrPort) {
 	for _, addr := range addrs {
@@ -48,7 +49,7 @@ func (o *sharedObjects) freeAddress(r *round, addr netip.Addr) {
 	}
 }
 
-// freePort removes what would steer, refuse, balance or guard a connection to key.
+// freePort removes the virtual server for key, its nftables elements, and the ipset entry that enforces its source ranges.
 func (o *sharedObjects) freePort(r *round, key ipvs.Key) error {
 	elements, err := o.kernel.Rules.Elements(o.ipv6)
 	if err != nil {

@@ -15,7 +15,8 @@ import (
 // ServersPerAudit is how many virtual servers have their real servers read in one audit. Those reads are most of an audit's cost.
 const ServersPerAudit = 512
 
-// After each piece of work, a worker rests so many times as long as the work took. That leaves a CPU for the loop.
+// A worker sleeps between two pieces of work, which leaves a CPU for the loop. The sleep is the time that the work took,
+// multiplied by one of these factors, but a second at most.
 const auditRest, drainRest = 5, 1
 
 // rest sleeps after work that started at began, and reports whether ctx is still alive.
@@ -26,15 +27,16 @@ func rest(ctx context.Context, began time.Time, factor int) bool {
 
 // auditor compares the kernel with what the loop remembers, once in each syncPeriod.
 //
-// It runs beside the loop, and repairs only sysctls by itself. For all else it has
+// The auditor runs beside the loop, and repairs only Kernel.Settings (sysctls and IPVS's timeouts) by itself. For all else it has
 // the loop correct its memory, and the loop's ordinary diff then repairs the kernel.
 //
-// One audit reads the real servers of the next ServersPerAudit virtual servers. The audit that reaches the last
-// virtual server also lists the large tables. The other audits compare only the kernel's counts with ours.
+// Every audit checks the settings, the rules and the nftables elements, and reads the real servers of the next ServersPerAudit
+// virtual servers. The audit that reaches the last virtual server also lists all ipset entries, addresses, routes and virtual servers.
+// The other audits compare only the ipsets' sizes and a summary of each IPv4 virtual server, and list more only after a mismatch.
 type auditor struct {
 	worker
 	tables tableGroups
-	// unread holds the virtual servers that the audits have not read since they last started from the first.
+	// unread holds the virtual servers whose real servers are still to be read in this pass. An audit that finds it empty starts a new pass.
 	unread []ipvs.Key
 }
 
@@ -115,7 +117,7 @@ func (p *Proxier) reinstallRules() {
 	p.wake.Raise()
 }
 
-// auditTables returns the audit of some counted tables. The loop corrects all the tables
+// auditTables returns a function that compares the objects of these tables with the kernel's. The loop corrects all the tables
 // together, so that one sync repairs them in the order of the write stages.
 func (w worker) auditTables(tables []table) func(context.Context) error {
 	return func(ctx context.Context) error {
@@ -163,8 +165,8 @@ func (w worker) auditSizes(tables []table) func(context.Context) error {
 	}
 }
 
-// auditDevice returns the audit of kube-ipvs0's addresses and routes. No list shows that a device without
-// addresses is gone, so this audit also has the next sync make sure of the device.
+// auditDevice returns the audit of kube-ipvs0's addresses and routes. A missing device lists the same as a device without
+// addresses, so this audit also has the next sync create kube-ipvs0 if it is missing.
 func (w worker) auditDevice(tables []table) func(context.Context) error {
 	return func(ctx context.Context) error {
 		w.post(ctx, func(p *Proxier) { p.shared.device = false })

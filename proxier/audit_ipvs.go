@@ -67,11 +67,11 @@ func (t *serverTable) countIPv4() int {
 	return count
 }
 
-// summariesPerCall is how many summaries the loop compares at once. It bounds how long a change waits for the audit.
+// summariesPerCall is how many summaries (see auditSummaries) the loop compares at once. It bounds how long a change waits for the audit.
 const summariesPerCall = 128
 
-// auditSummaries is the cheap form of auditVirtualServers. The kernel gives summaries only for IPv4.
-// It finds the virtual servers that have come, gone or changed, or have gained or lost a real server.
+// auditSummaries is the cheap form of auditVirtualServers. A summary has a virtual server's settings and its number of real servers.
+// The kernel gives summaries only for IPv4. The audit finds the virtual servers that are missing, surplus or differ in their summary.
 func (w worker) auditSummaries(ctx context.Context) error {
 	found, err := w.kernel.IPVS.Summaries()
 	if err != nil {
@@ -100,7 +100,8 @@ func (w worker) auditSummaries(ctx context.Context) error {
 	return nil
 }
 
-// recheck has the next sync read these virtual servers from the kernel again, and repair them. It skips a neighbour's.
+// recheck queues these virtual servers, so that a sync reads them from the kernel again and repairs them.
+// It skips the virtual servers that belong to another program.
 func (p *Proxier) recheck(keys []ipvs.Key) {
 	for _, key := range keys {
 		if p.servers.byKey[key] != nil || !p.servers.leaveIfForeign(key, p.ownership()) {

@@ -6,14 +6,16 @@ import (
 )
 
 // backlog paces the writes of one large Service, so that the Service holds up neither small Services nor other large ones.
+// A Service is large if its frontends have more than objectsPerSync kernel objects in all.
 //
-// Its virtual servers are queued in the class toWriteInTurn. About objectsPerSync of their objects share one due time,
-// which is called a turn. A sync writes the earliest turn. A Service that comes later starts at the next turn.
+// The Service's virtual servers are queued in the class toWriteInTurn, in groups of about objectsPerSync objects. Each group has
+// one due time, which is called a turn. A sync writes virtual servers, earliest turn first, until its budget is spent.
+// A Service that is queued later starts one turn after the earliest.
 type backlog struct {
 	service cluster.Name
 	// queued counts the Service's virtual servers in the class toWriteInTurn.
 	queued int
-	// turn is that of the virtual server that was queued last, and objects counts all that were queued for that turn.
+	// turn is the turn of the virtual server that was queued last. objects counts the Service's kernel objects in that turn.
 	turn    dueTime
 	objects int
 }
@@ -34,7 +36,8 @@ func (s *virtualServer) size() int {
 	return max(1+len(s.reals), size(s.claims[0].Frontend))
 }
 
-// backlogFor returns the backlog through which a Service goes from its old plan to the next, or nil if both plans are small.
+// backlogFor returns the backlog through which a Service goes from its old plan to the next.
+// It returns nil if both plans are small and none of the Service's virtual servers still waits for its turn.
 func (t *serverTable) backlogFor(name cluster.Name, old *service, next *plan.Plan) *backlog {
 	large := func(of *plan.Plan) bool {
 		total := 0
@@ -98,13 +101,13 @@ func (t *serverTable) enqueueNow(server *virtualServer) {
 
 func (s *virtualServer) awaitsWrite() bool { return s.isQueued(toWrite) || s.isQueued(toWriteInTurn) }
 
-// hasBacklog reports whether some Service is not yet as planned only because the budget was spent.
+// hasBacklog reports whether some virtual server still waits for its turn, or for a change of its scheduler.
 func (t *serverTable) hasBacklog() bool {
 	return !t.queue.isEmpty(toWriteInTurn) || !t.queue.isEmpty(toChangeScheduler)
 }
 
-// takeTurn moves virtual servers of large Services to the class toWrite, until the
-// budget is spent. It leaves half of the budget to the later classes, if those have work.
+// takeTurn moves virtual servers of large Services to the class toWrite, until the sync's budget for slow work is spent.
+// It stops at half of the budget if schedulers wait to be changed or real servers wait to be sorted.
 func (t *serverTable) takeTurn(r *round) {
 	share := budget(1)
 	if !t.queue.isEmpty(toChangeScheduler) || !t.queue.isEmpty(toSort) {

@@ -1,8 +1,8 @@
 package proxier
 
-// budget is the share of a sync that has been spent on slow work, from 0 to 1.
+// budget is the share of a sync's allowance for slow work that has been spent. It starts at 0, and is used up at 1 or more.
 //
-// Work that would hold other changes up is spread over several syncs. Between two of them the loop takes new changes.
+// Work that would hold other changes up is spread over several syncs. Between two syncs the loop takes new changes.
 // Each class of such work still gets one step in every sync, so that no class can starve another.
 type budget float64
 

@@ -58,8 +58,8 @@ func isDamaged(device feature.Device) bool {
 	return err == nil && !intact
 }
 
-// auditFeatureDevices has the next sync mend the devices that are damaged. The watchdog runs it, and
-// not the audit, because udev may overwrite a new device's rp_filter just after we have set it.
+// auditFeatureDevices has the next sync mend the devices that are damaged. The watchdog runs it, rather than the slower
+// periodic audit, because udev may overwrite a new device's rp_filter just after we have set it.
 func (w worker) auditFeatureDevices(ctx context.Context, devices []feature.Device) error {
 	for _, device := range devices {
 		intact, err := device.Intact()

@@ -13,7 +13,8 @@ import (
 // The diff of a virtual server has two halves, chosenOps and drainOps. Separate stages write them, so that new real servers
 // are in the kernel before old ones stop taking connections. Both functions only return operations, and change no memory.
 
-// chosenOps appends the operations that give the virtual server its settings and its chosen endpoints.
+// chosenOps appends the operations that create or update the virtual server and the real servers of its chosen endpoints.
+// An endpoint is chosen if the plan gives it a weight above 0. If the scheduler differs, all settings are left to changeScheduler.
 func (s *virtualServer) chosenOps(ops []ipvs.Op, cfg *config.Config) []ipvs.Op {
 	switch {
 	case !s.state.exists():

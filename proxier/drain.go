@@ -8,13 +8,13 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// drain is the state of a real server whose endpoint the plan has not chosen. The real server
+// drain is the state of a real server whose endpoint is not chosen: the plan lacks the endpoint, or gives it weight 0. The real server
 // stays at weight 0, where it keeps its connections and gets no new ones. It is deleted when the drain is over.
 type drain struct {
 	began time.Time
 	pod   string // as last known, for the dump
 	end   drainEnd
-	// timed is set if --drain-timeout applies to this drain.
+	// timed is set if --drain-timeout applies to this drain. A Service's own drain timeout overrides that: see updateDrain.
 	timed bool
 	since time.Time // when end or timed last changed
 	// deadline, unless it is zero, ends the drain even if connections remain. start is when its time limit began.
@@ -51,7 +51,7 @@ func endOfDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServ
 	case serving && endpoint.Origin.Terminating:
 		return whenItLeaves, false
 	default:
-		// UDP always gets the time limit: a client that reuses its ports would keep the real server busy for hours.
+		// Here UDP always gets the time limit: a client that reuses its ports would keep the real server busy for hours.
 		return whenIdle, udp || endpoint == nil && have.origin == terminatingEndpoint
 	}
 }
@@ -69,7 +69,7 @@ func (d *drain) cutsFlows() bool { return d.end == atOnce || !d.deadline.IsZero(
 // in the real server's upper connection threshold, as seconds since thresholdEpoch. At weight 0 a threshold has no effect.
 // A value below lowestThreshold is taken for a limit that a person has set, and not for a time.
 const (
-	thresholdEpoch  = 631_152_000 // the Unix time of 1990, so that it fits 31 bits until 2058
+	thresholdEpoch  = 631_152_000 // the Unix time of 1990; the seconds since then fit 31 bits until 2058
 	lowestThreshold = 100_000_000
 )
 
@@ -105,7 +105,7 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	}
 	switch own := s.owner.Balancing.DrainTimeout; {
 	case endpoint != nil && endpoint.Reason == plan.Ejected && endpoint.Origin.Ready:
-		d.deadline = time.Time{} // an ejected endpoint may answer again soon, so its connections are not cut
+		d.deadline = time.Time{} // no time limit: outlier detection has ejected the endpoint, but it may answer again soon
 	case own != nil:
 		d.start = d.began
 		d.deadline = d.began.Add(*own)
@@ -115,8 +115,9 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	default:
 		d.deadline = time.Time{}
 	}
-	// IPVS does not count all connections that have a DNAT. It sees only a steered client's first packet, and forgets
-	// that connection during a pause. It sees nothing of a connection that kube-proxy's DNAT rules have translated.
+	// IPVS does not count all connections that have a DNAT. Our rules steer some clients, that is, redirect them to the ClusterIP by DNAT.
+	// IPVS sees only the first packet of such a connection, and forgets the connection during a pause.
+	// IPVS sees nothing of a connection that kube-proxy's DNAT rules have translated.
 	podGone := endpoint == nil && have.origin == terminatingEndpoint
 	willBeCut := !d.deadline.IsZero() || endpoint != nil && endpoint.Ejected()
 	hasDNAT := len(s.want.SteeredFrom) > 0 || s.flows.hasDNAT

@@ -10,7 +10,7 @@ import (
 )
 
 // IPVS does not say when a real server's last connection ends, so the proxier polls.
-// It polls in every drainTick at first, and less often as a drain grows old.
+// It polls in every drainTick at first, and less often as a drain grows old. The pause grows to longestPollWait at most.
 const (
 	drainTick       = time.Second
 	longestPollWait = 10 * time.Second
@@ -37,8 +37,8 @@ func (t *serverTable) queueDrainPoll(server *virtualServer, now time.Time) {
 	}
 }
 
-// pollDrains runs in every drainTick. It queues a write of the virtual servers that have a drain
-// past its deadline. It sends those whose connections are to be counted to readDrains.
+// pollDrains runs in every drainTick. It queues a write of the virtual servers that have a drain that is over.
+// It sends readDrains the virtual servers whose connections are due to be counted, unless an earlier list still waits in toRead.
 func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
 	var over, due []ipvs.Key
 	workerIsFree := len(toRead) == 0

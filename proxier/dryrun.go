@@ -27,7 +27,8 @@ type Writes struct {
 // Changes lists the objects of one kind that a sync would have added and removed.
 type Changes[K any] struct{ Added, Removed []K }
 
-// DryRun runs the first sync of a proxy that starts, and returns its writes in place of making them.
+// DryRun runs the first sync of a proxy that starts, and the further syncs that large Services and changes of a scheduler need.
+// It returns their writes in place of making them.
 // Every write counts as a success. DryRun ignores options.Checks, options.Ports and options.Log.
 func DryRun(ctx context.Context, options Options) (*Writes, error) {
 	w := &Writes{}

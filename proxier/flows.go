@@ -11,7 +11,10 @@ import (
 )
 
 // This file decides which conntrack entries are stale: their packets would go to an endpoint
-// that no longer serves, or past IPVS. A sweeper (sweeper.go) deletes those entries.
+// that no longer serves, or past IPVS. A sweeper (sweeper.go) scans conntrack and deletes those entries.
+//
+// A flow is steered if our rules have redirected it by DNAT from another frontend to the Service's ClusterIP.
+// An endpoint is chosen if the plan gives it a weight above 0, and ejected if outlier detection has found that it does not answer.
 
 // staleFlows turns the writes of each sync into requests for the two sweepers: one for UDP, and one for TCP and SCTP.
 type staleFlows struct {
@@ -30,7 +33,7 @@ func newStaleFlows(servers *serverTable, shared *sharedObjects) *staleFlows {
 // dueSweep says which of a virtual server's flows must be checked. The request is sent once the kernel forwards that virtual server correctly.
 type dueSweep struct {
 	stale bool  // all its flows must be checked against the frontend
-	cut   []cut // these flows must be deleted even if their endpoint still serves
+	cut   []cut // these flows must be deleted even if their endpoint still serves, unless it is chosen again
 	// drainBegan is set if a real server has stopped taking new connections.
 	drainBegan bool
 	// hasDNAT is set while the virtual server may have TCP or SCTP flows with a DNAT that are not steered.
@@ -38,7 +41,7 @@ type dueSweep struct {
 	hasDNAT bool
 }
 
-// cut selects the flows to an endpoint whose drain has ended while it still had flows.
+// cut selects the flows to one endpoint for deletion. The endpoint's drain has ended, or its Service has lost the virtual server.
 type cut struct {
 	endpoint netip.AddrPort
 	// steered selects the flows that our rules have steered to the ClusterIP by DNAT. Conntrack
@@ -145,6 +148,7 @@ func (f *staleFlows) noteChange(server *virtualServer, old *plan.Frontend, chang
 
 // leavesStaleFlows reports whether a change of a frontend can leave UDP flows that lead nowhere. Those are flows
 // to an endpoint that no longer serves, and flows that began while the frontend had no endpoint.
+// It also reports true if the frontend is new or gone, or if its SteerTo has changed.
 func leavesStaleFlows(old, next *plan.Frontend) bool {
 	if old == nil || next == nil || old.SteerTo != next.SteerTo {
 		return true
@@ -177,7 +181,7 @@ func (f *staleFlows) requestSweeps(r *round) {
 func (f *staleFlows) sweepFlows(server *virtualServer) {
 	due := &server.flows
 	if server.key.Protocol == ipvs.UDP {
-		due.drainBegan = false // a UDP flow may stay on a draining endpoint for as long as that serves
+		due.drainBegan = false // a UDP flow may stay on a draining endpoint for as long as the endpoint serves
 	}
 	if !due.stale && !due.drainBegan && len(due.cut) == 0 {
 		return
@@ -226,7 +230,8 @@ func (f *staleFlows) sweepSteeredFlows(server *virtualServer) {
 	}
 }
 
-// sweepUntranslatedFlows has all flows checked after missing rules or ipset entries have been restored.
+// sweepUntranslatedFlows has the flows of the wanted virtual servers checked, after missing rules or ipset entries have been restored.
+// It skips a virtual server whose own sweep is still due.
 func (f *staleFlows) sweepUntranslatedFlows() {
 	if !f.shared.rulesWereGone || !f.shared.ready() || !f.shared.sets.settled() {
 		return

@@ -9,10 +9,14 @@ import (
 // tries again from the same port, its new attempt reuses that DNAT, until a sweep deletes the entry.
 //
 // A scan of the conntrack table is too slow to run after every change of endpoints. So this file tracks which
-// virtual servers can have such flows. Those are the steered ones, and those for which a scan has found flows that
-// kube-proxy's rules made or that were steered earlier. If a routing rule keeps some clients from IPVS, all virtual servers can.
+// virtual servers can have such flows:
+//   - those whose clients our rules steer, that is, redirect to the ClusterIP by DNAT;
+//   - those that receive packets from the tunnel of direct server return;
+//   - those that may still have flows from kube-proxy's rules or from an earlier frontend, until a scan finds none;
+//   - all of them, while another proxy's DNAT rules forward or a routing rule keeps some clients from IPVS.
 
-// noteDNAT sets hasDNAT if the old frontend gave flows a DNAT and the new frontend does not. old may be nil.
+// noteDNAT sets hasDNAT and asks for a sweep, if the old frontend gave TCP or SCTP flows a DNAT and the new frontend does not.
+// It does nothing if either frontend is nil.
 func (s *virtualServer) noteDNAT(old *plan.Frontend) {
 	if s.key.Protocol == ipvs.UDP || old == nil || s.want == nil {
 		return
@@ -39,7 +43,7 @@ func (f *staleFlows) mayHaveDNAT(server *virtualServer) bool {
 	return server.want != nil && server.want.Receives && !server.want.SteerTo.IsValid()
 }
 
-// learnDNAT stores, for each virtual server that has asked, whether the scan has found flows with a DNAT.
+// learnDNAT stores, for each sweep that has looksForDNAT set, whether the scan has left flows with a DNAT that are not steered.
 func (f *staleFlows) learnDNAT(sweeps map[ipvs.Key]*sweep) {
 	for key, s := range sweeps {
 		server := f.servers.byKey[key]

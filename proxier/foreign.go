@@ -12,8 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// Ownership decides whether a virtual server that no Service claims belongs to a neighbour, or is
-// left over from a deleted Service. The proxy, the dump, --cleanup and hand-back all use it.
+// Ownership decides whether a virtual server that no Service wants belongs to a neighbour (another program on this node), or is
+// left over from a deleted Service. The proxy, the dump, --cleanup and the hand-back to kube-proxy all use it.
 type Ownership struct {
 	// Excluded is ipvs.excludeCIDRs.
 	Excluded []netip.Prefix
@@ -27,7 +27,8 @@ type Ownership struct {
 //
 // kube-vip and keepalived balance an address that moves between nodes. A backup node has their virtual server, but
 // not the address. So any address in the network of one of the node's devices may be theirs.
-// A virtual server on such an address counts as a Service's only if an ipset entry declares it.
+// A virtual server on such an address counts as a Service's only if one of kube-proxy's ipsets lists it.
+// A virtual server that matches by firewall mark, or whose address is in Excluded, is always someone else's.
 func (o Ownership) IsForeign(key ipvs.Key) bool {
 	if plan.Foreign(key, o.Excluded) {
 		return true
@@ -45,7 +46,7 @@ func (p *Proxier) ownership() Ownership {
 }
 
 // leaveIfForeign reports whether a virtual server that is not in the table belongs to a neighbour.
-// It remembers a yes for as long as the virtual server exists, even if the node's addresses change.
+// It remembers a yes, even if the node's addresses change, until the virtual server is gone or a Service wants it.
 func (t *serverTable) leaveIfForeign(key ipvs.Key, ownership Ownership) bool {
 	if !t.foreign.Has(key) && !ownership.IsForeign(key) {
 		return false

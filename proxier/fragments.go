@@ -11,7 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// datagramAddrs tracks the bound IPv4 addresses that have a UDP frontend.
+// datagramAddrs tracks the IPv4 addresses on kube-ipvs0 that have a UDP frontend.
 //
 // IPVS refuses the node's own datagram to such an address if it is larger than the path and has "don't fragment" set
 // (ensure_mtu_is_adequate in ip_vs_xmit.c). Our rules clear that flag, but some kernels skip the rule: see
@@ -48,7 +48,7 @@ func (d datagramAddrs) noteNewRoute(addr netip.Addr) {
 	}
 }
 
-// allowFragments is the write stage that changes the routes that are due.
+// allowFragments is the write stage that changes the routes of the addresses in due, so that sockets do not set "don't fragment".
 // A failure costs only large datagrams, so it is just logged, and the next sync tries again.
 func (o *sharedObjects) allowFragments(*round) {
 	maps.DeleteFunc(o.datagrams.due, func(addr netip.Addr, _ sets.Empty) bool { return o.addresses.state(addr) != present })

@@ -18,7 +18,7 @@ type healthCheckPorts struct {
 	shared  *sharedObjects
 
 	byPort map[uint16][]*service // the Services that want each port
-	// due holds the ports whose answer must be worked out again. A port stays in it while a failed write lowers its count.
+	// due holds the ports whose answer must be worked out again. A port stays in due while a missing write may lower its count of endpoints.
 	due sets.Set[uint16]
 }
 
@@ -50,7 +50,7 @@ func (h *healthCheckPorts) publish(r *round, services map[cluster.Name]*service)
 		recheck(name)
 	}
 	for _, server := range r.wanted {
-		if server.owner.HealthCheckPort != 0 && !server.backlog.pending() { // a large Service is rechecked when its backlog ends
+		if server.owner.HealthCheckPort != 0 && !server.backlog.pending() { // a large Service is rechecked after its last write
 			recheck(server.owner.Name)
 		}
 	}
@@ -78,8 +78,8 @@ func (h *healthCheckPorts) publish(r *round, services map[cluster.Name]*service)
 	}
 }
 
-// forwardedLocalEndpoints counts the ready local endpoints that all of a Service's
-// external frontends forward to. complete is false if a write that is still missing may raise the count.
+// forwardedLocalEndpoints counts the ready local endpoints that all of a Service's external frontends forward to.
+// It ignores a frontend whose virtual server another Service has won. complete is false if a missing write may raise the count.
 func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, complete bool) {
 	complete = true
 	unreached := sets.New[netip.Addr]()
@@ -90,7 +90,8 @@ func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, compl
 			continue
 		}
 		if s.announced && server.isQueued(toWriteInTurn) && (server.want == nil || server.state.filling()) {
-			// This new frontend of a large Service only waits for its turn. Counting it would make every node fail the check at once.
+			// A large Service is written over several syncs, and this new frontend only waits for its sync.
+			// Counting the frontend would make every node fail the check at once.
 			continue
 		}
 		if !h.shared.ready() || server.want == nil || !server.state.exists() || frontend.AwaitsPeers || h.shared.lacks(server.want) != nil {

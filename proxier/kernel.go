@@ -44,7 +44,7 @@ type ipvsClient interface {
 
 // orderClient has the writes to IPVS that order.go needs.
 type orderClient interface {
-	// Recreate makes real servers the newest of their virtual servers, and keeps their connections.
+	// Recreate deletes real servers and creates them again, so that they are the newest of their virtual servers. Their connections stay.
 	Recreate([]ipvs.Op) error
 	// ApplyWithoutWalk is like Apply. But its deletions start no walk of the connection table, which could overlap a later Recreate.
 	ApplyWithoutWalk([]ipvs.Op) []error

@@ -9,7 +9,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// This file describes each kind of counted object to countedTable. A new kind needs
+// This file tells countedTable how to read and write each kind of object that Services share. A new kind needs
 // a function here, a field in sharedObjects, and its lines in writeStages.
 
 func (k Kernel) entryTable(set ipset.Set) kernelTable[ipset.Entry] {

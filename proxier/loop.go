@@ -8,7 +8,8 @@ import (
 )
 
 // loop runs until ctx ends. It is the only goroutine that touches the Proxier's memory, and it makes every write for a Service.
-// It does one thing at a time, and none of them waits for anything but the kernel's answer to a write or a small read.
+// It does one thing at a time, and waits only for the kernel's answer to a write or a read. Its reads are small, except that it
+// lists all nftables elements after it has installed the rules.
 func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 	drainPoll := time.Tick(drainTick)
 	daemonPoll := time.Tick(daemonTick)
@@ -38,7 +39,7 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 		case <-p.retryTimer.due:
 			p.sync(p.takeRetries)
 		case <-p.wake:
-			// Taking the changes too means that none waits behind a long run of syncs for a backlog.
+			// The store's changes are taken here too, so that they do not wait behind the many syncs that a large Service needs.
 			synced := changed != nil && p.config.MinSyncPeriod == 0 && p.takeChanges()
 			if !synced {
 				p.sync(takeNothing)
@@ -50,7 +51,8 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 }
 
 // takeChanges takes the store's changes. It syncs them at once if only EndpointSlices or Nodes have changed.
-// A changed Service may want a port that a daemon has just taken, so it first waits for the prober to read the listeners.
+// A changed Service may want a port on which a program of this node has just begun to listen. So if a Service has changed,
+// takeChanges returns false, and all the changes wait until the prober has read the listening sockets.
 func (p *Proxier) takeChanges() (synced bool) {
 	changes := p.store.Take()
 	if changes.ServiceEvents == 0 {

@@ -10,7 +10,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// mayAffectPlans reports whether a node's new facts differ from the present ones in a way that some plan may depend on.
+// mayAffectPlans reports whether the node's addresses, missing modules or listening ports differ in next, in a way that a plan may depend on.
 func (t *serviceTable) mayAffectPlans(next *plan.Node) bool {
 	return !slices.Equal(t.node.Local, next.Local) || !t.node.LacksSameModules(&next.Facts) || t.ports.differ(t.node.Daemons, next.Daemons)
 }

@@ -53,14 +53,14 @@ func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, ipvs.Key{Addr: endpoint, Protocol: f.Key.Protocol}, hostPrefix(endpoint.Addr())))
 	}
 	if f.Verdict != plan.Forward || f.Guarded() {
-		// Our rules refuse, drop or guard a frontend only while this marker entry exists. After a
-		// roll-back, kube-proxy's first sync deletes the entry, and so switches our stale elements off.
+		// Our rules refuse or drop a frontend's clients, or enforce its source ranges, only while this entry exists. After a
+		// roll-back, kube-proxy's first sync deletes the entry, and so switches our stale nftables elements off.
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, f.Key, hostPrefix(addr)))
 	}
 	return entries
 }
 
-// coreElements lists the elements that a frontend needs in the sets of the core rules.
+// coreElements lists the nftables elements that a frontend needs, apart from those that features add.
 func coreElements(f *plan.Frontend) []netfilter.Element {
 	var elements []netfilter.Element
 	switch f.Verdict {

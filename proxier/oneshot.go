@@ -47,7 +47,7 @@ func newOneShot(options Options) *Proxier {
 	return New(options)
 }
 
-// givenEjections passes a running proxy's ejections to the plans.
+// givenEjections tells the plans which endpoints a running proxy's outlier detection has ejected.
 type givenEjections struct {
 	feature.Base
 	all map[cluster.Name]plan.Ejections
@@ -57,7 +57,8 @@ func (g givenEjections) Describe(service cluster.Name, observed *feature.Observe
 	observed.Ejections = g.all[service]
 }
 
-// syncOnce adopts what the kernel holds, and syncs until every Service in the store is written. It is used in place of Run.
+// syncOnce reads what the kernel holds, and syncs until every Service in the store has been written once. It is used in place of Run.
+// It does not wait to retry a failed write.
 func (p *Proxier) syncOnce(ctx context.Context) error {
 	if err := p.adopt(ctx); err != nil {
 		return err

@@ -7,14 +7,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// This file keeps the real servers of some virtual servers sorted by address.
+// This file keeps the real servers sorted by address, for each virtual server with direct server return and a hashing scheduler.
 //
 // Under direct server return, every node must send a connection's packets to the same endpoint, so all nodes need
 // the same hash table. The kernel builds that table from the real servers in the order of their creation, and from
 // the last weight above 0 that each has had (ip_vs_mh_populate, ip_vs_sh_reassign).
 //
 // Adding an endpoint therefore re-creates every real server with a higher address.
-// A real server that drains is re-created at weight 0, which takes it out of the table.
+// A real server that drains is re-created at weight 0, which takes it out of the hash table.
+// The exception is an endpoint that outlier detection has ejected.
 
 func (s *virtualServer) needsOrder() bool {
 	return s.want != nil && s.want.Direct && ipvs.SchedulerHashes(s.want.Settings.Scheduler)
@@ -40,7 +41,7 @@ func (t *serverTable) apply(ops []ipvs.Op) []error {
 	return t.kernel.IPVS.Apply(ops)
 }
 
-// sortRealServers re-creates as many real servers as the budget allows, and leaves the rest to the next sync.
+// sortRealServers re-creates as many real servers as the sync's budget for slow work allows, and leaves the rest to the next sync.
 func (t *serverTable) sortRealServers(r *round) {
 	for _, server := range r.wanted {
 		if server.needsOrder() {

@@ -46,7 +46,7 @@ func (s *sharedPorts) count(ports []plan.SharedPort, change int) {
 	}
 }
 
-// reserveChanges is the write stage that reserves the ports of new virtual servers.
+// reserveChanges is the write stage that renews the reservations, if a port has come or gone.
 func (s *sharedPorts) reserveChanges(*round) {
 	if s.changed {
 		s.reserve()
@@ -71,7 +71,7 @@ func (s *sharedPorts) reserve() {
 	s.reserveFailed = err != nil
 }
 
-// differ reports whether two probes disagree on a port that some plan depends on.
+// differ reports whether two readings of the node's listening sockets disagree on a port that some plan depends on.
 // Most differences do not matter: they are the sockets of UDP clients, which come and go all the time.
 func (s *sharedPorts) differ(before, after plan.Daemons) bool {
 	matters := func(key ipvs.Key) bool {

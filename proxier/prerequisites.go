@@ -68,7 +68,7 @@ func (o *sharedObjects) ensureRules(want netfilter.Config) error {
 		return err
 	}
 	o.rules = new(want)
-	// Writes may have failed only because the sets or the table were missing. Try all of them again now.
+	// Writes of shared objects may have failed only because the ipsets or our nftables table were missing. Queue them all again now.
 	o.requeue(time.Now().Add(longestRetryWait))
 	return nil
 }

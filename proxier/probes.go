@@ -12,10 +12,10 @@ import (
 )
 
 // daemonTick is how often the listening sockets and the range of source ports are read. The kernel
-// sends no notification for either. A daemon that starts after a Service may wait this long for its port.
+// sends no notification for either. If a program of this node starts to listen on a Service's port, the proxy may notice this much later.
 const daemonTick = 5 * time.Second
 
-// probes is the loop's side of the prober, which runs beside the loop.
+// probes holds the loop's requests to the prober. The prober runs beside the loop, and reads the node's addresses, ports and modules.
 //
 // At most one probe runs at a time. What the loop asks for meanwhile is merged into the next probe.
 type probes struct {
@@ -83,7 +83,7 @@ func (w worker) runProber(ctx context.Context, node *prober.Prober, requests <-c
 }
 
 // takeFacts ends the running probe. It plans the changes that have waited for the probe, and the Services that the new facts affect.
-// Changes that need a module that nobody has checked wait for one more probe, all together, so that they stay in order.
+// If a changed Service needs a module that nobody has checked, all the changes wait for one more probe, so that they stay in order.
 func (p *Proxier) takeFacts(facts plan.Facts) {
 	changes := p.probes.running.changes
 	p.probes.running = nil

@@ -1,8 +1,9 @@
 // Package proxier keeps the kernel in step with the cluster.
 //
 // It remembers what the kernel holds and what each Service's plan wants, and writes only the difference.
-// One goroutine, the loop, owns that memory and makes every write. Workers read the kernel beside
-// the loop, and pass it what they find. Start reading at loop.go, then sync.go, then stages.go.
+// One goroutine, the loop, owns that memory and writes every object of a Service. Workers run beside the loop. They read
+// the kernel and pass the loop what they find. They also delete stale conntrack entries and repair sysctls.
+// Start reading at loop.go, then sync.go, then stages.go.
 package proxier
 
 import (
@@ -46,7 +47,8 @@ type Options struct {
 	Observer    metrics.Observer
 	// Events must not block.
 	Events func(metrics.Problem)
-	// Ejections are those of a running proxy, for DryRun and PlanOnly. Neither runs long enough to find any.
+	// Ejections are the endpoints that a running proxy's outlier detection has ejected. They are for DryRun and PlanOnly,
+	// which do not run long enough to find any.
 	Ejections map[cluster.Name]plan.Ejections
 }
 
@@ -119,7 +121,7 @@ func New(options Options) *Proxier {
 	return p
 }
 
-// Run adopts what the kernel holds, and keeps the kernel in step with the store until ctx ends.
+// Run reads what an earlier proxy has left in the kernel, and keeps the kernel in step with the store until ctx ends.
 //
 // It writes no Service before synced is closed, which must mean that the store holds the whole cluster.
 // It never flushes, and removes nothing when it returns, so a restart loses no connection.

@@ -12,12 +12,13 @@ import (
 // Each entry has a class, which says what is to be done, and a due time. Within a class, entries leave in the order
 // of their due times, and otherwise in the order in which they came. A virtual server has at most one entry in each class.
 //
-// A sync takes the classes in the order of their constants, and pays for slow work from one budget.
+// A sync works on the classes from toWrite to toSort. All of those but toWrite share one budget, which limits a sync's slow work.
+// Timers drive the other classes.
 type workQueue struct {
 	classes [classCount]entryHeap
 	// arrivals numbers the entries.
 	arrivals uint64
-	// created is the zero of the due times. Unlike the Unix epoch, it has a reading of the monotonic clock.
+	// created is the time from which due times count. Unlike the Unix epoch, it has a reading of the monotonic clock.
 	created time.Time
 }
 
@@ -27,13 +28,15 @@ type class uint8
 const (
 	// toWrite is for a virtual server that the next sync diffs and writes, whatever the budget.
 	toWrite class = iota
-	// toWriteInTurn is toWrite for a large Service. Its due time counts syncs, so that large Services take turns. See backlog.
+	// toWriteInTurn is toWrite for a large Service, which is written over several syncs. The due time is not a time of the clock,
+	// but a counter that makes large Services take turns. See backlog.
 	toWriteInTurn
 	// toChangeScheduler is for a virtual server that may still have another scheduler than the wanted one.
 	toChangeScheduler
 	// toSort is for a virtual server whose real servers may still be out of order.
 	toSort
-	// toRetry is for a virtual server whose write has failed or was held back. The entry stays until a write has succeeded.
+	// toRetry is for a virtual server whose write has failed, or was put off because another write must come first.
+	// The entry stays until a sync has handled the virtual server with neither outcome.
 	toRetry
 	// toPollDrain is for a virtual server with a draining real server, whose connections or deadline must be looked at.
 	toPollDrain

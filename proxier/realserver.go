@@ -24,7 +24,8 @@ type realServer struct {
 //
 //	adopted or created → warming → active ⇄ draining → deleted
 //
-// Without slow start, warming is skipped. A real server can start to drain from any phase, and warms up again if it is chosen again.
+// An endpoint is chosen if the plan gives it a weight above 0. Without slow start, warming is skipped.
+// A real server can start to drain from any phase, and warms up again if it is chosen again.
 type realPhase uint8
 
 const (

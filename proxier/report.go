@@ -31,7 +31,7 @@ func (r *round) totalWrites() (total int) {
 	return total
 }
 
-// assigned tells the metrics that a virtual server has passed from one claim to the next.
+// assigned tells the metrics that a virtual server now serves the Service and frontend in next, in place of those in old.
 func (to reporter) assigned(key ipvs.Key, old, next plan.Claim) {
 	if port := metrics.PortOf(next); port != metrics.PortOf(old) {
 		to.Observer.Assigned(key, port)
@@ -46,7 +46,7 @@ func (to reporter) assigned(key ipvs.Key, old, next plan.Claim) {
 // failuresLogged is how many of a sync's failures get a log line of their own.
 const failuresLogged = 3
 
-// failures logs a sync's first failures. It raises Events only for writes that have failed long enough to reach the longest backoff.
+// failures logs a sync's first failuresLogged failures. It raises Events only for writes whose backoff has grown to longestRetryWait.
 // lacking yields the Services that need a shared object whose write has failed.
 func (to reporter) failures(r *round, lacking iter.Seq2[*cluster.Service, error]) {
 	if len(r.failures) == 0 {

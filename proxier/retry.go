@@ -13,7 +13,8 @@ const (
 	longestRetryWait  = 10 * time.Second
 )
 
-// errHeldBack is the cause of a retry whose write was not tried, because a write that it waits for is not done.
+// errHeldBack is the cause of a retry whose write was held back. That means that the write was not tried,
+// usually because another write must succeed first.
 var errHeldBack = errors.New("it waits for another write")
 
 func nextWait(last time.Duration) time.Duration {
@@ -27,8 +28,8 @@ type backoff struct {
 	cause error
 }
 
-// note records a try that did not succeed, and doubles the wait. A change may cause
-// a try before the retry is due. Such a try leaves the due time as it was.
+// note records a try that did not succeed, and doubles the wait, up to longestRetryWait. A change may cause
+// a try before the retry is due. Such a try leaves the wait and the due time as they were.
 func (b *backoff) note(cause error) {
 	b.cause = cause
 	if now := time.Now(); !b.due.After(now) {
@@ -37,12 +38,12 @@ func (b *backoff) note(cause error) {
 	}
 }
 
-// isDue reports whether the write is to be tried by the given time. A write that was held back is tried along with every retry.
+// isDue reports whether the write is to be tried by the given time. A write that was held back is always due.
 func (b *backoff) isDue(by time.Time) bool {
 	return !b.due.After(by) || errors.Is(b.cause, errHeldBack)
 }
 
-// retries holds the backoffs of shared objects and of prerequisites. Those of virtual servers are in the workQueue.
+// retries holds the backoffs of one kind of object. The backoffs of virtual servers are kept apart, in each virtualServer.
 type retries[K comparable] struct {
 	backoffs map[K]backoff
 	next     time.Time // when the first retry is due; zero if none waits
@@ -92,7 +93,7 @@ func earlier(a, b time.Time) time.Time {
 
 // failure is a kernel call that has failed.
 type failure struct {
-	// service is nil if the call was for a shared object or a prerequisite.
+	// service is nil if the call was not for one Service's virtual server.
 	service *cluster.Service
 	backoff
 }

@@ -9,9 +9,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// changeSchedulers changes as many of the schedulers that differ as the budget allows, and leaves the rest to the next sync.
+// changeSchedulers gives virtual servers their wanted scheduler, as far as the sync's budget for slow work allows.
+// It leaves the rest to the next sync.
 func (t *serverTable) changeSchedulers(r *round) {
-	// Small Services go first, the latest change ahead of the others. One annotation then does not wait behind a new --scheduler for all.
+	// Small Services go first, and among them the latest change. A change of one Service's annotation then
+	// does not wait behind a new --scheduler for all Services.
 	latestFirst := -t.queue.dueAt(r.Now)
 	const afterSmallServices = dueAtOnce + 1
 	for _, server := range r.wanted {
@@ -40,8 +42,9 @@ func (s *virtualServer) hasOtherScheduler() bool {
 // changeScheduler gives a virtual server its wanted settings.
 //
 // ip_vs_edit_service unbinds the old scheduler, waits for an RCU grace period, and only then binds the new one.
-// Meanwhile IPVS refuses new connections. So our rules keep them from IPVS for that moment: a UDP flow goes straight
+// Meanwhile IPVS refuses new connections. So our rules keep new connections from IPVS for that moment: a UDP flow goes straight
 // to an endpoint, and a TCP or SCTP client's packet is dropped, so that the client sends it again.
+// That bypass is skipped if no real server has a weight above 0.
 func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 	if usable := slices.DeleteFunc(slices.Clone(server.reals), func(r realServer) bool { return r.weight == 0 }); len(usable) > 0 {
 		var to netip.AddrPort
@@ -60,7 +63,7 @@ func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 	t.record(r, server, ops, errs)
 	if errs[0] != nil {
 		// If the new scheduler cannot start, ip_vs_edit_service may have unbound the old one already (Linux 6.12.122
-		// does not). So the old settings are written again.
+		// does not). So the old settings are written again, or the default scheduler if the old scheduler is not one that we know.
 		ops[0].Settings = server.settings
 		if !ipvs.KnownScheduler(server.settings.Scheduler) {
 			ops[0].Settings = ipvs.Settings{Scheduler: t.config.Scheduler}

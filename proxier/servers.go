@@ -13,8 +13,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// serverTable holds every virtual server that some Service claims or that the kernel has, except a neighbour's.
-// Its queue says which of them need work. A virtual server that is in no class of the queue is as its Service's plan wants it.
+// serverTable holds every virtual server that some Service claims (has in its plan) or that the kernel has. It leaves out the
+// virtual servers of a neighbour, that is, of another program on this node.
+// The queue says which virtual servers need work. A virtual server that is in no class of the queue is as its Service's plan wants it.
 type serverTable struct {
 	config *config.Config
 	kernel Kernel
@@ -34,7 +35,7 @@ type serverTable struct {
 
 	// sorted holds the virtual servers whose real servers must stay in order.
 	sorted sets.Set[*virtualServer]
-	// drainingReals is the sum of that field over all virtual servers.
+	// drainingReals is the sum of virtualServer.drainingReals over all virtual servers.
 	drainingReals int
 }
 
@@ -124,8 +125,8 @@ func (t *serverTable) reread(r *round, server *virtualServer) bool {
 	return true
 }
 
-// sweepFlowsTo has the flows checked whose addresses were found unbound.
-// Their packets were routed past IPVS meanwhile, and conntrack remembers that.
+// sweepFlowsTo has the conntrack entries checked for addresses that were found missing from kube-ipvs0.
+// Packets to those addresses were routed past IPVS meanwhile, and conntrack remembers that.
 func (t *serverTable) sweepFlowsTo(addrs []netip.Addr) {
 	unbound := sets.New(addrs...)
 	for key, server := range t.byKey {
@@ -136,8 +137,8 @@ func (t *serverTable) sweepFlowsTo(addrs []netip.Addr) {
 	}
 }
 
-// queueFollowUps runs at the end of a sync. It queues the polls that each of the
-// sync's virtual servers now needs, and ends the retries of those that had no failure.
+// queueFollowUps runs at the end of a sync. It queues the polls of drains and warm-ups that each of the
+// sync's virtual servers now needs. It ends the retries of a virtual server unless this sync has asked for another retry.
 func (t *serverTable) queueFollowUps(r *round) {
 	for server := range r.servers {
 		var phases [draining + 1]int32

@@ -7,10 +7,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// retry has a virtual server written again after its backoff. The cause is a failed write's error, or errHeldBack.
+// retry has a virtual server written again after its backoff. The cause is a failed write's error, or errHeldBack
+// if the write was held back: not tried, because another write must come first.
 func (t *serverTable) retry(server *virtualServer, cause error) {
 	if server.state.retrying && errors.Is(cause, errHeldBack) {
-		return // an error of this sync says more
+		return // keep the cause that this sync has already recorded, which may be a real error
 	}
 	if server.backoff == nil {
 		server.backoff = &backoff{}

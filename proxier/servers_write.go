@@ -11,7 +11,8 @@ import (
 // opsPerBatch is about how many writes are sent to the kernel together. It bounds the memory of a large sync.
 const opsPerBatch = 1024
 
-// addChosenStage returns the write stage that creates or updates the virtual servers and their chosen real servers.
+// addChosenStage returns the write stage that creates or updates the virtual servers and their chosen real servers, which are those
+// with a planned weight above 0. A virtual server for which mustWait is true is left to a retry.
 func (t *serverTable) addChosenStage(mustWait func(*virtualServer) bool) stage {
 	diff := func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
 		if mustWait(s) {
@@ -23,7 +24,8 @@ func (t *serverTable) addChosenStage(mustWait func(*virtualServer) bool) stage {
 	return stage{write: func(r *round) { t.write(r, r.batch, diff) }}
 }
 
-// drainStage returns the write stage that sets the other real servers to weight 0, and deletes those whose drain is over.
+// drainStage returns the write stage that sets the real servers that are not chosen to weight 0, and deletes those whose drain is over.
+// It skips a virtual server for which mustWait is true.
 func (t *serverTable) drainStage(mustWait func(*virtualServer) bool) stage {
 	return stage{write: func(r *round) {
 		t.write(r, r.batch, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
@@ -58,7 +60,7 @@ func (t *serverTable) write(r *round, servers []*virtualServer, diff func([]ipvs
 	var ops []ipvs.Op
 	type span struct {
 		end int  // the index after a virtual server's last operation
-		cut bool // the virtual server has more operations, which wait for its next turn
+		cut bool // the virtual server has more operations, which wait for a later sync
 	}
 	var spans []span
 	t.noteSorted(servers)

@@ -17,14 +17,14 @@ import (
 
 // service is a Service and its current plan.
 type service struct {
-	// object and slices are the inputs of plan. For a Service that is too large, they are its last good version.
+	// object and slices are the inputs of plan. For a Service that exceeds a size limit (plan.TooLarge), they are its last good version.
 	object  *cluster.Service
 	slices  []*cluster.Slice
 	plan    plan.Plan
-	backlog *backlog // nil unless the Service is large
+	backlog *backlog // spreads the writes over several syncs; nil unless this plan or a recent one is large
 	// announced is set once the Service's health-check port has reported at least one local endpoint.
 	announced bool
-	// lost holds the virtual servers that another Service has won, and for which an Event has been raised.
+	// lost holds the virtual servers that this Service wants but another Service has won, and for which an Event has been raised.
 	lost sets.Set[ipvs.Key]
 
 	// failedWrite is for the dump. It is replaced, never modified.
@@ -45,7 +45,7 @@ type serviceTable struct {
 	byName map[cluster.Name]*service
 	node   *plan.Node
 	probes *probes
-	// probeAtOnce is the prober, until the loop starts. Before that, nothing else could be done while a probe runs.
+	// probeAtOnce is the prober until the loop starts, and nil afterwards. Until then it is called directly, since nothing else could run.
 	probeAtOnce *prober.Prober
 	// noLocal4 and noLocal6 are sums over all plans, for the metrics. They are updated with each plan, so that no sync walks all Services.
 	noLocal4, noLocal6 plan.NoLocalEndpoints
@@ -61,7 +61,7 @@ func newServiceTable(options Options, servers *serverTable, shared *sharedObject
 
 // replan makes a new plan for one Service from the store, and puts it in the place of the old plan. A deleted Service gets an empty plan.
 //
-// It queues every virtual server that either plan claims, and writes nothing. Its cost depends only on that Service's size.
+// It queues every virtual server that either plan claims (wants), and writes nothing. Its cost depends only on that Service's size.
 // The shared objects of frontends are not counted here, but when a sync takes each virtual server from the queue.
 func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change) {
 	object, endpointSlices := t.store.Service(name)
@@ -108,7 +108,7 @@ func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []net
 		server.claim(plan.Claim{Service: next.object, Frontend: frontend})
 		t.assignBacklog(server, next)
 		if r.First && server.state.exists() {
-			// If it waited for its turn, the first sync would remove its adopted address and ipset entries as unwanted.
+			// If this write waited for a later sync, the first sync would remove the address and ipset entries that it found, as unwanted.
 			t.servers.enqueueNow(server)
 		}
 		t.servers.enqueue(server)
@@ -123,7 +123,8 @@ func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []net
 	}
 }
 
-// count adds a plan to the users of its ports and to the sums if change is 1, and removes it if change is -1.
+// count adds a plan to the users of its ports and health-check ipset entries, and to noLocal4 and noLocal6, if change is 1.
+// It removes the plan if change is -1.
 func (t *serviceTable) count(of *plan.Plan, change int) {
 	t.shared.sets.count(HealthCheckEntries(of), int32(change))
 	t.ports.count(of.SharedPorts, change)
@@ -144,8 +145,8 @@ func (t *serviceTable) assignBacklog(server *virtualServer, s *service) {
 
 // planWithModules returns a Service with its next plan, and sees to it that the prober checks the modules that the plan needs.
 //
-// Once the loop runs, takeFacts has nearly always had them checked. If not, the plan assumes that
-// the kernel has them, and is made again if the prober finds otherwise.
+// Once the loop runs, takeFacts has nearly always had the modules checked already. If not, the plan assumes that
+// the kernel has the modules, and is made again if the prober finds otherwise.
 func (t *serviceTable) planWithModules(r *round, old *service, in plan.Input) *service {
 	for {
 		next := t.planService(r, old, in)

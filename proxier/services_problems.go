@@ -40,7 +40,7 @@ func (s *service) markLost(key ipvs.Key) {
 	s.lost.Insert(key)
 }
 
-// reportConflicts raises an Event, once, on each Service that claims a virtual server and does not win it.
+// reportConflicts raises an Event, once, on each Service that wants this virtual server but loses it to another Service.
 func (t *serviceTable) reportConflicts(server *virtualServer) {
 	for i, claim := range server.claims {
 		claimant := t.byName[claim.Service.Name]

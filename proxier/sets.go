@@ -42,7 +42,7 @@ func (s setTables) count(entries []kubeproxy.SetEntry, change int32) {
 
 func (s setTables) has(e kubeproxy.SetEntry) bool { return s.byID[e.Set].state(e.Entry) == present }
 
-// settled reports whether every write of an entry has succeeded, or has failed for so long that it is at the longest backoff.
+// settled reports whether no entry waits for a retry, apart from entries whose backoff has grown to longestRetryWait.
 func (s setTables) settled() bool {
 	for _, t := range s.all {
 		for _, b := range t.waiting.backoffs {

@@ -13,8 +13,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// sharedObjects holds the kernel objects that several frontends may need, each kind
-// in a countedTable. It also holds the prerequisites of all frontends.
+// sharedObjects holds the kernel objects that several frontends may need, each kind in a countedTable.
+// It also holds the prerequisites of all frontends: kube-ipvs0, the ipsets themselves and the rules.
 type sharedObjects struct {
 	kernel   Kernel
 	ipv6     bool
@@ -30,8 +30,8 @@ type sharedObjects struct {
 	tables    tableGroups
 	datagrams datagramAddrs
 
-	// rulesWereGone is set when rules or ipset entries were found missing. It is
-	// cleared once the flows that began without them have been handed to the sweepers.
+	// rulesWereGone is set when rules or ipset entries were found missing. It is cleared once
+	// the loop has requested a check of the conntrack entries that were made meanwhile.
 	rulesWereGone bool
 }
 
@@ -62,7 +62,7 @@ func newSharedObjects(options Options, servers *serverTable, report reporter) *s
 	return o
 }
 
-// addressWritten follows each write of an address.
+// addressWritten is called after each try to bind or unbind an address.
 func (o *sharedObjects) addressWritten(addr netip.Addr, to presence, err error) {
 	if to != present {
 		return
@@ -106,14 +106,14 @@ func (o *sharedObjects) countElements(elements []netfilter.Element, change int32
 	}
 }
 
-// requeue queues, in every table, the failed writes that are due by the given time.
+// requeue queues again, in every table, the failed writes that are due by the given time, and all writes that were put off untried.
 func (o *sharedObjects) requeue(by time.Time) {
 	for _, t := range o.tables.all {
 		t.requeue(by)
 	}
 }
 
-// nextRetry returns when the first failed write is due, or the zero time if none has failed.
+// nextRetry returns when the first retry of a shared object or a prerequisite is due, or the zero time if none waits.
 func (o *sharedObjects) nextRetry() time.Time {
 	next := o.failed.next
 	for _, t := range o.tables.all {
@@ -122,8 +122,8 @@ func (o *sharedObjects) nextRetry() time.Time {
 	return next
 }
 
-// lacks returns why the kernel lacks a shared object that a frontend needs to forward, or nil if the
-// kernel has them all. It prefers a failed write's error to errHeldBack, since that names the cause.
+// lacks returns why the kernel lacks an ipset entry, an element or the address of a frontend, or nil if the kernel has them all.
+// It does not check routes. It prefers a failed write's error, which names the cause, to errHeldBack, which only says "not tried yet".
 func (o *sharedObjects) lacks(frontend *plan.Frontend) error {
 	var cause error
 	note := func(err error) {

@@ -11,13 +11,15 @@ import (
 // writeStages returns the order of a sync's writes. It is the proxier's central invariant: whichever write
 // fails, and wherever the process is killed, no packet sees half a Service.
 //
-// The stages run from top to bottom. Each line also names what an object waits for, in case a write above has failed.
-// An object that must wait is held back, and is tried again with the next retry. stages_waits.go has those conditions.
+// The stages run from top to bottom. Most lines also name what an object waits for, in case a write above has failed.
+// An object that must wait is held back: it is not written now, and is tried again with the next retry.
+// stages_waits.go has those conditions.
 func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []stage {
 	return []stage{
 		// An outgoing connection that draws a virtual server's port would lose its replies to IPVS.
 		{write: ports.reserveChanges},
-		// The clients that source ranges admit come before the guard, which drops all other clients.
+		// A guard is the ipset entry that makes the rules drop all clients outside a frontend's source ranges.
+		// So the entries for the admitted clients are added before the guard.
 		o.addEntries(admittedClients, waitsForNothing),
 		o.addEntries(guards, waitsForNothing),
 		o.addEntries(declarations, waitsForNothing),
@@ -52,7 +54,7 @@ func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []s
 var (
 	admittedClients = []kubeproxy.SetKind{kubeproxy.SourceCIDR, kubeproxy.SourceIP}
 	guards          = []kubeproxy.SetKind{kubeproxy.Guarded}
-	// declarations show that a virtual server is a Service's, and not a neighbour's.
+	// declarations show that a virtual server is a Service's, and not another program's.
 	declarations = []kubeproxy.SetKind{
 		kubeproxy.ClusterIP, kubeproxy.ExternalIP, kubeproxy.LoadBalancer, kubeproxy.NodePortTCP, kubeproxy.NodePortUDP, kubeproxy.NodePortSCTP,
 	}
@@ -104,7 +106,8 @@ func (o *sharedObjects) removeEntries(kinds []kubeproxy.SetKind, waits condition
 	return entriesStage(tables, absent, waits)
 }
 
-// addHeldEntries gives the entries that an earlier stage of the same sync has held back a second try.
+// addHeldEntries returns a stage that tries again the entries that were held back. The stage does so only if this sync
+// has held back an entry that turns masquerading off.
 func (o *sharedObjects) addHeldEntries(kinds []kubeproxy.SetKind, waits condition[kubeproxy.SetEntry]) stage {
 	tables := o.sets.ofKinds(kinds)
 	again := entriesStage(tables, present, waits)

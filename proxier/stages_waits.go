@@ -14,7 +14,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// This file has the conditions that writeStages names, in the same order.
+// This file has the conditions that writeStages names, in the same order. To hold an object back is to leave its write to a retry.
+//
+// A guard is the ipset entry that makes the rules drop all clients outside a frontend's source ranges.
+// An ipset entry declares a virtual server if it shows that the virtual server is a Service's, and not another program's.
 
 // waitsForRemoteEndpointsToDrain holds back an entry that turns masquerading
 // off, while its virtual server may still translate a connection to another node's endpoint.
@@ -38,7 +41,7 @@ func (o *sharedObjects) waitsForRemoteEndpointsToDrain(r *round) func(kubeproxy.
 }
 
 // waitsForVirtualServerDeletion keeps an entry that may be the last to declare a virtual server in the kernel.
-// After a crash, the next proxy would take a virtual server without such an entry for a neighbour's, and never delete it.
+// After a crash, the next proxy could take a virtual server without such an entry for another program's, and never delete it.
 func (o *sharedObjects) waitsForVirtualServerDeletion(r *round) func(kubeproxy.SetEntry) bool {
 	last := sync.OnceValue(func() sets.Set[kubeproxy.SetEntry] { return o.lastDeclarations(r) })
 	return func(e kubeproxy.SetEntry) bool {
@@ -52,7 +55,8 @@ func (o *sharedObjects) waitsForVirtualServerDeletion(r *round) func(kubeproxy.S
 	}
 }
 
-// lastDeclarations returns the entries that declare a virtual server for which no wanted entry is in the kernel.
+// lastDeclarations returns the entries that could declare a virtual server that may exist, and that no wanted entry declares yet.
+// It looks only at the virtual servers of this sync and at those that wait for a retry.
 func (o *sharedObjects) lastDeclarations(r *round) sets.Set[kubeproxy.SetEntry] {
 	entries := sets.New[kubeproxy.SetEntry]()
 	note := func(server *virtualServer) {
@@ -77,7 +81,7 @@ func (o *sharedObjects) isDeclared(key ipvs.Key) bool {
 	})
 }
 
-// waitsForGuardAndDeclaration holds back all writes of a virtual server whose guard is
+// waitsForGuardAndDeclaration holds back the creations and updates for a virtual server whose guard is
 // missing, and the creation of a virtual server that no ipset entry declares yet.
 func (o *sharedObjects) waitsForGuardAndDeclaration(server *virtualServer) bool {
 	return o.lacksGuard(server) || !server.state.exists() && !o.isDeclared(server.key)
@@ -88,7 +92,7 @@ func (o *sharedObjects) lacksGuard(server *virtualServer) bool {
 	return server.want.Guarded() && (!o.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, server.key)) || o.rules == nil)
 }
 
-// waitsForGuard holds back an element that would steer clients to the ClusterIP before their source has been checked.
+// waitsForGuard holds back an element that redirects clients to the ClusterIP, while the frontend's source ranges are not enforced.
 func (o *sharedObjects) waitsForGuard(*round) func(netfilter.Element) bool {
 	return func(e netfilter.Element) bool {
 		return e.Set == netfilter.SteerTo && o.lacksGuard(o.servers.byKey[e.Key])
@@ -124,7 +128,8 @@ func (o *sharedObjects) waitsForAddress(*round) func(ipvs.SourceRoute) bool {
 	return func(route ipvs.SourceRoute) bool { return o.addresses.state(route.Addr) != present }
 }
 
-// waitsForChosenRealServer keeps the old real servers in use while the kernel has none of the chosen endpoints.
+// waitsForChosenRealServer keeps the old real servers in use while the plan has endpoints with a weight above 0,
+// and the kernel forwards to none of those endpoints.
 func waitsForChosenRealServer(server *virtualServer) bool {
 	return server.want.Endpoints.AnyChosen() &&
 		!slices.ContainsFunc(server.reals, func(r realServer) bool { return r.phase != draining && r.weight > 0 })
@@ -163,7 +168,8 @@ func (o *sharedObjects) waitsForDeletionOrLocalEntry(r *round) func(kubeproxy.Se
 	}
 }
 
-// waitsForFormerRealServers keeps a guard while its virtual server may still forward to the endpoints that the guard protected.
+// waitsForFormerRealServers keeps a guard while its virtual server waits to be deleted, or may still send
+// new connections to an endpoint that the plan no longer uses. The guard may be what protects that endpoint.
 func (o *sharedObjects) waitsForFormerRealServers(*round) func(kubeproxy.SetEntry) bool {
 	return func(e kubeproxy.SetEntry) bool {
 		server := o.servers.byKey[keyOfEntry(e.Entry)]

@@ -68,7 +68,7 @@ func (p *Proxier) adoptAndWait(ctx context.Context, synced <-chan struct{}) erro
 	}
 }
 
-// adopt reads what an earlier proxy has left in the kernel. The ipsets come first: they show which virtual servers are a neighbour's.
+// adopt reads what an earlier proxy has left in the kernel. The ipsets come first: they show which virtual servers are another program's.
 func (p *Proxier) adopt(ctx context.Context) error {
 	if err := p.shared.adopt(); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (p *Proxier) adopt(ctx context.Context) error {
 	return cmp.Or(p.servers.adopt(ctx, p.ownership()), ctx.Err())
 }
 
-// prepare starts the features, and writes the sysctls and the prerequisites.
+// prepare starts the features, and writes the sysctls, kube-ipvs0, the ipsets and the rules.
 func (p *Proxier) prepare(ctx context.Context) error {
 	for _, f := range p.features {
 		if err := cmp.Or(f.Start(ctx, featureLoop{p}), ctx.Err()); err != nil {
@@ -109,7 +109,8 @@ func (p *Proxier) prepare(ctx context.Context) error {
 	return nil
 }
 
-// firstSync plans every Service, and diffs every virtual server. The Services that other pods wait for are written first.
+// firstSync plans every Service, and queues every virtual server. It writes them, but may leave parts of large Services to later syncs.
+// The urgent Services are written first: the API server's Service and the cluster's DNS, which pods need as they start.
 func (p *Proxier) firstSync() {
 	r := p.begin()
 	r.First = true
@@ -140,7 +141,7 @@ func (p *Proxier) firstSync() {
 }
 
 // writeUrgent plans the urgent Services, and writes their ClusterIPs. Their other virtual
-// servers stay queued, since a Service that is not planned yet may have a better claim on those.
+// servers stay queued, since a Service that is not planned yet may want the same virtual server, and win it.
 func (p *Proxier) writeUrgent(r *round) {
 	for name, change := range r.Changes.Services {
 		if object, _ := p.store.Service(name); object != nil && plan.Urgent(object) {
@@ -167,8 +168,8 @@ func (p *Proxier) writeUrgent(r *round) {
 	}
 }
 
-// adopted returns the real servers and source ranges that adopt has found for each
-// virtual server. From those, the last good plan of a Service that is too large can be rebuilt.
+// adopted returns, for each virtual server that adopt has found, its source ranges and its real servers with a weight above 0.
+// From those, the last good plan of a Service that exceeds a size limit can be rebuilt.
 func (p *Proxier) adopted() map[ipvs.Key]plan.Programmed {
 	all := make(map[ipvs.Key]plan.Programmed, len(p.servers.byKey))
 	for key, server := range p.servers.byKey {

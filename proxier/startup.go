@@ -29,7 +29,7 @@ type startup struct {
 }
 
 // advance removes the virtual servers that forward by now from s.behind, and returns what the features are to be told.
-// It returns nil if the proxy is ready, or if the prerequisites are missing.
+// It returns nil if the proxy is ready, or if kube-ipvs0 or the rules are missing.
 func (s *startup) advance(r *round, process *progress) *feature.Startup {
 	if process.state == inStep || !s.shared.ready() {
 		return nil
@@ -51,7 +51,8 @@ func (s *startup) advance(r *round, process *progress) *feature.Startup {
 	return reached
 }
 
-// forwards reports whether a virtual server is written, and so is the ClusterIP that it steers inside clients to.
+// forwards reports whether a virtual server is written. If our rules redirect this node's and its pods' connections
+// from the virtual server to a ClusterIP, that ClusterIP must be written too.
 func (s *startup) forwards(server *virtualServer) bool {
 	if !s.isWritten(server) {
 		return false
@@ -62,7 +63,7 @@ func (s *startup) forwards(server *virtualServer) bool {
 
 // isWritten reports whether the kernel has all that a virtual server's Service asks for.
 //
-// A write that fails with EINVAL counts as done, provided that the kernel accepts other real servers.
+// If the virtual server exists, a write that fails with EINVAL counts as done, provided that the kernel has accepted some real server.
 // The fault is then in that Service's values, and must not keep the whole node from becoming ready.
 func (s *startup) isWritten(server *virtualServer) bool {
 	want := server.want

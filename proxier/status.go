@@ -30,8 +30,8 @@ func (p *Proxier) Status() healthcheck.Status {
 	}
 }
 
-// inheritedServices reports whether the kernel still forwards Services that an earlier proxy has written.
-// It reports false if the kernel cannot be read.
+// inheritedServices reports whether an earlier proxy has left Services that the kernel forwards. The first answer is kept for good.
+// If the kernel cannot be read, it reports false and keeps no answer.
 func (p *Proxier) inheritedServices() bool {
 	if known := p.status.inherited.Load(); known != nil {
 		return *known
@@ -54,7 +54,7 @@ type processState uint8
 const (
 	starting   processState = iota // no Service of the first sync is known to be written
 	forwarding                     // some Services of the first sync are written
-	inStep                         // all of them are written, and no feature holds readiness back
+	inStep                         // all of them are written, and no feature has delayed readiness
 )
 
 // progress is how far the loop has come.

@@ -15,8 +15,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// After a scan, a sweeper rests so many times as long as the scan took. The UDP sweeper rests briefly, because a stale UDP flow loses
-// packets until the next scan. A stale TCP or SCTP flow is rare. After an ejection clients do wait for the scan, so that shortens the rest to udpRest.
+// A sweeper is a goroutine that scans conntrack and deletes stale flows. After a scan it rests for the scan's time multiplied by
+// one of these factors. The rest is capped at longestRetryWait, but is never shorter than the scan. After a failed scan it is
+// at least longestRetryWait.
+//
+// The UDP sweeper rests briefly, because a stale UDP flow loses packets until the next scan. A stale TCP or SCTP flow is rare.
+// But when outlier detection has ejected an endpoint, clients do wait for the scan, so the factor then falls to udpRest.
 const udpRest, streamRest = 1, 19
 
 // sweepQueue holds the requests for one sweeper. Removing stale flows takes a scan of the
@@ -40,7 +44,8 @@ func newSweepQueue() *sweepQueue {
 	return &sweepQueue{waiting: map[ipvs.Key]*sweep{}, batches: make(chan sweepBatch, 1), urgent: wait.NewSignal()}
 }
 
-// request asks for the flows to a virtual server to be checked against its frontend.
+// request asks for the flows to a virtual server to be checked against its frontend. cuts names endpoints whose flows are to be deleted.
+// untranslated says that flows may have begun while our rules were missing. Waiting requests for one virtual server are merged.
 func (q *sweepQueue) request(key ipvs.Key, frontend *plan.Frontend, cuts []cut, untranslated bool) *sweep {
 	s := q.waiting[key]
 	if s == nil {

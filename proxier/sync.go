@@ -16,13 +16,13 @@ type round struct {
 	// adopted returns what the kernel held at start. Only the first sync has it.
 	adopted func() map[ipvs.Key]plan.Programmed
 
-	// wanted and orphans hold the virtual servers that the sync has taken from the queue. An orphan is claimed by no Service.
+	// wanted and orphans hold the virtual servers that the sync has taken from the queue. An orphan is a virtual server that no Service wants.
 	wanted, orphans []*virtualServer
 	// batch holds the wanted virtual servers that the write stages work on. The first sync has two batches.
 	batch []*virtualServer
-	// heldExemptions is set if a stage has held back an entry that would turn masquerading off.
+	// heldExemptions is set if a stage has put off adding an ipset entry that would turn masquerading off.
 	heldExemptions bool
-	// caughtUp names the large Services whose backlog has ended.
+	// caughtUp names the large Services, written over several syncs, whose last waiting virtual server this sync has taken.
 	caughtUp []cluster.Name
 	budget   budget
 
@@ -42,10 +42,10 @@ func (r *round) servers(yield func(*virtualServer) bool) {
 	}
 }
 
-// sync is the only way in which the kernel is changed for a Service. It calls take, which plans
+// sync makes every write for a Service after firstSync. It calls take, which plans
 // Services or queues virtual servers. It then writes what is queued, and returns the finished round.
 //
-// A sync costs what it changes: it touches only the queued virtual servers and the shared objects whose counts have changed.
+// A sync's cost depends on the size of the change: it writes only the queued virtual servers and the queued shared objects.
 // It never stops at an error. A failed write is not remembered as done, and is retried with a backoff of its own.
 func (p *Proxier) sync(take func(*round)) *round {
 	r := p.begin()
@@ -62,7 +62,8 @@ func (p *Proxier) begin() *round {
 	return r
 }
 
-// complete writes all that is queued, and then tells others what the kernel holds.
+// complete writes what is queued, except slow work that exceeds the sync's budget. It then tells the
+// conntrack sweepers, the health checks and the features what the kernel holds.
 func (p *Proxier) complete(r *round) {
 	for _, f := range p.features {
 		f.BeforeWrites(&r.Sync)
@@ -139,7 +140,8 @@ func (p *Proxier) takeQueue(r *round) []*virtualServer {
 	return r.wanted[first:]
 }
 
-// assignWinner gives a virtual server to its best claim, and moves the counts of the shared objects from the old frontend to the new.
+// assignWinner gives a virtual server to the first of its claims, which is the winner among the Services that want it.
+// It moves the counts of the shared objects from the old frontend to the new.
 func (p *Proxier) assignWinner(server *virtualServer) {
 	p.services.reportConflicts(server)
 	old := plan.Claim{Service: server.owner, Frontend: server.want}
@@ -168,7 +170,7 @@ func (p *Proxier) end(r *round) {
 	if r.Again || p.servers.hasBacklog() {
 		p.wake.Raise()
 	}
-	// Without the prerequisites no Service works, so the changes count as still waiting.
+	// Without kube-ipvs0 and the rules no Service works, so the changes count as still waiting.
 	if p.shared.ready() {
 		p.progress.synced(time.Now())
 	}

@@ -9,24 +9,24 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// table is a countedTable of any kind of object. Adoption, retries, the audit and
-// the watchdog are written against this interface, and so serve every kind.
+// table is a countedTable of any kind of object. The read at start, the retries and the
+// checks against the kernel are written against this interface, and so serve every kind.
 type table interface {
 	// adopt replaces what is remembered of the kernel with what the kernel lists now, and returns how many objects that is.
 	adopt() (listed int, err error)
-	// requeue queues the failed writes that are due by the given time, and all that were held back.
+	// requeue queues the failed writes that are due by the given time, and all writes that writeQueued has put off untried.
 	requeue(by time.Time)
-	// nextRetry returns when the first failed write is due, or the zero time if none has failed.
+	// nextRetry returns when the first retry is due, or the zero time if no object waits for a retry.
 	nextRetry() time.Time
 
 	// snapshot copies what is remembered. It returns the comparison with the kernel, to be run beside the loop.
 	snapshot() comparison
-	// kernelSize asks the kernel how many objects it has. Any goroutine may call it.
+	// kernelSize asks the kernel how many objects it has. It is only for ipsets. Any goroutine may call it.
 	kernelSize() (int, error)
 	// rememberedSize returns how many objects the kernel should have.
 	rememberedSize() int
 	// sample picks an object that the kernel should have, and returns a function that
-	// asks the kernel whether that object is missing. It returns nil if it has picked none.
+	// asks the kernel whether that object is missing. It returns nil if it has picked none. It is only for ipsets.
 	sample() (isMissing func() bool)
 }
 
@@ -63,7 +63,8 @@ type countedTable[K object] struct {
 	records map[K]record
 	// toAdd and toRemove may hold an object twice, or an object that no longer needs its write.
 	toAdd, toRemove []K
-	// waiting holds the objects whose write failed or was held back.
+	// waiting holds the objects whose write is to be retried. Either the write failed, or it was not tried because
+	// another write must succeed first or a feature still needs the object.
 	waiting retries[K]
 	// onMissing, if set, is called with the objects that an audit has found missing.
 	onMissing func([]K)
@@ -87,7 +88,7 @@ type presence uint8
 const (
 	absent presence = iota
 	present
-	unknown  // a write failed, and may or may not have happened
+	unknown  // the kernel may or may not have the object, as after a failed write
 	inFlight // a stage has taken the object from its queue, and is about to write it
 )
 
@@ -151,7 +152,8 @@ func (t *countedTable[K]) queue(to presence) *[]K {
 	return &t.toRemove
 }
 
-// writeQueued makes the queued objects present, or absent. It holds back the objects for which mustWait is true until the next retry.
+// writeQueued makes the queued objects present, or absent. An object for which mustWait is true is not written.
+// That object goes into waiting, with the cause errHeldBack, until the next retry.
 func (t *countedTable[K]) writeQueued(r *round, to presence, mustWait func(K) bool) {
 	queued := *t.queue(to)
 	*t.queue(to) = nil

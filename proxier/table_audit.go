@@ -13,7 +13,7 @@ import (
 //  2. A worker lists the kernel's objects, and compares them with the snapshot.
 //  3. The loop corrects its records, except for the objects that it has written since step 1.
 
-// comparison is step 2. The correction that it returns must be run even beside an error.
+// comparison is step 2. The correction that it returns must be run even if it also returns an error.
 type comparison func() (correction, error)
 
 // correction is step 3. It queues the writes that repair the kernel.
@@ -117,7 +117,8 @@ func (t *countedTable[K]) correct(s *snapshot[K]) (missing, surplus []K) {
 	}
 
 	// The kernel resumes a long list at a counted position, as in nf_tables_dump_set and inet_dump_ifaddr. So each of
-	// our removals may have hidden one other object. Such objects are written again, but not reported as missing.
+	// our removals may have hidden one other object. If no more objects are missing than we have removed meanwhile,
+	// the missing objects are written again, but not reported.
 	if !t.kernel.listIsStable && len(missing) <= t.audits.removals-s.removals {
 		t.changeStates(missing, present, unknown)
 		missing = nil
@@ -158,7 +159,8 @@ func (t *countedTable[K]) repair(s *snapshot[K]) drift {
 
 func (t *countedTable[K]) kernelSize() (int, error) { return t.kernel.size() }
 
-// rememberedSize walks only the failed writes: between syncs, every other record is present.
+// rememberedSize walks only the objects that wait for a retry. It counts every other record as present, which is true once a sync has
+// written the queued objects.
 func (t *countedTable[K]) rememberedSize() int {
 	count := len(t.records)
 	for key := range t.waiting.backoffs {

@@ -18,8 +18,8 @@ import (
 // A view shares memory with the Proxier, but only memory that is never modified. So any goroutine may read
 // a view, and none may modify what it points to.
 type ServiceView struct {
-	// Object, Slices and Ejections are the inputs of Plan. For a Service that is too large, Object and Slices
-	// are its last good version, and Plan.TooLarge names the limit.
+	// Object, Slices and Ejections (the endpoints that outlier detection has ejected) are the inputs of Plan. For a Service that
+	// is too large, Object and Slices are its last good version, and Plan.TooLarge names the limit.
 	Object    *cluster.Service
 	Slices    []*cluster.Slice
 	Ejections plan.Ejections
@@ -27,7 +27,7 @@ type ServiceView struct {
 
 	// LostTo names the winner of each frontend in Plan that another Service has won. The Service has won all the rest.
 	LostTo map[ipvs.Key]cluster.Name
-	// Rivals are the other Services that claim one of this Service's virtual servers, in the order of their names.
+	// Rivals are the other Services that want one of this Service's virtual servers, in the order of their names.
 	Rivals []cluster.Name
 
 	// The fields below are empty in a view from PlanOnly.
@@ -43,7 +43,7 @@ type ServiceView struct {
 type RealView struct {
 	Key     ipvs.Key
 	Addr    netip.AddrPort
-	Pod     string // the endpoint's last known pod
+	Pod     string // the endpoint's last known pod; set only for a drain
 	Warming bool
 	// Until is zero for a drain without a deadline.
 	Since, Until time.Time

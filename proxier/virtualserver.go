@@ -16,7 +16,7 @@ import (
 // the state is untrusted, and the kernel is read before the next diff.
 type virtualServer struct {
 	key    ipvs.Key
-	claims []plan.Claim // from each Service that wants this key, the winner first
+	claims []plan.Claim // one claim from each Service that wants this key, the winner first
 
 	// want and owner come from the claim that won when a sync last took the virtual server. The shared objects are counted for that frontend.
 	// Both are nil for an orphan, which no Service claims.
@@ -28,9 +28,9 @@ type virtualServer struct {
 	reals    []realServer // sorted by address
 
 	places  queuePlaces
-	backoff *backoff // nil unless it is in the class toRetry
-	backlog *backlog // nil unless its Service is large
-	// countedIn is the backlog that counts its entry in the class toWriteInTurn, or nil without such an entry.
+	backoff *backoff // nil unless the virtual server waits for a retry, or is being retried
+	backlog *backlog // spreads a large Service's writes over several syncs; otherwise nil
+	// countedIn is the backlog that counts this virtual server's entry in the queue's class toWriteInTurn. It is nil without such an entry.
 	countedIn *backlog
 	// drainingReals is how many of its real servers were draining after its last sync.
 	drainingReals int32
@@ -91,8 +91,9 @@ func (s *virtualServer) markTerminating(addrs []netip.Addr) {
 	}
 }
 
-// mayUseUnchosen reports whether a real server that the plan has not chosen may still get new connections.
+// mayUseUnchosen reports whether a real server that the plan lacks, or gives weight 0, may still get new connections.
 // Any such real server counts, because after a restart nothing tells which Service it belonged to.
+// It also reports true while the kernel's state is unknown.
 func (s *virtualServer) mayUseUnchosen() bool {
 	return s.state.unknown() || slices.ContainsFunc(s.reals, func(r realServer) bool { return r.origin == formerOwner || r.phase == draining && r.weight > 0 })
 }
@@ -130,7 +131,8 @@ func (s *virtualServer) record(ops []ipvs.Op, errs []error, now time.Time) {
 	var created []realServer
 	deleted := map[netip.AddrPort]bool{}
 	for i, op := range ops {
-		// The flows are cut even if the deletion has failed: it may have happened all the same, and the drain is over anyway.
+		// The flows are marked for deletion from conntrack even if deleting the real server has failed.
+		// The real server may be gone all the same, and the drain is over anyway.
 		if op.Verb == ipvs.DeleteReal && s.real(op.Real).drain.cutsFlows() {
 			s.flows.cut = append(s.flows.cut, cut{endpoint: op.Real})
 		}

@@ -22,7 +22,7 @@ type trust uint8
 
 const (
 	trusted   trust = iota
-	doubted         // a worker has read something else, so a difference is reported as someone else's change
+	doubted         // a check beside the loop has asked for a new read; a difference is reported as someone else's change
 	untrusted       // a call has failed, or it was never read, so a difference is expected
 )
 
@@ -38,7 +38,8 @@ func (s *serverState) distrust()   { s.trust = untrusted }
 // taken is called when a sync takes the virtual server from the queue.
 func (s *serverState) taken() { s.retrying = false }
 
-// deleting is called before a deletion. If that succeeds, nothing is left to doubt. If it fails, distrust follows.
+// deleting is called before the virtual server is deleted. A deletion that succeeds needs no read afterwards.
+// After a deletion that fails, the caller calls distrust.
 func (s *serverState) deleting() { s.trust = trusted }
 
 // forget is called when the table drops the virtual server.
@@ -61,5 +62,5 @@ func (s *serverState) setExists(exists bool) {
 // createdInPart is called after a creation that has left some real servers to a later sync.
 func (s *serverState) createdInPart() { s.existence = serverFilling }
 
-// filled is called once the last of those real servers has had its write.
+// filled is called once the real servers that createdInPart has left over have all had their write.
 func (s *serverState) filled() { s.existence = serverPresent }

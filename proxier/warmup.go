@@ -10,7 +10,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
-// warmUp is the state of a newly chosen real server under slow start: its weight climbs along the frontend's ramp.
+// warmUp is the state of a real server under slow start, after the plan has newly chosen it (given it a weight above 0).
+// Its weight climbs in steps, along the frontend's Ramp.
 // The first real servers of a new virtual server get their full weight at once, since no warm real server could take their share.
 type warmUp struct {
 	began time.Time
@@ -23,7 +24,7 @@ type warmUp struct {
 	own, others uint64
 }
 
-// warmUpOf returns the warm-up of a chosen real server: a new one, one that an earlier proxy began, or the present one. It returns nil if there is none.
+// warmUpOf returns a chosen real server's warm-up, or nil. That is a new warm-up, the present one, or one that an earlier proxy began.
 func (s *virtualServer) warmUpOf(have *realServer, endpoint *plan.Endpoint, now time.Time) *warmUp {
 	switch {
 	case s.want.Ramp.Period == 0:
@@ -118,8 +119,8 @@ func (s *virtualServer) weightAt(have *realServer, now time.Time) uint32 {
 // climb advances the virtual server's warm-ups, and reports whether a weight must be written. found holds the kernel's counters, and may be empty.
 //
 // Each change of a weight makes wrr restart its round at the newest real server (ip_vs_wrr_dest_changed). On a quiet node,
-// the steps would give that real server every connection. So a step waits while one more connection would
-// take a warming real server beyond its share. The step to the full weight never waits.
+// the steps would give that real server every connection. So all steps wait while a warming real server has had a connection,
+// and one more would take it beyond its share. No step waits once some real server has reached the end of its ramp.
 func (s *virtualServer) climb(found []ipvs.RealServer, now time.Time) bool {
 	var connections, weights uint64
 	counters := make(map[*realServer]*ipvs.RealServer, len(found))

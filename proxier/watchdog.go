@@ -13,10 +13,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
 
-// The watchdog notices gross damage, such as a flush, long before the next audit would. It then audits the damaged part at once.
+// The watchdog notices gross damage, such as a flush, long before the next periodic audit would.
+// It then audits the damaged part: it compares that part of the kernel with the loop's memory, and has it repaired.
 //
 // nftables and the addresses send notifications. IPVS and ipset do not. So in every sampleInterval the
-// watchdog asks the kernel for a few objects of each table: after a flush, every one of them is missing.
+// watchdog asks the kernel for one entry of each ipset and for a few virtual servers: after a flush, all of those are missing.
+// It checks the features' devices at the same interval.
 const sampleInterval = time.Second
 
 // Alarms are the kernel's notifications. Either channel may be nil.
@@ -27,14 +29,14 @@ type Alarms struct {
 	Unbound <-chan netip.Addr
 }
 
-// A neighbour may undo our work as fast as we redo it. So after freeRepairs
-// repairs of one part in a row, each further repair waits twice as long as the last.
+// Another program may undo our work as fast as we redo it. So after freeRepairs repairs of one part in a row, the watchdog waits
+// a second before it audits that part again. The wait doubles with each further repair, up to longestRepairWait.
 const (
 	freeRepairs       = 5
 	longestRepairWait = 30 * time.Second
 	// streakGap is how long a part must need no repair before its repairs are counted from zero again.
 	streakGap = 2 * longestRepairWait
-	// auditGap is the least time between two audits of a part, even if they find nothing.
+	// auditGap is the least time between two of the watchdog's audits of a part, even if they find nothing.
 	auditGap = 250 * time.Millisecond
 )
 
@@ -123,7 +125,7 @@ func (w *watch) backOff(repaired time.Time) time.Duration {
 const serversPerSample = 3
 
 // samples are objects that the kernel should have, picked at random from each table.
-// A failed question counts as "not missing". A sample that the loop removes meanwhile causes only a needless audit.
+// A failed read of the kernel counts as "not missing". A sample that the loop removes meanwhile causes only a needless audit.
 type samples struct {
 	entries []func() (isMissing bool)
 	servers []ipvs.Key

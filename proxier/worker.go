@@ -26,7 +26,7 @@ type inbox chan func(*Proxier)
 // written since that read, so the function should only correct memory or queue a second look.
 func (w worker) post(ctx context.Context, do func(*Proxier)) {
 	if ctx.Err() != nil {
-		return // an earlier ask may have returned a zero value, on which do would rest
+		return // do may depend on an earlier ask, which may have returned a zero value because ctx had ended
 	}
 	select {
 	case w.loop <- do:

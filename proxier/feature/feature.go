@@ -18,7 +18,7 @@ import (
 // retries it, audits it and shows it in a dry run. Embed Base to leave out the methods that a feature does not need.
 //
 // The loop's goroutine calls every method but Run and CleanUp. So a feature's state needs no lock, and no method may be slow.
-// Each sync calls BeforeWrites, Devices, Rules and AfterWrites, in that order.
+// Each sync calls BeforeWrites, Devices, Rules and AfterWrites, in that order. At start, Rules is also called before BeforeWrites.
 type Feature interface {
 	// Start runs once the cluster has been listed, and before the first write. It reads what an earlier
 	// proxy has left in the kernel, and may wait. After an error, here or in a later step of the start, it is called again.
@@ -31,7 +31,7 @@ type Feature interface {
 	Describe(service cluster.Name, observed *Observed)
 	// AppendElements appends the nftables elements that a frontend needs in the feature's sets. The result must depend on the frontend alone.
 	AppendElements(elements []netfilter.Element, frontend *plan.Frontend) []netfilter.Element
-	// Keeps reports whether an element that nothing wants must stay for now. The loop asks again with each retry.
+	// Keeps reports whether an nftables element that has no user must stay in the kernel for now. The loop asks again with each retry.
 	Keeps(element netfilter.Element, now time.Time) bool
 	// Devices returns the feature's network devices, wanted or not.
 	Devices() []DeviceWish
@@ -43,14 +43,14 @@ type Feature interface {
 	// AfterWrites runs in each sync, after the last write.
 	AfterWrites(sync *Sync)
 
-	// CleanUp removes what the feature has in the kernel besides its rules and elements, for --cleanup
-	// and hand-back. It runs without a loop, and must not depend on the configuration, which may not be the proxy's.
+	// CleanUp removes what the feature has in the kernel besides its rules and elements, for --cleanup and for handing the node
+	// back to kube-proxy. It runs without a loop. It must not depend on the configuration, which may differ from the proxy's.
 	CleanUp() error
 }
 
 // Observed is what features have seen of one Service at run time. Its maps are replaced, never modified.
 type Observed struct {
-	// Ejections are an input of the Service's plan.
+	// Ejections are the endpoints that outlier detection has ejected for not answering. They are an input of the Service's plan.
 	Ejections plan.Ejections
 	// EjectedAt and Suspects are only for the dump.
 	EjectedAt map[netip.Addr]time.Time

@@ -33,7 +33,7 @@ type Loop interface {
 	Element(element netfilter.Element) ElementState
 
 	// SetOtherProxyForwards says whether another proxy's DNAT rules forward Service traffic.
-	// The flows that such rules make must be swept when their endpoints go.
+	// The conntrack entries that such rules make must be deleted when their endpoints go.
 	SetOtherProxyForwards(forwards bool)
 }
 
@@ -45,7 +45,7 @@ type Sync struct {
 	// Sync is what the metrics will be told. A feature may add its own figures.
 	metrics.Sync
 	Now time.Time
-	// FollowsAudit is set once in each syncPeriod.
+	// FollowsAudit is set for the sync that ends the periodic comparison with the kernel, once in each syncPeriod.
 	FollowsAudit bool
 	// Planned lists the plans that this sync has replaced, in order.
 	Planned []PlanChange
@@ -56,7 +56,8 @@ type Sync struct {
 	RulesInstalled bool
 	// HasBacklog is set while some virtual servers of large Services still serve an earlier plan.
 	HasBacklog bool
-	// Startup says how much of the first sync is in the kernel. It is nil once the proxy is ready, and while no Service can work.
+	// Startup says how much of the first sync is in the kernel.
+	// It is nil once the proxy is ready, and while kube-ipvs0 or the rules are missing.
 	Startup *Startup
 
 	// Again asks for another sync at once. A feature may set it.
@@ -71,11 +72,11 @@ type PlanChange struct {
 	Old, New *plan.Plan
 }
 
-// Startup is the way from the first sync to readiness.
+// Startup is the proxy's progress between the first sync and readiness.
 type Startup struct {
 	// Behind holds the virtual servers of the first sync that do not forward yet. It only shrinks. A feature must not modify it.
 	Behind sets.Set[ipvs.Key]
-	// WaitsForTurn is set if some of them have had no failure, and are behind only because their Service is large.
+	// WaitsForTurn is set if some virtual server in Behind is not fully written because its large Service takes several syncs.
 	WaitsForTurn bool
 	// NotReady keeps the proxy from becoming ready in this sync, although nothing is behind. A feature may set it.
 	NotReady bool

@@ -1,8 +1,8 @@
 // Package prober gathers the facts about this node that plans depend on: its addresses,
 // the ports of its programs, and the optional kernel modules that it lacks.
 //
-// It is the one source of those facts, for the proxy, the dump and check alike. Some of its
-// reads are slow, so the proxy runs it beside the loop.
+// It is the one source of those facts, for the proxy and for the commands dump and check. Some of its
+// reads are slow, so the proxy runs it beside the sync loop.
 package prober
 
 import (
@@ -31,7 +31,7 @@ type Kernel struct {
 
 // Request says what a probe is to read, besides the addresses.
 type Request struct {
-	// Listeners has the listening sockets read.
+	// Listeners asks the probe to read the listening sockets.
 	Listeners bool
 	// HealthCheckPorts are TCP ports on which the proxy itself listens. A NodePort need not give way
 	// to those listeners: a health-check port may become another Service's NodePort a moment later.
@@ -39,8 +39,8 @@ type Request struct {
 
 	// Modules are checked, unless an earlier probe has checked them.
 	Modules plan.Modules
-	// ForgetMissing has the missing ones among Modules checked again, since an operator may have installed them.
-	// Other missing schedulers then count as not checked. A tunnel keeps its fault until it is checked again.
+	// ForgetMissing asks the probe to check again those of Modules that were missing, since an operator may have installed them.
+	// A missing scheduler that is not in Modules then counts as not checked. A tunnel that is not in Modules keeps its fault.
 	ForgetMissing bool
 	// RefusedSchedulers are known to be missing, because the kernel has refused a write that names them.
 	RefusedSchedulers ipvs.SchedulerSet
@@ -109,7 +109,8 @@ func (p *Prober) forgetMissing(tunnels plan.PerFamily[bool]) {
 	}
 }
 
-// checkSchedulers counts a scheduler as missing only if the kernel says so. After another error, a write will show it.
+// checkSchedulers counts a scheduler as missing only if the kernel says so. After any other error the scheduler counts as
+// present, and a later write shows whether it is.
 func (p *Prober) checkSchedulers(wanted ipvs.SchedulerSet) {
 	unchecked := wanted &^ p.last.Checked.Schedulers
 	for _, name := range ipvs.Schedulers {

@@ -20,7 +20,8 @@ const (
 var errFelixIsNotBack = errors.New("the take-over waits for Calico's Felix, whose rules would let IPVS bypass NetworkPolicy; " +
 	"kube-proxy's rules still serve, but nobody updates them; restart calico-node on this node or, if Calico was removed, reboot the node")
 
-// awaitFelix keeps IPVS from serving until Calico's Felix applies NetworkPolicy to IPVS's traffic.
+// awaitFelix keeps IPVS from serving until Calico's Felix applies NetworkPolicy to IPVS's traffic, or until pollFelix gives up.
+// It does not wait if Felix has no rules without IPVS support, or if kube-ipvs0 already has addresses.
 //
 // Felix restarts when it sees kube-ipvs0, and comes back with its IPVS support on. Until then its old rules stay.
 // They deny allowed clients, and admit denied clients to this node's pods. So we create the

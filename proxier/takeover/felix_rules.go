@@ -22,9 +22,9 @@ const (
 // FelixRules says which kinds of rules of Calico's Felix a node has. It can have both, since
 // each IP family and each backend has rules of its own.
 type FelixRules struct {
-	// WithIPVS is set if some apply NetworkPolicy to the traffic that IPVS forwards.
+	// WithIPVS is set if some rules apply NetworkPolicy to the traffic that IPVS forwards.
 	WithIPVS bool
-	// WithoutIPVS is set if some treat that traffic as the node's own.
+	// WithoutIPVS is set if some rules treat the traffic that IPVS forwards as the node's own.
 	WithoutIPVS bool
 }
 

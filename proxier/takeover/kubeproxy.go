@@ -6,7 +6,7 @@ import "github.com/ipvs-proxy/ipvs-proxy/netfilter"
 type KubeProxy struct{ Rules *netfilter.Client }
 
 // Serving reports whether kube-proxy's rules forward Service traffic by themselves, without IPVS.
-// Once our table keeps them from all Services they do not, even if they could not be removed.
+// It reports false while our nftables table keeps all Service traffic from those rules, even if the rules are still there.
 func (k KubeProxy) Serving() (bool, error) {
 	if tookOver, err := TookOver(k.Rules); err != nil || tookOver {
 		return false, err
@@ -14,5 +14,5 @@ func (k KubeProxy) Serving() (bool, error) {
 	return k.Rules.KubeProxyTranslates()
 }
 
-// Remove removes kube-proxy's rules, in both backends.
+// Remove removes kube-proxy's rules, from both nftables and legacy iptables.
 func (k KubeProxy) Remove() error { return k.Rules.RemoveLeftovers(0) }

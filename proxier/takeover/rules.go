@@ -7,7 +7,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// Yield says which frontends are left to kube-proxy's DNAT rules, while there are any.
+// Yield says which frontends our rules yield, that is, leave to kube-proxy's DNAT rules for as long as those rules exist.
 type Yield uint8
 
 // The ways to yield.
@@ -32,14 +32,16 @@ func (t Rules) Needs(nft.Family) netfilter.Needs {
 // AddChains implements netfilter.Extension. The take-over has no chain of its own.
 func (Rules) AddChains(*netfilter.Ruleset) {}
 
-// AddRules keeps the flows to a yielded frontend from being pinned.
+// AddRules adds, under YieldListed, the rule that keeps the flows to the frontends in Yielded from being pinned.
+// To pin a flow is to give it a DNAT that changes nothing, so that kube-proxy's DNAT rules cannot translate it.
 func (t Rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
 	if at == netfilter.BeforePin && t.Yield == YieldListed {
 		c.Add(r.DestinationIn(Yielded), nft.Accept)
 	}
 }
 
-// TookOver reports whether the table in the kernel keeps kube-proxy's rules from all Services.
+// TookOver reports whether our nftables table keeps all Service traffic from kube-proxy's rules: the table pins flows now,
+// and exempts no frontend. It reads only the IPv4 rules.
 func TookOver(c *netfilter.Client) (bool, error) {
 	rules, err := c.PinRules()
 	yields := slices.ContainsFunc(rules, func(rule nft.ListedRule) bool { return rule.LooksUp(Yielded.String()) })

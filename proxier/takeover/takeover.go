@@ -1,7 +1,8 @@
 // Package takeover moves a node from kube-proxy to this proxy without losing a connection. docs/migrating.md is its manual.
 //
-// kube-proxy's rules go on serving until all of the first sync is in the kernel. Meanwhile our rules yield: they leave
-// a frontend's new flows to kube-proxy's. Then kube-proxy's rules are removed. Beside Calico, the take-over first waits for Felix.
+// kube-proxy's rules stay until all of the first sync is in the kernel. Meanwhile our rules yield: they leave a frontend's
+// new flows to kube-proxy's rules. At first they yield all frontends. If some cannot be written, they then yield only those.
+// At the end kube-proxy's rules are removed. On a node with Calico, the take-over first waits for Calico's agent, Felix.
 package takeover
 
 import (
@@ -108,7 +109,8 @@ func yielded(key ipvs.Key) netfilter.Element {
 	return netfilter.Element{Set: Yielded, Key: key}
 }
 
-// yieldOnlyThoseBehind takes over the Services that work. Otherwise one Service that
+// yieldOnlyThoseBehind adds the virtual servers that do not forward yet to the set Yielded. Once the kernel has all those elements,
+// it moves to YieldListed, which takes over the other virtual servers. Otherwise one Service that
 // cannot be written would keep all Services on kube-proxy's rules, which nobody updates.
 func (f *Feature) yieldOnlyThoseBehind(sync *feature.Sync) {
 	allListed := true
