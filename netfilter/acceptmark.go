@@ -12,22 +12,24 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// An accept in our table does not overrule a drop in another. So while iptables' INPUT or FORWARD drops,
-// it ends in a jump to hostfirewall.AcceptChain, and the chains in this file decide which packets that accepts:
+// An accept in our table does not overrule a drop in another table. So while iptables' INPUT or FORWARD drops by default, that chain
+// has a jump to hostfirewall.AcceptChain, which accepts the packets that have our accept mark. The chains in this file set that mark:
 //
 //	priority -1   our table gives a Service's packet the accept mark
-//	priority  0   iptables: the neighbours' rules, then our accept, then the policy
+//	priority  0   iptables: other programs' rules, then our accept, then the policy
 //	priority  1   our table removes the accept mark, and puts back the bits that it covered
 const (
 	justBeforeFilter = -1
 	justAfterFilter  = 1
 )
 
-// markingChains are the chains that give a packet the accept mark. always marks every packet, byDestination a packet
-// for a frontend, and byFlow a packet of a flow whose original destination is a frontend.
+// markingChains are the chains that give a packet the accept mark. A frontend is an address, protocol and port of a Service.
+// always marks every packet. byDestination marks a packet for a frontend.
+// byFlow marks a packet of a flow whose original destination is a frontend.
 type markingChains struct{ always, byDestination, byFlow *nft.Chain }
 
-// markAccepted builds the chains that set the accept mark before iptables' filter table, and remove it afterwards. They exist only while INPUT or FORWARD drops.
+// markAccepted builds the chains that set the accept mark before iptables' filter table, and remove the mark afterwards.
+// The chains exist only while INPUT or FORWARD drops by default.
 func (r *Ruleset) markAccepted() {
 	if !r.firewall.InputDrops && !r.firewall.ForwardDrops {
 		return
@@ -66,7 +68,8 @@ func (r *Ruleset) markInput(input *nft.Chain, mark markingChains) {
 	input.Add(nft.ProtocolIs(ipvs.TCP), r.InIPSet(kubeproxy.HealthCheck), nft.GoTo(mark.always.Name))
 
 	client := r.Chain("accept-client")
-	// Conntrack sends the later packets of a steered flow straight to its endpoint, which may be on the host network.
+	// A steered flow has a DNAT from its frontend to the ClusterIP. Conntrack sends the later packets of such a flow
+	// straight to the endpoint, which may be on the host network.
 	client.Add(nft.StatusIs(nft.StatusDstNAT|nft.StatusConfirmed, nft.StatusDstNAT|nft.StatusConfirmed), nft.GoTo(mark.byFlow.Name))
 	client.Add(nft.CtState(expr.CtStateBitRELATED), r.InIPSet(kubeproxy.Bound), nft.GoTo(mark.always.Name))
 	client.Add(nft.GoTo(mark.byDestination.Name))
@@ -112,7 +115,7 @@ func (r *Ruleset) markByFlow(mark markingChains) *nft.Chain {
 	withPort.Add(nft.IsReply, setAddr(expr.CtKeySRC, originalTuple), setPort(expr.CtKeyPROTOSRC, originalTuple), nft.Return)
 	withPort.Add(setAddr(expr.CtKeySRC, replyTuple), setPort(expr.CtKeyPROTOSRC, replyTuple))
 
-	// An ICMP error has no port to write, so the address alone decides.
+	// An ICMP error has no port to overwrite, so the flow's original destination address alone decides.
 	byAddress := r.Chain("accept-by-address")
 	byAddress.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(mark.always.Name))
 	byAddress.Add(r.toNodeAddress(), nft.GoTo(mark.always.Name))
@@ -141,8 +144,9 @@ const savedMark = 0xffff4a00
 
 // setAcceptMark returns the chain that gives a packet the accept mark.
 //
-// A neighbour denies a flow at its first packet, and may do so by that packet's mark. So a first packet keeps its own mark,
-// and the accept mark goes into the connection's mark if that is zero. No other packet shares the connection yet.
+// Another program's rule denies a flow at its first packet, and may do so by that packet's mark. So if the connection's mark is zero,
+// a first packet keeps its own mark, and the accept mark goes into the connection's mark. No other packet shares the connection yet.
+// In all other cases the accept mark goes into the packet's mark. If that overwrites any set bit, the packet's priority saves the bits.
 func (r *Ruleset) setAcceptMark() *nft.Chain {
 	c := r.Chain("set-accept-mark")
 	c.Add(isFirstPacket, nft.Clause{nft.LoadConnMark, nft.Compare(expr.CmpOpEq, nft.Native32(0))}, nft.ChangeConnMark(hostfirewall.ConnMarkMask, hostfirewall.AcceptMark), nft.Return)
@@ -152,7 +156,7 @@ func (r *Ruleset) setAcceptMark() *nft.Chain {
 }
 
 // restoreMark returns the chain that removes the accept mark from a packet, and restores the bits that it had overwritten. It writes
-// only those bits, because neighbours set others inside the filter table. No expression combines two values, so each bit has a rule.
+// only those bits, as other programs set others inside the filter table. No expression combines two values, so each bit has a rule.
 func (r *Ruleset) restoreMark() *nft.Chain {
 	bits := r.Chain("restore-mark-bits")
 	for bit := uint32(1); bit <= hostfirewall.PacketMarkMask; bit <<= 1 {

@@ -14,7 +14,7 @@ import (
 const bypassLimit = 3 * time.Second
 
 // Bypass keeps new flows away from the virtual server key, until EndBypass or for at most bypassLimit.
-// A DNAT sends the flows straight to the endpoint to, where they stay. They are guarded and masqueraded as usual.
+// A DNAT sends the flows straight to the endpoint to, where they stay. Source ranges and masquerading apply as usual.
 // If to is not valid, the flows are dropped.
 func (c *Client) Bypass(key ipvs.Key, to netip.AddrPort) error {
 	// An element that is added again would keep its old expiry.
@@ -24,7 +24,7 @@ func (c *Client) Bypass(key ipvs.Key, to netip.AddrPort) error {
 	if !to.IsValid() {
 		return c.Add([]Element{{Set: paused, Key: key}})[0]
 	}
-	// A flow gets one DNAT only, so one that would be steered to key needs an element of its own.
+	// A flow gets one DNAT only. So each Service address that a DNAT would send (steer) to key needs an element of its own.
 	steered, err := c.steeredTo(key)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (c *Client) EndBypass(key ipvs.Key) error {
 	}))...)
 }
 
-// steeredTo returns the frontends whose inside clients are steered to key.
+// steeredTo returns the Service addresses and ports for which the map SteerTo sends pods and this node to key.
 func (c *Client) steeredTo(key ipvs.Key) (map[ipvs.Key]bool, error) {
 	elements, err := c.elementsOf(nft.FamilyOf(key.Addr.Addr()), SteerTo)
 	keys := map[ipvs.Key]bool{}

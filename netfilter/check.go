@@ -21,22 +21,23 @@ import (
 // says that it lacks something, as opposed to failing to answer.
 var ErrUnsupported = errors.New("the kernel lacks")
 
-// everyRule is a Config under which the core rules use every expression that they can.
+// everyRule is the Config that Check tries. It turns on the core rules for pods and for the healthz port.
 var everyRule = func() Config {
 	pods := []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("2001:db8::/64")}
 	return Config{IPv6: true, HealthzPort: 1, Pods: Pods{CIDRs: pods, NodeCIDRs: pods, Interface: "pod"}}
 }()
 
-// Check reports whether the kernel has all that the IPv4 rules use, and names
-// the first thing that it lacks. It changes nothing, but has the kernel load
-// the modules that any configuration needs.
+// Check tests whether the kernel accepts the IPv4 rules for the Config everyRule, and names the first thing that the kernel lacks.
+// It does not try the rules of Extensions, localhost.go, hostports.go, pin.go or routed.go.
+// It changes no rule, but makes the kernel load the modules that the tried rules need.
 func (c *Client) Check() error { return c.check(nft.IPv4) }
 
 // CheckIPv6 is Check for the IPv6 rules.
 func (c *Client) CheckIPv6() error { return c.check(nft.IPv6) }
 
-// TrustInstalled makes Check pass at once for each family whose rules are already in the kernel. It must precede every other call.
+// TrustInstalled makes Check pass at once for each family whose rules are already in the kernel, with the rule that copies a packet.
 // That speeds up a restart, since each of Check's trial transactions waits for an RCU grace period.
+// TrustInstalled must precede every other call.
 func (c *Client) TrustInstalled() {
 	for _, f := range nft.Families(true) {
 		// installedCopier reads the chain that needs the most of the kernel.
@@ -69,7 +70,7 @@ func (c *Client) check(f nft.Family) error {
 	return dryRun(f, chains, r.dynamicSets()...)
 }
 
-// LoadFilterMatches loads the modules that our accepts will need if one of iptables' chains drops later.
+// LoadFilterMatches loads the modules that hostfirewall.AcceptChain will need if iptables' INPUT or FORWARD drops by default later.
 func (c *Client) LoadFilterMatches() {
 	_ = c.findMatches(nft.IPv4, []*nft.Chain{hostfirewall.AcceptChainInNFTables(nft.IPv4)}) // a later write reports a missing match
 }
@@ -149,7 +150,8 @@ func dryRun(f nft.Family, chains []*nft.Chain, dynamic ...nft.DynamicSet) error 
 }
 
 // firstParts returns a copy of the chains that is cut off after n parts, or is whole if n is negative. The parts are first
-// all chains, without rules, and then each expression. features names what each copied part needs of the kernel.
+// all chains, without rules, and then each expression. Matches of ipsets are always left out.
+// features names what each copied part needs of the kernel.
 func firstParts(chains []*nft.Chain, n int) (parts []*nft.Chain, features []string) {
 	for _, c := range chains {
 		if len(features) == n {

@@ -11,9 +11,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// classify builds the nat chains that see a flow's first packet. They decide whether the flow is admitted, whether it is masqueraded, and where it goes.
+// classify builds the nat chains that see a flow's first packet. They decide whether the source ranges admit the flow,
+// whether it is masqueraded, and where it goes. A frontend is an address, protocol and port of a Service.
+// To steer a flow is to send it from a frontend to the Service's ClusterIP, by DNAT. Only flows from pods and from this node are steered.
 //
-// They run after all other programs' DNAT rules, and nf_nat_inet_fn skips them for a flow that such a rule has translated.
+// The chains run after other programs' DNAT rules, and nf_nat_inet_fn skips them for a flow that such a rule has translated.
 // So an operator's rule for a Service address takes effect. kube-proxy's rules also take effect when it
 // comes back, although ours are still there. hostports.go and pin.go have the two exceptions.
 func (r *Ruleset) classify(guards guardChains) {
@@ -39,7 +41,7 @@ func (r *Ruleset) classify(guards guardChains) {
 	}
 	clusterIP.Add(nft.GoTo(last.Name))
 
-	// Another node's pod is steered on its own node. It reaches this node only through a NodePort, and then counts as an outside client.
+	// Another node's pod is steered on its own node. It reaches this node only through a NodePort, and this node does not steer it.
 	inside := r.Chain("from-inside")
 	for _, pod := range r.FromInside() {
 		inside.Add(pod, notToNodeAddress(r.Family), nft.GoTo(steer.Name))
@@ -66,11 +68,11 @@ func (r *Ruleset) classify(guards guardChains) {
 
 // targets are the chains for each class of destination.
 type targets struct {
-	guard          *nft.Chain // sees every flow first
+	guard          *nft.Chain // checks the source ranges, before any other target
 	clusterIP      *nft.Chain
 	local, cluster *nft.Chain // external addresses and NodePorts, by policy
 	localhost      *nft.Chain // NodePorts on 127.0.0.1; nil for packets from the network
-	other          *nft.Chain // the undeclared ports of bound addresses
+	other          *nft.Chain // the ports that no Service declares, on the addresses of kube-ipvs0
 }
 
 // dispatch builds the nat base chains of one hook. They send a flow to one of the targets, by its destination.
@@ -105,8 +107,9 @@ func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targe
 // mostOwnAddresses limits the node addresses in the rule of acceptOthers. With more, the comparisons cost more than the lookups that they save.
 const mostOwnAddresses = 16
 
-// acceptOthers adds one rule that accepts a flow to anything but a Service, to spare it the lookups that follow.
-// Every frontend is in the ipset Bound, or on one of the node's own addresses, or in the set Steered. The rule matches all other destinations.
+// acceptOthers adds one rule that accepts a flow to anything but a Service, to spare the flow the lookups that follow.
+// Every frontend is in the ipset Bound, or on one of the node's own addresses, or in the set Steered. The rule matches all other
+// destinations. No rule is added if the node has no address in this family, or more than mostOwnAddresses. Loopback does not count.
 func (r *Ruleset) acceptOthers(c *nft.Chain) {
 	own := slices.DeleteFunc(slices.Concat(r.config.Addrs, r.config.NodePortAddrs), func(addr netip.Addr) bool {
 		return nft.FamilyOf(addr) != r.Family || addr.IsLoopback()

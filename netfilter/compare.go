@@ -13,7 +13,8 @@ import (
 type Differences hostfirewall.Differences
 
 // Compare lists how the kernel's rules differ from those for a Config. It is for a process that did not install the rules.
-// It compares the chains, with their hooks, policies and numbers of rules. Only Status notices a rule that was edited.
+// It compares our main table's chains, with their hooks, policies and numbers of rules, and our rules in iptables' filter tables.
+// Only Status notices a rule that was edited.
 func (c *Client) Compare(config Config) (d Differences, err error) {
 	otherNAT, err := c.readOtherNAT(hostfirewall.LookOnly)
 	if err != nil {

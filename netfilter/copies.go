@@ -41,7 +41,7 @@ func (c copier) toLoopback(f nft.Family) nft.Clause {
 // The copy has passed that hook before the rule goes on with the original.
 func (r *Ruleset) CopyToLoopback() nft.Clause { return r.copier.toLoopback(r.Family) }
 
-// findCopier returns the first copier that the kernel accepts in a trial.
+// findCopier tries each copier in the kernel, and returns the first whose trial does not fail with ENOENT. Otherwise it returns cannotCopy.
 func findCopier(f nft.Family) copier {
 	for _, c := range []copier{copyByDup, copyByTEE} {
 		err := tryTable(f, []*nft.Chain{{Name: "copy", Rules: []nft.Clause{c.toLoopback(f)}}})
@@ -52,7 +52,7 @@ func findCopier(f nft.Family) copier {
 	return cannotCopy
 }
 
-// installedCopier returns the copier of the rules that are in the kernel, or cannotCopy if there are none.
+// installedCopier returns the copier that the kernel's chain "copy-reset" uses. It returns cannotCopy if that chain is missing or unreadable.
 func (c *Client) installedCopier(f nft.Family) copier {
 	rules, _ := c.kernel.Rules(f, TableName, copyResetChain) // after a failure, findCopier is asked
 	for _, rule := range rules {

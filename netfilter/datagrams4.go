@@ -22,7 +22,7 @@ func (r *Ruleset) largeDatagrams(output *nft.Chain) {
 	toFrontend := r.Chain("large-datagram")
 	r.forFrontends(toFrontend, allowFragments)
 
-	// A first packet that is steered from another node's address was not routed to lo.
+	// A first packet for another node's address was not routed to lo, although our DNAT has since sent it to the ClusterIP.
 	datagram := r.Chain("datagram-output")
 	datagram.Add(nft.GoesOut(nft.LoopbackIndex), nft.GoTo(toFrontend.Name))
 	datagram.Add(nft.CtStatus(nft.StatusDstNAT), nft.CtState(expr.CtStateBitNEW), nft.GoTo(toFrontend.Name))

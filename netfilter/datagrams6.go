@@ -16,7 +16,7 @@ import (
 // The kernel fragments the node's own IPv6 datagram only after IPVS has seen it, and IPVS refuses a
 // whole IPv6 packet that is larger than the path to the real server (__mtu_check_toobig_v6).
 // So such a datagram must go round IPVS, to the real server that IPVS would have picked.
-// No rule can ask IPVS for that, but IPVS gives it away when it translates an ICMP error:
+// No rule can ask IPVS for that, but IPVS reveals its choice when it translates an ICMP error:
 //
 //  1. IPVS gets a copy of the datagram. It picks a real server, and answers "packet too big".
 //  2. A rule swaps the two ends of the packet that this error quotes. The error now looks like the
@@ -48,7 +48,7 @@ const (
 	copyPrepared = 4
 )
 
-// A prepared copy has the frontend's address and port at the start of its payload, where IPVS does not change them.
+// A prepared copy has its original destination (the Service's address and port) at the start of its payload, where IPVS changes nothing.
 const (
 	savedAddrOffset = udpHeaderLen
 	savedPortOffset = savedAddrOffset + 16
@@ -86,8 +86,8 @@ func (r *Ruleset) redirectFirstDatagram(fromNode *nft.Chain) {
 	fromNode.Add(isLargeDatagram6, nft.Jump(first.Name))
 }
 
-// redirectLaterDatagrams sends the large datagrams of a flow that IPVS already knows round IPVS. It also adds the rules that
-// handle every copy and every ICMP error about a copy: steps 2 and 3 above. The chain output runs just ahead of IPVS.
+// redirectLaterDatagrams sends a large datagram round IPVS, if it is not its flow's first and the flow has no DNAT. It also adds the
+// rules that handle every copy and every ICMP error about a copy: steps 2 and 3 above. The chain output runs just ahead of IPVS.
 func (r *Ruleset) redirectLaterDatagrams(output, noEndpoints *nft.Chain) {
 	if !r.redirectsLargeDatagrams() {
 		return
@@ -177,7 +177,8 @@ func swap(f nft.Family, a, b *expr.Payload) nft.Clause {
 	return nft.Clause{&loadA, &loadB, a, nft.Overwrite(b)}
 }
 
-// loadEnds loads a key and a value of pickedServers, from a copy whose UDP header lies at an offset from the transport header.
+// loadEnds loads a key and a value of pickedServers: the client and the Service as the key, and the real server as the value.
+// It reads the Service's address and port from a prepared copy, whose UDP header lies at udpOffset from the transport header.
 func loadEnds(f nft.Family, client, clientPort, server, serverPort *expr.Payload, udpOffset uint32) (loads nft.Clause) {
 	frontend := nft.LoadTransport(0, udpOffset+savedAddrOffset, f.AddrLen)
 	frontendPort := nft.LoadTransport(0, udpOffset+savedPortOffset, 2)
@@ -208,11 +209,11 @@ func sendToPicked(f nft.Family) nft.Clause {
 	setPort.SourceRegister = port
 	setPort.CsumType = expr.CsumTypeInet
 	setPort.CsumOffset = udpChecksumOffset
-	// The second lookup fills both registers. Without the first, nft could not list a rule that reads the port's.
+	// The second lookup fills both registers. Without the first lookup, nft could not list a rule that reads the port's register.
 	return slices.Concat(nft.ProtocolIs(ipvs.UDP), f.LoadFlow(), nft.Clause{lookUpPicked(f, port), lookUpPicked(f, addr), setAddr, setPort})
 }
 
-// copyDatagram sends a copy with another UDP length, and puts the true one back.
+// copyDatagram sends a copy that has length as its UDP length, and then restores the UDP length of the original.
 func (r *Ruleset) copyDatagram(length uint16) nft.Clause {
 	saved := r.WordsAfterAddr(0)
 	restore := nft.Overwrite(nft.LoadTransport(0, udpLengthOffset, 2))

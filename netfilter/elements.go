@@ -100,7 +100,7 @@ func decodeElement(f nft.Family, set Set, raw nftables.SetElement) (element Elem
 	return element, true
 }
 
-// Elements lists the elements of all Sets, except those of Bypass. A missing table or set has none.
+// Elements lists the elements of all Sets, except the expiring sets that Bypass writes. A missing table or set has no elements.
 func (c *Client) Elements(withIPv6 bool) ([]Element, error) {
 	var all []Element
 	for _, f := range nft.Families(withIPv6) {

@@ -20,18 +20,18 @@ type Extension interface {
 
 // Needs is what an Extension asks of one family's table. The zero value asks for nothing.
 type Needs struct {
-	// Sets are those that the proxy fills with Client.Add. Install deletes a set, and its elements, once no Extension needs it.
+	// Sets are the sets that the proxy fills with Client.Add. Install deletes a set, with its elements, once no Extension needs it.
 	Sets []Set
-	// DynamicSets are those that rules fill.
+	// DynamicSets are the sets that rules fill.
 	DynamicSets []nft.DynamicSet
 
-	// SeesHandshakes brings a connection's packets to BeforeEstablished until its handshake is complete.
-	// Without it, they leave the chain at the first rule from the first reply on.
+	// SeesHandshakes lets BeforeEstablished see a flow without DNAT until conntrack marks the flow as assured.
+	// For TCP, that is the end of the handshake. Otherwise BeforeEstablished sees such a flow only before its first reply.
 	SeesHandshakes bool
-	// TranslatedDevices are devices whose flows the extension translates by DNAT ahead of classify.
-	// The kernel then skips classify, so the guard's base chain handles their first packets too.
+	// TranslatedDevices are devices whose flows the extension translates by DNAT ahead of our nat chain "classify-prerouting".
+	// The kernel then skips that chain. So "guard-prerouting" checks the source ranges for the first packets of these flows.
 	TranslatedDevices []string
-	// KubeProxyServesAll leaves all flows to kube-proxy's DNAT rules, while there are any: no flow is pinned.
+	// KubeProxyServesAll leaves all flows to kube-proxy's DNAT rules, while there are any. No flow is then pinned (see BeforePin).
 	KubeProxyServesAll bool
 }
 
@@ -41,23 +41,34 @@ type Place string
 
 // The places, in the order in which a packet from the network passes them.
 const (
-	// BeforePin is in the nat chains "pin-prerouting" and "pin-output", which exist only while flows are pinned.
-	// It sees the first packet of every flow. A flow that is accepted here is left to other programs' DNAT rules.
+	// BeforePin is in the nat chains "pin-prerouting" and "pin-output". To pin a flow is to give it a DNAT that changes nothing,
+	// so that other programs' DNAT rules skip the flow (pin.go). While flows are pinned, BeforePin sees the first packet of every flow.
+	// At other times it sees no packet. A flow that is accepted here is left to other programs' DNAT rules.
 	BeforePin Place = "before-pin"
 	// BeforeEstablished is in the filter chain "guard-prerouting", just ahead of the rule that accepts established flows.
-	// It sees neither first packets nor most later ones: see Needs.SeesHandshakes. An accept here skips the source ranges.
+	// Earlier rules accept most packets (guard.go). BeforeEstablished sees only these:
+	//   - In a flow with DNAT, every packet after the first, in both directions.
+	//   - In a flow without DNAT, the packets after the first and before the first reply. Needs.SeesHandshakes extends that time.
+	//   - A flow's first packet, if it comes in on one of Needs.TranslatedDevices, or a conntrack helper expected the flow.
+	//   - Untracked and invalid packets.
+	//
+	// An accept here skips the rest of the chain, which drops invalid TCP segments and checks the source ranges.
+	// The copy of that check in our second table (owned.go) still runs.
 	BeforeEstablished Place = "before-established"
-	// BeforeRefusal is in the filter chain "verdict-input", ahead of IPVS. It sees the packets that are not established.
-	// An accept here spares a packet the refusals for a frontend without endpoints and for an undeclared port.
+	// BeforeRefusal is in the filter chain "verdict-input", ahead of IPVS. It sees the packets that are neither established nor related.
+	// An accept here skips the rest of the chain. That includes the refusals for a port that no Service declares,
+	// and for a frontend (an address, protocol and port of a Service) without endpoints.
 	BeforeRefusal Place = "before-refusal"
 	// BeforeInputFirewall is at the start of the filter chain "accept-input", which exists only while iptables'
-	// INPUT drops by default. It sees every packet for this node. A rule here can end in PassInputFirewall.
+	// INPUT drops by default. It sees every packet for this node that no earlier chain has dropped.
+	// A rule here can end in PassInputFirewall.
 	BeforeInputFirewall Place = "before-input-firewall"
 	// Unscheduled is at the start of the chain "unscheduled", in the input hook after IPVS.
-	// It sees a new or untracked packet for a frontend that IPVS has not forwarded. The core rules refuse such a packet.
+	// It sees a new or untracked packet for a frontend that IPVS has not forwarded.
+	// The core rules refuse such a packet, unless it may be for a host-network endpoint (see Ruleset.unscheduled).
 	Unscheduled Place = "unscheduled"
-	// BeforeMasquerade is in the nat chain "masquerade-postrouting". It sees the first packet of every flow,
-	// with the real server as its destination and still with the client's source.
+	// BeforeMasquerade is in the nat chain "masquerade-postrouting". It sees the first packet of every flow, still with
+	// the client's source. If IPVS has forwarded the packet by NAT, its destination is the real server.
 	BeforeMasquerade Place = "before-masquerade"
 )
 

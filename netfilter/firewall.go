@@ -9,12 +9,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// This file connects our table to package hostfirewall. acceptmark.go has the rules that decide which packets our accepts take.
+// This file connects our table to package hostfirewall. "Our accepts" are hostfirewall.AcceptChain and the jumps to it, in iptables'
+// filter table. They accept the packets that the rules of acceptmark.go have marked.
+// A lasting error is an error that no retry can mend, such as a missing xtables lock.
 
 // errPolicyChanged stops hostfirewall's Ensure when our table was built for another Policy.
 var errPolicyChanged = errors.New("the firewall's policy has changed")
 
-// updateFirewall brings our accepts in order, and installs the rules again if a policy of iptables has changed.
+// updateFirewall writes or moves our accepts where needed, and installs the rules again if the hostfirewall.Policy has changed.
 // repaired is as for Update. The caller holds c.mu.
 func (c *Client) updateFirewall(last *installation) (repaired bool, err error) {
 	var lasting []error
@@ -36,12 +38,12 @@ func (c *Client) updateFirewall(last *installation) (repaired bool, err error) {
 		lasting = append(lasting, outcome.Lasting...)
 	}
 	if repaired {
-		return true, nil // an error would hide the repair, so the next Update returns it
+		return true, nil // an error would hide the repair, so the next Update returns the lasting errors
 	}
 	return false, c.reportOnce(lasting)
 }
 
-// firewallOutdated reports whether updateFirewall would write anything, or has news of a lasting error.
+// firewallOutdated reports whether updateFirewall would change anything, or the lasting errors differ from those last reported.
 func (c *Client) firewallOutdated(last *installation) (bool, error) {
 	var lasting []error
 	for _, installed := range last.families {
@@ -50,7 +52,8 @@ func (c *Client) firewallOutdated(last *installation) (bool, error) {
 			return false, err
 		}
 		if found.NeedsLock {
-			// Wait here until the lock is free. Update runs on the proxier's loop, where the same wait would hold up all Services.
+			// Wait here, for a few seconds at most, until the xtables lock is free.
+			// Update runs on the proxier's loop, where the same wait would hold up all Services.
 			return true, legacy.WithLock(func() error { return nil })
 		}
 		if found.Outdated || found.Policy != installed.ruleset.firewall {
@@ -61,8 +64,7 @@ func (c *Client) firewallOutdated(last *installation) (bool, error) {
 	return !slices.Equal(textsOf(lasting), *c.reported.Load()), nil
 }
 
-// reportOnce returns those of the lasting errors that the previous call did not have.
-// No retry mends such an error, and the proxy would otherwise retry and log it every second.
+// reportOnce returns the lasting errors that the previous call did not have. The proxy would otherwise retry and log each every second.
 func (c *Client) reportOnce(lasting []error) error {
 	now := textsOf(lasting)
 	before := *c.reported.Swap(&now)
@@ -90,7 +92,7 @@ func (c *Client) InputChains() ([]hostfirewall.Builtin, error) {
 	return chains, nil
 }
 
-// ClosedInputChains names the neighbours' nftables chains that shut requests to Services out. See hostfirewall.ClosedInputChains.
+// ClosedInputChains names other programs' input chains that drop all they do not accept. See hostfirewall.ClosedInputChains.
 func (c *Client) ClosedInputChains() ([]string, error) {
 	return hostfirewall.ClosedInputChains(c.kernel)
 }

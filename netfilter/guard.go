@@ -7,11 +7,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// guardHooks starts the guard's base chains, for packets from the network and from this node.
-// The chains run before steering hides the address that the client asked for. They are filter
-// chains, because nat chains do not see untracked packets.
+// The guard is the set of chains that enforce a Service's loadBalancerSourceRanges.
+// A frontend is an address, protocol and port of a Service. A guarded frontend has source ranges.
+
+// guardHooks starts the guard's base chains, for packets from the network and from this node. The chains run before DNAT
+// hides the address that the client asked for. They are filter chains, because nat chains do not see untracked packets.
 //
 // Most packets belong to a flow that has had a reply and no DNAT. The first rule accepts them.
+// With Needs.SeesHandshakes, the rule for packets from the network waits until conntrack marks the flow as assured.
 func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
 	settled := uint32(nft.StatusSeenReply)
 	if r.needs().SeesHandshakes {
@@ -24,7 +27,8 @@ func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
 	return network, node
 }
 
-// guardChains enforce source ranges on packets from the network and from this node. Each drops a packet that is not admitted, and otherwise returns.
+// guardChains enforce source ranges on packets from the network and from this node.
+// Each chain drops a packet that is not admitted, and otherwise returns.
 type guardChains struct{ network, node *nft.Chain }
 
 func (r *Ruleset) guards() guardChains {
@@ -39,8 +43,8 @@ func (r *Ruleset) guards() guardChains {
 
 	enforce := func(hookName string, ranges *nft.Chain) *nft.Chain {
 		// This chain is for a frontend that is in our set Guarded, but not in the ipset of guarded frontends. Usually the ipsets
-		// were flushed, and the ranges must still hold. But if the ipsets list the frontend without our marker,
-		// kube-proxy has the node back and has removed the ranges.
+		// were flushed, and the ranges must still hold. But the ipsets may list the frontend without our marker, an ipset entry
+		// that kube-proxy deletes (see HasMarker). Then kube-proxy serves the node again, and has removed the ranges.
 		ours := r.Chain(ranges.Name + "-unless-lifted")
 		ours.Add(r.HasMarker(), nft.GoTo(ranges.Name))
 		for _, kind := range addressKinds {
@@ -56,11 +60,12 @@ func (r *Ruleset) guards() guardChains {
 	return guardChains{network: enforce("prerouting", ranges), node: enforce("output", nodeRanges)}
 }
 
-// guardLaterPackets builds the guard's base chains. They enforce source ranges on the packets that
-// classify never sees: untracked packets, and the later packets of a flow that has had no reply.
+// guardLaterPackets builds the guard's base chains. They enforce source ranges on packets that the nat chains of classify.go
+// never see: untracked and invalid packets, and the later packets of a flow that has had neither a reply nor a DNAT.
 //
-// A flow's first packet is accepted here, and checked in classify. If kube-proxy comes back and translates
+// A flow's first packet is usually accepted here, and checked in classify. If kube-proxy comes back and translates
 // the flow, classify is skipped. Our source ranges, which are stale by then, thus shut no client out.
+// A first packet from one of Needs.TranslatedDevices is checked here.
 func (r *Ruleset) guardLaterPackets(guards guardChains) {
 	network, node := r.guardHooks()
 
@@ -84,12 +89,12 @@ func (r *Ruleset) guardLaterPackets(guards guardChains) {
 	}
 
 	for hooked, guard := range map[*nft.Chain]*nft.Chain{network: guards.network, node: guards.node} {
-		hooked.Add(nft.CtStatus(nft.StatusDstNAT), nft.Accept) // classify or a neighbour's rule has admitted the flow's first packet
+		hooked.Add(nft.CtStatus(nft.StatusDstNAT), nft.Accept) // classify or another program has admitted the flow's first packet
 		hooked.Add(nft.GoTo(guard.Name))
 	}
 }
 
-// reachesClassify matches a packet unless an Extension translates it ahead of classify.
+// reachesClassify matches a packet unless it came in on one of Needs.TranslatedDevices, whose flows skip classify.
 func (r *Ruleset) reachesClassify() nft.Clause {
 	var match nft.Clause
 	for _, device := range r.needs().TranslatedDevices {

@@ -31,7 +31,7 @@ func maskedAddr(f nft.Family, group int, value byte) []byte {
 func bitGroups(f nft.Family) int { return 2 * int(f.AddrLen) }
 
 // queueEqualBits queues the creation of the set "equal-bits". The set is constant: the kernel refuses any later change,
-// so it needs no audit. Each Install deletes the set with the rules, and creates it again.
+// so nothing needs to check its elements. Each Install deletes the set with the rules, and creates it again.
 func queueEqualBits(f nft.Family, conn *nftables.Conn, table *nftables.Table) error {
 	elements := []nftables.SetElement{{Key: make([]byte, 2*f.AddrLen)}}
 	for group := range bitGroups(f) {
@@ -62,7 +62,8 @@ func addrsDifferIn(f nft.Family, group int) nft.Clause {
 }
 
 // hairpin returns the chain that masquerades a flow which IPVS sends back to its own client.
-// Of all other flows, 15 in 16 return at the chain's first rule.
+// A flow whose two addresses differ in their lowest four bits (15 in 16) returns at the first rule.
+// A flow that goes out on lo is not masqueraded.
 func (r *Ruleset) hairpin() *nft.Chain {
 	c := r.Chain("masquerade-hairpin")
 	for group := range bitGroups(r.Family) {

@@ -9,7 +9,8 @@ import (
 
 // passRefreshes lets IPVS see a refresh: a segment with which package halfclose restarts a connection's timer.
 // output is a chain of the output hook that runs before IPVS. The rule must precede the drop of invalid segments.
-// IPVS sends the refresh through that chain again, addressed to the endpoint, and then the refresh is dropped.
+// A refresh for a Service's port is accepted, and any other refresh is dropped. So when IPVS sends the refresh
+// through output again, addressed to the endpoint, the refresh is dropped.
 func (r *Ruleset) passRefreshes(output *nft.Chain) {
 	refresh := r.Chain("refresh-half-closed")
 	r.forFrontends(refresh, nft.Accept)

@@ -10,9 +10,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// The package hostfirewall puts an exemption ahead of each hostPort rule, so that the rule does not translate a Service's traffic.
-// The exemption matches a tag in the connection's mark. The rules in this file set that tag just before the nat chains,
-// and remove it again while the flow's first packet is still on its way. A flow in whose mark a neighbour has set any of the tag's bits gets no tag.
+// The package hostfirewall puts an exemption ahead of each hostPort rule: a rule that returns for a Service's traffic, so that
+// the hostPort rule does not translate it. The exemption matches a tag, which is a value in the connection's mark.
+// The rules in this file set that tag just before other programs' nat chains, and remove it while the flow's first packet is still
+// on its way. A flow gets no tag if another program has set any of the tag's bits. Without hostPort rules, this file adds no rules.
 
 // tagForHostPorts builds one hook's chain that tags a Service's flow, and adds a rule to classify that removes the tag.
 func (r *Ruleset) tagForHostPorts(hookName string, number *nftables.ChainHook, classify *nft.Chain) {
@@ -30,7 +31,7 @@ func (r *Ruleset) tagForHostPorts(hookName string, number *nftables.ChainHook, c
 	r.untagForHostPorts(classify)
 }
 
-// untagForHostPorts adds a rule to c that removes the tag. A flow that a neighbour's DNAT rule has translated skips
+// untagForHostPorts adds a rule to c that removes the tag. A flow that another program's DNAT rule has translated skips
 // classify. So the later chains that every first packet passes have this rule too.
 func (r *Ruleset) untagForHostPorts(c *nft.Chain) {
 	if r.otherNAT.hostPorts.Exist {

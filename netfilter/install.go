@@ -15,8 +15,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// Install writes the rules for a Config: our table in each family, the copy of the guard, and our rules in the host's iptables.
-// The ipsets must exist already.
+// Install writes the rules for a Config: our table in each family, a second table with a copy of the source-range rules (owned.go),
+// and our rules in the host's iptables. The ipsets must exist already.
 //
 // Each family's table is replaced in one transaction, so no packet sees it without rules. The elements of its sets stay,
 // unless the table is so damaged that it must be deleted first. Install is safe to repeat. After an error,
@@ -35,7 +35,7 @@ func (c *Client) Installed() bool {
 	return last != nil && !last.failed
 }
 
-// forgetInstall stops the renewal of the pin, and makes Status and Update act as before the first Install.
+// forgetInstall stops the timer of pin.go, and makes Status and Update act as before the first Install.
 func (c *Client) forgetInstall() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -87,7 +87,7 @@ func (c *Client) writeRules(config Config, record *installation) error {
 			return err
 		}
 		routesPastIPVS = routesPastIPVS || len(r.routedDevices) > 0
-		// Update reports the lasting errors in the outcome.
+		// The outcome is ignored. It lists the errors that no retry can mend, and Update reports those.
 		_, err := c.firewall.Ensure(f, func(policy hostfirewall.Policy) error {
 			r.firewall = policy
 			c.rulesets[f] = r
@@ -116,7 +116,7 @@ func (c *Client) writeRules(config Config, record *installation) error {
 	return nil
 }
 
-// readBack returns the fingerprint of the chains that were just written. It fails if their number of rules
+// readBack returns the fingerprint (a hash) of the table that was just written. It fails if the table's number of rules
 // is wrong already. Otherwise a flush right after the write would be recorded as the correct state.
 func (c *Client) readBack(f nft.Family, written []*nft.Chain) (fingerprint, error) {
 	rules := 0
@@ -131,6 +131,7 @@ func (c *Client) readBack(f nft.Family, written []*nft.Chain) (fingerprint, erro
 }
 
 // installTable replaces the rules of one family's main table, and deletes the chains and sets that are no longer wanted.
+// If the kernel rejects that with EEXIST, EBUSY or EINVAL, installTable creates the table anew, and the sets lose their elements.
 func (c *Client) installTable(r *Ruleset, chains []*nft.Chain) error {
 	f := r.Family
 	sets := r.sets()
@@ -188,8 +189,9 @@ func queueTable(conn *nftables.Conn, f nft.Family, table *nftables.Table, sets [
 	return err
 }
 
-// Uninstall removes our nftables tables, our accepts in nftables, and the hostPort exemptions in both backends.
-// The accepts in the legacy backend stay: hostfirewall.RemoveLegacyAccepts removes them. A feature's own tables stay too.
+// Uninstall removes our nftables tables, hostfirewall.AcceptChain with its jumps in nftables, and kubeproxy.Placeholder.
+// It also removes, in both backends, our rules that exempt Services from hostPort rules.
+// AcceptChain stays in the legacy backend: hostfirewall.RemoveLegacyAccepts removes it. A feature's own tables stay too.
 func (c *Client) Uninstall() error {
 	c.forgetInstall()
 	for _, f := range nft.Families(true) {

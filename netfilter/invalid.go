@@ -9,10 +9,11 @@ import (
 
 // A segment that conntrack calls invalid gets no NAT. Whoever receives it knows no such
 // connection and answers with a reset, which the sender believes (kubernetes#74839).
-// The rules of this file keep that from a Service's connections.
+// The rules of this file keep such resets from ending a Service's connections.
 
-// dropInvalid drops an invalid segment for a frontend. That is a client's segment, or
-// the reset with which a steered pod answers an endpoint's segment.
+// dropInvalid drops an invalid TCP segment for a Service's address and port. That is a client's segment, or the reset
+// with which a pod answers an endpoint's segment, if our DNAT has sent the pod's connection to the ClusterIP.
+// If the kernel lacks the expression "socket", dropInvalid also drops every invalid reset without ACK that this node sends.
 func (r *Ruleset) dropInvalid(network, node *nft.Chain) {
 	toFrontend := r.Chain("invalid-to-frontend")
 	r.forFrontends(toFrontend, nft.Drop)
@@ -28,6 +29,7 @@ func (r *Ruleset) dropInvalid(network, node *nft.Chain) {
 const strayChain = "stray-segment"
 
 // dropStraySegments drops an endpoint's invalid segment of a masqueraded connection, before this node answers it with a reset.
+// It adds no rule if the kernel lacks the expression "socket".
 //
 // No rule can ask which connection an invalid segment belongs to. But conntrack adopts an unknown connection at
 // any segment without SYN, FIN or RST (tcp_new). So if such a segment is invalid, conntrack already has an entry for it.

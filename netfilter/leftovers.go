@@ -16,7 +16,8 @@ func (c *Client) IPVSModeWritten(addr netip.Addr) (bool, error) {
 }
 
 // RemoveLeftovers removes kube-proxy's rules from both backends, except those that a mode in keep makes.
-// Our table then stops pinning flows, unless such rules are left.
+// It then installs our rules again if the node has changed. That ends the pinning of flows (pin.go),
+// unless DNAT rules are left that would translate a Service's traffic.
 func (c *Client) RemoveLeftovers(keep kubeproxy.Mode) error {
 	keepsTable := func(f nft.Family) (bool, error) { return felixUsesNFTables(c.kernel, f) }
 	if err := kubeproxy.RemoveRules(c.kernel, keep, keepsTable); err != nil {

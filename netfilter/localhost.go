@@ -12,9 +12,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// A NodePort on 127.0.0.1 is a steered frontend. The kernel routes no packet with a loopback address
-// to or from another host, and IPVS refuses one too. kube-proxy lifts that check for the whole node with
-// the sysctl route_localnet, which opened the node's loopback ports to its neighbours (CVE-2020-8558).
+// A DNAT sends (steers) a flow for a NodePort on 127.0.0.1 to the ClusterIP. The kernel routes no packet with a loopback address
+// to or from another host, and IPVS refuses such a packet too. kube-proxy lifts that check for the whole node with
+// the sysctl route_localnet, which opened the node's loopback ports to adjacent hosts (CVE-2020-8558).
 //
 // We leave the sysctl alone. Wherever such a flow's packet is routed, one of the node's other
 // addresses stands in for 127.0.0.1. Conntrack and the client's socket see only the real address.
@@ -48,8 +48,8 @@ func (r *Ruleset) hideLocalhost(output *nft.Chain) {
 	}
 }
 
-// restoreLocalhost gets the replies of such a flow past routing. Conntrack has addressed a reply to 127.0.0.1, so before routing
-// it gets the stand-in as its destination. In input, a chain that runs after IPVS, it gets 127.0.0.1 again.
+// restoreLocalhost gets the replies from a NodePort on 127.0.0.1 past routing. Conntrack has addressed a reply to 127.0.0.1.
+// Before routing, the reply gets the stand-in as its destination. In input, a chain that runs after IPVS, the reply gets 127.0.0.1 again.
 func (r *Ruleset) restoreLocalhost(input *nft.Chain) {
 	if !r.servesLocalhost() {
 		return
@@ -67,7 +67,7 @@ func (r *Ruleset) restoreLocalhost(input *nft.Chain) {
 	input.Add(r.SourceIs(localhost), r.DestinationIs(standIn), openedFromLocalhost(), r.SetAddr(r.DestOffset, localhost, nft.AllChecksums))
 }
 
-// openedFromLocalhost matches by the flow's original source. It uses the xtables match,
+// openedFromLocalhost matches a flow whose original source is 127.0.0.1. It uses the xtables match,
 // since nft 1.0 aborts on listing the native key in the form that our library writes.
 func openedFromLocalhost() nft.Clause {
 	info := &xt.ConntrackMtinfo3{}

@@ -1,8 +1,8 @@
 // Package netfilter keeps the proxy's nftables table, one for each IP family.
 //
 // IPVS picks a real server and rewrites the destination. The rules do the rest: they admit, refuse, steer and masquerade.
-// To steer is to send an inside client to the ClusterIP, by DNAT. The number of rules does not depend on the cluster,
-// because they match the ipsets and a few sets of the table's own.
+// To steer is to send an inside client (a pod, or this node) to the ClusterIP, by DNAT. The number of rules does not depend on
+// the number of Services or endpoints, because the rules match the ipsets and a few sets of the table's own.
 //
 // Start at Client, and at Ruleset.build for the chains. A feature adds its rules through an Extension.
 // docs/architecture.md draws a packet's path through the chains.
@@ -38,14 +38,14 @@ type Config struct {
 	// LocalhostNodePorts adds the rules that NodePorts on 127.0.0.1 need.
 	LocalhostNodePorts bool
 	// Addrs are the node's own addresses, and NodePortAddrs those of them that serve NodePorts.
-	// They are written into a rule. The elements of a set could lag behind, and a Service's flow would then pass for another's.
+	// The addresses are written into a rule, because a set could lag behind. A Service's flow would then be taken for other traffic.
 	Addrs, NodePortAddrs []netip.Addr
 	// Extensions are the features' parts of the table.
 	Extensions []Extension
 }
 
 // Pods says how the rules recognise a pod's packets: by the incoming Interface if that is set, and otherwise by the source address.
-// In a family with neither an interface nor a range, no client counts as an outsider.
+// In a family with neither an interface nor a range, no client of a ClusterIP is masqueraded for being outside the cluster.
 type Pods struct {
 	CIDRs           []netip.Prefix
 	Interface       string
@@ -69,8 +69,9 @@ func (c Config) Equal(other Config) bool {
 // Client writes and reads our nftables tables, and our rules in the host's iptables. It is safe for concurrent use.
 //
 // Install writes the rules, and Add and Remove write the elements of their sets. Status tells whether the rules
-// still fit the node, and Update or another Install mends them. The client writes by itself in only one case:
-// while flows are pinned, a timer renews the pin, and installs the rules again once the reason for the pin has gone.
+// still fit the node, and Update or another Install mends them. The client writes by itself in only one case: while flows are pinned,
+// which keeps other programs' DNAT rules from them (pin.go). A timer then renews the pin before it expires.
+// That timer also installs the rules again if the node has changed, as when the reason for the pin has gone.
 type Client struct {
 	setIndex func(name string) (uint16, error)
 	kernel   *nft.Client
@@ -82,7 +83,7 @@ type Client struct {
 
 	// Writers publish these, so that they can be read without mu.
 	installed      atomic.Pointer[installation] // nil during an Install, and until one has succeeded
-	reported       atomic.Pointer[[]string]     // the lasting errors that Update has returned
+	reported       atomic.Pointer[[]string]     // the errors that no retry can mend, as Update last found them
 	routesPastIPVS atomic.Bool
 
 	mu       sync.Mutex              // protects the rest, and allows one write of rules at a time
@@ -112,7 +113,7 @@ func New(setIndex func(name string) (uint16, error)) *Client {
 	return c
 }
 
-// Close releases the client's sockets. The main tables stay in the kernel. The copies of the guard go: see owned.go.
+// Close releases the client's sockets. The main tables stay in the kernel. The kernel deletes the tables of owned.go.
 func (c *Client) Close() {
 	c.forgetInstall()
 	c.kernel.Close()

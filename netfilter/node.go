@@ -7,8 +7,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 )
 
-// Besides their Config, the rules depend on facts that the client reads by itself: the node's uplinks, its routing rules,
-// other programs' DNAT rules, and iptables' policies (see firewall.go). A change of such a fact makes the rules Outdated, not Damaged.
+// Besides their Config, the rules depend on facts that the client reads by itself: the devices that lead off the node (uplinks.go),
+// the node's routing rules, other programs' DNAT rules, and iptables' policies (firewall.go).
+// A change of such a fact makes the rules Outdated, not Damaged.
 
 // otherNAT describes other programs' DNAT rules that would translate a Service's traffic.
 type otherNAT struct {
@@ -35,7 +36,8 @@ func (c *Client) kubeProxyTranslates(states []hostfirewall.LegacyState) (bool, e
 	return modes&(kubeproxy.IPTablesMode|kubeproxy.NFTablesMode) != 0, err
 }
 
-// nodeChanged reports whether the uplinks, the routed devices or the other DNAT rules differ from those that an Install saw.
+// nodeChanged reports whether the uplinks, the devices that a routing rule keeps from IPVS, or the other DNAT rules differ from
+// what an Install saw. With WriteExemptions, it first writes any missing exemption: our rule that keeps a hostPort rule from Services.
 func (c *Client) nodeChanged(last *installation, may hostfirewall.Access) (bool, error) {
 	now, err := c.readOtherNAT(may)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 type lacking struct {
 	// Without the xtables match "ipvs", every packet with the masquerade bit is masqueraded.
 	ipvsMatch bool
-	// Without the expression "socket", the node's own invalid resets are dropped, whatever their connection.
+	// Without the expression "socket", the node's own invalid resets without ACK are dropped, whatever their connection.
 	socket bool
 }
 

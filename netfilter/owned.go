@@ -16,14 +16,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// ownedTableName names a second table, which holds a copy of the guard. It has the flag "owner" (Linux 5.12), so
-// "nft flush ruleset" does not delete it, and source ranges still hold after a flush. The kernel deletes such a table
-// when the socket that made it closes. So the main table, which must outlive the proxy, cannot have the flag.
+// ownedTableName names a second table, which holds a copy of the guard: the chains that enforce source ranges.
+// The table has the flag "owner" (Linux 5.12), so "nft flush ruleset" does not delete it, and source ranges still hold after a flush.
+// The kernel deletes such a table when the socket that made it closes. So the main table, which must outlive the proxy, cannot have the flag.
 const ownedTableName = TableName + "-guard"
 
 const nftTableOwner = 0x2 // NFT_TABLE_F_OWNER
 
-// ownedTable is one family's table with the copy of the guard. It is in the kernel only while a frontend is guarded, because it sees every packet.
+// ownedTable is one family's table with the copy of the guard. The table sees every packet,
+// so it is in the kernel only while some frontend (an address and port of a Service) has source ranges.
 type ownedTable struct {
 	nft.Family
 
@@ -163,7 +164,7 @@ func (t *ownedTable) queueElements(conn *nftables.Conn, elements []Element, queu
 	return nil
 }
 
-// close removes the table for good.
+// close deletes the table and forgets its rules and elements. Only install can bring the table back.
 func (t *ownedTable) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

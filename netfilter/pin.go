@@ -41,7 +41,7 @@ func (r *Ruleset) pins() bool {
 	return r.otherNAT.hostPorts.Unexempted
 }
 
-// pinEarly makes a chain that classifies a flow ahead of all other DNAT rules.
+// pinEarly adds a base chain that runs the rules of classify ahead of all other DNAT rules. It adds nothing unless the table pins flows.
 func (r *Ruleset) pinEarly(hookName string, number *nftables.ChainHook, classify func(*nft.Chain)) {
 	if !r.pins() {
 		return
@@ -95,7 +95,7 @@ func (c *Client) renewPin() {
 	c.schedulePinRenewal()
 }
 
-// PinRules returns the kernel's IPv4 rules that pin flows, with those at the place BeforePin.
+// PinRules returns the kernel's IPv4 rules in the chains "pin" and "pin-prerouting". They include the rules at the place BeforePin.
 // It returns none if no flow is pinned now, because there are no such rules or the pin has expired.
 func (c *Client) PinRules() ([]nft.ListedRule, error) {
 	var rules []nft.ListedRule

@@ -15,7 +15,7 @@ const (
 // podChain returns a chain that applies action to the packets of the pods in scope, and returns for all other packets.
 //
 // The Node's podCIDRs alone cannot tell a pod: Calico and others give out addresses without regard
-// to them. So the device that a packet came in on counts too.
+// to them. So the device that a packet came in on counts too. If Pods.Interface is set, that device alone decides, whatever the scope.
 func (r *Ruleset) podChain(name string, scope podScope, action nft.Clause) *nft.Chain {
 	c := r.Chain(name)
 	pods := r.config.Pods

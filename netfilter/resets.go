@@ -7,21 +7,21 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// After the first packet of a steered flow, conntrack sends the client's packets
-// straight to the real server. IPVS would miss the client's reset, and count the
+// A steered flow has a DNAT from another address of a Service to its ClusterIP. After the first packet, conntrack sends the client's
+// packets straight to the real server. IPVS would miss the client's reset, and count the
 // connection as established until its timeout. So IPVS gets a copy of the reset,
 // and in SCTP of the client's ABORT or SHUTDOWN.
 //
 // The reset itself is never redirected. No rule can ask whether IPVS knows the
-// connection, and it does not if the DNAT was kube-proxy's or a bypass's.
+// connection, and it does not if the DNAT was kube-proxy's or came from Client.Bypass.
 
 // copied matches the packets of which IPVS gets a copy.
 var copied = []nft.Clause{nft.AnyReset, abortOrShutdown}
 
 const copyResetChain = "copy-reset"
 
-// copyResets appends a rule to each of the guard's base chains, which run before DNAT. The rule gives IPVS a copy of a steered
-// flow's reset. It must precede the rule that accepts established flows.
+// copyResets appends a rule to each of the chains, which must run before DNAT. The rule gives IPVS a copy of a steered flow's reset.
+// It must precede the rule that accepts established flows. No rule is added if the kernel cannot copy a packet.
 func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 	if r.copier == cannotCopy {
 		return
@@ -38,7 +38,7 @@ func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 // steerResetCopies gives the copy of a reset the ClusterIP as its destination. The output hook runs the chain c ahead of IPVS.
 //
 // The copy is dropped when it comes to c a second time: on its way to the real server, or in the input hook if IPVS has not forwarded it.
-// A copy is untracked and has the masquerade mark. A neighbour's packets, such as WireGuard's, may look the same.
+// A copy is untracked and has the masquerade mark. Another program's packets, such as WireGuard's, may look the same.
 // So only the kinds of packet that we copy are dropped.
 func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 	if r.copier == cannotCopy {
@@ -77,6 +77,6 @@ func setDestinationBy(f nft.Family, set Set) nft.Clause {
 	setAddr := f.WriteAddr(f.DestOffset, addr, nft.IPChecksum)
 	setPort := nft.Overwrite(nft.LoadPort(0))
 	setPort.SourceRegister = port
-	// The second lookup fills both registers. Without the first, nft could not list a rule that reads the port's.
+	// The second lookup fills both registers. Without the first lookup, nft could not list a rule that reads the port's register.
 	return append(f.LoadDestination(), into(port), into(addr), setAddr, setPort)
 }

@@ -22,7 +22,8 @@ import (
 //	                                                  IPVS: rewrite its destination
 //	            DNAT by the map "picked"  ◄──         routed-after-ipvs: note that in the map, and drop it
 //
-// The kernel handles the copy before it goes on with the rule. The table has all this only while there is such a routing rule.
+// The kernel handles the copy before it goes on with the rule. A device with such a routing rule is called a routed device.
+// The table has these chains only while there is a routed device, and only if the kernel can copy a packet.
 
 const (
 	afterOutputGuard = -105 // and before IPVS
@@ -43,7 +44,7 @@ func pickedSet(f nft.Family) nft.DynamicSet {
 }
 
 // pickForRouted adds rules to one of classify's chains. For a client on a routed device, they have IPVS pick an endpoint
-// for a copy, and translate the flow to that endpoint. kind is pickCopy or steeredPickCopy.
+// for a copy, and translate the flow to that endpoint. kind is pickCopy, or steeredPickCopy to send the copy to the Service's ClusterIP.
 func (r *Ruleset) pickForRouted(classify *nft.Chain, kind uint32) {
 	if len(r.routedDevices) == 0 {
 		return
@@ -90,7 +91,7 @@ func (r *Ruleset) routed(noEndpoints, refuse *nft.Chain) {
 	note.Add(nft.Drop)
 	after := r.BaseChain("routed-after-ipvs", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputIPVS)
 	after.Add(nft.PriorityIs(disguisedCopy), nft.GoTo(note.Name))
-	after.Add(nft.PriorityIs(steeredPickCopy), nft.Drop) // its frontend has just stopped being steered
+	after.Add(nft.PriorityIs(steeredPickCopy), nft.Drop) // its destination has just been deleted from the map SteerTo
 
 	unserved := r.Chain("routed-unserved")
 	unserved.Add(nft.Jump(noEndpoints.Name))

@@ -14,9 +14,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// earlyRules describes the routing rules that come before the table of local addresses.
+// earlyRules describes the routing rules that come before the table of local addresses, and could route a Service's packets away from IPVS.
+// sortEarlyRules says which rules are left out.
 type earlyRules struct {
-	// devices are the devices whose packets a rule routes by another table, whatever their addresses. routed.go serves their clients.
+	// devices are the routed devices: a rule routes all their packets by another table. routed.go serves their clients.
 	devices []string
 	// others are the priorities of the remaining rules that could route a Service's packets away from IPVS.
 	others []int
@@ -44,7 +45,7 @@ func sortEarlyRules(rules []netlink.Rule) earlyRules {
 		case rule.Table == unix.RT_TABLE_LOCAL, rule.Table == unix.RT_TABLE_UNSPEC:
 			// This rule leads to IPVS, or looks up no table of its own.
 		case !rule.Invert && (rule.Mark != 0 || rule.IifName == "lo" || rule.OifName != ""):
-			// This rule is for a neighbour's marked packets, or for this node's own packets. IPVS sees the node's packets whatever their route.
+			// This rule is for another program's marked packets, or for this node's own. IPVS sees the node's packets whatever their route.
 		case anyDestination && rule.IifName != "" && rule.Src == nil && rule.Tos == 0:
 			if !slices.Contains(early.devices, rule.IifName) {
 				early.devices = append(early.devices, rule.IifName)
@@ -56,11 +57,13 @@ func sortEarlyRules(rules []netlink.Rule) earlyRules {
 	return early
 }
 
-// RoutingRules describes the routing rules that come before the table of local addresses.
+// RoutingRules describes the routing rules that come before the table of local addresses, and could route a Service's packets away from IPVS.
+// It leaves out the rules that look up the local table or no table, and the rules for marked packets or for this node's own packets.
 type RoutingRules struct {
-	// Served are the devices whose clients reach Services by DNAT.
+	// Served are the devices whose packets all go by another table. Their clients reach Services by DNAT, unless the device
+	// faces the outside (see fromRoutedDevices).
 	Served []string
-	// Unserved are the priorities of the rules that keep their clients from Services.
+	// Unserved are the priorities of the remaining rules, which may keep their clients from Services.
 	Unserved []int
 	// NeedDup are the devices that would be Served if the kernel could copy a packet.
 	NeedDup []string
@@ -79,7 +82,7 @@ func (c *Client) RoutingRules(isIPv6 bool) (RoutingRules, error) {
 	return RoutingRules{Served: early.devices, Unserved: early.others}, nil
 }
 
-// RoutesPastIPVS reports whether the installed rules serve some device's clients by DNAT.
+// RoutesPastIPVS reports whether the last successful Install found a routed device, and so wrote the rules of routed.go.
 func (c *Client) RoutesPastIPVS() bool { return c.routesPastIPVS.Load() }
 
 // findRoutedDevices finds the devices for which the table is to have the rules of routed.go.
@@ -107,7 +110,7 @@ func subscribeToRoutingRules() (*nlsock.Subscription, error) {
 }
 
 // followRoutingRules raises changed whenever the list of routed devices changes, until ctx ends. It ignores other routing rules,
-// which a CNI may add for every pod. If it fails and returns early, the audit still notices a change.
+// which a CNI may add for every pod. If it fails and returns early, Client.Status still notices a change.
 func followRoutingRules(ctx context.Context, events *nlsock.Subscription, changed wait.Signal) {
 	defer events.Close()
 	defer context.AfterFunc(ctx, events.Close)()

@@ -59,7 +59,7 @@ func (r *Ruleset) BaseChain(name string, kind nftables.ChainType, number *nftabl
 	return c
 }
 
-// addressKinds are the ipsets that hold all frontends but the NodePorts.
+// addressKinds are the ipsets that hold all frontends but the NodePorts. A frontend is an address, protocol and port of a Service.
 var addressKinds = []kubeproxy.SetKind{kubeproxy.ClusterIP, kubeproxy.LoadBalancer, kubeproxy.ExternalIP, kubeproxy.ExternalIPLocal}
 
 var protocols = []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP}
@@ -99,7 +99,8 @@ func (r *Ruleset) sourcesIn(prefixes []netip.Prefix) []nft.Clause {
 	return matches
 }
 
-// fromPod returns alternative matches: a packet that meets any of them comes from a pod. It is empty if pods cannot be recognised.
+// fromPod returns alternative matches: a packet that meets any of them comes from a pod.
+// It is empty if the Config has neither Pods.Interface nor Pods.CIDRs in this family.
 func (r *Ruleset) fromPod() []nft.Clause {
 	if pods := r.config.Pods; pods.Interface != "" {
 		return []nft.Clause{nft.CameIn(pods.Interface, pods.InterfacePrefix)}

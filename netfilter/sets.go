@@ -16,6 +16,8 @@ import (
 type Set uint8
 
 // The sets of the core rules. A feature gets others from DeclareSet.
+// A frontend is an address, protocol and port of a Service. Inside clients are pods and this node.
+// To steer their flows is to send them from a frontend to the ClusterIP, by DNAT.
 const (
 	Refused       Set = iota // frontends with no usable endpoint anywhere
 	Dropped                  // frontends with a Local policy and no endpoint on this node
@@ -29,7 +31,7 @@ const (
 const (
 	paused        Set = 253 + iota // frontends whose new flows are dropped
 	bypassTo                       // maps a frontend to the endpoint that its new flows are sent to
-	steerBypassTo                  // the same for inside clients, by the frontend that they would be steered from
+	steerBypassTo                  // like bypassTo, for steered flows; the key is the frontend that the client asked for
 )
 
 var (
@@ -143,7 +145,7 @@ func (r *Ruleset) sets() []Set {
 	return slices.Compact(sets)
 }
 
-// dynamicSets returns the table's sets that rules write to.
+// dynamicSets returns the table's sets that Client.Add does not fill. Rules fill them, except for "pinned", which the timer of pin.go fills.
 func (r *Ruleset) dynamicSets() []nft.DynamicSet {
 	sets := r.needs().DynamicSets
 	if r.redirectsLargeDatagrams() {

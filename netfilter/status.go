@@ -17,9 +17,9 @@ const (
 	InPlace Status = iota
 	// Outdated means that our tables are as Install wrote them, but the node has changed. The caller must call Update.
 	Outdated
-	// Damaged means that someone has changed our tables, or that the last attempt to write them failed. The caller must call Install.
+	// Damaged means that someone has changed our main tables, or that the last attempt to write a table failed. The caller must call Install.
 	Damaged
-	// Installing means that the rules could not be compared, because an Install has not ended yet. The caller must ask again.
+	// Installing means that the rules could not be compared: an Install is running, or none has succeeded yet. The caller must ask again.
 	Installing
 )
 
@@ -44,8 +44,8 @@ type installedFamily struct {
 //
 // Status only reads, and never waits for one of our writes, so any goroutine may call it. It answers Installing
 // if no Install has succeeded yet, and if an Install ran during the call: what it read may then be half of each ruleset.
-// Before it answers Outdated for a table of the legacy backend, it waits until no neighbour holds the xtables lock.
-// The Status means nothing beside an error.
+// Before it answers Outdated for a table of the legacy backend, it waits until no other program holds the xtables lock.
+// That wait ends in an error after a few seconds. If the error is not nil, the Status means nothing.
 func (c *Client) Status() (Status, error) {
 	last := c.installed.Load()
 	if last == nil {
@@ -80,7 +80,8 @@ func (c *Client) statusOf(last *installation) (Status, error) {
 // host's iptables, and installs our tables again if a fact about the node has changed.
 // It does nothing while the tables are Damaged.
 //
-// repaired is true if a rule of ours was missing in iptables. A neighbour's new rule or policy is no repair.
+// repaired is true if a rule of ours was missing or wrong in iptables' filter table.
+// Adapting to another program's new rule or policy is no repair.
 // An error that no retry can mend, such as a missing xtables lock, is returned only once.
 // If writing our tables fails, Status answers Damaged until an Install succeeds.
 func (c *Client) Update() (repaired bool, err error) {
@@ -93,12 +94,13 @@ func (c *Client) Update() (repaired bool, err error) {
 	if damaged, err := c.damaged(last); err != nil || damaged {
 		return false, err
 	}
-	// The firewall comes first: until our jump has moved, it overrules a rule that a neighbour has appended.
+	// The firewall comes first. Until our jump in INPUT or FORWARD has moved, our accept overrules a rule that another program has appended.
 	repaired, firewallErr := c.updateFirewall(last)
 	return repaired, errors.Join(firewallErr, c.reinstallIfNodeChanged())
 }
 
-// damaged reports whether our tables differ from what an Install wrote.
+// damaged reports whether a main table differs from what an Install wrote, or a failed write has removed a table of owned.go.
+// It is also true after a failed Install.
 func (c *Client) damaged(last *installation) (bool, error) {
 	for _, want := range last.families {
 		f := want.ruleset.Family

@@ -13,8 +13,8 @@ import (
 
 // A TFTP server answers from a new port. If the operator has attached conntrack's helper to the request,
 // that answer is an expected flow. The helper gives it the Service's address as its source, but only if
-// the request's flow has a NAT flag, and IPVS sets none. So where a request is neither masqueraded nor
-// steered, these rules do that. Without the helper no flow is expected, and they change no packet.
+// the request's flow has a NAT flag, and IPVS sets none. So where a request has neither SNAT nor DNAT, these rules
+// give the answer the Service's address. Without the helper no flow is expected, and the rules change no packet.
 
 // tftpRequests maps a client's address and port to the address to which it has just sent a request.
 func tftpRequests(f nft.Family) nft.DynamicSet {
@@ -22,7 +22,8 @@ func tftpRequests(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "tftp-requests", Key: key, Data: f.AddrType(), Size: 4096, Timeout: 5 * time.Second}
 }
 
-// noteTFTPRequests adds rules that note each request in tftpRequests. input is a chain of the input hook that runs before IPVS.
+// noteTFTPRequests adds rules that note in tftpRequests each request to a Service that gets no NAT.
+// input is a chain of the input hook that runs before IPVS.
 // Even a repeated request is new to conntrack there, because no reply ever comes from the request's port.
 func (r *Ruleset) noteTFTPRequests(input *nft.Chain) {
 	client := nft.Clause{r.LoadAddr(r.SourceOffset), nft.LoadSourcePort(r.WordsAfterAddr(0))}

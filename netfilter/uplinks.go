@@ -13,13 +13,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// uplinks are the devices on which a source address from the pods' range does not prove that a packet comes from one of this node's pods.
+// uplinks are the devices on which a source address from the pods' ranges does not prove that a packet comes from a pod of this node.
+// The pods' ranges are Pods.CIDRs and Pods.NodeCIDRs. A device is in at most one of the three lists.
 type uplinks struct {
-	// names are the devices that face the outside.
+	// names are the devices that face the outside, as findUplinks defines it.
 	names []string
-	// toOtherPods lead through a gateway to other nodes' pods, as an overlay's device does.
+	// toOtherPods have a route through a gateway to pods, as an overlay's device does, and no direct route to this node's pods.
 	toOtherPods []string
-	// toAllPods lead to other nodes' pods, and have this node's pods attached too.
+	// toAllPods have a direct route to this node's pods. They also have a route through a gateway, to pods or to the outside.
 	toAllPods []string
 }
 
@@ -34,8 +35,14 @@ type deviceSet map[int]bool
 // defaultRouted are addresses that are reserved for examples, so that only the default route leads to them.
 var defaultRouted = []netip.Addr{netip.MustParseAddr("203.0.113.255"), netip.MustParseAddr("3fff::")}
 
-// findUplinks sorts the node's devices by their addresses and routes. A device faces the outside if it has
-// the default route, an address that is not from the pods' ranges, or a gateway to the outside.
+// findUplinks sets r.uplinks from the node's addresses and routes. There are no uplinks if Pods.Interface identifies the pods.
+//
+// A device faces the outside in each of these cases:
+//   - It has the default route, and is not lo.
+//   - It holds one of Config.Addrs that is outside the pods' ranges.
+//   - It has a route whose gateway and destination are both outside the pods' ranges, and no direct route to this node's pods.
+//
+// Only r's family counts if knowsPods is true. Otherwise the addresses and routes of both families count.
 func (r *Ruleset) findUplinks() error {
 	if r.config.Pods.Interface != "" {
 		r.uplinks = uplinks{}
@@ -98,7 +105,7 @@ func (r *Ruleset) uplinksChanged() (bool, error) {
 	return !now.uplinks.equal(r.uplinks), nil
 }
 
-// knowsPods reports whether anything tells pods from other clients, in this family.
+// knowsPods reports whether the Config names the pods' interface, or a range of pods in this family.
 func (r *Ruleset) knowsPods() bool { return len(r.FromInside()) > 0 }
 
 // withinPods reports whether all of a prefix lies in one of the pods' ranges.
@@ -110,10 +117,11 @@ func within(ranges []netip.Prefix, prefix netip.Prefix) bool {
 	return slices.ContainsFunc(ranges, func(outer netip.Prefix) bool { return outer.Bits() <= prefix.Bits() && outer.Contains(prefix.Addr()) })
 }
 
-// addDevicesOf adds to devices each device that the kernel routes one of addrs through. For an address of the node, that is the device that holds it.
+// addDevicesOf adds to devices each device that the kernel routes one of addrs through. For an address of the node,
+// that is the device that holds the address. addDevicesOf skips an address in the pods' ranges, and an address without a route.
 func (r *Ruleset) addDevicesOf(devices deviceSet, addrs []netip.Addr) error {
 	for _, addr := range addrs {
-		// Where devices alone tell pods from others, an address of either family makes an uplink.
+		// An address of the other family counts only if this family has no range of pods. Then devices alone tell pods from other clients.
 		if nft.FamilyOf(addr) != r.Family && r.knowsPods() || r.withinPods(netip.PrefixFrom(addr, addr.BitLen())) {
 			continue
 		}
@@ -133,10 +141,10 @@ func (r *Ruleset) addDevicesOf(devices deviceSet, addrs []netip.Addr) error {
 	return nil
 }
 
-// routedDevices sorts devices by the routes that they have, in any table.
+// routedDevices groups devices by their unicast routes, in any routing table. A device can be in several groups.
 type routedDevices struct {
-	toOwnPods  deviceSet // a route without a gateway into this node's podCIDRs
-	viaPods    deviceSet // a route to pods through a gateway
+	toOwnPods  deviceSet // a direct route (without a gateway) into this node's podCIDRs
+	viaPods    deviceSet // a route into the pods' ranges through a gateway
 	viaOutside deviceSet // a route whose gateway and destination are both outside the pods' ranges
 }
 
@@ -167,7 +175,7 @@ func (r *Ruleset) readRoutes() (routedDevices, error) {
 			case knowsPods && r.withinPods(destinationOf(route)):
 				found.viaPods[hop.LinkIndex] = true
 			case knowsPods && r.withinPods(gatewayOf(hop)):
-				// A pod is the gateway, as for a VPN. Its clients have no pod's address.
+				// A pod is the gateway, as for a VPN. The clients behind that pod have no address from the pods' ranges.
 			default:
 				found.viaOutside[hop.LinkIndex] = true
 			}
@@ -177,7 +185,7 @@ func (r *Ruleset) readRoutes() (routedDevices, error) {
 	for _, addressFamily := range addressFamilies {
 		unicast := &netlink.Route{Table: unix.RT_TABLE_UNSPEC, Type: unix.RTN_UNICAST}
 		err := handle.RouteListFilteredIter(addressFamily, unicast, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE, note)
-		// A CNI adds a route for every pod, so on a busy node no dump would end undisturbed.
+		// An interrupted dump is used as it is. A CNI adds a route for every pod, so on a busy node every dump would be interrupted.
 		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 			return routedDevices{}, fmt.Errorf("list the routes: %w", err)
 		}

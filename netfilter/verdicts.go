@@ -9,8 +9,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// verdicts builds the chains that refuse or drop a new connection before IPVS sees it: for want of an endpoint, or on an undeclared port.
-// They run after steering, so an inside client gets the verdict of the ClusterIP.
+// verdicts builds the chains that refuse or drop a new connection before IPVS sees it. They do so if the Service has no usable
+// endpoint, if no Service declares the port, or if Client.Bypass has paused the virtual server.
+// They run after DNAT, so a client that our DNAT has sent to the ClusterIP gets the verdict of the ClusterIP.
 func (r *Ruleset) verdicts() {
 	refuse := r.Chain("refuse")
 	refuse.Add(nft.ProtocolIs(ipvs.TCP), nft.Reset)
@@ -69,7 +70,7 @@ func (r *Ruleset) unscheduled(refuse *nft.Chain) {
 	r.extend(Unscheduled, left)
 	left.Add(nft.SourcePortIs(ftpDataPort), nft.GoTo(refuse.Name))
 	left.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(refuse.Name))
-	// A host-network endpoint may have the very address and port of a frontend.
+	// A host-network endpoint may have the very address and port of a Service. HasMarker matches each endpoint on this node.
 	left.Add(r.HasMarker(), nft.Accept)
 	left.Add(nft.GoTo(refuse.Name))
 

@@ -14,7 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// Watcher tells when someone may have changed our rules, or made a chain that needs our accepts.
+// Watcher tells when someone may have changed our rules, or something that they depend on:
+// iptables' INPUT and FORWARD chains, the hostPort rules, or the routing rules.
 type Watcher struct {
 	events       *nlsock.Subscription
 	routingRules *nlsock.Subscription
@@ -58,7 +59,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 	}
 }
 
-// pollLegacy notices a node's first hostPort rule, and a rule behind our accepts, in the legacy backend, which sends no notifications.
+// pollLegacy polls iptables' legacy backend every second, because that backend sends no notifications.
+// It notices a node's first hostPort rule, and a rule that is added behind our jump in INPUT or FORWARD.
 func (w *Watcher) pollLegacy(ctx context.Context) {
 	var poller hostfirewall.LegacyPoller
 	for wait.Sleep(ctx, time.Second) {

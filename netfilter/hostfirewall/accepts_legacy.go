@@ -75,7 +75,8 @@ func kindOfEntry(e legacy.Entry) RuleKind {
 	return targetKind(target, e.Selective || len(e.Conditions()) > 0)
 }
 
-// WriteLegacyAccepts gives a family's legacy filter table AcceptChain and the jumps that it needs, and removes all else of ours.
+// WriteLegacyAccepts rewrites our rules in a family's legacy filter table. It removes all of them, an earlier release's too.
+// It then adds AcceptChain, and a jump to that chain in INPUT or FORWARD, where Builtin.Drops asks for a jump.
 func WriteLegacyAccepts(isIPv6 bool) error {
 	f := legacy.FamilyFor(isIPv6)
 	if err := f.EditTable(filterName, withAccepts); err != nil {
@@ -84,7 +85,8 @@ func WriteLegacyAccepts(isIPv6 bool) error {
 	return nil
 }
 
-// explainFailedWrite adds to cause what goes wrong while a legacy filter table cannot be written, and the commands that mend it.
+// explainFailedWrite wraps cause, the reason why a legacy filter table cannot be written. It adds what goes wrong as a result and,
+// where there are any, the commands that mend it. If the table cannot be read either, it returns cause alone.
 func explainFailedWrite(f legacy.Family, cause error) error {
 	t, readErr := readLegacyFilter(f)
 	switch found := t.describe(); {

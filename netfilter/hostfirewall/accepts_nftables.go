@@ -56,12 +56,13 @@ func RemoveAccepts(kernel *nft.Client, f nft.Family) error {
 type nftablesFilter struct {
 	Filter
 	handles map[string][]uint64
-	// incomplete is set if the kernel counts other rules than it has listed.
+	// incomplete is set if the dump may have missed rules: a built-in chain's use count differs from its listed rules, or AcceptChain is empty.
 	incomplete bool
 }
 
-// readNFTablesFilter reads the filter table, and again while the result is incomplete. In the middle of an iptables-restore,
-// nf_tables_dump_rules may list the rules of the table that is being deleted, which are none. It does not call that dump interrupted.
+// readNFTablesFilter reads the filter table. It repeats an incomplete read, and returns the last result after nft.MaxDumps reads.
+// In the middle of an iptables-restore, nf_tables_dump_rules may list the rules of the table that is being deleted, which are none.
+// The kernel does not mark that dump as interrupted.
 func readNFTablesFilter(kernel *nft.Client, f nft.Family) (nftablesFilter, error) {
 	for attempt := 1; ; attempt++ {
 		found, err := readNFTablesFilterOnce(kernel, f)
@@ -152,14 +153,15 @@ func describeRule(listed nft.ListedRule) ListedRule {
 	return described
 }
 
-// isAccept reports whether a listed rule is exactly want, which is one of acceptRules.
+// isAccept reports whether a listed rule equals want, which is one of acceptRules. Counters and comments are ignored.
 func isAccept(listed nft.ListedRule, want rule) bool {
 	found := essentials(listed)
 	return len(found) == 2 && matchName(found[0]) == want.match && targetName(found[1]) == want.target &&
 		bytes.Equal(nlsock.Find(found[0].Data, unix.NFTA_MATCH_INFO), want.matchData())
 }
 
-// writeNFTablesFilter gives the table our chain and the jumps that it needs, and then removes all else of ours.
+// writeNFTablesFilter gives the table AcceptChain and the jumps to it, where Builtin.Drops asks for a jump.
+// It removes the jumps that are not needed, AcceptChain if no jump is needed, and the chains of earlier releases.
 func writeNFTablesFilter(kernel *nft.Client, f nft.Family) error {
 	var found nftablesFilter
 	// iptables-restore gives the same handles to other rules, so the table must not change between the read and the write.

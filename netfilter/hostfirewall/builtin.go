@@ -3,6 +3,7 @@ package hostfirewall
 import "slices"
 
 // The types in this file describe a filter table of either iptables backend, and say where our jumps belong in it.
+// Our jump is the rule in INPUT or FORWARD that leads to AcceptChain. A neighbour is another program that writes rules on this node.
 
 // The names of iptables' tables.
 const (
@@ -74,7 +75,7 @@ func (b Builtin) Place() int {
 	return len(b.Rules)
 }
 
-// Drops reports whether the chain needs our jump.
+// Drops reports whether the chain needs our jump: its policy is DROP, or it is FORWARD and has a deny with no condition.
 func (b Builtin) Drops() bool { return b.PolicyDrops || b.Place() < len(b.Rules) }
 
 func isOurJump(rule ListedRule) bool { return rule.Kind == OurJump }
@@ -82,7 +83,7 @@ func isOurJump(rule ListedRule) bool { return rule.Kind == OurJump }
 // HasJump reports whether the chain leads to AcceptChain.
 func (b Builtin) HasJump() bool { return slices.ContainsFunc(b.Rules, isOurJump) }
 
-// Overruled returns the rules that may deny a packet, and that our jump wrongly precedes.
+// Overruled returns the rules that may deny a packet, and that our jump wrongly precedes. Rules from Place on do not count.
 func (b Builtin) Overruled() []ListedRule {
 	ahead := b.Rules[:b.Place()]
 	jump := slices.IndexFunc(ahead, isOurJump)
@@ -92,8 +93,11 @@ func (b Builtin) Overruled() []ListedRule {
 	return slices.DeleteFunc(slices.Clone(ahead[jump:]), func(rule ListedRule) bool { return rule.Kind == OurJump || rule.Kind == NeverDenies })
 }
 
-// Settled reports whether the chain needs no write. A chain that drops must have our jump once, behind every rule that may deny.
-// Any other chain must not have our jump.
+// Settled reports whether the chain needs no write. If Drops is false, the chain must not have our jump.
+// If Drops is true, the chain must have our jump exactly once:
+//   - In INPUT, the jump must be behind every rule that may deny, even behind a deny with no condition.
+//   - In FORWARD, the jump must be ahead of the first deny with no condition, if there is such a rule. The jump must be
+//     behind every other rule that may deny, except for the rules after that deny, which no packet reaches.
 //
 // Rules that never deny may stand behind the jump. Calico keeps two such rules last, and would move them back for ever.
 func (b Builtin) Settled() bool {
@@ -141,7 +145,8 @@ func (f Filter) Builtins() []Builtin { return []Builtin{f.Input, f.Forward} }
 // Drops reports whether the table needs AcceptChain.
 func (f Filter) Drops() bool { return f.Input.Drops() || f.Forward.Drops() }
 
-// Settled reports whether there is nothing to write.
+// Settled reports whether the table needs no write. INPUT and FORWARD must be settled, and no earlier release's rule may be left.
+// AcceptChain must be whole if Drops is true, and absent otherwise.
 func (f Filter) Settled() bool {
 	want := ChainAbsent
 	if f.Drops() {

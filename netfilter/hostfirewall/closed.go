@@ -11,10 +11,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// ClosedInputChains names, as "FAMILY TABLE CHAIN", the neighbours' chains at the input hook that drop or
+// ClosedInputChains names, as "FAMILY TABLE CHAIN", other programs' chains at the input hook that drop or
 // reject all that they do not accept. Requests to a Service cross them, and no accept of ours can open them.
 //
-// iptables' own INPUT counts only if a rule closes it: our accepts overrule its policy.
+// iptables' own INPUT counts only if a rule with no condition drops or rejects. Our jump to AcceptChain overrules its policy.
 func ClosedInputChains(kernel *nft.Client) ([]string, error) {
 	var closed []string
 	for _, f := range neighbourFamilies {
@@ -80,7 +80,7 @@ func defaultVerdict(rules []nft.ListedRule, chain string) int32 {
 	return unix.NFT_RETURN
 }
 
-// unconditionalVerdict returns NFT_CONTINUE for a rule that has a condition. A reject counts as a drop.
+// unconditionalVerdict returns a rule's verdict, or NFT_CONTINUE if the rule has a condition or no verdict. A reject counts as a drop.
 func unconditionalVerdict(rule nft.ListedRule) int32 {
 	for _, e := range essentials(rule) {
 		switch {

@@ -5,15 +5,15 @@ import "fmt"
 // Differences lists, as lines for an operator, how the kernel's rules differ from those that we would write.
 type Differences struct{ Missing, Surplus, Wrong []string }
 
-// damaged reports whether a rule of ours that the table needs is missing or wrong.
+// damaged reports whether the table needs AcceptChain, and lacks a jump to it or has the wrong number of rules in it.
 func (t filterTable) damaged() bool {
 	var d Differences
 	d.compareFilter(t)
 	return len(d.Missing)+len(d.Wrong) > 0
 }
 
-// compareFilter adds one table's differences. It lets our jump stand anywhere in its chain:
-// the running proxy may be about to move the jump, or may have given way to a neighbour.
+// compareFilter adds one table's differences. It lets our jump to AcceptChain stand anywhere in its chain. The running proxy may be
+// about to move the jump, or may have stopped moving it because another program keeps its own rule last (moves.go).
 func (d *Differences) compareFilter(table filterTable) {
 	chain := fmt.Sprint("chain ", table.name, " ", AcceptChain)
 	for _, builtin := range table.Builtins() {

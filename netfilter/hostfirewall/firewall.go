@@ -1,8 +1,8 @@
 // Package hostfirewall keeps our few rules in the host's iptables, in both of its backends: nftables and legacy.
 //
 // An accept in our own nftables table does not overrule a drop in iptables. So while INPUT or FORWARD drops by default,
-// it ends in a jump to AcceptChain, which accepts the packets that our table has marked. Firewall.Ensure keeps
-// that chain and those jumps in order. ExemptHostPorts keeps hostPort rules away from Service traffic.
+// it has a jump to AcceptChain, which accepts the packets that our table has marked. That chain and those jumps are "our accepts",
+// and Firewall.Ensure writes them. ExemptHostPorts keeps hostPort rules away from Service traffic.
 // rule.go has all the rules, and their encoder for each backend. docs/host-firewall.md is the operator's guide.
 package hostfirewall
 
@@ -23,7 +23,7 @@ const ProxyTable = "ipvs-proxy"
 type Policy struct {
 	// InputDrops and ForwardDrops are set if that chain drops by default. Our table must then mark a Service's packets.
 	InputDrops, ForwardDrops bool
-	// ForwardContested is set while a neighbour insists on keeping a rule behind our jump in FORWARD.
+	// ForwardContested is set while another program keeps moving a rule back behind our jump in FORWARD (moves.go).
 	// Our table must then not mark a request's first packet there, or our accept would overrule that rule.
 	ForwardContested bool
 }
@@ -52,9 +52,10 @@ type Outcome struct {
 	Lasting []error
 }
 
-// Ensure brings one family's filter tables in order, in both backends. Afterwards, a built-in chain has our jump if and only if
-// it drops by default, and the jump stands behind every rule that may deny. Outcome.Lasting names the exceptions.
-// A table that is in order is not written. Calls for one family must not overlap.
+// Ensure writes our accepts in one family's filter tables, in both backends. Afterwards, a built-in chain has our jump if and only if
+// it drops by default (Builtin.Drops). The jump stands behind the rules that may deny, except that in FORWARD it stands ahead of
+// a deny with no condition (Builtin.Settled). Outcome.Lasting names the cases in which Ensure could not achieve that.
+// A table that needs no change is not written. Calls for one family must not overlap.
 //
 // Ensure calls writeMarks once, with the Policy that it has read. writeMarks must make our nftables table mark packets as that
 // Policy needs. If it fails, Ensure stops and returns its error. The writes are ordered around that call
@@ -74,8 +75,8 @@ func (w *Firewall) Ensure(f nft.Family, writeMarks func(Policy) error) (Outcome,
 
 // settleAround writes the tables that need it, before or after writeMarks.
 //
-// The accepts usually come last. So a new jump shows that Services pass the firewall, and an earlier
-// release's accepts carry the connections until our table marks them.
+// The accepts are usually written after writeMarks. So once a new jump is visible, Services pass the firewall.
+// Also, an earlier release's accepts keep the connections open until our table marks them.
 func settleAround(tables []filterTable, moved moves, writeMarks func() error) (Outcome, error) {
 	var outcome Outcome
 	settle := func(beforeTable bool) error {
@@ -104,6 +105,7 @@ func settleAround(tables []filterTable, moved moves, writeMarks func() error) (O
 
 // movesBeforeTable reports whether the table must be written before our nftables table. That is so if our jump stands ahead of
 // a rule that may deny, as in a restored firewall. Marked packets would otherwise skip that rule.
+// A table with an earlier release's rules is always written afterwards: see settleAround.
 func (t filterTable) movesBeforeTable() bool {
 	return !t.HasFormerRules && len(t.Input.Overruled())+len(t.Forward.Overruled()) > 0
 }
@@ -111,7 +113,7 @@ func (t filterTable) movesBeforeTable() bool {
 // Inspection is the state of one family's filter tables.
 type Inspection struct {
 	Policy Policy
-	// Outdated is set if Ensure would write a table, or forget a rule that our jump has moved behind.
+	// Outdated is set if Ensure would write a table, or would forget how often our jump has moved behind some rule (moves.go).
 	Outdated bool
 	// NeedsLock is set if Ensure would write a table of the legacy backend, and so take the xtables lock.
 	NeedsLock bool
@@ -121,7 +123,7 @@ type Inspection struct {
 }
 
 // Inspect reads one family's filter tables. It changes nothing, and may run beside Ensure.
-// Beside an error, it describes the table that could be read.
+// If one backend's table cannot be read, Inspect returns an error and still describes the other table.
 func (w *Firewall) Inspect(f nft.Family) (Inspection, error) {
 	tables, err := w.readTables(f)
 	remembered := *w.moves[f].Load()

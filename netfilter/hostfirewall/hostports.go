@@ -21,7 +21,7 @@ import (
 // The exemption names no ipset, so that a saved firewall can be loaded at boot.
 // It matches ExemptionTag, which our nftables table puts in the connection's mark.
 
-// neighbourFamilies are the families of the tables in which a neighbour's rules can see IP packets.
+// neighbourFamilies are the families of the tables in which other programs' rules can see IP packets.
 var neighbourFamilies = []nft.Family{nft.IPv4, nft.IPv6, nft.Inet}
 
 // HostPorts describes the nat rules that match every local address.
@@ -95,7 +95,7 @@ func hostPortPlaces(kernel *nft.Client, f nft.Family) ([]hostPortPlace, error) {
 	return places, nil
 }
 
-// dnatChains returns the neighbours' nat chains in the prerouting and output hooks.
+// dnatChains returns other programs' nat chains in the prerouting and output hooks.
 func dnatChains(kernel *nft.Client, f nft.Family) ([]nft.ListedChain, error) {
 	chains, err := kernel.AllChains(f)
 	return slices.DeleteFunc(chains, func(chain nft.ListedChain) bool {
@@ -104,7 +104,7 @@ func dnatChains(kernel *nft.Client, f nft.Family) ([]nft.ListedChain, error) {
 	}), err
 }
 
-// exempt writes the exemption of one place if it is missing, and reports whether it is there.
+// exempt reports whether one place has its exemption. With WriteExemptions, it first tries to write an exemption that is missing.
 func exempt(kernel *nft.Client, f nft.Family, place hostPortPlace, may Access) bool {
 	rules, err := kernel.Rules(f, place.Table, place.Name)
 	if err != nil {

@@ -18,7 +18,8 @@ func matchesLocalDestination(revision uint8, data []byte) bool {
 
 func isExemptionEntry(e legacy.Entry) bool { return e.HasComment(ExemptionComment) }
 
-// takesLocalAddresses reports whether an entry is a hostPort rule, or leads to such rules.
+// takesLocalAddresses reports whether an entry of PREROUTING or OUTPUT matches every local address.
+// Such an entry counts as a hostPort rule, or as the jump to such rules.
 func takesLocalAddresses(e legacy.Entry) bool {
 	return (e.Chain == "PREROUTING" || e.Chain == "OUTPUT") && slices.ContainsFunc(e.Matches, func(match legacy.Extension) bool {
 		return match.Name == "addrtype" && matchesLocalDestination(match.Revision, match.Data)
@@ -39,6 +40,7 @@ func legacyHostPorts(states []LegacyState) HostPorts {
 }
 
 // lacksExemption reports whether withExemptions would change a nat table.
+// An exemption is our rule that returns for a Service's flow, so that a hostPort rule does not translate the flow.
 func lacksExemption(t legacy.Table) bool {
 	return !slices.EqualFunc(withExemptions(t), t.Entries, func(a, b legacy.Entry) bool {
 		return a.Number() == b.Number() || isExemptionEntry(a) && isExemptionEntry(b)
@@ -50,7 +52,7 @@ func removeLegacyExemptions() error {
 	return editNAT(has, func(t legacy.Table) []legacy.Entry { return t.Without(isExemptionEntry) })
 }
 
-// editNAT edits the nat table of each family that needs it. It takes the lock only then.
+// editNAT edits the nat table of each family for which needed answers true. It takes the xtables lock only for such a table.
 func editNAT(needed func(legacy.Table) bool, edit func(legacy.Table) []legacy.Entry) error {
 	var errs []error
 	for _, f := range legacy.Families {
@@ -65,8 +67,8 @@ func editNAT(needed func(legacy.Table) bool, edit func(legacy.Table) []legacy.En
 	return errors.Join(errs...)
 }
 
-// withExemptions returns the entries that a nat table should have. A rule that matches every local address either leads
-// to a chain, which then starts with the exemption, or does the DNAT itself, and then follows the exemption.
+// withExemptions returns the entries that a nat table should have. If a rule that matches every local address leads to a chain,
+// that chain starts with the exemption. If the rule does the DNAT itself, the exemption precedes the first such rule of its chain.
 func withExemptions(t legacy.Table) []legacy.Entry {
 	others := t.Without(isExemptionEntry)
 	targets := map[string]bool{}

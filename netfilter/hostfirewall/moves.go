@@ -7,10 +7,11 @@ import (
 	"time"
 )
 
-// moves counts how often our jump in FORWARD had to move behind a neighbour's rule. Its key is the rule's Content.
+// moves counts how often our jump to AcceptChain had to move behind another program's rule in FORWARD. Its key is the rule's Content.
 //
-// A neighbour may insist on being last, as Calico does in Append mode. Each time that its rule moves back, our accept overrules
+// A program may insist on being last, as Calico does in Append mode. Each time that its rule moves back, our accept overrules
 // the rule until we move again. So in FORWARD we give way: our jump stays ahead, and accepts no request's first packet.
+// The exception is a flow that a conntrack helper has expected.
 // In INPUT we cannot give way, because every request to a Service needs our accept there.
 type moves map[string]moved
 
@@ -60,7 +61,7 @@ func (m moves) givingWay(table Filter) Filter {
 	return table
 }
 
-// settle writes a table unless it is settled, and counts a move for each rule that our jump has passed.
+// settle writes a table unless it is settled. It counts a move for each rule of FORWARD that may deny, and that our jump has moved behind.
 func (m moves) settle(table filterTable) error {
 	if m.settled(table) {
 		return nil

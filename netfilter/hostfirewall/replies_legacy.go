@@ -11,7 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/legacy"
 )
 
-// Replies from real servers cross FORWARD. Without the lock we cannot add our jump to that chain.
+// Replies from real servers cross FORWARD. Without the xtables lock we cannot add our jump to AcceptChain there.
 // This file tells whether the host's own rules accept the replies, so that the proxy can run all the same.
 
 var native = binary.NativeEndian
@@ -47,7 +47,7 @@ func acceptsReplies(e legacy.Entry) bool {
 	return e.JumpsTo == AcceptChain || !e.Selective && len(conditions) == 1 && matchesReplies(conditions[0]) && e.HasVerdict(legacy.VerdictAccept)
 }
 
-// forwardsReplies reports whether FORWARD, on the whole, lets replies pass.
+// forwardsReplies reports whether FORWARD lets replies pass: it does not drop by default, or replyVerdict finds no drop.
 // KUBE-FORWARD does not count, since the next reboot removes it.
 func (t legacyFilter) forwardsReplies() bool {
 	return !t.builtin(Forward, unix.NF_INET_FORWARD).Drops() || t.replyVerdict(Forward, map[string]bool{}) != legacy.VerdictDrop
@@ -98,6 +98,7 @@ func forwardsPackets(f legacy.Family) bool {
 }
 
 // CheckLegacyForward fails if a legacy FORWARD chain drops replies, and there is no lock under which to add our jump.
+// It also fails if a legacy filter table cannot be read. It ignores IPv6 while IPv6 forwarding is off.
 func CheckLegacyForward() error {
 	var errs []error
 	for _, f := range legacy.Families {

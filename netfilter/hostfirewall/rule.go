@@ -24,7 +24,8 @@ const (
 	ConnMarkMask   = 0xffff
 )
 
-// The value in a connection's mark by which our nftables table tags a Service's flow for the exemption, and its bits.
+// The value in a connection's mark by which our nftables table tags a Service's flow, and the bits that the value occupies.
+// The exemption is our rule that returns for a tagged flow, so that a hostPort rule does not translate the flow.
 const (
 	ExemptionTag  = 0x49500000
 	ExemptionMask = 0xfff00000

@@ -12,12 +12,12 @@ import (
 type LegacyState struct {
 	legacy.State
 	Input Builtin
-	// InputErr is set if INPUT needs our jump, lacks it, and cannot be written. It tells why.
+	// InputErr is set if INPUT needs our jump to AcceptChain, lacks the jump, and cannot be written. The error tells why.
 	InputErr error
 }
 
 // InspectLegacy returns the state of each family that has legacy tables. It creates no table.
-// Beside an error, it returns what the tables that could be read hold.
+// If a table cannot be read, InspectLegacy returns an error together with the content of the other tables.
 func InspectLegacy() ([]LegacyState, error) {
 	found, err := legacy.Inspect()
 	var states []LegacyState
@@ -35,7 +35,7 @@ func InspectLegacy() ([]LegacyState, error) {
 	return states, err
 }
 
-// Advice returns a line, with the command to run, if pods cannot reach Services.
+// Advice returns a line, with the commands to run, if InputErr is set. Pods then cannot reach Services.
 func (s LegacyState) Advice() []string {
 	if s.InputErr == nil {
 		return nil

@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// This file tells which changes to the host's iptables may call for a write of ours.
+// This file tells which changes to the host's iptables may call for a write of ours. "Our accepts" are AcceptChain and the jumps to it.
 
 // ConcernsTable reports whether the creation or deletion of an nftables table matters to our accepts.
 func ConcernsTable(name string) bool { return name == filterName }
@@ -18,7 +18,8 @@ func ConcernsChain(id nft.ChainID) bool {
 	return slices.Contains(builtinChainIDs, id) || slices.Contains(ourChainIDs, id)
 }
 
-// ConcernsRule reports whether a rule in any nftables chain is a hostPort rule or an exemption.
+// ConcernsRule reports whether a rule in any nftables chain matches every local address, as a hostPort rule does.
+// It is also true for our rule that exempts Services from hostPort rules.
 func ConcernsRule(listed nft.ListedRule) bool {
 	return matchesLocalAddresses(listed) || isExemption(listed)
 }
@@ -34,7 +35,8 @@ type polled struct {
 	found   Filter
 }
 
-// Changed reports whether anything has changed since the last call. A filter table that cannot be read counts as unchanged.
+// Changed reports whether anything that the poller watches has changed since the last call.
+// A filter table that is missing or cannot be read counts as unchanged.
 func (p *LegacyPoller) Changed() bool {
 	changes := []bool{p.v4.pollNAT(legacy.IPv4), p.v4.pollFilter(legacy.IPv4), p.v6.pollNAT(legacy.IPv6), p.v6.pollFilter(legacy.IPv6)}
 	return slices.Contains(changes, true)
@@ -47,8 +49,8 @@ func (p *polled) pollNAT(f legacy.Family) (changed bool) {
 	return changed
 }
 
-// pollFilter reads the entries only if the table's outline has changed, or if the table drops.
-// In a table that drops, a rule can move behind our jump and leave the outline as it was.
+// pollFilter reads the entries only if the table's outline has changed, or if INPUT or FORWARD drops by default.
+// In such a chain, a rule can move behind our jump and leave the outline as it was.
 func (p *polled) pollFilter(f legacy.Family) (changed bool) {
 	outline, ok := f.ReadOutline(filterName)
 	if !ok || outline == p.outline && !p.found.Drops() {

@@ -32,14 +32,14 @@ func (m Mode) String() string {
 // Table is the table of kube-proxy's nftables mode.
 const Table = "kube-proxy"
 
-// MarkMasq is the one chain of kube-proxy's that neighbours jump to on purpose.
-// It only sets the mark, which our rules honour.
+// MarkMasq is the one chain of kube-proxy's that other programs jump to on purpose.
+// It only sets the masquerade mark, which our rules honour.
 const MarkMasq = "KUBE-MARK-MASQ"
 
 // Chain names a chain of one of iptables' tables.
 type Chain = nft.ChainID
 
-// chains names kube-proxy's iptables chains. The prefix alone says
+// chains names kube-proxy's iptables chains. The prefix "KUBE-" alone says
 // nothing, since the kubelet and CNIs use it too.
 var chains = map[Chain]Mode{
 	{Table: "nat", Name: "KUBE-SERVICES"}:                  IPVSMode | IPTablesMode,

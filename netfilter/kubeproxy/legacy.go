@@ -22,8 +22,9 @@ func LegacyModes(states ...hostfirewall.LegacyState) (modes Mode) {
 	return modes
 }
 
-// LegacyAdvice returns a line, with the command that removes them, if kube-proxy left chains there that the proxy cannot remove.
-// The command spares KUBE-FORWARD and the two masquerade chains, which are harmless and which neighbours may use.
+// LegacyAdvice returns a line for the operator if kube-proxy left chains in the legacy backend, and the xtables lock is not mounted.
+// The proxy then cannot remove the chains, so the line has a command that does.
+// The command spares KUBE-FORWARD and the two masquerade chains, which are harmless and which other programs may use.
 func LegacyAdvice(state hostfirewall.LegacyState) []string {
 	if LegacyModes(state) == 0 || legacy.HasLock() {
 		return nil

@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// Placeholder is an empty chain. It is all that RemoveRules leaves in kube-proxy's table where a neighbour needs that table to exist.
+// Placeholder is an empty chain. It is all that RemoveRules leaves in kube-proxy's table where Calico needs that table to exist.
 const Placeholder = "kept-for-calico"
 
 // A tableState is what the table of kube-proxy's nftables mode holds.
@@ -66,8 +66,9 @@ func IPVSModeWritten(kernel *nft.Client, addr netip.Addr) (bool, error) {
 }
 
 // RemoveRules removes kube-proxy's rules from both backends, except those that a mode in keep makes.
+// The chain MarkMasq stays while another program's rule leads to it.
 // If the node's xtables lock is not mounted, the rules in the legacy backend stay, and that is no error.
-// In a family for which keepsTable answers true, kube-proxy's table is emptied and not deleted.
+// In a family for which keepsTable answers true, kube-proxy's table is not deleted, and keeps only the chain Placeholder.
 func RemoveRules(kernel *nft.Client, keep Mode, keepsTable func(nft.Family) (bool, error)) error {
 	unwanted := func(id Chain) bool { return MadeBy(id) != 0 && MadeBy(id)&keep == 0 }
 	for _, f := range nft.Families(true) {

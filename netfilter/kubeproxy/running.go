@@ -32,7 +32,7 @@ func RunningMode(ctx context.Context, metrics netip.AddrPort) (mode string, err 
 	return mode, ctx.Err()
 }
 
-// taken reports whether some socket has an address. It answers false for an address that is not this node's.
+// taken reports whether a TCP socket is already bound to addr. It answers false for an address that is not this node's.
 func taken(addr netip.AddrPort) bool {
 	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
 	if err == nil {
@@ -42,6 +42,7 @@ func taken(addr netip.AddrPort) bool {
 }
 
 // privilegedListener reports whether the socket that listens on an address could be kube-proxy's.
+// Such a socket belongs to root, or to a process with CAP_NET_ADMIN.
 // It answers true on a kernel that cannot list its sockets.
 func privilegedListener(addr netip.AddrPort) bool {
 	all, err := host.Listeners()
@@ -75,7 +76,7 @@ func get(ctx context.Context, metrics netip.AddrPort, path string, limit int64) 
 }
 
 func askMode(ctx context.Context, metrics netip.AddrPort) string {
-	body, _ := get(ctx, metrics, "/proxyMode", 16) // what fails has no mode
+	body, _ := get(ctx, metrics, "/proxyMode", 16) // a failed request counts as no answer
 	if mode := string(body); slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) {
 		return mode
 	}

@@ -10,7 +10,7 @@ import (
 // SetKind says what an ipset is for. Each kind has one set in each IP family.
 type SetKind uint8
 
-// The kinds of set, with what an entry holds.
+// The kinds of set, with what an entry holds. A guarded address has source ranges. The policy is the external traffic policy.
 const (
 	SourceCIDR        SetKind = iota // guarded address and port, admitted range
 	SourceIP                         // guarded address and port, the address again: this node is admitted
@@ -127,13 +127,13 @@ func EntryFor(kind SetKind, key ipvs.Key) SetEntry {
 	return m
 }
 
-// EntriesDeclaring returns the entries of which a Service's virtual server has at least one.
+// EntriesDeclaring returns the entries that could show that a virtual server is a Service's. For a Service's, at least one is in its set.
 func EntriesDeclaring(key ipvs.Key) []SetEntry {
 	nodePorts, _ := NodePorts(key.Protocol)
 	return []SetEntry{EntryFor(ClusterIP, key), EntryFor(nodePorts, key), EntryFor(LoadBalancer, key), EntryFor(ExternalIP, key), EntryFor(ExternalIPLocal, key)}
 }
 
-// BoundEntry returns the entry that hides the node's own ports on a bound address.
+// BoundEntry returns the entry for an address on kube-ipvs0. The entry makes the rules refuse the node's own ports on that address.
 func BoundEntry(addr netip.Addr) SetEntry {
 	return SetEntry{Set: SetID{Kind: Bound, IPv6: addr.Is6()}, Entry: ipset.Entry{Addr: addr}}
 }

@@ -86,6 +86,7 @@ func StartOf(entries []Entry, chain string) int {
 }
 
 // RulesOf returns a chain's entries but for the last, which is its policy or its return.
+// For a chain that is not built in, the first entry is the chain's head, and no rule.
 func RulesOf(entries []Entry, chain string) []Entry {
 	start := StartOf(entries, chain)
 	if start < 0 {
@@ -98,7 +99,7 @@ func RulesOf(entries []Entry, chain string) []Entry {
 	return entries[start:end]
 }
 
-// EditTable replaces a table, if it exists, with the entries that edit returns for it. It holds the node's lock
+// EditTable replaces a table, if it exists, with the entries that edit returns for it. It holds the xtables lock
 // from the read to the write. The entries that stay keep their counters.
 func (f Family) EditTable(name string, edit func(Table) []Entry) error {
 	return WithLock(func() error {

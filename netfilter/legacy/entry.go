@@ -20,7 +20,7 @@ const (
 	entryAlign        = 8
 )
 
-// The verdicts of the standard target. One of 0 or more is the offset to jump to.
+// The verdicts of the standard target. A verdict that is not negative is the offset to jump to.
 const (
 	VerdictDrop   = -1
 	VerdictAccept = -2
@@ -145,7 +145,7 @@ const headTarget = "ERROR"
 // IsHead reports whether the entry is no rule, but the start of a chain or the end of the table.
 func (e Entry) IsHead() bool { return e.Target.Name == headTarget }
 
-// Content tells an entry from others, wherever it stands and whatever it has counted.
+// Content returns a string that identifies an entry. It does not depend on the entry's position or counters.
 func (f Family) Content(e Entry) string {
 	end := len(e.Raw)
 	if e.LeadsOn() {

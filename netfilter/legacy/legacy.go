@@ -20,13 +20,13 @@ type State struct {
 	tables []rawTable
 }
 
-// Mentions reports whether the nat or the filter table has a chain or a comment with this text.
+// Mentions reports whether the nat or the filter table has a string that ends in text, such as a chain's name or a comment.
 func (s State) Mentions(text string) bool {
 	return slices.ContainsFunc(s.tables, func(t rawTable) bool { return t.names(text) })
 }
 
 // Table decodes the table "nat" or "filter". A table that is missing, or could not be read, has no entries.
-// Beside an error, the result still answers PolicyDrops.
+// If decoding fails, PolicyDrops still works on the result.
 func (s State) Table(name string) (Table, error) {
 	for _, t := range s.tables {
 		if cString(t.info.Name[:]) == name {
@@ -68,7 +68,7 @@ func (f Family) has(table string) bool {
 }
 
 // Inspect returns the state of each family that has legacy tables. It creates none.
-// Beside an error, it returns what the tables that could be read hold.
+// If a table cannot be read, Inspect returns an error together with the content of the other tables.
 func Inspect() ([]State, error) {
 	var states []State
 	var errs []error

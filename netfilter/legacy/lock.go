@@ -14,7 +14,7 @@ var LockPath = "/run/xtables.lock"
 
 const lockWait = 5 * time.Second
 
-// noLockError says that the lock file is missing. A lock that another program holds gives another error.
+// noLockError says that the lock file is missing, or is no regular file. A lock that another program holds gives another error.
 type noLockError struct{ error }
 
 // IsNoLock reports whether an error says that the node's lock is not mounted, which no retry can mend.
@@ -36,7 +36,7 @@ func openLock() (*os.File, error) {
 	return file, nil
 }
 
-// WithLock runs change while it holds the node's lock. It waits a few seconds for another program to release the lock.
+// WithLock runs change while it holds the node's xtables lock. It fails if another program does not release the lock within lockWait.
 func WithLock(change func() error) error {
 	file, err := openLock()
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 
 // RemoveChains removes the unwanted chains from the tables nat, filter and mangle, with the jumps to them.
 // A chain named in ifUnused stays while a rule outside the removed chains leads to it.
-// The lock is taken only if there is something to remove.
+// The xtables lock is taken only if there is something to remove.
 func RemoveChains(unwanted func(table, chain string) bool, ifUnused string) error {
 	var errs []error
 	for _, f := range Families {
@@ -34,5 +34,5 @@ func (t Table) withoutChains(unwanted func(chain string) bool, ifUnused string) 
 	return t.Without(func(e Entry) bool { return goes(e.Chain) || goes(e.JumpsTo) })
 }
 
-// HasLock reports whether the node's lock is there, without which no legacy table is written.
+// HasLock reports whether the node's xtables lock file is mounted. Without that file, no legacy table is written.
 func HasLock() bool { return !IsNoLock(CheckLock()) }

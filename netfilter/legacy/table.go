@@ -34,7 +34,7 @@ type getInfo struct {
 // listHeader is struct ipt_get_entries and struct xt_counters_info, up to their lists.
 type listHeader struct {
 	Name   tableName
-	Length uint32 // in bytes, and in counters
+	Length uint32 // bytes in ipt_get_entries, and counters in xt_counters_info
 	_      uint32
 }
 
@@ -44,7 +44,7 @@ type replaceHeader struct {
 	ValidHooks, NumEntries, Size uint32
 	HookEntry, Underflow         [unix.NF_INET_NUMHOOKS]uint32
 	NumCounters                  uint32
-	Counters                     uint64 // the address that takes the old table's
+	Counters                     uint64 // the address to which the kernel writes the old table's counters
 }
 
 type counters struct{ Packets, Bytes uint64 }
@@ -56,7 +56,7 @@ type rawTable struct {
 	raw    []byte
 }
 
-// names reports whether a chain or a comment has this name.
+// names reports whether the table's bytes hold a C string that ends in name, such as a chain's name or a comment.
 func (t rawTable) names(name string) bool { return bytes.Contains(t.raw, []byte(name+"\x00")) }
 
 // PolicyDrops reports whether a built-in chain has the policy DROP. hook is the chain's NF_INET_ number.
@@ -107,7 +107,7 @@ func (f Family) readOnce(fd int, name string) (rawTable, error) {
 	return t, nlsock.Getsockopt(fd, f.level, soGetEntries, request)
 }
 
-// rewrite replaces the table with one of these entries. Packets see one table or
+// rewrite replaces the table with a table that holds these entries. Packets see one table or
 // the other. The caller must have held the xtables lock since it read the table.
 func (t rawTable) rewrite(entries []Entry) error {
 	size := 0
@@ -189,7 +189,7 @@ func (o Outline) Size() uint32 { return o.info.Size }
 // Outline returns the outline that the table had when it was read.
 func (t rawTable) Outline() Outline { return Outline{t.info} }
 
-// ReadOutline answers false for a table that does not exist, or cannot be read.
+// ReadOutline reads a table's Outline. It answers false for a table that does not exist, or cannot be read.
 func (f Family) ReadOutline(name string) (outline Outline, ok bool) {
 	if !f.has(name) {
 		return Outline{}, false

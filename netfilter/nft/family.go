@@ -16,7 +16,7 @@ type Family struct {
 	SourceOffset, DestOffset, ProtocolOffset uint32
 }
 
-// The families. Our own tables are of the first two. Inet is only for reading and editing a neighbour's table: it has no offsets.
+// The families. Our own tables are of the first two. Inet is only for reading and editing another program's table: it has no offsets.
 var (
 	IPv4 = Family{Number: nftables.TableFamilyIPv4, AddrLen: 4, HeaderLen: 20, SourceOffset: 12, DestOffset: 16, ProtocolOffset: 9}
 	IPv6 = Family{Number: nftables.TableFamilyIPv6, AddrLen: 16, HeaderLen: 40, SourceOffset: 8, DestOffset: 24, ProtocolOffset: 6}

@@ -12,7 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/nlsock"
 )
 
-// This file reads the ruleset. It decodes only the few attributes that we act on, so that no expression in a neighbour's rule can make a read fail.
+// This file reads the ruleset. It decodes only the few attributes that we act on,
+// so that no expression in a rule of a neighbour (another program on this node) can make a read fail.
 //
 // The kernel calls a dump interrupted after any commit to any table, so on a busy node a long dump never ends cleanly.
 // But the kernel resumes a dump by position (nf_tables_dump_chains, nf_tables_dump_rules). It therefore misses or repeats an item only
@@ -84,7 +85,7 @@ func (r ListedRule) LooksUp(set string) bool {
 const MaxDumps = 4
 
 // query sends one request and decodes each reply. What does not exist gives an empty result.
-// An interrupted dump is repeated until two results have the same length. After MaxDumps attempts, the last result is returned.
+// An interrupted dump is repeated until two results in a row have the same length. After MaxDumps attempts, the last result is returned.
 func query[T any](c *Client, f Family, msg, flags uint16, attrs func(*nlsock.Batch), decode func([]byte) []T) ([]T, error) {
 	for attempt, last := 1, -1; ; attempt++ {
 		found, interrupted, err := queryOnce(c, f, msg, flags, attrs, decode)
@@ -156,7 +157,7 @@ func (c *Client) HasSet(f Family, table, set string) (bool, error) {
 // ReadTable lists a table's chains, rules and sets, but not the elements of the sets.
 //
 // The kernel cannot dump the chains of one table (nf_tables_dump_chains), and a neighbour may have thousands.
-// So the chains' names are taken from the rules. All chains are dumped only if the table counts more than the rules name.
+// So the chains' names are taken from the rules. All chains are dumped only if the table's use count shows that some were not found.
 func (c *Client) ReadTable(f Family, name string) (ListedTable, error) {
 	table, tableErr := c.Table(f, name)
 	rules, rulesErr := c.Rules(f, name, "")
@@ -215,8 +216,8 @@ func (c *Client) NamedChains(f Family, ids []ChainID) ([]ListedChain, error) {
 	return chains, nil
 }
 
-// AllChains lists the chains of all of a family's tables. Beside a neighbour
-// that adds or deletes chains, it may miss or repeat a few.
+// AllChains lists the chains of all of a family's tables.
+// It may miss or repeat a few chains while another program adds or deletes chains.
 func (c *Client) AllChains(f Family) ([]ListedChain, error) {
 	chains, _, err := queryOnce(c, f, unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP, func(*nlsock.Batch) {},
 		func(attrs []byte) []ListedChain { return []ListedChain{decodeChain(attrs)} })

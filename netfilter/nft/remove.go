@@ -41,13 +41,14 @@ func (c *Client) RemoveNamedChains(f Family, ids []ChainID) error {
 	return c.RemoveChains(f, ids, func(id ChainID) bool { return slices.Contains(ids, id) })
 }
 
-// maxPasses bounds the removal beside a neighbour that puts the chains back.
+// maxPasses limits the passes of RemoveChains, in case a neighbour (another program) keeps putting the chains back.
 const maxPasses = 8
 
 // RemoveChains deletes the unwanted chains from all of a family's tables, and the rules that lead to them. Base chains stay.
 //
-// A dump can miss a chain, so RemoveChains repeats until a pass finds none. The chains in known are looked up by name, and
-// cannot be missed. known must include each unwanted chain through which packets enter the others.
+// A dump can miss a chain, so RemoveChains repeats until a pass finds no unwanted chain. It fails after maxPasses passes.
+// The chains in known are looked up by name, and cannot be missed.
+// known must include each unwanted chain through which packets enter the others.
 func (c *Client) RemoveChains(f Family, known []ChainID, unwanted func(ChainID) bool) error {
 	var refusal error
 	for pass := range maxPasses {
@@ -56,7 +57,7 @@ func (c *Client) RemoveChains(f Family, known []ChainID, unwanted func(ChainID) 
 		if err := cmp.Or(namedErr, allErr); err != nil {
 			return err
 		}
-		// The first pass searches only base chains for jumps. They hold nearly all, and neighbours may have thousands of other chains.
+		// The first pass searches only base chains for jumps. Nearly all jumps are there, and neighbours may have thousands of chains.
 		removals := planRemovals(append(named, all...), unwanted, pass > 0)
 		if len(removals) == 0 {
 			return nil

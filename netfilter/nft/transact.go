@@ -22,7 +22,8 @@ func Transact(build func(*nftables.Conn) error) error {
 const maxRestarts = 8
 
 // TransactUnchanged is Transact for a build that reads the ruleset first. If anyone commits after build has begun, build runs again.
-// The kernel counts the commits to all tables together. So beside a very busy neighbour, the last attempt goes without that check.
+// The kernel counts the commits to all tables together, so a very busy program could make every attempt fail.
+// After maxRestarts attempts, one last attempt therefore commits without that check.
 func (c *Client) TransactUnchanged(build func(*nftables.Conn) error) error {
 	nl := nlsock.New(unix.NETLINK_NETFILTER)
 	defer nl.Close()
