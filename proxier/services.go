@@ -67,7 +67,9 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	object, endpointSlices := t.store.Service(name)
 	old := cmp.Or(t.byName[name], &service{})
 	if t.probeAtOnce == nil && !t.node.CanPlan(object) {
-		object = old.object // the store's version is newer than the last probe, and will come as a change of its own
+		// The store has a newer version, which needs a kernel module that the prober has not checked yet.
+		// Keep the old version for now. The Service's change is still pending, and is planned after that check.
+		object = old.object
 	}
 	if old.object == nil && object == nil {
 		return

@@ -27,8 +27,8 @@ type census struct {
 	held         []*record // answering again, but ejected until their hold ends
 	weak         []*record // ejected and silent, on a node that may be alive
 	withDeadNode int       // ejected, because their node is silent
-	// failing counts the endpoints that are not ejected and leave connections unanswered. silent counts the failing
-	// endpoints that have also missed their probes.
+	// failing counts the endpoints that are not ejected and leave connections unanswered, once that has lasted for
+	// failingAfter or they have also missed their probes. silent counts those that have missed their probes.
 	failing, silent int
 }
 

@@ -46,7 +46,7 @@ func ReadFelixRules(kernel *nft.Client) (FelixRules, error) {
 			found.note(input, ipvs)
 		}
 	}
-	// The proxy warns at start of legacy tables that it cannot read.
+	// The error is ignored: when the proxy starts, it already warns about any legacy table that it cannot read.
 	states, _ := hostfirewall.InspectLegacy()
 	for _, state := range states {
 		found.note(state.Mentions(felixInputChain), state.Mentions(felixIPVSChain))

@@ -12,7 +12,7 @@ import (
 // view is what a Proxier knows of the cluster. A live view comes from the running proxy, over its socket. A dry view comes
 // from a Proxier in this process, which only plans the Services and does not write to the kernel.
 type view struct {
-	node         *plan.Node // nil if the cluster cannot be read
+	node         *plan.Node // nil if the cluster was not read: the read failed, or the output needs no names
 	excludeCIDRs []netip.Prefix
 	services     []*proxier.ServiceView
 	// live is set for a live view, which has only the Services that the filter names, and the Services that compete with them
