@@ -1,0 +1,109 @@
+package output
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Table is what ipvsctl-dump prints without a mode flag: what one node's kernel holds.
+type Table struct {
+	Node string    `json:"node"`
+	View Freshness `json:"view"`
+	// NamesMissing says why the cluster could not be read, and ViewMissing says why a running proxy did not answer.
+	NamesMissing   string          `json:"namesMissing,omitempty"`
+	ViewMissing    string          `json:"viewMissing,omitempty"`
+	VirtualServers []VirtualServer `json:"virtualServers"`
+	// Addresses are the addresses on kube-ipvs0.
+	Addresses []netip.Addr `json:"addresses"`
+	Sets      []Set        `json:"sets"`
+}
+
+// VirtualServer is an IPVS virtual server.
+type VirtualServer struct {
+	Protocol string     `json:"protocol,omitempty"`
+	Address  netip.Addr `json:"address"`
+	Port     uint16     `json:"port"`
+	Fwmark   uint32     `json:"fwmark,omitempty"`
+	// Kind is ClusterIP, NodePort, LoadBalancer or ExternalIP. If Service is nil, it is orphan, foreign or unknown.
+	Kind            string   `json:"kind"`
+	Service         *Service `json:"service,omitempty"`
+	Scheduler       string   `json:"scheduler"`
+	SchedulerFlags  []string `json:"schedulerFlags"`
+	AffinitySeconds uint32   `json:"affinitySeconds"`
+	Traffic
+	RealServers []RealServer `json:"realServers"`
+	Ejected     []Ejected    `json:"ejected,omitempty"`
+}
+
+// Service names the Service and the port that want a virtual server.
+type Service struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	PortName  string `json:"portName"`
+
+	LastFailedWrite *FailedWrite `json:"lastFailedWrite,omitempty"`
+}
+
+// FailedWrite is the latest write for a Service that the kernel refused.
+type FailedWrite struct {
+	Time  time.Time `json:"time"`
+	Error string    `json:"error"`
+	// Pending is set while the proxy is still trying.
+	Pending bool `json:"pending"`
+}
+
+// RealServer is an IPVS real server. Pod is the pod's name, in the namespace of the Service.
+type RealServer struct {
+	Address netip.Addr `json:"address"`
+	Port    uint16     `json:"port"`
+	Pod     string     `json:"pod,omitempty"`
+	Node    string     `json:"node,omitempty"`
+	// State is ready, warming, terminating, draining, ejected or orphan.
+	State  string `json:"state"`
+	Weight uint32 `json:"weight"`
+	// AskedShare is the fraction, from 0 to 1, of the virtual server's new connections that the Service asks this node
+	// to send to the real server, once slow start is over. It is nil if no Service is known to want the virtual server.
+	AskedShare *float64 `json:"askedShare,omitempty"`
+	Active     uint32   `json:"active"`
+	Inactive   uint32   `json:"inactive"`
+	Past
+	Traffic
+}
+
+// Ejected is an endpoint that outlier detection has ejected. Its real server may be gone from the kernel.
+type Ejected struct {
+	Address netip.Addr `json:"address"`
+	Port    uint16     `json:"port"`
+	Pod     string     `json:"pod,omitempty"`
+	Node    string     `json:"node,omitempty"`
+	Past
+}
+
+// Past tells why an endpoint warms up, drains or is ejected, and for which period.
+type Past struct {
+	Reason string    `json:"reason,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	Until  time.Time `json:"until,omitzero"`
+}
+
+// Traffic holds IPVS's totals, and its estimates for one second.
+type Traffic struct {
+	Counters Figures `json:"counters"`
+	Rates    Figures `json:"rates"`
+}
+
+// Figures are what IPVS counts. "In" is from the client, and "Out" is to the client.
+type Figures struct {
+	Connections uint64 `json:"connections"`
+	PacketsIn   uint64 `json:"packetsIn"`
+	PacketsOut  uint64 `json:"packetsOut"`
+	BytesIn     uint64 `json:"bytesIn"`
+	BytesOut    uint64 `json:"bytesOut"`
+}
+
+// Set is an ipset, or a set of our nftables table.
+type Set struct {
+	Name    string   `json:"name"`
+	Type    string   `json:"type"`
+	Entries []string `json:"entries"`
+}
