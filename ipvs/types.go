@@ -5,18 +5,16 @@ import (
 	"fmt"
 	"net/netip"
 	"strconv"
-
-	"golang.org/x/sys/unix"
 )
 
 // Protocol is an IP protocol number.
 type Protocol uint8
 
-// The protocols that IPVS balances.
+// The protocols that IPVS balances, with IANA's numbers.
 const (
-	TCP  Protocol = unix.IPPROTO_TCP
-	UDP  Protocol = unix.IPPROTO_UDP
-	SCTP Protocol = unix.IPPROTO_SCTP
+	TCP  Protocol = 6
+	UDP  Protocol = 17
+	SCTP Protocol = 132
 )
 
 // String returns "TCP", "UDP" or "SCTP".

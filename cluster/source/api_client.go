@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -114,16 +113,6 @@ func (a *API) dial(ctx context.Context, network, target string) (net.Conn, error
 		},
 	}
 	return dialer.DialContext(ctx, network, target)
-}
-
-// setUserTimeout sets TCP_USER_TIMEOUT, so that a dead connection also ends while it has unacknowledged data.
-// Linux sends no keepalives in that state (tcp_keepalive_timer in net/ipv4/tcp_timer.c).
-func setUserTimeout(conn syscall.RawConn) error {
-	var err error
-	controlErr := conn.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int((probeAfter + probeTimeout).Milliseconds()))
-	})
-	return cmp.Or(controlErr, err)
 }
 
 func (c *APIConfig) restConfig() (*rest.Config, error) {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"regexp"
@@ -100,6 +101,8 @@ func decodeManifest(data []byte, convert *converter) (*manifest, error) {
 	}
 	return d.manifest, nil
 }
+
+func countLines(data []byte) int { return bytes.Count(data, []byte("\n")) }
 
 // document decodes one object or list, and adds the result to the manifest. The items of a typed list, such as
 // a ServiceList, may omit their kind and apiVersion. The argument implied supplies both.

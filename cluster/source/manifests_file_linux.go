@@ -1,7 +1,6 @@
 package source
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"io/fs"
@@ -120,8 +119,6 @@ func (m *manifestFile) usableAt(target string, data []byte, info fs.FileInfo, no
 	}
 	return time.Time{}
 }
-
-func countLines(data []byte) int { return bytes.Count(data, []byte("\n")) }
 
 // mayDeclare reports whether the file is broken and may hold the named object, which no other file declares. A broken
 // file may hold the object if its text has the object's name, or if the file has changed since the object went

@@ -1,8 +1,3 @@
-// Package ipvs programs the kernel's IP Virtual Server over netlink, and the dummy
-// device that holds the virtual servers' addresses.
-//
-// Writes are given as a list, and many are sent in one system call, with one result for each. Errors name the
-// operation and wrap the kernel's errno.
 package ipvs
 
 import (
