@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -16,52 +14,84 @@ import (
 const (
 	annotationPrefix = "ipvs-proxy/"
 
+	keyScheduler = annotationPrefix + "scheduler"
+	keyFlags     = annotationPrefix + "scheduler-flags"
+	keyWeights   = annotationPrefix + "weights"
+
 	routerScheduler = "kube-router.io/service.scheduler"
 	routerFlags     = "kube-router.io/service.schedflags"
 
 	maxDuration = 24 * time.Hour
 )
 
-// annotations lists the Service annotations that the proxy reads. An alias is read only if the Service lacks the key.
+// Annotation is a Service annotation that the proxy reads.
+type Annotation struct {
+	Key     string `json:"key"`
+	Example string `json:"example"` // a valid value
+	Meaning string `json:"meaning"`
+
+	alias string                                 // another key, which is read only if the Service lacks Key
+	read  func(*cluster.Balancing, string) error // changes nothing if it fails
+}
+
+// name returns the key without its prefix.
+func (a Annotation) name() string { return strings.TrimPrefix(a.Key, annotationPrefix) }
+
+// Annotations returns the annotations that the proxy reads.
+func Annotations() []Annotation { return slices.Clone(annotations) }
+
 // deploy/admission-policy.yaml must reject the values that the read functions reject, so the policy and the functions
 // are both tested against testdata/annotations.yaml.
-var annotations = []struct {
-	key, alias string
-	read       func(*cluster.Balancing, string) error // changes nothing if it fails
-}{
-	{annotationPrefix + "scheduler", routerScheduler, readScheduler},
-	{annotationPrefix + "scheduler-flags", "", readFlags},
-	{annotationPrefix + "weights", "", readWeights},
-	{annotationPrefix + "slow-start", "", readSlowStart},
-	{annotationPrefix + "drain-timeout", "", readDrainTimeout},
-	{annotationPrefix + "outlier-detection", "", readOutlierDetection},
-	{annotationPrefix + "forwarding", "", readForwarding},
-	{annotationPrefix + "endpoint-metrics", "", readEndpointMetrics},
+var annotations = []Annotation{
+	{
+		Key: keyScheduler, alias: routerScheduler, Example: "lc", read: readScheduler,
+		Meaning: "How an endpoint is picked for a new connection: " + strings.Join(ipvs.Schedulers, ", ") + ".",
+	},
+	{
+		Key: keyFlags, Example: "mh-port", read: readFlags,
+		Meaning: "For the schedulers mh and sh. With mh-port or sh-port, they hash the client's port as well as its address.",
+	},
+	{
+		Key: keyWeights, Example: exampleRule, read: readWeights,
+		Meaning: "Rules, separated by commas. Each gives a group a percentage of the new connections, or each of its endpoints a weight. " +
+			"A group is pod:NAME, node:NAME, zone:NAME, same-node, same-zone or *. A NAME may hold stars.",
+	},
+	{
+		Key: annotationPrefix + "slow-start", Example: "1m", read: readSlowStart,
+		Meaning: "The time over which a new endpoint's weight climbs to full, up to 24h.",
+	},
+	{
+		Key: annotationPrefix + "drain-timeout", Example: "5m", read: readDrainTimeout,
+		Meaning: "How long a removed endpoint keeps its open connections, up to 24h. 0s cuts them at once.",
+	},
+	{
+		Key: annotationPrefix + "outlier-detection", Example: "true", read: readOutlierDetection,
+		Meaning: "Whether endpoints that do not answer are ejected: true or false. It overrules the proxy's flag --outlier-detection.",
+	},
+	{
+		Key: annotationPrefix + "forwarding", Example: "direct", read: readForwarding,
+		Meaning: "With direct, an endpoint's replies go straight to outside clients, if the proxy allows that. The default is nat.",
+	},
+	{
+		Key: annotationPrefix + "endpoint-metrics", Example: "true", read: readEndpointMetrics,
+		Meaning: "Whether each endpoint gets metrics of its own: true or false.",
+	},
 }
 
 func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
-	unknown := sets.Set[string]{}
-	for key := range given {
-		if strings.HasPrefix(key, annotationPrefix) {
-			unknown.Insert(key)
-		}
-	}
 	for _, annotation := range annotations {
-		key := annotation.key
-		unknown.Delete(key)
+		key := annotation.Key
 		if _, set := given[key]; !set && annotation.alias != "" {
 			key = annotation.alias
 		}
 		if text, set := given[key]; set {
-			if err := annotation.read(&b, strings.TrimSpace(text)); err != nil {
-				bad.addf("annotation %s is ignored: %v", key, err)
+			text = strings.TrimSpace(text)
+			if err := annotation.read(&b, text); err != nil {
+				bad.addf("annotation %s is ignored: %v%s", key, err, annotation.hint(text))
 			}
 		}
 	}
 	readRouterFlags(&b, given, bad)
-	if len(unknown) > 0 {
-		bad.addf("annotation %.80q is ignored: the known ones are scheduler, scheduler-flags, weights, slow-start, drain-timeout, outlier-detection, forwarding and endpoint-metrics", slices.Min(unknown.UnsortedList()))
-	}
 	return b
 }
 
@@ -94,8 +124,8 @@ func readFlags(b *cluster.Balancing, text string) error {
 // names flags, mh gets no flags, unlike in kube-proxy.
 func readRouterFlags(b *cluster.Balancing, given map[string]string, bad *problems) {
 	text, set := given[routerFlags]
-	_, ourScheduler := given[annotationPrefix+"scheduler"]
-	_, ourFlags := given[annotationPrefix+"scheduler-flags"]
+	_, ourScheduler := given[keyScheduler]
+	_, ourFlags := given[keyFlags]
 	switch {
 	case ourFlags:
 	case b.Scheduler != "mh":
@@ -158,10 +188,16 @@ func readForwarding(b *cluster.Balancing, text string) error {
 
 func duration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 || d > maxDuration {
-		return 0, fmt.Errorf("%.40q is not a duration from 0s to 24h, such as 90s", text)
+	if err == nil && d >= 0 && d <= maxDuration {
+		return d, nil
 	}
-	return d, nil
+	var cause string
+	if seconds, numberErr := strconv.ParseUint(text, 10, 32); numberErr == nil {
+		cause = fmt.Sprintf(": it has no unit, as %ds has", seconds)
+	} else if err != nil {
+		cause = ": the units are ms, s, m and h"
+	}
+	return 0, fmt.Errorf("%.40q is not a duration from 0s to 24h, such as 90s%s", text, cause)
 }
 
 // items splits text at commas and line ends. It trims each item and drops the empty items.

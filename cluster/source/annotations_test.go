@@ -1,7 +1,10 @@
 package source
 
 import (
+	"os"
 	"path"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -61,7 +64,9 @@ func TestABadAnnotationCostsOnlyItself(t *testing.T) {
 	for _, tc := range testutil.AnnotationCases(t, "testdata/annotations.yaml") {
 		var bad problems
 		key := annotationPrefix + tc.Name
-		got := balancing(given{key: tc.Value, routerScheduler: "mh"}, &bad)
+		all := given{key: tc.Value, routerScheduler: "mh"}
+		got := balancing(all, &bad)
+		reportUnreadKeys(all, nil, &bad)
 		if tc.Says == "" {
 			check(t, nil, bad)
 			continue
@@ -76,9 +81,33 @@ func TestABadAnnotationCostsOnlyItself(t *testing.T) {
 		}
 	}
 	for _, annotation := range annotations {
-		if !covered[annotation.key] {
-			t.Errorf("%s has no bad case, so nothing holds the admission policy to it", annotation.key)
+		if !covered[annotation.Key] {
+			t.Errorf("%s has no bad case, so nothing holds the admission policy to it", annotation.Key)
 		}
+	}
+}
+
+// The admission policy is run against testdata/annotations.yaml in a real API server, so each example must be a case there.
+func TestEveryExampleIsAccepted(t *testing.T) {
+	policy, err := os.ReadFile("../../deploy/admission-policy.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	cases := testutil.AnnotationCases(t, "testdata/annotations.yaml")
+	var names []string
+	for _, annotation := range Annotations() {
+		var bad problems
+		got := balancing(given{annotation.Key: annotation.Example}, &bad)
+		if len(bad) > 0 || reflect.DeepEqual(got, cluster.Balancing{}) {
+			t.Errorf("the example of %s sets %+v, with the problems %q", annotation.Key, got, bad)
+		}
+		if !slices.Contains(cases, testutil.AnnotationCase{Name: annotation.name(), Value: annotation.Example}) {
+			t.Errorf("the example of %s is no valid case in testdata/annotations.yaml", annotation.Key)
+		}
+		names = append(names, annotation.name())
+	}
+	if list := "'" + strings.Join(names, "', '") + "']"; !strings.Contains(string(policy), "in [\n        "+list) {
+		t.Errorf("the admission policy's list of names is not [%s", list)
 	}
 }
 
@@ -107,10 +136,11 @@ func FuzzAnnotationsGiveUsableValuesOrAProblem(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		all := given{}
 		for _, annotation := range annotations {
-			all[annotation.key] = string(text)
+			all[annotation.Key] = string(text)
 		}
 		var bad problems
 		got := balancing(all, &bad)
+		reportUnreadKeys(given{string(text): ""}, given{string(text): ""}, &bad)
 		checkUsable(t, nil, nil, bad)
 		if got.Scheduler != "" && !ipvs.KnownScheduler(got.Scheduler) || got.SlowStart < 0 || got.SlowStart > maxDuration {
 			t.Errorf("%+v was let through", got)

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -19,7 +20,13 @@ const (
 	maxWeight      = 10_000
 )
 
+// exampleRule shows the form of a rule in messages.
+const exampleRule = "pod:web-canary-*=10%"
+
 func readWeights(b *cluster.Balancing, text string) error {
+	if strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") || strings.HasPrefix(text, "- ") {
+		return fmt.Errorf("it is JSON or YAML: write plain rules such as %s, separated by commas", exampleRule)
+	}
 	texts := items(text)
 	if len(texts) > maxWeightRules {
 		return fmt.Errorf("it has %d rules, and %d is the most", len(texts), maxWeightRules)
@@ -27,12 +34,7 @@ func readWeights(b *cluster.Balancing, text string) error {
 	var rules []cluster.WeightRule
 	var shares cluster.Share
 	for _, text := range texts {
-		var rule cluster.WeightRule
-		selector, amount, _ := strings.Cut(text, "=")
-		err := readAmount(&rule, strings.TrimSpace(amount))
-		if err == nil {
-			err = readSelector(&rule, selector)
-		}
+		rule, err := readRule(text)
 		if err != nil {
 			return fmt.Errorf("in the rule %.80q, %w", text, err)
 		}
@@ -44,6 +46,37 @@ func readWeights(b *cluster.Balancing, text string) error {
 	}
 	b.Weights = rules
 	return nil
+}
+
+var (
+	// secondRule matches the end of one rule and the start of the next, with no comma between them.
+	secondRule = regexp.MustCompile(`=\s*[\d.]+ *%?[\s;|&]+\S.*=`)
+	// labelSelector matches a rule that starts with "label:", or that has a word between its first "=" and a later "=" or ":".
+	labelSelector = regexp.MustCompile(`(?i)^(labels?|selector)\s*[:=]|^[^=]*=+\s*[\w.-]+\s*[=:]`)
+	// equalsForColon matches a rule such as pod=web-1=10.
+	equalsForColon = regexp.MustCompile(`^(pod|node|zone)\s*=\s*[a-z*]`)
+)
+
+// readRule reads one rule. If the rule is invalid, the error names a mistake in its overall form before it blames a part.
+func readRule(text string) (rule cluster.WeightRule, err error) {
+	selector, amount, hasAmount := strings.Cut(text, "=")
+	err = cmp.Or(readSelector(&rule, selector), readAmount(&rule, strings.TrimSpace(amount)))
+	switch {
+	case err == nil:
+	case secondRule.MatchString(text):
+		err = errors.New("several rules run together: separate rules by commas")
+	case equalsForColon.MatchString(text):
+		err = fmt.Errorf(`write ":" and not "=" after %q, as in %s`, equalsForColon.FindStringSubmatch(text)[1], exampleRule)
+	case labelSelector.MatchString(text):
+		err = errors.New("endpoints cannot be selected by label, because EndpointSlices carry no pod labels: select pods by name, as in " + exampleRule)
+	case strings.Contains(amount, "="):
+		err = errors.New(`there is more than one "="`)
+	case readAmount(&cluster.WeightRule{}, text) == nil:
+		err = fmt.Errorf("nothing says which endpoints get it, as in %s (a decimal is written with a point)", exampleRule)
+	case !hasAmount:
+		err = errors.New(`there is no "=" before a weight or a percentage, as in ` + exampleRule)
+	}
+	return rule, err
 }
 
 var percentage = regexp.MustCompile(`^(\d{1,3}(?:\.\d\d?)?) *%$`)
@@ -70,7 +103,7 @@ func readSelector(rule *cluster.WeightRule, text string) error {
 	case !hasPattern && (rule.Subject == cluster.Anything || rule.Relative()):
 		return nil
 	case rule.Subject != cluster.PodName && rule.Subject != cluster.NodeName && rule.Subject != cluster.ZoneName:
-		return errors.New(`the start is not "pod:", "node:", "zone:", "same-node", "same-zone" or "*"`)
+		return errors.New(`the start is not "pod:", "node:", "zone:", "same-node", "same-zone" or "*", as in ` + exampleRule)
 	case rule.Pattern == "" || len(rule.Pattern) > maxPattern || strings.Count(rule.Pattern, "*") > maxStars || strings.ContainsAny(rule.Pattern, "?[]\\ "):
 		return fmt.Errorf(`the name is not one such as "web-1" or "web-*", with %d stars at most and no other wildcard`, maxStars)
 	}

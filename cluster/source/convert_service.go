@@ -48,6 +48,7 @@ func (c *converter) service(in *corev1.Service) *cluster.Service {
 			out.HealthCheckPort, _ = bad.port("healthCheckNodePort", spec.HealthCheckNodePort)
 		}
 	}
+	reportUnreadKeys(in.Annotations, in.Labels, &bad)
 	out.Problems = bad
 	return out
 }

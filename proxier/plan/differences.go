@@ -37,7 +37,7 @@ func Differences(mode config.Mode, services []Input, options Options, self *clus
 		} else {
 			ofMode = s.localPoliciesInOtherModes(in.Service, &plan)
 		}
-		for _, text := range slices.Concat(s.omitted(&plan), ofMode, s.balancing(mode, in.Service, &plan)) {
+		for _, text := range slices.Concat(s.omitted(in.Service, &plan), ofMode, s.balancing(mode, in.Service, &plan)) {
 			all = append(all, Difference{in.Service.Name, text})
 		}
 	}
@@ -143,14 +143,18 @@ func (s *survey) servesNodePorts(addr netip.Addr) bool {
 	return owner != "" && owner != anAPIServer && (s.node.NodePortPrimary || s.node.servesNodePorts(addr))
 }
 
-func (s *survey) omitted(plan *Plan) []string {
-	switch {
-	case plan.TooLarge != "":
+// omitted describes what the plan leaves out. It lists each of the Service's own problems, with which Plan.Problems
+// starts. Of the other problems it lists only the first, because every slice can add some.
+func (s *survey) omitted(service *cluster.Service, plan *Plan) []string {
+	if plan.TooLarge != "" {
 		return []string{plan.TooLarge}
-	case len(plan.Problems) > 0:
-		return append(plan.Reserved, plan.Problems[0]+andMore(len(plan.Problems)))
 	}
-	return plan.Reserved
+	own := min(len(service.Problems), len(plan.Problems))
+	texts := slices.Concat(plan.Reserved, plan.Problems[:own])
+	if others := plan.Problems[own:]; len(others) > 0 {
+		texts = append(texts, others[0]+andMore(len(others)))
+	}
+	return texts
 }
 
 func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []string) {

@@ -79,7 +79,7 @@ func TestDifferencesOfOneService(t *testing.T) {
 		"the kubelet's port":       {edits{ips("192.0.2.2"), port(10250)}, []string{`web: TCP 192.0.2.2:10250 .* the kubelet`}},
 		"the proxy's as NodePort":  {edits{func(s *scene) { s.service.Ports[0].NodePort = 10256 }}, []string{`web: TCP .*:10256 .* the proxy`}},
 		"affinity on port 21":      {edits{port(21), func(s *scene) { s.service.AffinitySeconds = 60 }}, []string{`web: on TCP port 21`}},
-		"invalid values":           {edits{func(s *scene) { s.service.Problems = []string{"one", "two"} }}, []string{`web: one \(and 1 more\)`}},
+		"invalid values":           {edits{func(s *scene) { s.service.Problems = []string{"one", "two"} }}, []string{`web: one`, `web: two`}},
 		"annotations": {edits{func(s *scene) {
 			s.service.Balancing = cluster.Balancing{Scheduler: "mh", Flags: new(ipvs.Flags), SlowStart: time.Minute, DrainTimeout: new(time.Second), OutlierDetection: new(true)}
 		}}, []string{`web: its annotations begin to count: scheduler mh, scheduler flags, slow start, drain timeout, outlier detection`}},

@@ -3,6 +3,7 @@
 - {name: scheduler, value: "lc"}
 - {name: scheduler, value: " mh\n"}
 - {name: scheduler-flags, value: ""}
+- {name: scheduler-flags, value: "mh-port"}
 - {name: scheduler-flags, value: "mh-fallback, mh-port"}
 - {name: scheduler-flags, value: "flag-1\nflag-3,sh-port,sh-fallback,flag-2,"}
 - {name: weights, value: ""}
@@ -23,6 +24,7 @@
 - {name: weights, value: "node:a:b=1"}
 - {name: weights, value: "pod:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=1"}
 - {name: weights, value: "*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,"}
+- {name: slow-start, value: "1m"}
 - {name: slow-start, value: "1m30s"}
 - {name: slow-start, value: "0"}
 - {name: slow-start, value: "0s"}
@@ -42,25 +44,26 @@
 - {name: endpoint-metrics, value: "true"}
 - {name: endpoint-metrics, value: "false"}
 - {name: forwarding, value: " direct\n"}
+- {name: forwarding, value: "direct"}
 - {name: forwarding, value: "nat"}
 
 - {name: scheduler, value: "pe_sip", says: "\"pe_sip\" is not one of dh, fo,"}
 - {name: scheduler, value: "", says: "\"\" is not one of"}
 - {name: scheduler, value: "LC", says: "is not one of"}
 - {name: scheduler-flags, value: "mh-port,sticky", says: "\"sticky\" is not mh-fallback,"}
-- {name: weights, value: "pod:a=1,pod:b", says: "in the rule \"pod:b\", the end is not \"=\" and a whole number from 0 to 10000"}
+- {name: weights, value: "pod:a=1,pod:b", says: "in the rule \"pod:b\", there is no \"=\" before a weight"}
 - {name: weights, value: "*=-1", says: "whole number"}
 - {name: weights, value: "*=+1", says: "whole number"}
 - {name: weights, value: "*=1.5", says: "whole number"}
 - {name: weights, value: "*=10001", says: "whole number"}
 - {name: weights, value: "*=99999999999999999999", says: "whole number"}
-- {name: weights, value: "pod:a=1;*=2", says: "whole number"}
-- {name: weights, value: "pod:a=b=1", says: "whole number"}
+- {name: weights, value: "pod:a=1;*=2", says: "separate rules by commas"}
+- {name: weights, value: "pod:a=b=1", says: "cannot be selected by label"}
 - {name: weights, value: "*=%", says: "a percentage such as"}
 - {name: weights, value: "*=0.125%", says: "a percentage such as"}
 - {name: weights, value: "*=-5%", says: "a percentage such as"}
 - {name: weights, value: "*=10%%", says: "a percentage such as"}
-- {name: weights, value: "pod:a=0,5%", says: "in the rule \"5%\""}
+- {name: weights, value: "pod:a=0,5%", says: "in the rule \"5%\", nothing says which endpoints"}
 - {name: weights, value: "*=101%", says: "add up to 101%"}
 - {name: weights, value: "pod:a=60%,same-zone=40.01%", says: "add up to 100.01%"}
 - {name: weights, value: "web-*=1", says: "the start is not \"pod:\","}
@@ -89,4 +92,36 @@
 - {name: outlier-detection, value: "on", says: "\"on\" is not \"true\" or \"false\""}
 - {name: endpoint-metrics, value: "yes", says: "\"yes\" is not \"true\" or \"false\""}
 - {name: forwarding, value: "dsr", says: "\"dsr\" is not \"direct\" or \"nat\""}
-- {name: slowstart, value: "30s", says: "\"ipvs-proxy/slowstart\" is ignored: the known ones are"}
+- {name: slowstart, value: "30s", says: '"ipvs-proxy/slowstart" is ignored: the key is spelt ipvs-proxy/slow-start'}
+- {name: sticky, value: "true", says: '"ipvs-proxy/sticky" is ignored: the known ones are ipvs-proxy/scheduler, scheduler-flags,'}
+
+# Natural mistakes. The message names the cause, and the right form.
+- {name: weights, value: "label:track=canary=10%", says: "cannot be selected by label, because EndpointSlices carry no pod labels: select pods by name, as in pod:web-canary-*=10%"}
+- {name: weights, value: "track=canary=10%", says: "cannot be selected by label"}
+- {name: weights, value: "track=canary:10%", says: "cannot be selected by label"}
+- {name: weights, value: "labels:track=canary", says: "cannot be selected by label"}
+- {name: weights, value: "label:canary=10%", says: "cannot be selected by label"}
+- {name: weights, value: "pod=web-1=10", says: 'write ":" and not "=" after "pod"'}
+- {name: weights, value: "zone=a:10%", says: 'write ":" and not "=" after "zone"'}
+- {name: weights, value: "deployment:web-canary=10%", says: 'the start is not "pod:", "node:", "zone:", "same-node", "same-zone" or "*", as in pod:web-canary-*=10%'}
+- {name: weights, value: "pod:web-1:10", says: 'there is no "=" before a weight'}
+- {name: weights, value: "10%", says: "nothing says which endpoints"}
+- {name: weights, value: "pod:a=10% pod:b=20%", says: "separate rules by commas"}
+- {name: weights, value: "pod:a==10", says: 'there is more than one "="'}
+- {name: weights, value: "Pod:web-1=10", says: 'did you mean "pod:web-1=10"?'}
+- {name: weights, value: "'pod:a=10%'", says: 'did you mean "pod:a=10%"?'}
+- {name: weights, value: '{"pod:a": 10}', says: "it is JSON or YAML"}
+- {name: weights, value: "- pod:a=10\n- pod:b=20", says: "it is JSON or YAML"}
+- {name: scheduler, value: "WRR", says: 'did you mean "wrr"?'}
+- {name: scheduler, value: "round-robin", says: 'did you mean "rr"?'}
+- {name: scheduler, value: "least_conn", says: 'did you mean "lc"?'}
+- {name: scheduler, value: "Maglev", says: 'did you mean "mh"?'}
+- {name: scheduler-flags, value: "mh-port mh-fallback", says: 'did you mean "mh-port,mh-fallback"?'}
+- {name: scheduler-flags, value: "[mh_port]", says: 'did you mean "mh-port"?'}
+- {name: slow-start, value: "60", says: "it has no unit, as 60s has"}
+- {name: slow-start, value: "2 minutes", says: "the units are ms, s, m and h"}
+- {name: drain-timeout, value: "5M", says: 'did you mean "5m"?'}
+- {name: drain-timeout, value: "1m 30s", says: 'did you mean "1m30s"?'}
+- {name: outlier-detection, value: '"true"', says: 'did you mean "true"?'}
+- {name: endpoint-metrics, value: "enabled", says: 'did you mean "true"?'}
+- {name: forwarding, value: "DSR", says: 'did you mean "direct"?'}
