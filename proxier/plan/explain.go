@@ -179,3 +179,11 @@ func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 	}
 	return path
 }
+
+// TotalWeight returns the sum of the endpoints' weights.
+func (e Endpoints) TotalWeight() (total uint64) {
+	for i := range e {
+		total += uint64(e[i].Weight)
+	}
+	return total
+}

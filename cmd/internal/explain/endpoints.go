@@ -1,0 +1,107 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// groupByEndpoints returns, for each frontend that is not lost, all frontends with the same port and endpoints, in the
+// order given. A frontend without endpoints is alone in its group.
+func groupByEndpoints(frontends []*plan.Frontend, lost map[ipvs.Key]cluster.Name) map[*plan.Frontend][]*plan.Frontend {
+	groupsOfPort := map[cluster.ServicePort][][]*plan.Frontend{}
+	for _, f := range frontends {
+		if _, isLost := lost[f.Key]; isLost {
+			continue
+		}
+		groups := groupsOfPort[*f.Port]
+		i := slices.IndexFunc(groups, func(group []*plan.Frontend) bool {
+			return len(f.Endpoints) > 0 && slices.Equal(f.Endpoints, group[0].Endpoints)
+		})
+		if i < 0 {
+			groupsOfPort[*f.Port] = append(groups, []*plan.Frontend{f})
+		} else {
+			groups[i] = append(groups[i], f)
+		}
+	}
+	groupOf := map[*plan.Frontend][]*plan.Frontend{}
+	for _, groups := range groupsOfPort {
+		for _, group := range groups {
+			for _, f := range group {
+				groupOf[f] = group
+			}
+		}
+	}
+	return groupOf
+}
+
+// explainEndpoints lists the endpoints of f. Their traffic is the sum over alike, the frontends for which this list stands.
+func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
+	endpoints := slices.Concat(f.Endpoints, f.Unmatched(e.Slices))
+	switch {
+	case len(endpoints) > 0:
+	case e.View.Stale:
+		e.say(1, "No EndpointSlice had an endpoint of this IP family, but the view is stale: mend this node's way to the API server first.")
+		return
+	default:
+		e.say(1, "No EndpointSlice has an endpoint of this IP family: check the selector, and that the pods have addresses.")
+		return
+	}
+	e.say(1, "Of the new connections that are balanced here:")
+	total := f.Endpoints.TotalWeight()
+	traffic := e.trafficOf(alike)
+	for _, endpoint := range endpoints {
+		e.say(2, fmt.Sprintf("%s %s: it %s.", Endpoint(endpoint), e.share(f, endpoint, total), endpoint.Why()))
+		if e.scope == thisNode {
+			e.explainPeriod(f, endpoint)
+			e.explainTraffic(traffic[endpoint.Addr])
+		}
+		e.explainSuspect(endpoint)
+	}
+	cycle := f.Endpoints.Cycle()
+	if f.Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) && !e.isLocalOnAnyNode(f) {
+		e.say(1, fmt.Sprintf("These shares hold over every %d connections, of which the heaviest endpoints get the first.", cycle))
+	}
+}
+
+// A wrr cycle of more than longCycle connections gets a remark, because a short test would not show the shares. The cycle
+// must also be longer than twice the number of endpoints.
+const longCycle = 20
+
+func (e *explainer) share(f *plan.Frontend, endpoint plan.Endpoint, totalWeight uint64) string {
+	switch name := f.Settings.Scheduler; {
+	case endpoint.Weight == 0:
+		return "gets none"
+	case e.isLocalOnAnyNode(f):
+		return "gets only those that reach its own node"
+	case name == "rr" || name == "wrr":
+		return fmt.Sprintf("gets %.3g%%", 100*float64(endpoint.Weight)/float64(totalWeight))
+	default:
+		return fmt.Sprintf("may get some, with weight %d", endpoint.Weight)
+	}
+}
+
+func (e *explainer) explainPeriod(f *plan.Frontend, endpoint plan.Endpoint) {
+	if e.Period == nil {
+		return
+	}
+	if period := e.Period(f, endpoint.Addr); period != "" {
+		e.say(3, "It "+period+".")
+	}
+}
+
+// explainSuspect says why an endpoint that leaves connections unanswered still gets new ones.
+func (e *explainer) explainSuspect(endpoint plan.Endpoint) {
+	addr := endpoint.Addr.Addr()
+	_, found := e.Ejections[addr]
+	switch why := e.Suspects[addr]; {
+	case endpoint.Weight == 0 || !e.detectsOutliers():
+	case found:
+		e.say(3, "It has left connections unanswered. It is not ejected here, because too few other endpoints could be used.")
+	case why != 0:
+		e.say(3, fmt.Sprintf("It has left connections unanswered. It is not ejected, because %s.", why))
+	}
+}

@@ -1,0 +1,94 @@
+package explain
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
+	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// These addresses only make a plan possible, and are never printed. They are from ranges that no network may use: the
+// reserved 240.0.0.0/4 (RFC 1112) and the discard prefix 100::/64 (RFC 6666).
+var (
+	standInAddrs  = []netip.Addr{netip.MustParseAddr("255.255.254.1"), netip.MustParseAddr("100::1")}
+	unassignedIP4 = netip.MustParseAddr("255.255.254.2")
+	unassignedIP6 = netip.MustParseAddr("100::2")
+)
+
+// WithoutNode explains a Service from the Service and its slices alone, as far as that is true of every node with the
+// default settings. The result's Unseen says what is left open. The Service may be one that is not applied yet, and so has
+// no ClusterIP.
+func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, from From) output.Explanation {
+	// A Local policy gives each node a plan of its own. So plan without it, and put the policy into words.
+	planned := *service
+	planned.InternalLocal = false
+	planned.ExternalLocal = false
+	if len(planned.ClusterIPs) == 0 {
+		planned.ClusterIPs = []netip.Addr{unassignedIP4}
+		if anyEndpoint(endpointSlices, isIPv6) && !anyEndpoint(endpointSlices, isIPv4) {
+			planned.ClusterIPs = []netip.Addr{unassignedIP6}
+		}
+	}
+	node := standInNode()
+	made := plan.For(plan.Input{Service: &planned, Slices: endpointSlices}, node)
+
+	planned.InternalLocal = service.InternalLocal
+	planned.ExternalLocal = service.ExternalLocal
+	e := explainer{Input: Input{Service: &planned, Slices: endpointSlices, Node: node, Plan: &made, From: from}, scope: anyNode}
+	return output.Explanation{
+		Namespace: service.Name.Namespace, Name: service.Name.Name, View: output.NewFreshness(output.SourceCluster, 0),
+		Lines: e.explain(), Unseen: e.unseen(),
+	}
+}
+
+// standInNode returns a node that has no endpoint, no zone and no other program, and whose kernel can do everything.
+func standInNode() *plan.Node {
+	options := plan.Options{
+		Name: "(no node)", Scheduler: "rr", IPv6: true,
+		DetectLocal: config.DetectLocal{Mode: config.InterfaceNamePrefix, Interface: "pod"},
+	}
+	return plan.NewNode(options, &cluster.Node{Addrs: standInAddrs}, cluster.Peers{Known: true}, plan.Facts{Local: standInAddrs})
+}
+
+// isLocalOnAnyNode reports whether no node is known and a Local traffic policy applies to the frontend.
+func (e *explainer) isLocalOnAnyNode(f *plan.Frontend) bool {
+	if f.Kind == plan.ClusterIP {
+		return e.scope == anyNode && e.Service.InternalLocal
+	}
+	return e.scope == anyNode && e.Service.ExternalLocal
+}
+
+// forwardingOnAnyNode says where a connection goes if the port has a usable endpoint somewhere. Nodes and pods are exempt
+// from a Local external policy, unless the internal policy is Local too (see plan.Frontend.SteerTo).
+func (e *explainer) forwardingOnAnyNode(f *plan.Frontend, client plan.Client) string {
+	if e.isLocalOnAnyNode(f) && (client == plan.FromOutside || e.Service.InternalLocal) {
+		return "goes to an endpoint on the node that it reaches, and is dropped if that node has none: the traffic policy is Local"
+	}
+	return "goes to an endpoint"
+}
+
+func (e *explainer) unseen() []string {
+	if len(e.Plan.Frontends) == 0 {
+		return nil
+	}
+	unseen := []string{
+		"The proxies' settings and kernels. This assumes the default scheduler rr, and that every node can do what the Service asks for.",
+		"Whether each node has programmed the Service, and whether another Service or program has one of its addresses and ports.",
+		"The traffic: rejected packets, pods that answer with a reset as after a wrong targetPort, and ejected endpoints.",
+	}
+	hinted := anyEndpoint(e.Slices, func(endpoint cluster.Endpoint) bool { return endpoint.Hints != nil })
+	if hinted || slices.ContainsFunc(e.Service.Balancing.Weights, cluster.WeightRule.Relative) {
+		unseen = append(unseen, "The client's node and zone. Topology hints and the rules same-node and same-zone change the shares from node to node.")
+	}
+	return unseen
+}
+
+func anyEndpoint(endpointSlices []*cluster.Slice, match func(cluster.Endpoint) bool) bool {
+	return slices.ContainsFunc(endpointSlices, func(slice *cluster.Slice) bool { return slices.ContainsFunc(slice.Endpoints, match) })
+}
+
+func isIPv4(endpoint cluster.Endpoint) bool { return endpoint.Addr.Is4() }
+func isIPv6(endpoint cluster.Endpoint) bool { return endpoint.Addr.Is6() }

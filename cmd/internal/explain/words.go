@@ -1,0 +1,88 @@
+package explain
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// This file has the phrases that the explanation shares with the dump's other outputs.
+
+// Endpoint names an endpoint, as in "web-1 (10.244.1.1:8080 on node1)".
+func Endpoint(endpoint plan.Endpoint) string {
+	name := endpoint.Addr.String()
+	if endpoint.Reason == plan.NoPort {
+		name = endpoint.Addr.Addr().String()
+	}
+	if node := endpoint.Origin.Node; node != "" {
+		name += " on " + node
+	}
+	if pod := endpoint.Origin.Pod; pod != "" {
+		return pod + " (" + name + ")"
+	}
+	return name
+}
+
+// Settings describes a virtual server's settings, as in "mh (mh-fallback, affinity 60s)".
+func Settings(settings ipvs.Settings) string {
+	if words := Extras(settings); len(words) > 0 {
+		return settings.Scheduler + " (" + strings.Join(words, ", ") + ")"
+	}
+	return settings.Scheduler
+}
+
+// Extras describes a virtual server's settings other than its scheduler, such as flags and affinity.
+func Extras(settings ipvs.Settings) []string {
+	words := ipvs.SchedulerFlagNames(settings)
+	if settings.Flags&ipvs.Persistent != 0 {
+		words = append(words, fmt.Sprintf("affinity %ds", settings.Timeout))
+	}
+	if settings.Netmask.IsValid() {
+		words = append(words, "netmask "+settings.Netmask.String())
+	}
+	if settings.Engine != "" {
+		words = append(words, "engine "+settings.Engine)
+	}
+	if settings.Flags&ipvs.OnePacket != 0 {
+		words = append(words, "one packet")
+	}
+	return words
+}
+
+// Failure returns the end of a sentence that starts with "a write".
+func Failure(failed output.FailedWrite) string {
+	outcome := "the Service is in the kernel now"
+	if failed.Pending {
+		outcome = "the proxy is still trying"
+	}
+	return fmt.Sprintf("failed at %s, and %s: %s.", Moment(failed.Time), outcome, failed.Error)
+}
+
+// Clock returns the time of day, in UTC.
+func Clock(t time.Time) string { return t.UTC().Format(time.TimeOnly) + " UTC" }
+
+// Moment returns the time of day of a past moment, and how long ago that was.
+func Moment(t time.Time) string { return fmt.Sprintf("%s (%v ago)", Clock(t), Age(t)) }
+
+// Age returns the whole seconds since t.
+func Age(t time.Time) time.Duration { return max(0, time.Since(t).Truncate(time.Second)) }
+
+// either joins words as in "a, b or c".
+func either(words []string) string {
+	last := len(words) - 1
+	if last == 0 {
+		return words[0]
+	}
+	return strings.Join(words[:last], ", ") + " or " + words[last]
+}
+
+func count(n uint64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
