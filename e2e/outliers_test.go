@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -83,8 +84,19 @@ func TestSilentEndpointIsEjectedFromEveryFrontendAndReturns(t *testing.T) {
 	untilMetric(s, ejectedNow, is(0), func() {})
 	s.Reaches(s.Client, web.ClusterIP().IPv6(), s.FarA, s.FarB)
 
+	labels := fmt.Sprintf("{name=%q,service_namespace=%q", web.Object().Name, web.Object().Namespace)
+	namesWeb := func() bool {
+		return strings.Contains(string(s.Responds(s.Node1.Host, rig.Loopback.At(rig.MetricsPort), "/metrics", http.StatusOK)), ejectedEver+labels)
+	}
+	if !namesWeb() {
+		t.Errorf("%s does not name the Service", ejectedEver)
+	}
+
 	s.Delete(web.Objects()...)
 	s.Eventually(func() error {
+		if namesWeb() {
+			return fmt.Errorf("%s still names the deleted Service", ejectedEver)
+		}
 		if rules := s.Run(s.Node1.Host, "nft list ruleset"); strings.Contains(rules, "answer") {
 			return fmt.Errorf("with no Service that asks, the rules are\n%s", rules)
 		}

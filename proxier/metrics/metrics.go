@@ -22,7 +22,7 @@ type Metrics struct {
 	endpoints *endpoints
 
 	ipv4, ipv6          family
-	outliers            outliers
+	outliers            *outliers
 	parts               [Parts]part
 	virtualServers      prometheus.Gauge
 	drainingRealServers prometheus.Gauge

@@ -78,11 +78,22 @@ type Sync struct {
 	// Writes and Failures are counts for each Part. Writes includes the writes that failed. Failures includes failed reads.
 	Writes, Failures [Parts]int
 
-	// Ejections has one element for each endpoint that this sync ejected: the evidence against that endpoint.
-	Ejections []plan.Evidence
+	// Ejections has an element for each Service that this sync deleted, and for each that it planned again while the
+	// Service had or got ejected endpoints.
+	Ejections []EjectionChange
 
-	VirtualServers, DrainingRealServers, EjectedEndpoints int
-	IPv4, IPv6                                            plan.NoLocalEndpoints
+	VirtualServers, DrainingRealServers int
+	IPv4, IPv6                          plan.NoLocalEndpoints
+}
+
+// EjectionChange describes a Service's ejected endpoints after a sync.
+type EjectionChange struct {
+	Service cluster.Name
+	Deleted bool
+	// Ejected is the number of the Service's endpoints that are ejected now.
+	Ejected int
+	// New has one element for each endpoint that this sync ejected: the evidence against that endpoint.
+	New []plan.Evidence
 }
 
 // Problem is something wrong with a Service that its owner should be told about. If Service is zero, the problem is

@@ -39,8 +39,6 @@ type Feature struct {
 	ejections map[cluster.Name]plan.Ejections
 	suspects  map[cluster.Name]plan.Suspects
 	ejectedAt map[cluster.Name]map[netip.Addr]time.Time
-	// ejected counts the endpoints that all plans together eject.
-	ejected int
 }
 
 // support says whether the kernel has all that the rules need.
@@ -102,24 +100,24 @@ func (f *Feature) isSupported() bool {
 	return f.support == supported
 }
 
-// BeforeWrites counts and reports the endpoints that the sync's plans eject, or no longer eject.
+// BeforeWrites counts and reports the endpoints that the sync's plans eject, or no longer eject. It also tells
+// the metrics of each deleted Service, which may still have series from earlier ejections.
 func (f *Feature) BeforeWrites(sync *feature.Sync) {
 	for _, change := range sync.Planned {
-		if len(change.Old.Ejected)+len(change.New.Ejected) > 0 {
+		if len(change.Old.Ejected)+len(change.New.Ejected) > 0 || change.Service == nil {
 			f.reportEjections(sync, change)
 		}
 	}
-	sync.EjectedEndpoints = f.ejected
 }
 
 func (f *Feature) reportEjections(sync *feature.Sync, change feature.PlanChange) {
 	report := f.loop.Report()
-	f.ejected += len(change.New.Ejected) - len(change.Old.Ejected)
+	counted := metrics.EjectionChange{Service: change.Name, Deleted: change.Service == nil, Ejected: len(change.New.Ejected)}
 	ejectedAt := map[netip.Addr]time.Time{}
 	for addr, e := range change.New.Ejected {
 		ejectedAt[addr] = cmp.Or(f.ejectedAt[change.Name][addr], sync.Now)
 		if last := change.Old.Ejected[addr]; last == nil {
-			sync.Ejections = append(sync.Ejections, e.Ejection.Evidence)
+			counted.New = append(counted.New, e.Ejection.Evidence)
 			report.Problem(change.Service, metrics.EndpointEjected, nameOf(e)+" "+plan.Ejection{Evidence: e.Ejection.Evidence}.String())
 		} else if e.Ejection.Dead && !last.Ejection.Dead {
 			report.Log.Warn("Resetting the connections of an ejected endpoint", zap.Stringer("service", change.Name), zap.String("endpoint", nameOf(e)))
@@ -131,6 +129,7 @@ func (f *Feature) reportEjections(sync *feature.Sync, change feature.PlanChange)
 		}
 	}
 	setUnlessEmpty(f.ejectedAt, change.Name, ejectedAt)
+	sync.Ejections = append(sync.Ejections, counted)
 }
 
 func nameOf(e *plan.Endpoint) string {
