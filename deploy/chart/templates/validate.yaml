@@ -23,3 +23,9 @@
 {{- if and .Values.podMonitor.enabled (not .Values.metricsOnNodeAddress) -}}
 {{- fail "podMonitor.enabled needs metricsOnNodeAddress: Prometheus cannot reach a node's loopback address" -}}
 {{- end -}}
+
+{{- range $mode, $field := dict "BridgeInterface" "bridgeInterface" "InterfaceNamePrefix" "interfaceNamePrefix" -}}
+{{- if and (eq ($.Values.config.detectLocalMode | default "") $mode) (not (get ($.Values.config.detectLocal | default dict) $field)) -}}
+{{- fail (printf "config.detectLocalMode is %s, which needs config.detectLocal.%s" $mode $field) -}}
+{{- end -}}
+{{- end -}}

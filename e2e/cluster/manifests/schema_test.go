@@ -1,9 +1,11 @@
 package manifests
 
 import (
+	"cmp"
 	"encoding/json"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,14 +27,18 @@ type schema struct {
 	Items      *schema            `json:"items,omitempty"`
 	Required   []string           `json:"required,omitempty"`
 	Properties map[string]*schema `json:"properties,omitempty"`
+	// PropertyNames is the schema of a map's keys.
+	PropertyNames *schema `json:"propertyNames,omitempty"`
+	// Not is a schema that the value must not match.
+	Not *schema `json:"not,omitempty"`
 	// Additional is false for a struct, and the elements' schema for a map.
 	Additional json.RawMessage `json:"additionalProperties,omitempty"`
 }
 
 func valuesSchema(t *testing.T) string {
-	s := schemaOf(t, reflect.TypeFor[values]())
+	s := schemaOf(t, reflect.TypeFor[values](), "")
 	s.Draft = "http://json-schema.org/draft-07/schema#"
-	s.Comment = "Generated from e2e/cluster/manifests/values_test.go."
+	s.Comment = "Generated from e2e/cluster/manifests/values_test.go and forms_test.go."
 	text, err := json.MarshalIndent(s, "", "  ")
 	must(t, err)
 	return typeList.ReplaceAllStringFunc(string(text), func(list string) string { return strings.Join(strings.Fields(list), " ") }) + "\n"
@@ -51,9 +57,16 @@ var encodings = map[reflect.Type][]string{
 	reflect.TypeFor[resource.QuantityValue]():     {"string", "number"},
 }
 
-func schemaOf(t *testing.T, typ reflect.Type) *schema {
+// schemaOf returns the schema of the value that has this Go type and this path.
+func schemaOf(t *testing.T, typ reflect.Type, path string) *schema {
+	s := schemaOfType(t, typ, path)
+	narrow(s, typ, path)
+	return s
+}
+
+func schemaOfType(t *testing.T, typ reflect.Type, path string) *schema {
 	if types, found := encodings[typ]; found {
-		return &schema{Type: types}
+		return &schema{Type: slices.Clone(types)}
 	}
 	switch zero := reflect.Zero(typ); {
 	case typ.Kind() == reflect.Bool:
@@ -65,33 +78,33 @@ func schemaOf(t *testing.T, typ reflect.Type) *schema {
 	case zero.CanFloat():
 		return &schema{Type: []string{"number"}}
 	case typ.Kind() == reflect.Pointer:
-		s := schemaOf(t, typ.Elem())
+		s := schemaOf(t, typ.Elem(), path)
 		s.Type = append(s.Type, "null")
 		return s
 	case typ.Kind() == reflect.Slice:
-		return &schema{Type: []string{"array", "null"}, Items: schemaOf(t, typ.Elem())}
+		return &schema{Type: []string{"array", "null"}, Items: schemaOf(t, typ.Elem(), path+".[]")}
 	case typ.Kind() == reflect.Map:
-		elements, err := json.Marshal(schemaOf(t, typ.Elem()))
+		elements, err := json.Marshal(schemaOf(t, typ.Elem(), path+".*"))
 		must(t, err)
 		return &schema{Type: []string{"object", "null"}, Additional: elements}
 	case typ.Kind() == reflect.Struct:
-		return structSchema(t, typ)
+		return structSchema(t, typ, path)
 	}
 	t.Fatalf("no schema for %v", typ)
 	return nil
 }
 
-func structSchema(t *testing.T, typ reflect.Type) *schema {
+func structSchema(t *testing.T, typ reflect.Type, path string) *schema {
 	s := &schema{Type: []string{"object"}, Properties: map[string]*schema{}, Additional: json.RawMessage("false")}
 	for _, field := range reflect.VisibleFields(typ) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if name == "" {
 			continue // it is embedded, and its fields follow
 		}
-		property := schemaOf(t, field.Type)
-		property.Pattern = field.Tag.Get("pattern")
-		property.Minimum = json.Number(field.Tag.Get("minimum"))
-		property.Maximum = json.Number(field.Tag.Get("maximum"))
+		property := schemaOf(t, field.Type, path+"."+name)
+		property.Pattern = cmp.Or(field.Tag.Get("pattern"), property.Pattern)
+		property.Minimum = cmp.Or(json.Number(field.Tag.Get("minimum")), property.Minimum)
+		property.Maximum = cmp.Or(json.Number(field.Tag.Get("maximum")), property.Maximum)
 		if enum, found := field.Tag.Lookup("enum"); found {
 			property.Enum = strings.Split(enum, ",")
 		}

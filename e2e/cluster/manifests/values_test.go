@@ -8,15 +8,15 @@ import (
 	"k8s.io/kube-proxy/config/v1alpha1"
 )
 
-// values is the source of values.schema.json. Its tags are keywords of JSON Schema.
+// values is the source of values.schema.json. Its tags are keywords of JSON Schema, and forms_test.go adds more.
 type values struct {
 	APIServer struct {
 		Host string `json:"host"`
 		Port int    `json:"port" required:"true" minimum:"1" maximum:"65535"`
 	} `json:"apiServer" required:"true"`
 	Image struct {
-		Repository string `json:"repository" required:"true" pattern:"^[^ @]+$"`
-		Tag        string `json:"tag" required:"true" pattern:"^[^ ]+$"`
+		Repository string `json:"repository" required:"true"`
+		Tag        string `json:"tag" required:"true"`
 		PullPolicy string `json:"pullPolicy" enum:",Always,IfNotPresent,Never"`
 	} `json:"image" required:"true"`
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets"`
@@ -27,12 +27,12 @@ type values struct {
 	ExtraArgs            []string               `json:"extraArgs"`
 	MetricsOnNodeAddress bool                   `json:"metricsOnNodeAddress"`
 
-	NodeSelector      map[string]string           `json:"nodeSelector"`
+	NodeSelector      labels                      `json:"nodeSelector"`
 	Affinity          affinity                    `json:"affinity"`
 	Tolerations       []corev1.Toleration         `json:"tolerations"`
 	PriorityClassName string                      `json:"priorityClassName"`
-	PodLabels         map[string]string           `json:"podLabels"`
-	PodAnnotations    map[string]string           `json:"podAnnotations"`
+	PodLabels         labels                      `json:"podLabels"`
+	PodAnnotations    annotations                 `json:"podAnnotations"`
 	Resources         corev1.ResourceRequirements `json:"resources"`
 	ReadinessProbe    probeTiming                 `json:"readinessProbe"`
 	LivenessProbe     struct {
@@ -52,13 +52,19 @@ type values struct {
 	PrometheusRule optionalObject `json:"prometheusRule" required:"true"`
 	Dashboard      struct {
 		optionalObject
-		Namespace   string            `json:"namespace"`
-		Annotations map[string]string `json:"annotations"`
+		Namespace   string      `json:"namespace"`
+		Annotations annotations `json:"annotations"`
 	} `json:"dashboard" required:"true"`
 
 	// Helm adds this to the values of a subchart.
 	Global json.RawMessage `json:"global"`
 }
+
+type (
+	labels       map[string]valueOfLabel
+	valueOfLabel string
+	annotations  map[string]string
+)
 
 // kubeProxyConfiguration narrows three fields of the upstream type to what the proxy takes.
 type kubeProxyConfiguration struct {
@@ -81,6 +87,6 @@ type probeTiming struct {
 }
 
 type optionalObject struct {
-	Enabled bool              `json:"enabled"`
-	Labels  map[string]string `json:"labels"`
+	Enabled bool   `json:"enabled"`
+	Labels  labels `json:"labels"`
 }
