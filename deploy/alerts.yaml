@@ -5,8 +5,18 @@ groups:
   - name: ipvs-proxy
     rules:
       # These two know the proxy by its job, which is kube-proxy where that DaemonSet runs our image.
+      # That job also has the pods of the real kube-proxy, which by default cannot be scraped. So
+      # one of its pods does not count if kube-state-metrics calls it Ready, unless it has lately served our metrics.
       - alert: IPVSProxyDown
-        expr: up{job=~"ipvs-proxy|kube-proxy"} == 0
+        expr: >-
+          up{job="ipvs-proxy"} == 0
+          or (
+            up{job="kube-proxy"} == 0
+            unless on (namespace, pod) (
+              kube_pod_status_ready{condition="true"} == 1
+              unless on (namespace, pod) last_over_time(ipvs_proxy_build_info[1d])
+            )
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -14,10 +24,12 @@ groups:
           description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
       # Needs kube-state-metrics, and the label node on our targets. A node that is not Ready
       # counts too: its network plugin may be waiting for the API server's ClusterIP.
+      # A node with a Ready pod of kube-proxy's DaemonSet does not count, as during the switch.
       - alert: IPVSProxyMissingFromNode
         expr: >-
           max by (node) (kube_node_info{os_image!~"Windows.*"})
           unless on (node) up{job=~"ipvs-proxy|kube-proxy"}
+          unless on (node) (kube_pod_info{created_by_name="kube-proxy"} and on (namespace, pod) kube_pod_status_ready{condition="true"} == 1)
           and on () up{job=~"ipvs-proxy|kube-proxy", node!=""}
         for: 10m
         labels: {severity: critical}
@@ -38,6 +50,26 @@ groups:
         annotations:
           summary: Changes wait for a sync on {{ $labels.instance }}.
           description: The node sends traffic by an old view of the cluster. Its log names what the kernel refuses.
+      - alert: IPVSProxyViewStale
+        expr: ipvs_proxy_view_age_seconds >= 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy on {{ $labels.instance }} has lost contact with the API server.
+          description: Its view of the cluster is {{ $value | humanizeDuration }} old, and it follows no changes. Its log says why, and "kubectl ipvs status" lists all such nodes.
+      # Counts the series that are new or have changed in two minutes. rate() would miss the new ones, which first
+      # appear above 0. The other reasons are left out, because scanners and stray packets cause them all day.
+      - alert: IPVSProxyServiceRejectsClients
+        expr: >-
+          count by (service_namespace, name) (
+            ipvs_proxy_rejected_packets_total{reason=~"no_endpoint|no_local_endpoint|refused_by_endpoint|not_programmed"} > 0
+            unless ipvs_proxy_rejected_packets_total == ipvs_proxy_rejected_packets_total offset 2m
+          )
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ if $labels.name }}The Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}A Service that the metrics do not name{{ end }} rejects its clients.'
+          description: '"kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" names the clients and the reason.'
       - alert: IPVSProxyNeverSynced
         expr: ipvs_proxy_build_info unless on (job, instance) kubeproxy_sync_proxy_rules_last_timestamp_seconds
         for: 10m
@@ -68,7 +100,7 @@ groups:
           description: Look for a kube-proxy that still runs, or a firewall manager that flushes rules.
       # Kubernetes notices a dead node within about a minute, so this is a fault that it does not see.
       - alert: IPVSProxyEndpointsEjected
-        expr: ipvs_proxy_ejected_endpoints > 0
+        expr: sum without (service_namespace, name) (ipvs_proxy_ejected_endpoints) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

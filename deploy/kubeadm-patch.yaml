@@ -7,10 +7,24 @@ spec:
   # The roll-back finds kube-proxy's image in the history.
   revisionHistoryLimit: 100
   template:
+    metadata:
+      labels:
+        # podmonitor.yaml and scrape-config.yaml select this.
+        app.kubernetes.io/name: ipvs-proxy
     spec:
       containers:
       - name: kube-proxy
         image: localhost/ipvs-proxy:dev
+        # kubeadm's own flags are in "command", and stay. A patch replaces "args" whole, so
+        # add here any that your DaemonSet has. Only the cluster's nodes and pods get the metrics.
+        args:
+        - --metrics-scrape-address=$(NODE_IP)
+        env:
+        - name: NODE_IP
+          valueFrom:
+            fieldRef: {fieldPath: status.hostIP}
+        ports:
+        - {name: metrics, containerPort: 10249}
         # Ready once the first sync is in the kernel, so a roll-out halts at a bad
         # node. kube-proxy has no /readyz here: the roll-back takes the probe off.
         readinessProbe:

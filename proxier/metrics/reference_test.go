@@ -50,8 +50,9 @@ func TestAlertsNameOnlyMetricsThatExist(t *testing.T) {
 	if err := yaml.Unmarshal([]byte(read(t, "../../deploy/alerts.yaml")), &file); err != nil || len(file.Groups) == 0 {
 		t.Fatalf("no groups of rules: %v", err)
 	}
-	// Prometheus writes the first of these, and kube-state-metrics the second.
-	exposed := scrape(busy(t)) + "\nup{node=}\nkube_node_info{node=,os_image=}"
+	// Prometheus writes the first of these, and kube-state-metrics the others.
+	exposed := scrape(busy(t)) + "\nup{node=}\nkube_node_info{node=,os_image=}" +
+		"\nkube_pod_info{node=,created_by_name=}\nkube_pod_status_ready{namespace=,pod=,condition=}"
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
 			checkQuery(t, exposed, rule.Alert, rule.Expr)
@@ -90,7 +91,7 @@ func TestDashboardNamesOnlyMetricsThatExist(t *testing.T) {
 
 var (
 	// In a query, a word that is no variable, function, keyword or unit names a metric or a label.
-	queryNoise  = regexp.MustCompile(`"[^"]*"|\$\w+|\w+ *\(|\b(sum|max|avg|and|or|unless|offset|\d\w*)\b`)
+	queryNoise  = regexp.MustCompile(`"[^"]*"|\$\w+|\w+ *\(|\b(sum|count|max|avg|and|or|unless|offset|\d\w*)\b`)
 	nameMatcher = regexp.MustCompile(`__name__=~"([^"]*)"`)
 	legendLabel = regexp.MustCompile(`{{\w+}}`)
 	queryWord   = regexp.MustCompile(`\w+`)

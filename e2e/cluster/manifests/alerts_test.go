@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -70,6 +71,31 @@ func TestEveryAlertIsSeenFiringAndNot(t *testing.T) {
 			}
 		}
 	}
+}
+
+// panelQuery returns the first query of the panel with this ID, for all nodes and Services.
+func panelQuery(t *testing.T, id int) string {
+	var dashboard struct {
+		Panels []struct {
+			ID      int
+			Targets []struct{ Expr string }
+		}
+	}
+	must(t, json.Unmarshal([]byte(read(t, deploy+"/dashboard.json")), &dashboard))
+	variables := strings.NewReplacer("$__rate_interval", "4m", "$instance", ".*", "$namespace", ".*", "$service", ".*")
+	for _, panel := range dashboard.Panels {
+		if panel.ID == id {
+			return variables.Replace(panel.Targets[0].Expr)
+		}
+	}
+	t.Fatalf("the dashboard has no panel %d", id)
+	return ""
+}
+
+func TestPanelsShowRejectionsAndTheCanarysShare(t *testing.T) {
+	const rejections, share = 14, 16
+	queries := strings.NewReplacer("REJECTIONS", strconv.Quote(panelQuery(t, rejections)), "SHARE", strconv.Quote(panelQuery(t, share)))
+	promtool(t, map[string]string{"test.yaml": queries.Replace(read(t, "testdata/panels_test.yaml"))}, "test", "rules", "test.yaml")
 }
 
 func TestDashboardQueriesAreValid(t *testing.T) {

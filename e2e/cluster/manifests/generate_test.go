@@ -25,12 +25,13 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 
 	c := copyChart(t)
 	write(t, filepath.Join(string(c), "templates/_release.tpl"), read(t, "testdata/_release.tpl"))
-	plain := c.render(t, "podMonitor: {enabled: true}")
+	plain := c.render(t, "{podMonitor: {enabled: true}, prometheusRule: {enabled: true}}")
 	const header = "# Generated from deploy/chart.\n"
 	for path, template := range map[string]string{
 		"base/daemonset.yaml": "daemonset.yaml",
 		"base/rbac.yaml":      "rbac.yaml",
 		"podmonitor.yaml":     "podmonitor.yaml",
+		"prometheusrule.yaml": "prometheusrule.yaml",
 	} {
 		want(path, header+strings.Join(plain[template], "---\n"))
 	}

@@ -181,7 +181,8 @@ tests:
 - name: an ejection that lasts, and one that ends when Kubernetes notices
   interval: 1m
   input_series:
-  - {series: 'ipvs_proxy_ejected_endpoints{job="ipvs-proxy", instance="a"}', values: 2x10}
+  - {series: 'ipvs_proxy_ejected_endpoints{job="ipvs-proxy", instance="a", service_namespace="shop", name="web"}', values: 2x10}
+  - {series: 'ipvs_proxy_ejected_endpoints{job="ipvs-proxy", instance="a", service_namespace="shop", name="db"}', values: 1x10}
   - {series: 'ipvs_proxy_ejected_endpoints{job="ipvs-proxy", instance="b"}', values: 2 2 0x10}
   alert_rule_test:
   - {alertname: IPVSProxyEndpointsEjected, eval_time: 4m, exp_alerts: []}
@@ -251,3 +252,103 @@ tests:
       exp_annotations:
         summary: Reads from the API server keep failing on a.
         description: Traffic flows by the last view of the cluster, which may be out of date.
+
+- name: under kube-prometheus-stack, a Ready kube-proxy that cannot be scraped, a pod that is not Ready, and our proxy that stops answering
+  interval: 1m
+  input_series:
+  - {series: 'up{job="kube-proxy", instance="a", namespace="kube-system", pod="kube-proxy-a"}', values: 0x30}
+  - {series: 'kube_pod_status_ready{namespace="kube-system", pod="kube-proxy-a", condition="true"}', values: 1x30}
+  - {series: 'up{job="kube-proxy", instance="b", namespace="kube-system", pod="kube-proxy-b"}', values: 0x30}
+  - {series: 'kube_pod_status_ready{namespace="kube-system", pod="kube-proxy-b", condition="true"}', values: 0x30}
+  - {series: 'kube_pod_status_ready{namespace="kube-system", pod="kube-proxy-b", condition="false"}', values: 1x30}
+  - {series: 'up{job="kube-proxy", instance="c", namespace="kube-system", pod="kube-proxy-c"}', values: 1 0x30}
+  - {series: 'ipvs_proxy_build_info{job="kube-proxy", instance="c", namespace="kube-system", pod="kube-proxy-c"}', values: 1 stale}
+  - {series: 'kube_pod_status_ready{namespace="kube-system", pod="kube-proxy-c", condition="true"}', values: 1x30}
+  alert_rule_test:
+  - alertname: IPVSProxyDown
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: critical, job: kube-proxy, instance: b, namespace: kube-system, pod: kube-proxy-b}
+      exp_annotations:
+        summary: The proxy on b does not answer Prometheus.
+        description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
+    - exp_labels: {severity: critical, job: kube-proxy, instance: c, namespace: kube-system, pod: kube-proxy-c}
+      exp_annotations:
+        summary: The proxy on c does not answer Prometheus.
+        description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
+
+- name: a node that still runs kube-proxy during the switch
+  interval: 1m
+  input_series:
+  - {series: 'kube_node_info{node="a", os_image="Debian"}', values: 1x30}
+  - {series: 'up{job="ipvs-proxy", instance="a", node="a"}', values: 1x30}
+  - {series: 'kube_node_info{node="b", os_image="Debian"}', values: 1x30}
+  - {series: 'kube_pod_info{namespace="kube-system", pod="kube-proxy-b", node="b", created_by_name="kube-proxy"}', values: 1x30}
+  - {series: 'kube_pod_status_ready{namespace="kube-system", pod="kube-proxy-b", condition="true"}', values: 1x30}
+  alert_rule_test:
+  - {alertname: IPVSProxyMissingFromNode, eval_time: 20m, exp_alerts: []}
+
+- name: rejections on two nodes and for two reasons are one alert, which ends with them
+  interval: 1m
+  input_series:
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", service_namespace="shop", name="web", reason="no_endpoint"}', values: 1+5x10 51x10}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="b", service_namespace="shop", name="web", reason="refused_by_endpoint"}', values: 70 80 1+5x8 41x10}
+  alert_rule_test:
+  - {alertname: IPVSProxyServiceRejectsClients, eval_time: 2m, exp_alerts: []}
+  - alertname: IPVSProxyServiceRejectsClients
+    eval_time: 4m
+    exp_alerts: &webRejects
+    - exp_labels: {severity: warning, service_namespace: shop, name: web}
+      exp_annotations:
+        summary: The Service shop/web rejects its clients.
+        description: '"kubectl ipvs rejected -n shop web" names the clients and the reason.'
+  - {alertname: IPVSProxyServiceRejectsClients, eval_time: 13m, exp_alerts: []}
+
+- name: one rejection a minute, each on another node, so that no series ever grows
+  interval: 1m
+  input_series:
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", service_namespace="shop", name="web", reason="no_local_endpoint"}', values: 1x10}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="b", service_namespace="shop", name="web", reason="no_local_endpoint"}', values: _ 1x10}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="c", service_namespace="shop", name="web", reason="no_local_endpoint"}', values: _x2 1x10}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="d", service_namespace="shop", name="web", reason="no_local_endpoint"}', values: _x3 1x10}
+  alert_rule_test:
+  - {alertname: IPVSProxyServiceRejectsClients, eval_time: 4m, exp_alerts: *webRejects}
+
+- name: scanners all day, and one burst
+  interval: 1m
+  input_series:
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", service_namespace="shop", name="web", reason="source_range"}', values: 1+900x30}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", service_namespace="shop", name="web", reason="undeclared_port"}', values: 1+900x30}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", service_namespace="shop", name="web", reason="invalid_segment"}', values: 1+900x30}
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", service_namespace="shop", name="db", reason="no_endpoint"}', values: 500x30}
+  alert_rule_test:
+  - {alertname: IPVSProxyServiceRejectsClients, eval_time: 3m, exp_alerts: []}
+  - {alertname: IPVSProxyServiceRejectsClients, eval_time: 20m, exp_alerts: []}
+
+- name: rejections of Services past the cap
+  interval: 1m
+  input_series:
+  - {series: 'ipvs_proxy_rejected_packets_total{instance="a", reason="no_endpoint"}', values: 1+5x10}
+  alert_rule_test:
+  - alertname: IPVSProxyServiceRejectsClients
+    eval_time: 4m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: A Service that the metrics do not name rejects its clients.
+        description: '"kubectl ipvs rejected -A" names the clients and the reason.'
+
+- name: a node that is cut off from the API server, and one that loses it for two minutes
+  interval: 1m
+  input_series:
+  - {series: 'ipvs_proxy_view_age_seconds{job="ipvs-proxy", instance="a"}', values: 0+60x10}
+  - {series: 'ipvs_proxy_view_age_seconds{job="ipvs-proxy", instance="b"}', values: 0 60 120 0x10}
+  alert_rule_test:
+  - {alertname: IPVSProxyViewStale, eval_time: 2m, exp_alerts: []}
+  - alertname: IPVSProxyViewStale
+    eval_time: 3m
+    exp_alerts:
+    - exp_labels: {severity: critical, job: ipvs-proxy, instance: a}
+      exp_annotations:
+        summary: The proxy on a has lost contact with the API server.
+        description: Its view of the cluster is 3m 0s old, and it follows no changes. Its log says why, and "kubectl ipvs status" lists all such nodes.
