@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -47,3 +48,24 @@ func printJSON[T any](out io.Writer, document T) error {
 	}
 	return nil
 }
+
+// plural returns a count with its noun, as in "1 node" and "2 nodes".
+func plural(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}
+
+// maxListed is how many names a line of text lists. JSON always has all names.
+const maxListed = 5
+
+// abridged joins the first maxListed names, and counts the others.
+func abridged(names []string) string {
+	if len(names) <= maxListed {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
+}
+
+func orDash(text string) string { return cmp.Or(text, "-") }

@@ -21,9 +21,10 @@ type plugin struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	kubeconfig  clientcmd.ClientConfig
-	format      format
-	nodeTimeout time.Duration
+	kubeconfig     clientcmd.ClientConfig
+	format         format
+	nodeTimeout    time.Duration
+	proxyNamespace string
 }
 
 // format is a value of -o.
@@ -83,6 +84,8 @@ func (p *plugin) addFlags(root *cobra.Command) {
 	p.format = formatText
 	flags.VarP(&p.format, "output", "o", "The output format: text or json")
 	flags.DurationVar(&p.nodeTimeout, "node-timeout", 10*time.Second, "How long to wait for the answer of one node")
+	flags.StringVar(&p.proxyNamespace, "proxy-namespace", "", "The namespace of the proxy pods (default: all that you may list, or else kube-system)")
+	p.addFlagCompletions(root)
 }
 
 // restConfig returns the settings for a client of the API server that the flags and the kubeconfig select.
