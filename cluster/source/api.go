@@ -52,7 +52,11 @@ type APIConfig struct {
 }
 
 // Kubectl selects a cluster as kubectl does. If Kubeconfig is empty, $KUBECONFIG or ~/.kube/config is read.
-type Kubectl struct{ Kubeconfig, Context string }
+type Kubectl struct {
+	Kubeconfig, Context string
+	// Loaded, if set, is used instead of Kubeconfig and Context.
+	Loaded *rest.Config
+}
 
 // API is the Source that watches an API server. In this file, the "first view" is the first complete state of the
 // cluster in the store, and the "peers" are the other nodes and the API server.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// checkDaemonSet is the name of the DaemonSet in deploy/check.yaml. Its pods carry the same name as a label.
-const checkDaemonSet = "ipvs-proxy-check"
+// CheckDaemonSet is the name of the DaemonSet in deploy/check.yaml. Its pods carry the same name as a label.
+const CheckDaemonSet = "ipvs-proxy-check"
 
 const (
 	pageSize       = 500
@@ -42,12 +42,12 @@ type Answer struct {
 }
 
 // Answers returns an Answer for each Linux Node, sorted by node name. A Node without an OS label counts as Linux. The
-// argument namespace says where the check's DaemonSet is. Only one page of API objects is in memory at a time.
-func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
+// arguments name the check's DaemonSet. Only one page of API objects is in memory at a time.
+func (a *API) Answers(ctx context.Context, namespace, daemonSetName string) ([]Answer, error) {
 	var daemonSet metav1.PartialObjectMetadata
-	switch err := getJSON(ctx, a.core.Get().AbsPath("/apis/apps/v1").Namespace(namespace).Resource("daemonsets").Name(checkDaemonSet), &daemonSet); {
+	switch err := getJSON(ctx, a.core.Get().AbsPath("/apis/apps/v1").Namespace(namespace).Resource("daemonsets").Name(daemonSetName), &daemonSet); {
 	case apierrors.IsNotFound(err):
-		return nil, fmt.Errorf("there is no DaemonSet %s/%s: apply deploy/check.yaml first", namespace, checkDaemonSet)
+		return nil, fmt.Errorf("there is no DaemonSet %s/%s: apply deploy/check.yaml first", namespace, daemonSetName)
 	case err != nil:
 		return nil, a.explainAnswers(err)
 	}
@@ -65,7 +65,7 @@ func (a *API) Answers(ctx context.Context, namespace string) ([]Answer, error) {
 	if err != nil {
 		return nil, a.explainAnswers(err)
 	}
-	err = listPages(ctx, a.core, namespace, "pods", "app.kubernetes.io/name="+checkDaemonSet, func(pod *answerPod) {
+	err = listPages(ctx, a.core, namespace, "pods", "app.kubernetes.io/name="+daemonSetName, func(pod *answerPod) {
 		// Skip the pods that are being deleted, and the pods that remain from an earlier DaemonSet or from an earlier pod template.
 		current := pod.Metadata.DeletionTimestamp == nil && !pod.Metadata.CreationTimestamp.Before(&daemonSet.CreationTimestamp) &&
 			pod.Metadata.Labels[labelTemplateGeneration] == daemonSet.Annotations[annotationTemplateGeneration]

@@ -28,7 +28,7 @@ func fleetServer(t *testing.T, nodes, pods []string) (api *API, requests *atomic
 		case strings.Contains(r.URL.Path, "/secret/"):
 			w.WriteHeader(http.StatusForbidden)
 			return
-		case path.Base(r.URL.Path) == checkDaemonSet:
+		case path.Base(r.URL.Path) == CheckDaemonSet:
 			w.WriteHeader(http.StatusNotFound)
 			return
 		}
@@ -108,7 +108,7 @@ func TestAnswersSayWhyANodeIsSilent(t *testing.T) {
 				c.node = readyNode("n1")
 			}
 			api, _ := fleetServer(t, []string{c.node, "{metadata: {name: w1, labels: {kubernetes.io/os: windows}}}"}, c.pods)
-			got, err := api.Answers(t.Context(), "kube-system")
+			got, err := api.Answers(t.Context(), "kube-system", CheckDaemonSet)
 			must(t, err)
 			c.want.Node = "n1"
 			check(t, []Answer{c.want}, got)
@@ -123,7 +123,7 @@ func TestAnswersOfFiveThousandNodesTakeFewRequests(t *testing.T) {
 		pods = append(pods, fmt.Sprintf("{%s, spec: {nodeName: n%d}, %s}", currentPod, i, podDone))
 	}
 	api, requests := fleetServer(t, nodes, pods)
-	answers, err := api.Answers(t.Context(), "kube-system")
+	answers, err := api.Answers(t.Context(), "kube-system", CheckDaemonSet)
 	must(t, err)
 	answered := 0
 	for _, answer := range answers {
@@ -138,7 +138,7 @@ func TestAnswersOfFiveThousandNodesTakeFewRequests(t *testing.T) {
 func TestAnswersNameWhatIsMissing(t *testing.T) {
 	api, _ := fleetServer(t, nil, nil)
 	for namespace, want := range map[string]string{"other": "apply deploy/check.yaml", "secret": "it takes the rights"} {
-		if _, err := api.Answers(t.Context(), namespace); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := api.Answers(t.Context(), namespace, CheckDaemonSet); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", namespace, err, want)
 		}
 	}

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,9 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
+
+// ErrMayNotWatch means that the account lacks a right that Run needs.
+var ErrMayNotWatch = errors.New("may not list and watch")
 
 // Check tests that the proxy may list and watch everything that Run needs. Each request reads at most one
 // object, and nothing is written. The error is one line, and names the fix.
@@ -35,8 +39,8 @@ func (a *API) Check(ctx context.Context) error {
 		}
 	}
 	if len(denied) > 0 {
-		return fmt.Errorf("may not list and watch %s: bind the proxy's user to the ClusterRole system:node-proxier",
-			strings.Join(slices.Compact(denied), ", "))
+		return fmt.Errorf("%w %s: bind the proxy's user to the ClusterRole system:node-proxier",
+			ErrMayNotWatch, strings.Join(slices.Compact(denied), ", "))
 	}
 	return nil
 }

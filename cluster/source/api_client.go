@@ -119,6 +119,9 @@ func (c *APIConfig) restConfig() (*rest.Config, error) {
 	if c.Kubectl == nil {
 		return loadRESTConfig(c.Kubeconfig, c.Master)
 	}
+	if c.Kubectl.Loaded != nil {
+		return rest.CopyConfig(c.Kubectl.Loaded), nil
+	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.Kubectl.Kubeconfig
 	rules.MigrationRules = nil // a migration would write a file

@@ -3,7 +3,6 @@ package check
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,13 +15,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/clustercheck"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
-)
-
-// An answer is one node's findings, as a JSON list in its pod's termination message.
-const (
-	maxAnswerBytes = 4096 // the kubelet keeps no more
-	maxTextRunes   = 500  // so that the gravest finding always fits
 )
 
 // checkAnswer runs "check answer FILE [flags]": it checks this node, and writes the findings to FILE. It succeeds
@@ -51,7 +45,7 @@ func checkAnswer(ctx context.Context, out io.Writer, version string, args []stri
 		name = cfg.NodeName
 		node = store.Node()
 	}
-	if err := os.WriteFile(args[0], encodeAnswer(withoutIdentity(r.findings, name, node)), 0o600); err != nil {
+	if err := os.WriteFile(args[0], clustercheck.EncodeAnswer(withoutIdentity(r.findings, name, node)), 0o600); err != nil {
 		return fmt.Errorf("write the answer: %w", err)
 	}
 	return nil
@@ -63,7 +57,7 @@ var identityForm = regexp.MustCompile(`\S+:\d+->|Node "[^"]*"|\d+(\.\d+){3}(/\d+
 
 // withoutIdentity replaces the node's name, addresses and pod ranges in the findings with placeholders, so that nodes that
 // are alike give equal answers. It also deletes the local end of a connection from error texts. node may be nil.
-func withoutIdentity(findings []finding, name string, node *cluster.Node) []finding {
+func withoutIdentity(findings []clustercheck.Finding, name string, node *cluster.Node) []clustercheck.Finding {
 	placeholders := map[string]string{"Node " + strconv.Quote(name): "Node <name>"}
 	if node != nil {
 		for _, addr := range node.Addrs {
@@ -85,35 +79,4 @@ func withoutIdentity(findings []finding, name string, node *cluster.Node) []find
 		})
 	}
 	return general
-}
-
-// encodeAnswer returns the findings as JSON of at most maxAnswerBytes. It cuts each text after maxTextRunes. If the JSON is
-// still too long, it drops the least grave findings, starting from the end, and adds a finding that says so.
-func encodeAnswer(findings []finding) []byte {
-	kept := slices.Clone(findings)
-	for i := range kept {
-		if text := []rune(kept[i].Text); len(text) > maxTextRunes {
-			kept[i].Text = string(text[:maxTextRunes]) + "..."
-		}
-	}
-	var note []finding
-	for {
-		encoded, _ := json.Marshal(slices.Concat(kept, note)) // strings always encode
-		if len(encoded) <= maxAnswerBytes {
-			return encoded
-		}
-		least := 0
-		for i := range kept {
-			if kept[i].Mark.gravity() <= kept[least].Mark.gravity() {
-				least = i
-			}
-		}
-		note = []finding{{kept[least].Mark, "answer", "more lines such as these are in the pod's log"}}
-		kept = slices.Delete(kept, least, least+1)
-	}
-}
-
-func decodeAnswer(message string) (findings []finding, ok bool) {
-	err := json.Unmarshal([]byte(message), &findings)
-	return findings, err == nil && len(findings) > 0 && !slices.ContainsFunc(findings, func(f finding) bool { return f.Mark.gravity() < 0 })
 }

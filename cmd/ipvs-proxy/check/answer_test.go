@@ -1,13 +1,11 @@
 package check
 
 import (
-	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/clustercheck"
 )
 
 func TestAnAnswerNamesNothingOfItsNode(t *testing.T) {
@@ -24,32 +22,8 @@ func TestAnAnswerNamesNothingOfItsNode(t *testing.T) {
 		"read tcp 10.0.0.1:41234->10.0.0.9:6443: reset":        "read tcp 10.0.0.9:6443: reset",
 		"10.0.0.10:80, 110.0.0.1, fd00::1:5 and 10.244.0.0/16": "10.0.0.10:80, 110.0.0.1, fd00::1:5 and 10.244.0.0/16",
 	} {
-		if got := withoutIdentity([]finding{{Text: text}}, "node", node)[0].Text; got != want {
+		if got := withoutIdentity([]clustercheck.Finding{{Text: text}}, "node", node)[0].Text; got != want {
 			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-}
-
-func TestALongAnswerKeepsItsGravestFindings(t *testing.T) {
-	failure := finding{markFail, "scheduler", "no such module"}
-	for name, c := range map[string]struct {
-		filler finding
-		note   mark
-	}{
-		"many warnings":           {finding{markWarn, "virtual servers", strings.Repeat("x", 120)}, markWarn},
-		"text that JSON inflates": {finding{markWarn, "config", strings.Repeat("\x00", 10_000)}, markWarn},
-		"many failures":           {finding{markFail, "config", strings.Repeat("é", 400)}, markFail},
-	} {
-		findings := slices.Concat([]finding{{markOK, "kernel", "Linux"}}, slices.Repeat([]finding{c.filler}, 60))
-		if c.filler.Mark == markFail {
-			findings = slices.Insert(findings, 1, failure)
-		} else {
-			findings = append(findings, failure)
-		}
-		encoded := encodeAnswer(findings)
-		got, ok := decodeAnswer(string(encoded))
-		if !ok || len(encoded) > 4096 || !slices.Contains(got, failure) || fmt.Sprint(got[len(got)-1].Mark, " ", got[len(got)-1].Subject) != string(c.note)+" answer" {
-			t.Errorf("%s: got %d bytes: %s", name, len(encoded), encoded)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/clustercheck"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/node"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
@@ -94,7 +95,7 @@ func (r *report) node(ctx context.Context, in checkInput) *cluster.Store {
 		if store != nil {
 			r.pods(cfg.DetectLocal, store)
 			if !r.forFleet {
-				r.services(cfg, store)
+				r.add(clustercheck.Services(cfg, store, "")...)
 			}
 		}
 	} else {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/clustercheck"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
@@ -31,7 +32,7 @@ func TestCheckSaysWhyAManifestDoesNotCount(t *testing.T) {
 	}
 	var out strings.Builder
 	r := &report{out: &out}
-	r.services(cfg, r.cluster(t.Context(), cfg))
+	r.add(clustercheck.Services(cfg, r.cluster(t.Context(), cfg), "")...)
 	for _, pattern := range []string{
 		`ok +manifests +3 Services`,
 		`warn +manifests .*all.yaml.*default/broken.*ports`,

@@ -1,4 +1,4 @@
-package check
+package clustercheck
 
 import (
 	"context"
@@ -23,17 +23,17 @@ func TestEqualNodesAreFolded(t *testing.T) {
 			answers = append(answers, answer)
 		}
 	}
-	found := func(kernel string, more ...finding) source.Answer {
-		findings := append([]finding{{markOK, "config", "valid"}, {markOK, "kernel", kernel}}, more...)
-		return source.Answer{Message: string(encodeAnswer(findings)), Time: now.Add(-time.Duration(len(findings)) * time.Minute)}
+	found := func(kernel string, more ...Finding) source.Answer {
+		findings := append([]Finding{{MarkOK, "config", "valid"}, {MarkOK, "kernel", kernel}}, more...)
+		return source.Answer{Message: string(EncodeAnswer(findings)), Time: now.Add(-time.Duration(len(findings)) * time.Minute)}
 	}
 	add("a", 11, source.Answer{Silence: "the image cannot be pulled", Detail: "not\nfound\x1b[2J"})
-	add("b", 2, found("5.10", finding{markFail, "scheduler\n", "none\u202e"}))
+	add("b", 2, found("5.10", Finding{MarkFail, "scheduler\n", "none\u202e"}))
 	add("c", 1, source.Answer{Message: `[{"mark":"fine"}]`})
 	add("d", 4985, found("6.12"))
-	add("e", 1, found("6.12", finding{markWarn, "IPv6", "off"}))
+	add("e", 1, found("6.12", Finding{MarkWarn, "IPv6", "off"}))
 
-	table := foldAnswers(answers)
+	table := FoldAnswers(answers)
 	want := `Answers: 4988, the oldest from 3m0s ago. All have:
 ok    config           valid
 
@@ -53,7 +53,7 @@ silent      1  c0
                  the pod's message is no answer
                  on c0: [{"mark":"fine"}]
 `
-	if diff := cmp.Diff(want, table.format(now)); diff != "" {
+	if diff := cmp.Diff(want, table.Format(now)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 
@@ -64,7 +64,7 @@ silent      1  c0
 		"no Linux node":                   nil,
 		"<nil>":                           answers[14:],
 	} {
-		if got := fmt.Sprint(foldAnswers(some).outcome()); !strings.HasSuffix(got, want) {
+		if got := fmt.Sprint(FoldAnswers(some).Outcome()); !strings.HasSuffix(got, want) {
 			t.Errorf("the outcome is %q, want %q", got, want)
 		}
 	}
@@ -86,7 +86,7 @@ func TestAnswersAreAwaitedWhileTheyMayCome(t *testing.T) {
 			defer cancel()
 			began := time.Now()
 			lists := 0
-			answers, err := awaitAnswers(ctx, io.Discard, 2*time.Minute, func() ([]source.Answer, error) {
+			answers, err := AwaitAnswers(ctx, io.Discard, 2*time.Minute, func() ([]source.Answer, error) {
 				lists++
 				return []source.Answer{{Silence: "the Node is not Ready"}, {Expected: time.Since(began) < c.answersAt}}, nil
 			})

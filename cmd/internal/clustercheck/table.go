@@ -1,4 +1,4 @@
-package check
+package clustercheck
 
 import (
 	"cmp"
@@ -12,8 +12,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/logging"
 )
 
-// nodeTable is what "check nodes" prints.
-type nodeTable struct {
+// NodeTable is what "check nodes" prints.
+type NodeTable struct {
 	groups []*nodeGroup // the gravest last, where a terminal still shows it
 	oldest time.Time    // the time of the oldest answer
 }
@@ -21,15 +21,16 @@ type nodeTable struct {
 // nodeGroup is the nodes that gave one answer, or were silent for one reason.
 type nodeGroup struct {
 	nodes    []string
-	findings []finding
+	findings []Finding
 	// silence says why the nodes gave no answer; findings is then empty. detail tells more about the first node's
 	// silence.
 	silence, detail string
 }
 
-func foldAnswers(answers []source.Answer) nodeTable {
+// FoldAnswers puts the nodes with equal answers into one group.
+func FoldAnswers(answers []source.Answer) NodeTable {
 	type key struct{ message, silence string }
-	var table nodeTable
+	var table NodeTable
 	groups := map[key]*nodeGroup{}
 	for _, answer := range answers {
 		findings, readable := decodeAnswer(answer.Message)
@@ -84,7 +85,7 @@ func (g *nodeGroup) result() (result nodeResult) {
 }
 
 // count returns how many nodes have one of these results.
-func (t nodeTable) count(results ...nodeResult) (nodes int) {
+func (t NodeTable) count(results ...nodeResult) (nodes int) {
 	for _, group := range t.groups {
 		if slices.Contains(results, group.result()) {
 			nodes += len(group.nodes)
@@ -93,7 +94,8 @@ func (t nodeTable) count(results ...nodeResult) (nodes int) {
 	return nodes
 }
 
-func (t nodeTable) outcome() error {
+// Outcome returns an error unless every node has answered, and none has failed.
+func (t NodeTable) Outcome() error {
 	ready := t.count(resultOK, resultWarn)
 	failed := t.count(resultFail)
 	silent := t.count(resultSilent)
@@ -106,15 +108,34 @@ func (t nodeTable) outcome() error {
 	return nil
 }
 
+// NodeGroup is a row of the table, as JSON shows it. It names all its nodes and findings.
+type NodeGroup struct {
+	Result   string    `json:"result"` // a Mark, or "silent"
+	Nodes    []string  `json:"nodes"`
+	Findings []Finding `json:"findings,omitempty"`
+	// Silence says why the nodes gave no answer. Detail tells more about the first node.
+	Silence string `json:"silence,omitempty"`
+	Detail  string `json:"detail,omitempty"`
+}
+
+// Groups returns the rows, the gravest last.
+func (t NodeTable) Groups() []NodeGroup {
+	groups := []NodeGroup{}
+	for _, g := range t.groups {
+		groups = append(groups, NodeGroup{Result: g.result().String(), Nodes: g.nodes, Findings: g.findings, Silence: g.silence, Detail: g.detail})
+	}
+	return groups
+}
+
 // common returns the findings marked ok that all answers have.
-func (t nodeTable) common() []finding {
-	var common []finding
+func (t NodeTable) common() []Finding {
+	var common []Finding
 	for i, group := range t.groups {
 		if i == 0 {
 			common = slices.Clone(group.findings)
 		}
 		if group.silence == "" {
-			common = slices.DeleteFunc(common, func(f finding) bool { return f.Mark != markOK || !slices.Contains(group.findings, f) })
+			common = slices.DeleteFunc(common, func(f Finding) bool { return f.Mark != MarkOK || !slices.Contains(group.findings, f) })
 		}
 	}
 	return common
@@ -124,7 +145,8 @@ func (t nodeTable) common() []finding {
 // names all its nodes.
 const namesShown = 10
 
-func (t nodeTable) format(now time.Time) string {
+// Format returns the table as lines of text, with unprintable characters escaped.
+func (t NodeTable) Format(now time.Time) string {
 	if len(t.groups) == 0 {
 		return ""
 	}
