@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
 )
 
-// ourPods selects the pods of the chart and of deploy/base.
+// ourPods selects the pods of the chart and of deploy/base, and those of kubeadm after our patch.
 const ourPods = "app.kubernetes.io/name=ipvs-proxy"
 
 // helm runs a command line, whose arguments hold no spaces, on a release in kube-system.

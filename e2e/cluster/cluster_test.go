@@ -151,7 +151,7 @@ func TestCluster(t *testing.T) {
 // It returns once the clients get answers through kube-proxy, which must be installed.
 func (l *lab) joinNodeUnderLoad(t *testing.T) load {
 	t.Helper()
-	l.joinNode(t, *imageArchive)
+	l.joinNode(t, l.buildKubeProxy(t), *imageArchive)
 	l.kubectl(t, "apply -f testdata/servers.yaml")
 	l.awaitPod(t, firstNode, kubeadmPods, kubeProxyImage)
 	l.kubectl(t, "rollout status deployment/web")

@@ -16,8 +16,8 @@ import (
 
 const nodeAddress = "192.0.2.2"
 
-// joinNode makes the guest a node that has the workload's image, kube-proxy's and ours.
-func (l *lab) joinNode(t *testing.T, proxyArchive string) {
+// joinNode makes the guest a node that has the workload's image, and those in the archives. One of them must be ours.
+func (l *lab) joinNode(t *testing.T, archives ...string) {
 	testdata, err := filepath.Abs("testdata")
 	must(t, err)
 	for _, line := range []string{
@@ -36,7 +36,7 @@ func (l *lab) joinNode(t *testing.T, proxyArchive string) {
 	}
 	l.onNode(t, "cp", filepath.Join(testdata, "pods.conflist"), "/run/cni-config")
 	l.startOnNode(t, "containerd", "--config", filepath.Join(testdata, "containerd.toml"))
-	archives := []string{l.buildWorkload(t), l.buildKubeProxy(t), proxyArchive}
+	archives = append(archives, l.buildWorkload(t))
 	eventually(t, func() error { _, err := l.tryOnNode("ctr", "version"); return err })
 	for _, archive := range archives {
 		l.onNode(t, "ctr", "--namespace=k8s.io", "images", "import", archive)

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -11,18 +12,26 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// canBeScraped asks at the address that Prometheus derives from the pod. The
-// node must get the metrics and nothing else, and a host outside the cluster nothing at all.
-func (l *lab) canBeScraped(t *testing.T) {
+// metricsAddress returns the address that Prometheus derives from a proxy's pod.
+func metricsAddress(t *testing.T, pod corev1.Pod) netip.AddrPort {
 	t.Helper()
-	pod := l.awaitPod(t, firstNode, ourPods, proxyImage)
 	ports := pod.Spec.Containers[0].Ports
 	metrics := slices.IndexFunc(ports, func(port corev1.ContainerPort) bool { return port.Name == "metrics" })
 	if metrics < 0 {
 		t.Fatalf("no port is named metrics: %+v", ports)
 	}
+	address, err := netip.ParseAddr(pod.Status.PodIP)
+	must(t, err)
+	return netip.AddrPortFrom(address, uint16(ports[metrics].ContainerPort))
+}
+
+// canBeScraped asks the proxy on the real node as Prometheus would. The
+// node must get the metrics and nothing else, and a host outside the cluster nothing at all.
+func (l *lab) canBeScraped(t *testing.T) {
+	t.Helper()
+	address := metricsAddress(t, l.awaitPod(t, firstNode, ourPods, proxyImage))
 	request := func(route string) string {
-		return fmt.Sprintf(`exec 3<>/dev/tcp/%s/%d; printf 'GET %s HTTP/1.0\r\n\r\n' >&3; cat <&3`, pod.Status.PodIP, ports[metrics].ContainerPort, route)
+		return fmt.Sprintf(`exec 3<>/dev/tcp/%s/%d; printf 'GET %s HTTP/1.0\r\n\r\n' >&3; cat <&3`, address.Addr(), address.Port(), route)
 	}
 	answer, err := l.try("bash", "-ec", request("/metrics"))
 	must(t, err)

@@ -3,6 +3,7 @@
 //	workload                    wait, as a pause container does
 //	workload serve VERSION      answer each line on port 8080 with VERSION
 //	workload load FRESH HELD    keep connecting to FRESH, and hold one connection to HELD
+//	workload try ADDRESS...     keep connecting to each ADDRESS, whether that fails or not
 package main
 
 import (
@@ -24,8 +25,10 @@ func main() {
 		go func() { log.Fatal(serve(args[1])) }()
 	case len(args) == 3 && args[0] == "load":
 		go func() { log.Fatal(load(args[1], args[2], maxDuration, os.Stdout)) }()
+	case len(args) > 1 && args[0] == "try":
+		go func() { log.Fatal(try(args[1:], maxDuration)) }()
 	default:
-		log.Fatal("usage: workload [serve VERSION | load FRESH HELD]")
+		log.Fatal("usage: workload [serve VERSION | load FRESH HELD | try ADDRESS...]")
 	}
 	<-stop
 }

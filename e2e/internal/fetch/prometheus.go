@@ -9,18 +9,24 @@ import (
 	"path/filepath"
 )
 
-// Promtool returns the path of promtool: from PATH, or else from Debian's package.
+// Promtool returns the path of promtool.
+func Promtool(ctx context.Context) (string, error) { return prometheusProgram(ctx, "promtool") }
+
+// Prometheus returns the path of the Prometheus server.
+func Prometheus(ctx context.Context) (string, error) { return prometheusProgram(ctx, "prometheus") }
+
+// prometheusProgram returns the path of one of Prometheus's programs: from PATH, or else from Debian's package.
 // The package is only unpacked, because installing it would start a Prometheus.
-func Promtool(ctx context.Context) (string, error) {
-	if path, err := exec.LookPath("promtool"); err == nil {
+func prometheusProgram(ctx context.Context, name string) (string, error) {
+	if path, err := exec.LookPath(name); err == nil {
 		log.Printf("using %s", path)
 		return path, nil
 	}
 	dir, err := cached("prometheus", func(dir string) error { return unpackPackage(ctx, "prometheus", dir) })
 	if err != nil {
-		return "", fmt.Errorf("fetch promtool (or put one on PATH): %w", err)
+		return "", fmt.Errorf("fetch %s (or put one on PATH): %w", name, err)
 	}
-	return onlyMatch(dir, "usr/bin/promtool")
+	return onlyMatch(dir, "usr/bin/"+name)
 }
 
 // unpackPackage downloads a Debian package and unpacks it into dir. It keeps its own apt lists, so it needs no root.
