@@ -33,6 +33,7 @@ type Store struct {
 
 	takenServiceEvents, takenSliceEvents int
 	lastQueued                           time.Time
+	outOfContactSince                    time.Time
 }
 
 // Changes describes everything that has changed since the last call of Store.Take.

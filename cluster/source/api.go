@@ -70,6 +70,7 @@ type API struct {
 	server          string // as host:port
 	outage          *outage
 	peers           *peerSet
+	lastRead        lastRead
 
 	oneOff          bool          // the first view waits for this node's Node to be listed, but not for its address
 	allPeers        bool          // the first view includes the peers even if no Service needs them
@@ -102,6 +103,7 @@ func (a *API) Run(ctx context.Context, store *cluster.Store, synced func()) erro
 	defer a.Close()
 	ctx = klog.NewContext(ctx, zapr.NewLogger(a.log))
 	r := &apiRun{API: a, store: store, progress: wait.NewSignal(), servicesChanged: wait.NewSignal()}
+	r.contact = &contact{store: store, lastRead: &a.lastRead, lost: map[string]time.Time{}}
 
 	a.peers.publishTo(store)
 	defer a.peers.publishTo(nil)
@@ -125,7 +127,8 @@ func (a *API) Run(ctx context.Context, store *cluster.Store, synced func()) erro
 // apiRun is the state of one call of Run.
 type apiRun struct {
 	*API
-	store *cluster.Store
+	store   *cluster.Store
+	contact *contact
 
 	servicesListed, slicesListed, nodeListed, nodeExists atomic.Bool
 
@@ -144,6 +147,7 @@ func (r *apiRun) serviceWatcher() *watcher[*corev1.Service, cluster.Service] {
 	return &watcher[*corev1.Service, cluster.Service]{
 		client:         r.core,
 		outage:         r.outage,
+		contact:        r.contact,
 		resource:       "services",
 		newObject:      func() *corev1.Service { return &corev1.Service{} },
 		labels:         labelFilter,
@@ -171,6 +175,7 @@ func (r *apiRun) sliceWatcher() *watcher[*discoveryv1.EndpointSlice, cluster.Sli
 	return &watcher[*discoveryv1.EndpointSlice, cluster.Slice]{
 		client:    r.discovery,
 		outage:    r.outage,
+		contact:   r.contact,
 		resource:  "endpointslices",
 		newObject: func() *discoveryv1.EndpointSlice { return &discoveryv1.EndpointSlice{} },
 		labels:    "!" + labelProxyName + ",!" + corev1.IsHeadlessService,

@@ -112,7 +112,11 @@ func (a *API) dial(ctx context.Context, network, target string) (net.Conn, error
 			return setUserTimeout(conn)
 		},
 	}
-	return dialer.DialContext(ctx, network, target)
+	conn, err := dialer.DialContext(ctx, network, target)
+	if err != nil {
+		return nil, err
+	}
+	return a.lastRead.track(conn), nil
 }
 
 func (c *APIConfig) restConfig() (*rest.Config, error) {

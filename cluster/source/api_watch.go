@@ -39,6 +39,7 @@ type object interface {
 type watcher[O object, V any] struct {
 	client    *rest.RESTClient
 	outage    *outage
+	contact   *contact // nil if the resource does not count towards the age of the store
 	resource  string
 	newObject func() O
 	labels    string
@@ -74,6 +75,7 @@ func (w *watcher[O, V]) run(ctx context.Context) {
 		if err := reflector.ListAndWatchWithContext(ctx); err != nil {
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		}
+		w.contact.set(w.resource, false)
 		w.pause(ctx)
 	}
 }
@@ -107,12 +109,17 @@ func (w *watcher[O, V]) list(ctx context.Context, options metav1.ListOptions) (r
 // the proxy's exit by up to a minute.
 func (w *watcher[O, V]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
+	w.contact.set(w.resource, false) // the previous watch, if any, has ended
 	for {
 		w.outage.throttle(ctx)
 		events, err := w.request(options).Watch(ctx)
 		if utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err) {
 			w.pause(ctx)
 		} else if !w.dropFields(err) {
+			// After a timeout or an EOF, Request.Watch returns no error and a watch that is already closed. A watch that
+			// starts with the list is up to date only at Replace.
+			_, open := events.(*watch.StreamWatcher)
+			w.contact.set(w.resource, open && options.SendInitialEvents == nil)
 			return events, err
 		}
 	}
@@ -192,6 +199,7 @@ func (w *watcher[O, V]) Replace(items []any, _ string) error {
 			all[entry.name] = entry.value
 		}
 	}
+	w.contact.set(w.resource, true)
 	w.replace(all)
 	return nil
 }

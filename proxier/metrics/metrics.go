@@ -59,6 +59,7 @@ func New(store *cluster.Store, version string) *Metrics {
 	f.gauges("ipvs_proxy_build_info", "Always 1; the labels describe the binary.", "version", "go_version").
 		WithLabelValues(version, runtime.Version()).Set(1)
 	exportKubernetesBuild(f, version)
+	exportViewAge(f, store)
 	m.outliers = newOutliers(f)
 	m.configRefused = f.gauges("ipvs_proxy_config_refused", "1 while the configuration file holds an edit that would not start.").WithLabelValues()
 	return m

@@ -1,0 +1,15 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+)
+
+// exportViewAge adds the gauge for the age of the proxy's view of the cluster. Each scrape reads the age from store.
+func exportViewAge(f factory, store *cluster.Store) {
+	f.auto.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "ipvs_proxy_view_age_seconds",
+		Help: "0 while the proxy is in contact with the API server, and otherwise the time since it last was.",
+	}, func() float64 { return store.Age().Seconds() })
+}
