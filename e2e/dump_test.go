@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -154,4 +155,42 @@ func TestDumpShowsTheRunningProxysView(t *testing.T) {
 	}
 	const rest = `:\d+ +TCP \S+ +default/web +\S+ +%s +ESTABLISHED +\d+s +2h`
 	wantExit(t, connections, 0, s.Client.Addrs.V4.String()+fmt.Sprintf(rest, s.PodA.Name), s.Client.Addrs.V6.String()+`\]`+fmt.Sprintf(rest, s.PodA.Name))
+}
+
+func TestDumpShowsTheStatusAndTheTraffic(t *testing.T) {
+	s := rig.Begin(t)
+	web := s.Service("web").WithEndpoints(rig.Ready(s.PodA))
+	s.Apply(web)
+	s.Hold(s.Client, web.ClusterIP(), s.PodA)
+
+	wantExit(t, dump(s, s.Node1, "--status"), 0, `node1 +\S.* true +true +[1-9]`, "is current")
+	s.Eventually(func() error { // the kernel sums its counters every 2 s
+		if out := dump(s, s.Node1, "-n", "default", "web", "--explain", "--from=pod").Output; !strings.Contains(out, "So far IPVS has sent it") {
+			return errors.New(out)
+		}
+		return nil
+	})
+}
+
+func TestDumpWarnsOnANodeThatIsCutOff(t *testing.T) {
+	rig.Slow(t)
+	const age = "ipvs_proxy_view_age_seconds"
+	s, _, _ := beginUnseen(t)
+	waitForAge := func(reached func(seconds float64) bool) {
+		s.EventuallyAfter(time.Minute, func() error {
+			if seconds := s.Metric(s.Node2, age); !reached(seconds) {
+				time.Sleep(time.Second) // a scrape every 20 ms would starve the proxy
+				return fmt.Errorf("%s is %v", age, seconds)
+			}
+			return nil
+		})
+	}
+	blackHole(s, "1-65535")
+	waitForAge(func(seconds float64) bool { return seconds >= 60 })
+	wantExit(t, dump(s, s.Node2, "--explain", "-n", "default"), 0, "^WARNING: the view is stale")
+	wantExit(t, dump(s, s.Node1, "--status"), 0, "is current")
+
+	s.Run(s.Node2.Host, "nft flush table inet neighbour")
+	waitForAge(func(seconds float64) bool { return seconds == 0 })
+	wantExit(t, dump(s, s.Node2, "--status"), 0, "is current")
 }

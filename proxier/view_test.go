@@ -56,6 +56,7 @@ func TestAViewKeepsTheTimeOfAnEjection(t *testing.T) {
 		if v := r.view(t, "web"); time.Since(at) > 3*time.Second || !v.EjectedAt[ip(podA)].Equal(at) || len(v.Ejections) != 1 {
 			t.Errorf("ejected at %v, and after a change: %+v", at, v)
 		}
+		expect(t, "summary", must(r.proxier.ViewSummary(t.Context())).Ejected, map[cluster.Name]int{named("web"): 1})
 		expect(t, "all ejections", must(r.proxier.ViewEjections(t.Context()))[named("web")], r.view(t, "web").Ejections)
 	})
 }
@@ -68,6 +69,8 @@ func TestAViewNamesRivals(t *testing.T) {
 		lost := r.view(t, "web").LostTo
 		expect(t, "what the loser lost", len(lost), 1)
 		expect(t, "winner", lost[tcp(publicIP)], named("api"))
+		sum := must(r.proxier.ViewSummary(t.Context()))
+		expect(t, "Services and virtual servers", [2]int{sum.Services, sum.VirtualServers}, [2]int{2, 3})
 	})
 }
 
@@ -80,12 +83,14 @@ func TestAViewKeepsTheLastFailedWrite(t *testing.T) {
 			if failed := r.view(t, "web").FailedWrite; failed == nil || !failed.Pending || !strings.Contains(failed.Error, call) {
 				t.Fatalf("while %s fails: %+v", call, failed)
 			}
+			expect(t, "pending writes", len(must(r.proxier.ViewSummary(t.Context())).FailedWrites), 1)
 			r.tap.setFault(nil)
 			r.wait(time.Minute)
 			r.apply(endpoints("web", ready(podB)))
 			if failed := r.view(t, "web").FailedWrite; failed == nil || failed.Pending || time.Since(failed.At) < time.Minute {
 				t.Errorf("once %s works: %+v", call, failed)
 			}
+			expect(t, "pending writes", len(must(r.proxier.ViewSummary(t.Context())).FailedWrites), 0)
 		})
 	}
 }

@@ -4,7 +4,10 @@
 // It imports only the standard library, so that it builds for every operating system.
 package output
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // StaleAfter is the age from which a view is stale.
 const StaleAfter = time.Minute
@@ -37,3 +40,12 @@ func NewFreshness(source Source, age time.Duration) Freshness {
 
 // Age returns AgeSeconds as a duration.
 func (f Freshness) Age() time.Duration { return time.Duration(f.AgeSeconds) * time.Second }
+
+// Warning returns the sentences to print before anything that rests on a stale view. It returns "" for any other view.
+func (f Freshness) Warning() string {
+	if !f.Stale {
+		return ""
+	}
+	return fmt.Sprintf("WARNING: the view is stale. This node has had no contact with the API server for %v, "+
+		"so it knows of no change to Services and endpoints since then. Check its way to the API server, and the proxy's log.", f.Age())
+}

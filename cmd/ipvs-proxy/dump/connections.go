@@ -6,25 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net/netip"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
-
-// connection is one row of --connections, and its form under -o json. Fields may be added, and never changed or
-// removed.
-type connection struct {
-	Protocol      string         `json:"protocol"`
-	Client        netip.AddrPort `json:"client"`
-	VirtualServer netip.AddrPort `json:"virtualServer"`
-	Service       *jsonService   `json:"service,omitempty"`
-	RealServer    netip.AddrPort `json:"realServer"`
-	Pod           string         `json:"pod,omitempty"`
-	State         string         `json:"state"`
-	Since         time.Time      `json:"since,omitzero"`
-	ExpiresIn     int            `json:"expiresInSeconds"`
-}
 
 // rowsPerPage is how many connections are aligned and printed together, which bounds the memory.
 const rowsPerPage = 1000
@@ -37,8 +24,10 @@ func (c *command) showConnections(ctx context.Context, out io.Writer) error {
 	if len(n.selected) == 0 && c.filter.hasTarget() && c.filter.namespace != "" {
 		return fmt.Errorf("%w among the Services", ErrNoMatch)
 	}
+	view := c.freshness()
 	var g grid
 	if c.format != formatJSON {
+		c.writeWarning(out)
 		g.add(bold, "CLIENT", "VIRTUAL SERVER", "SERVICE", "REAL SERVER", "POD", "STATE", "AGE", "EXPIRES")
 	}
 	err = c.kernel.Connections(func(entry ipvs.Connection) error {
@@ -52,11 +41,12 @@ func (c *command) showConnections(ctx context.Context, out io.Writer) error {
 			return err
 		}
 		if c.format == formatJSON {
+			found.View = view
 			line, err := json.Marshal(found)
 			writeLine(out, string(line))
 			return cmp.Or(err, ctx.Err())
 		}
-		g.add(plain, found.cells()...)
+		g.add(plain, connectionCells(found)...)
 		if len(g.rows) == rowsPerPage {
 			g.write(out, c.screen.colour)
 			g.rows = g.rows[:0]
@@ -75,8 +65,8 @@ func (f filter) admitsConnection(entry ipvs.Connection, owner *service, pod stri
 		(f.admitsAddr(entry.Key.Addr) || f.admitsAddr(entry.Real) || f.admitsAddr(entry.Client))
 }
 
-func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod string) (found connection, err error) {
-	found = connection{
+func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod string) (found output.Connection, err error) {
+	found = output.Connection{
 		Protocol: entry.Key.Protocol.String(), Client: entry.Client, VirtualServer: entry.Key.Addr, RealServer: entry.Real,
 		Service: winner.toJSON(), Pod: pod, State: entry.State, ExpiresIn: int(entry.Expires.Seconds()),
 	}
@@ -90,14 +80,14 @@ func (c *command) describeConnection(entry ipvs.Connection, winner claim, pod st
 	return found, err
 }
 
-func (c connection) cells() []string {
+func connectionCells(c output.Connection) []string {
 	service := "-"
 	since := "-"
 	if c.Service != nil {
 		service = c.Service.Namespace + "/" + c.Service.Name
 	}
 	if !c.Since.IsZero() {
-		since = age(c.Since).String()
+		since = explain.Age(c.Since).String()
 	}
 	return []string{
 		c.Client.String(), c.Protocol + " " + c.VirtualServer.String(), service, c.RealServer.String(), orDash(c.Pod),

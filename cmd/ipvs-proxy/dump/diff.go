@@ -8,8 +8,8 @@ import (
 	"io"
 	"net/netip"
 	"slices"
-	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
@@ -119,7 +119,7 @@ func (d *differences) addServers(k Kernel, n *names, ops []ipvs.Op) error {
 		case ipvs.CreateVirtual:
 			d.add(missing, o, virtual)
 		case ipvs.UpdateVirtual:
-			d.add(wrong, o, fmt.Sprintf("%s has %s in place of %s", virtual, describe(settings[op.Key]), describe(op.Settings)))
+			d.add(wrong, o, fmt.Sprintf("%s has %s in place of %s", virtual, explain.Settings(settings[op.Key]), explain.Settings(op.Settings)))
 		case ipvs.DeleteVirtual:
 			d.add(surplus, o, virtual)
 		case ipvs.CreateReal:
@@ -160,13 +160,6 @@ func (n *names) realServer(op ipvs.Op) string {
 		name += " (" + pod + ")"
 	}
 	return fmt.Sprintf("real server %s of %s", name, op.Key)
-}
-
-func describe(settings ipvs.Settings) string {
-	if more := extras(settings); len(more) > 0 {
-		return fmt.Sprintf("%s (%s)", settings.Scheduler, strings.Join(more, ", "))
-	}
-	return settings.Scheduler
 }
 
 // addShared adds the addresses, set entries and nftables elements.

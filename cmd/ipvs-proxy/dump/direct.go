@@ -16,28 +16,6 @@ func forwardingRemarks(f *plan.Frontend) []string {
 	return nil
 }
 
-// forwardingProblems says why this node uses NAT for a Service that asks for direct server return.
-func forwardingProblems(p *plan.Plan) []string { return p.NotDirect }
-
-// describeForwarding ends the sentence "A connection goes to an endpoint" with how the connection gets there.
-func describeForwarding(path plan.Path) string {
-	switch {
-	case path.Direct:
-		return ", by tunnel if that is on another node; it sees the client's own address, and replies directly"
-	case path.Masqueraded:
-		return ", which sees this node's address as the source"
-	default:
-		return ", which sees the client's own address"
-	}
-}
-
-// withoutForwarding clears how a path forwards. Two paths that both reach no endpoint then compare equal.
-func withoutForwarding(path plan.Path) plan.Path {
-	path.Masqueraded = false
-	path.Direct = false
-	return path
-}
-
 // addDevices adds the tunnel devices that the proxy would create or mend.
 func (d *differences) addDevices(writes *proxier.Writes) {
 	for _, name := range writes.Devices {

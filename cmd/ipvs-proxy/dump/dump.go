@@ -17,6 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
@@ -61,6 +62,10 @@ func Run(ctx context.Context, args []string, out *os.File, in Inputs) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	c := &command{options: o, screen: screenOf(term.IsTerminal(int(out.Fd())))}
+	if o.statusOnly {
+		c.proxy = proxyClient{dir: in.SocketDir, version: in.Version}
+		return c.print(ctx, out)
+	}
 	if err := c.findCluster(ctx, proxyFlags, in); err != nil {
 		return err
 	}
@@ -69,9 +74,13 @@ func Run(ctx context.Context, args []string, out *os.File, in Inputs) error {
 		return err
 	}
 	defer release()
+	return c.print(ctx, out)
+}
 
+// print runs the command with a buffer in front of out.
+func (c *command) print(ctx context.Context, out io.Writer) error {
 	buffered := bufio.NewWriter(out)
-	err = c.run(ctx, buffered)
+	err := c.explainNoMatch(c.run(ctx, buffered))
 	if flushErr := buffered.Flush(); flushErr != nil {
 		return flushErr
 	}
@@ -95,6 +104,9 @@ type command struct {
 	// store.
 	ejections map[cluster.Name]plan.Ejections
 
+	// status is the running proxy's answer to --status.
+	status *output.Status
+
 	proxy proxyClient
 }
 
@@ -111,6 +123,8 @@ func (c *command) run(ctx context.Context, out *bufio.Writer) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case c.statusOnly:
+		return c.showStatus(ctx, out)
 	case c.store == nil && c.proxyView == nil && (c.diff || c.explain || c.filter.namespace != ""):
 		return fmt.Errorf("--diff, --explain and the names of Services need the cluster: %w", c.noCluster)
 	case c.watch:

@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -47,11 +47,9 @@ func newCommand(t *testing.T, args string) *command {
 	return &command{options: o, config: cfg, kernel: fixedKernel(), store: store}
 }
 
-func output(ctx context.Context, c *command) (string, error) {
+func printed(ctx context.Context, c *command) (string, error) {
 	var text strings.Builder
-	out := bufio.NewWriter(&text)
-	err := c.run(ctx, out)
-	err = errors.Join(err, out.Flush())
+	err := c.print(ctx, &text)
 	return text.String(), err
 }
 
@@ -102,6 +100,7 @@ func TestOutputs(t *testing.T) {
 		"diff-in-step":        {args: "--diff"},
 		"table-of-pod":        {args: "--pod default/web-canary"},
 		"explain-weights":     {args: "--explain default/web"},
+		"explain-json":        {args: "--explain -o json --from=outside edge/ingress"},
 		"explain-namespace":   {args: "--explain -n edge"},
 		"explain-by-address":  {args: "--explain fd00:96::a"},
 	} {
@@ -110,7 +109,7 @@ func TestOutputs(t *testing.T) {
 			if tc.edit != nil {
 				tc.edit(c)
 			}
-			got, err := output(t.Context(), c)
+			got, err := printed(t.Context(), c)
 			if !errors.Is(err, tc.err) {
 				t.Errorf("got the error %v, want %v", err, tc.err)
 			}
@@ -129,7 +128,7 @@ func TestAnEjectionShowsWithItsEvidence(t *testing.T) {
 			c := newCommand(t, args)
 			c.config.OutlierDetection = detects
 			c.ejections = map[cluster.Name]plan.Ejections{webName: {ip("10.244.2.2"): {Evidence: plan.NodeSilent}}}
-			if got, err := output(t.Context(), c); err != nil || strings.Contains(got, want) != detects {
+			if got, err := printed(t.Context(), c); err != nil || strings.Contains(got, want) != detects {
 				t.Errorf("%s, with detection %t: got %v and\n%s", args, detects, err, got)
 			}
 		}
@@ -144,7 +143,7 @@ func TestWatchRefreshesUntilItIsStopped(t *testing.T) {
 		first := time.Now().Format(time.TimeOnly)
 		second := time.Now().Add(refreshPeriod).Format(time.TimeOnly)
 		time.AfterFunc(time.Second, func() { c.store.DeleteService(cluster.Name{Namespace: "default", Name: "web"}) })
-		got, err := output(ctx, c)
+		got, err := printed(ctx, c)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -153,8 +152,8 @@ func TestWatchRefreshesUntilItIsStopped(t *testing.T) {
 }
 
 func TestJSONKeepsTextAndIsDocumented(t *testing.T) {
-	text, _ := output(t.Context(), newCommand(t, "-o json kube-system/dns"))
-	var doc document
+	text, _ := printed(t.Context(), newCommand(t, "-o json kube-system/dns"))
+	var doc output.Table
 	if err := json.Unmarshal([]byte(text), &doc); err != nil {
 		t.Fatal(err)
 	}
@@ -167,9 +166,10 @@ func TestJSONKeepsTextAndIsDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, typ := range []reflect.Type{
-		reflect.TypeFor[document](), reflect.TypeFor[jsonVirtual](), reflect.TypeFor[jsonService](),
-		reflect.TypeFor[jsonReal](), reflect.TypeFor[jsonFigures](), reflect.TypeFor[jsonSet](),
-		reflect.TypeFor[jsonFailure](), reflect.TypeFor[connection](),
+		reflect.TypeFor[output.Table](), reflect.TypeFor[output.VirtualServer](), reflect.TypeFor[output.Service](),
+		reflect.TypeFor[output.RealServer](), reflect.TypeFor[output.Figures](), reflect.TypeFor[output.Set](),
+		reflect.TypeFor[output.FailedWrite](), reflect.TypeFor[output.Connection](), reflect.TypeFor[output.Freshness](),
+		reflect.TypeFor[output.Status](), reflect.TypeFor[output.Explanation](), reflect.TypeFor[output.Line](),
 	} {
 		for _, field := range reflect.VisibleFields(typ) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && !strings.Contains(string(manual), "`"+name+"`") {
@@ -189,7 +189,7 @@ func TestWhatCannotBeShown(t *testing.T) {
 		if errors.Is(want, errNoAPI) {
 			withoutCluster(c)
 		}
-		if _, err := output(t.Context(), c); !errors.Is(err, want) {
+		if _, err := printed(t.Context(), c); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", args, err, want)
 		}
 	}
@@ -197,20 +197,25 @@ func TestWhatCannotBeShown(t *testing.T) {
 
 func TestBadCommandLines(t *testing.T) {
 	for args, want := range map[string]string{
-		"-o yaml":               `-o "yaml" is not table,`,
-		"web":                   `"web" is not NAMESPACE/NAME or ADDRESS`,
-		"10.96.0.1:http":        "is not NAMESPACE",
-		"10.96.0.0/12/":         "is not NAMESPACE",
-		"-n a b/web":            `is not in the namespace "a"`,
-		"a/b c/d":               `unexpected argument "c/d"`,
-		"--explain":             "needs a Service",
-		"--diff --explain":      "either",
-		"--diff -o json":        "neither -o nor --watch",
-		"--pod web-1":           `"web-1" is not the NAMESPACE/NAME of a pod`,
-		"--pod a/web-1 b/web":   `is not in the namespace "a"`,
-		"--connections -o wide": "no other format",
-		"--nonsense":            "unknown flag: --nonsense",
-		"--drain-timeout=no":    "drain-timeout",
+		"-o yaml":                  `-o "yaml" is not table,`,
+		"web":                      `"web" is not NAMESPACE/NAME or ADDRESS`,
+		"10.96.0.1:http":           "is not NAMESPACE",
+		"10.96.0.0/12/":            "is not NAMESPACE",
+		"-n a b/web":               `is not in the namespace "a"`,
+		"a/b c/d":                  `unexpected argument "c/d"`,
+		"--explain":                "needs a Service",
+		"--diff --explain":         "either",
+		"--diff -o json":           "neither -o nor --watch",
+		"--pod web-1":              `"web-1" is not the NAMESPACE/NAME of a pod`,
+		"--pod a/web-1 b/web":      `is not in the namespace "a"`,
+		"--connections -o wide":    "no other format",
+		"--status a/web":           "--status takes -o json, and nothing else",
+		"--status -o wide":         "--status takes -o json, and nothing else",
+		"a/web --from=pod":         "--from needs --explain",
+		"a/web --explain --from=x": `"x" is not pod, node, outside or an IP address`,
+		"a/web --explain -o wide":  "no other format",
+		"--nonsense":               "unknown flag: --nonsense",
+		"--drain-timeout=no":       "drain-timeout",
 	} {
 		if _, _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

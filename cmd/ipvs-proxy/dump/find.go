@@ -24,8 +24,8 @@ func (c *command) findCluster(ctx context.Context, flags []proxyFlag, in Inputs)
 		c.askProxy(ctx)
 	}
 	// The proxy does not watch all the Services that it skips. To explain a Service that the view lacks, list the
-	// cluster.
-	maybeSkipped := c.explain && c.filter.name != "" && c.proxyView != nil && len(c.proxyView.services) == 0
+	// cluster. Do not if the proxy is out of contact: that may be why it lacks the Service, and a plan would hide the fault.
+	maybeSkipped := c.explain && c.filter.name != "" && c.proxyView != nil && len(c.proxyView.services) == 0 && c.freshness().AgeSeconds == 0
 	switch {
 	case c.config != nil:
 	case c.proxyView != nil && !maybeSkipped: // do not read the proxy's file, which may hold an edit that the proxy has refused

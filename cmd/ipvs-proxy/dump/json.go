@@ -7,114 +7,36 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 )
 
-// These types are the form of -o json, which docs/debugging.md describes.
-// Programs rely on it: fields may be added, and never changed or removed.
+// This file fills the documents of package output, for -o json.
 
-type document struct {
-	Node           string        `json:"node"`
-	NamesMissing   string        `json:"namesMissing,omitempty"`
-	ViewMissing    string        `json:"viewMissing,omitempty"`
-	VirtualServers []jsonVirtual `json:"virtualServers"`
-	Addresses      []netip.Addr  `json:"addresses"`
-	Sets           []jsonSet     `json:"sets"`
-}
-
-type jsonVirtual struct {
-	Protocol        string       `json:"protocol,omitempty"`
-	Address         netip.Addr   `json:"address"`
-	Port            uint16       `json:"port"`
-	Fwmark          uint32       `json:"fwmark,omitempty"`
-	Kind            string       `json:"kind"`
-	Service         *jsonService `json:"service,omitempty"`
-	Scheduler       string       `json:"scheduler"`
-	SchedulerFlags  []string     `json:"schedulerFlags"`
-	AffinitySeconds uint32       `json:"affinitySeconds"`
-	jsonTraffic
-	RealServers []jsonReal    `json:"realServers"`
-	Ejected     []jsonEjected `json:"ejected,omitempty"`
-}
-
-type jsonEjected struct {
-	Address netip.Addr `json:"address"`
-	Port    uint16     `json:"port"`
-	Pod     string     `json:"pod,omitempty"`
-	Node    string     `json:"node,omitempty"`
-	jsonPast
-}
-
-type jsonPast struct {
-	Reason string    `json:"reason,omitempty"`
-	Since  time.Time `json:"since,omitzero"`
-	Until  time.Time `json:"until,omitzero"`
-}
-
-func (p past) toJSON() jsonPast { return jsonPast{p.reason, p.since.UTC(), p.until.UTC()} }
-
-type jsonFailure struct {
-	Time    time.Time `json:"time"`
-	Error   string    `json:"error"`
-	Pending bool      `json:"pending"`
-}
-
-type jsonService struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	PortName  string `json:"portName"`
-
-	LastFailedWrite *jsonFailure `json:"lastFailedWrite,omitempty"`
+func (p past) toJSON() output.Past {
+	return output.Past{Reason: p.reason, Since: p.since.UTC(), Until: p.until.UTC()}
 }
 
 // toJSON names the Service and port that want a virtual server. It returns nil for the zero claim, which means that no
 // Service does.
-func (c claim) toJSON() *jsonService {
+func (c claim) toJSON() *output.Service {
 	if c.Service == nil {
 		return nil
 	}
-	return &jsonService{Namespace: c.Service.Name.Namespace, Name: c.Service.Name.Name, PortName: c.Frontend.Port.Name}
+	return &output.Service{Namespace: c.Service.Name.Namespace, Name: c.Service.Name.Name, PortName: c.Frontend.Port.Name}
 }
 
-type jsonReal struct {
-	Address  netip.Addr `json:"address"`
-	Port     uint16     `json:"port"`
-	Pod      string     `json:"pod,omitempty"`
-	Node     string     `json:"node,omitempty"`
-	State    state      `json:"state"`
-	Weight   uint32     `json:"weight"`
-	Active   uint32     `json:"active"`
-	Inactive uint32     `json:"inactive"`
-	jsonPast
-	jsonTraffic
-}
-
-type jsonTraffic struct {
-	Counters jsonFigures `json:"counters"`
-	Rates    jsonFigures `json:"rates"`
-}
-
-type jsonFigures struct {
-	Connections uint64 `json:"connections"`
-	PacketsIn   uint64 `json:"packetsIn"`
-	PacketsOut  uint64 `json:"packetsOut"`
-	BytesIn     uint64 `json:"bytesIn"`
-	BytesOut    uint64 `json:"bytesOut"`
-}
-
-type jsonSet struct {
-	Name    string   `json:"name"`
-	Type    string   `json:"type"`
-	Entries []string `json:"entries"`
+func failedWriteOf(failed *proxier.FailedWrite) output.FailedWrite {
+	return output.FailedWrite{Time: failed.At.UTC(), Error: failed.Error, Pending: failed.Pending}
 }
 
 func (c *command) writeJSON(out io.Writer, n *names, servers []virtualServer) (err error) {
-	doc := document{Node: c.config.NodeName, VirtualServers: make([]jsonVirtual, len(servers))}
+	doc := output.Table{Node: c.config.NodeName, View: c.freshness(), VirtualServers: make([]output.VirtualServer, len(servers))}
 	if n.node != nil {
 		doc.Node = n.node.Name
 	}
@@ -135,28 +57,32 @@ func (c *command) writeJSON(out io.Writer, n *names, servers []virtualServer) (e
 	if doc.Sets, err = c.readSets(n); err != nil {
 		return err
 	}
+	return writeDocument(out, doc)
+}
 
+// writeDocument prints one JSON document, indented.
+func writeDocument[Document output.Table | output.Explanation | output.Status | output.Rejections](out io.Writer, doc Document) error {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	err = encoder.Encode(doc)
+	err := encoder.Encode(doc)
 	for line := range strings.Lines(text.String()) {
 		writeLine(out, strings.TrimSuffix(line, "\n")) // JSON leaves some of a terminal's controls as they are
 	}
 	return err
 }
 
-func (s *virtualServer) toJSON() jsonVirtual {
-	v := jsonVirtual{
+func (s *virtualServer) toJSON() output.VirtualServer {
+	v := output.VirtualServer{
 		Address:        s.Key.Addr.Addr(),
 		Port:           s.Key.Addr.Port(),
 		Fwmark:         s.Key.Fwmark,
 		Kind:           s.kind,
 		Scheduler:      s.Settings.Scheduler,
 		SchedulerFlags: ipvs.SchedulerFlagNames(s.Settings),
-		jsonTraffic:    trafficOf(s.Stats),
-		RealServers:    make([]jsonReal, len(s.reals)),
+		Traffic:        trafficOf(s.Stats),
+		RealServers:    make([]output.RealServer, len(s.reals)),
 	}
 	if s.Key.Fwmark == 0 {
 		v.Protocol = s.Key.Protocol.String()
@@ -166,37 +92,47 @@ func (s *virtualServer) toJSON() jsonVirtual {
 	}
 	if service := s.claim.service; service != nil {
 		v.Service = s.claim.toJSON()
-		if failed := service.view.FailedWrite; failed != nil {
-			v.Service.LastFailedWrite = &jsonFailure{failed.At.UTC(), failed.Error, failed.Pending}
-		}
+		v.Service.LastFailedWrite = service.failedWrite()
 	}
 	for i, r := range s.reals {
-		v.RealServers[i] = jsonReal{
+		v.RealServers[i] = output.RealServer{
 			Address: r.Addr.Addr(), Port: r.Addr.Port(), Pod: r.endpoint.Pod, Node: r.endpoint.Node,
-			State: r.state, Weight: r.Weight, Active: r.Active, Inactive: r.Inactive, jsonPast: r.past.toJSON(), jsonTraffic: trafficOf(r.Stats),
+			State: string(r.state), Weight: r.Weight, Active: r.Active, Inactive: r.Inactive, Past: r.past.toJSON(), Traffic: trafficOf(r.Stats),
+		}
+	}
+	if frontend := s.claim.Frontend; frontend != nil {
+		total := frontend.Endpoints.TotalWeight()
+		for i, r := range s.reals {
+			var share float64
+			if endpoint := frontend.Endpoints.Find(r.Addr); endpoint != nil && endpoint.Weight > 0 {
+				share = float64(endpoint.Weight) / float64(total)
+			}
+			v.RealServers[i].AskedShare = &share
 		}
 	}
 	for _, e := range s.ejected() {
-		v.Ejected = append(v.Ejected, jsonEjected{
-			Address: e.Addr.Addr(), Port: e.Addr.Port(), Pod: e.Origin.Pod, Node: e.Origin.Node, jsonPast: s.claim.service.pastOf(s.claim.Frontend, e.Addr).toJSON(),
+		v.Ejected = append(v.Ejected, output.Ejected{
+			Address: e.Addr.Addr(), Port: e.Addr.Port(), Pod: e.Origin.Pod, Node: e.Origin.Node, Past: s.claim.service.pastOf(s.claim.Frontend, e.Addr).toJSON(),
 		})
 	}
 	return v
 }
 
-func trafficOf(s ipvs.Stats) jsonTraffic {
-	return jsonTraffic{
-		Counters: jsonFigures{s.Connections, s.PacketsIn, s.PacketsOut, s.BytesIn, s.BytesOut},
-		Rates:    jsonFigures{s.ConnectionRate, s.PacketRateIn, s.PacketRateOut, s.ByteRateIn, s.ByteRateOut},
+func trafficOf(s ipvs.Stats) output.Traffic {
+	return output.Traffic{
+		Counters: output.Figures{Connections: s.Connections, PacketsIn: s.PacketsIn, PacketsOut: s.PacketsOut, BytesIn: s.BytesIn, BytesOut: s.BytesOut},
+		Rates: output.Figures{
+			Connections: s.ConnectionRate, PacketsIn: s.PacketRateIn, PacketsOut: s.PacketRateOut, BytesIn: s.ByteRateIn, BytesOut: s.ByteRateOut,
+		},
 	}
 }
 
 // readSets returns the ipsets and the sets of our nftables table, as far as they have entries that the filter admits.
-func (c *command) readSets(n *names) ([]jsonSet, error) {
-	sets := []jsonSet{}
+func (c *command) readSets(n *names) ([]output.Set, error) {
+	sets := []output.Set{}
 	add := func(name, typ, entry string) {
 		if len(sets) == 0 || sets[len(sets)-1].Name != name {
-			sets = append(sets, jsonSet{Name: name, Type: typ})
+			sets = append(sets, output.Set{Name: name, Type: typ})
 		}
 		last := &sets[len(sets)-1]
 		last.Entries = append(last.Entries, entry)

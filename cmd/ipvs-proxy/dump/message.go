@@ -1,7 +1,10 @@
 package dump
 
 import (
+	"time"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -14,13 +17,17 @@ type request struct {
 	Namespace, Name, Pod string
 	// EjectionsOnly asks for the endpoints that outlier detection has ejected, in all Services, and for no view.
 	EjectionsOnly bool
+	// StatusOnly asks for the proxy's state, and for no view.
+	StatusOnly bool
 }
 
-// message has one of its fields set. Header comes first in a stream, and End or Error comes last.
+// message has one of its fields set. Header comes first in a stream, unless the request is for Status.
+// End or Error comes last.
 type message struct {
 	Header    *header
 	View      *packedView
 	Ejections map[cluster.Name]plan.Ejections
+	Status    *output.Status
 	Error     string
 	End       bool
 }
@@ -29,4 +36,6 @@ type header struct {
 	Version  string
 	Settings settings
 	Node     plan.Node
+	// Age is the age of the proxy's store.
+	Age time.Duration
 }

@@ -10,19 +10,21 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
 const usage = `Shows what this node's kernel does with Services, and why. It changes nothing.
 
 Usage:
-  ipvs-proxy ipvsctl-dump [NAMESPACE/NAME | ADDRESS[:PORT]] [flags]
+  ipvs-proxy ipvsctl-dump [NAMESPACE/NAME | -n NAMESPACE NAME | ADDRESS[:PORT]] [flags]
 
 An address selects the virtual servers that have it, or that have a real server with it.
 
 Examples:
   kubectl -n kube-system exec POD -- ipvs-proxy ipvsctl-dump
   ipvs-proxy ipvsctl-dump default/web --explain
+  ipvs-proxy ipvsctl-dump -n shop web --explain --from=198.51.100.7
   ipvs-proxy ipvsctl-dump --pod default/web-0 --connections
   ipvs-proxy ipvsctl-dump --diff --config=config.conf --kubeconfig=admin.conf
 
@@ -39,6 +41,9 @@ type options struct {
 	format                            format
 	filter                            filter
 	watch, diff, explain, connections bool
+	statusOnly                        bool
+	from                              explain.From
+	hasFrom                           bool
 }
 
 // format is a value of -o.
@@ -61,6 +66,12 @@ func (o *options) flags() *pflag.FlagSet {
 	fs.BoolVarP(&o.watch, "watch", "w", false, "Refresh every 2 s, with rates.")
 	fs.BoolVar(&o.diff, "diff", false, "Show what the kernel lacks, or has too much of.")
 	fs.BoolVar(&o.explain, "explain", false, "Say what happens to a connection to the Service.")
+	fs.Func("from", "With --explain, only for the `CLIENT`: pod, node, outside or an address.", func(text string) (err error) {
+		o.hasFrom = true
+		o.from, err = explain.ParseFrom(text)
+		return err
+	})
+	fs.BoolVar(&o.statusOnly, "status", false, "Show the running proxy's version, health and counts, and the age of its view.")
 	fs.BoolVar(&o.connections, "connections", false, "List the connections that IPVS balances.")
 	return fs
 }
@@ -102,12 +113,19 @@ func (o *options) validate() error {
 	default:
 		return fmt.Errorf("-o %q is not table, wide, json or ipvsadm", o.format)
 	}
+	tableOrJSON := o.format == formatTable || o.format == formatJSON
 	switch {
 	case o.diff && o.explain:
 		return errors.New("give either --diff or --explain")
-	case (o.diff || o.explain) && (o.watch || o.format != formatTable):
-		return errors.New("--diff and --explain take neither -o nor --watch")
-	case o.connections && (o.diff || o.explain || o.watch || o.format != formatTable && o.format != formatJSON):
+	case o.statusOnly && (o.hasFrom || o.diff || o.explain || o.connections || o.watch || o.filter != filter{} || !tableOrJSON):
+		return errors.New("--status takes -o json, and nothing else")
+	case o.hasFrom && !o.explain:
+		return errors.New("--from needs --explain")
+	case o.diff && (o.watch || o.format != formatTable):
+		return errors.New("--diff takes neither -o nor --watch")
+	case o.explain && (o.watch || !tableOrJSON):
+		return errors.New("--explain takes -o json, but no other format, nor --watch")
+	case o.connections && (o.diff || o.explain || o.watch || !tableOrJSON):
 		return errors.New("--connections takes -o json, but no other format, nor --diff, --explain or --watch")
 	case o.explain && o.filter == filter{}:
 		return errors.New("--explain needs a Service, as NAMESPACE/NAME, by an address or by --pod")

@@ -3,7 +3,6 @@ package dump
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -30,17 +29,4 @@ func (s *virtualServer) ejected() plan.Endpoints {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(s.claim.Frontend.Endpoints), func(e plan.Endpoint) bool { return e.Reason != plan.Ejected })
-}
-
-// explainSuspect says why an endpoint that leaves connections unanswered still gets new ones.
-func (e *explainer) explainSuspect(endpoint plan.Endpoint) {
-	addr := endpoint.Addr.Addr()
-	_, found := e.view.Ejections[addr]
-	switch why := e.view.Suspects[addr]; {
-	case endpoint.Weight == 0 || !e.Balancing.DetectsOutliers(e.node.OutlierDetection):
-	case found:
-		e.say(3, "It has left connections unanswered. It is not ejected here, because too few other endpoints could be used.")
-	case why != 0:
-		e.say(3, fmt.Sprintf("It has left connections unanswered. It is not ejected, because %s.", why))
-	}
 }

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -40,26 +40,12 @@ func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
 func (p past) period() string {
 	switch {
 	case p.state == stateEjected:
-		return "has been out since " + moment(p.since)
+		return "has been out since " + explain.Moment(p.since)
 	case p.state == stateWarming:
-		return fmt.Sprintf("has warmed up since %s, and is warm at %s", moment(p.since), clock(p.until))
+		return fmt.Sprintf("has warmed up since %s, and is warm at %s", explain.Moment(p.since), explain.Clock(p.until))
 	case p.until.IsZero():
-		return "has drained since " + moment(p.since)
+		return "has drained since " + explain.Moment(p.since)
 	default:
-		return fmt.Sprintf("has drained since %s, and goes by %s", moment(p.since), clock(p.until))
+		return fmt.Sprintf("has drained since %s, and goes by %s", explain.Moment(p.since), explain.Clock(p.until))
 	}
 }
-
-// describeFailure returns the end of a sentence that starts with "a write".
-func describeFailure(failed *proxier.FailedWrite) string {
-	outcome := "the Service is in the kernel now"
-	if failed.Pending {
-		outcome = "the proxy is still trying"
-	}
-	return fmt.Sprintf("failed at %s, and %s: %s.", moment(failed.At), outcome, failed.Error)
-}
-
-func clock(t time.Time) string  { return t.UTC().Format(time.TimeOnly) + " UTC" }
-func moment(t time.Time) string { return fmt.Sprintf("%s (%v ago)", clock(t), age(t)) }
-
-func age(t time.Time) time.Duration { return max(0, time.Since(t).Truncate(time.Second)) }

@@ -165,9 +165,3 @@ func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServ
 	}
 	return server
 }
-
-// silent reports whether clients have lately sent TCP packets to a real server, and IPVS has seen no reply. It is always
-// false unless the real server forwards by NAT.
-func (s *virtualServer) silent(r *realServer) bool {
-	return s.Key.Protocol == ipvs.TCP && r.Forwarding == ipvs.Masquerade && r.Stats.PacketRateIn > 0 && r.Stats.ByteRateOut == 0
-}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -46,6 +47,8 @@ type Server struct {
 		ViewNode(context.Context) (plan.Node, error)
 		ViewServices(context.Context, []cluster.Name) ([]proxier.ServiceView, error)
 		ViewEjections(context.Context) (map[cluster.Name]plan.Ejections, error)
+		ViewSummary(context.Context) (proxier.Summary, error)
+		Status() healthcheck.Status
 	}
 }
 
@@ -58,11 +61,16 @@ func (s *Server) Serve(ctx context.Context, dir string) error {
 	}
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	var clients sync.WaitGroup
-	defer clients.Wait()
+	clients := clientSet{clients: map[*client]bool{}}
+	var answers sync.WaitGroup
+	defer answers.Wait()
 	for ctx.Err() == nil {
 		if conn, err := listener.Accept(); err == nil {
-			clients.Go(func() { s.answer(ctx, conn) })
+			admitted := clients.admit(ctx, conn)
+			answers.Go(func() {
+				defer clients.remove(admitted)
+				s.answer(ctx, admitted)
+			})
 		} else {
 			wait.Sleep(ctx, time.Second) // the process may be out of file descriptors
 		}
@@ -99,24 +107,14 @@ const (
 	socketPatience = 10 * time.Second
 )
 
-// patientWriter gives each write a deadline of its own.
-type patientWriter struct{ conn net.Conn }
-
-func (w patientWriter) Write(p []byte) (int, error) {
-	if err := w.conn.SetWriteDeadline(time.Now().Add(socketPatience)); err != nil {
-		return 0, err
-	}
-	return w.conn.Write(p)
-}
-
-func (s *Server) answer(ctx context.Context, conn net.Conn) {
+func (s *Server) answer(ctx context.Context, conn *client) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	buffered := bufio.NewWriterSize(patientWriter{conn}, 32<<10)
+	buffered := bufio.NewWriterSize(conn, 32<<10)
 	encoder := gob.NewEncoder(buffered)
 	send := func(m message) error { return encoder.Encode(m) }
 	var asked request
-	err := errors.Join(conn.SetReadDeadline(time.Now().Add(socketPatience)), gob.NewDecoder(conn).Decode(&asked))
+	err := gob.NewDecoder(conn).Decode(&asked)
 	if err == nil {
 		err = s.stream(ctx, asked, send)
 	}
@@ -128,11 +126,14 @@ func (s *Server) answer(ctx context.Context, conn net.Conn) {
 }
 
 func (s *Server) stream(ctx context.Context, asked request, send func(message) error) error {
+	if asked.StatusOnly {
+		return send(message{Status: s.status(ctx)})
+	}
 	node, err := s.Proxier.ViewNode(ctx)
 	if err != nil {
 		return err
 	}
-	if err := send(message{Header: &header{Version: s.Version, Settings: settingsOf(s.Config), Node: node}}); err != nil {
+	if err := send(message{Header: &header{Version: s.Version, Settings: settingsOf(s.Config), Node: node, Age: s.Store.Age()}}); err != nil {
 		return err
 	}
 	if asked.EjectionsOnly {

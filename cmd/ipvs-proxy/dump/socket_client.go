@@ -67,6 +67,8 @@ func (p *proxyClient) ask(ctx context.Context, f filter) (*view, error) {
 			return errNoProxy
 		case m.Header != nil:
 			live.node = &m.Header.Node
+			live.age = m.Header.Age
+			live.received = time.Now()
 			live.excludeCIDRs = m.Header.Settings.ExcludeCIDRs
 		case m.View != nil:
 			service, err := m.View.unpack()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
+	"github.com/ipvs-proxy/ipvs-proxy/healthcheck"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -27,7 +28,8 @@ import (
 // fixedProxy is a running proxy that knows testdata/cluster.
 type fixedProxy struct {
 	*view
-	err error
+	store *cluster.Store
+	err   error
 }
 
 func (p *fixedProxy) ViewNode(context.Context) (plan.Node, error) { return *p.node, p.err }
@@ -45,6 +47,20 @@ var liveEjections = map[cluster.Name]plan.Ejections{webName: {ip("10.244.2.6"): 
 
 func (p *fixedProxy) ViewEjections(context.Context) (map[cluster.Name]plan.Ejections, error) {
 	return liveEjections, nil
+}
+
+func (p *fixedProxy) ViewSummary(context.Context) (proxier.Summary, error) {
+	if p.err != nil {
+		return proxier.Summary{}, p.err
+	}
+	return proxier.Summary{
+		Services: 4, Endpoints: 10, VirtualServers: 8, Ejected: map[cluster.Name]int{webName: 1},
+		FailedWrites: map[cluster.Name]proxier.FailedWrite{webName: {At: noon.Add(-2 * time.Second), Error: "no buffer space", Pending: true}},
+	}, nil
+}
+
+func (p *fixedProxy) Status() healthcheck.Status {
+	return healthcheck.Status{Healthy: true, Ready: p.err == nil}
 }
 
 // noon is 12 hours into the time of a synctest bubble.
@@ -74,7 +90,7 @@ func serve(t *testing.T) (*fixedProxy, Inputs) {
 	v.FailedWrite = &proxier.FailedWrite{At: noon.Add(-2 * time.Second), Error: "bind 10.96.0.10: no buffer space", Pending: true}
 	v.Rivals = []cluster.Name{{Namespace: "kube-system", Name: "dns"}}
 
-	proxy := &fixedProxy{view: seen}
+	proxy := &fixedProxy{view: seen, store: c.store}
 	dir := filepath.Join(t.TempDir(), "run")
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
@@ -120,7 +136,7 @@ func TestOutputsBesideAProxy(t *testing.T) {
 		c := beside(t, in, args)
 		synctest.Test(t, func(t *testing.T) {
 			time.Sleep(time.Until(noon))
-			got, err := output(t.Context(), c)
+			got, err := printed(t.Context(), c)
 			if err != nil {
 				t.Error(err)
 			}
@@ -172,11 +188,11 @@ func TestWhenTheDumpDoesWithoutTheProxy(t *testing.T) {
 
 	other := in
 	other.Version = "v2"
-	if got, _ := output(t.Context(), beside(t, other, "")); !strings.Contains(got, "gave no view: its version is v1, and this program's v2") {
+	if got, _ := printed(t.Context(), beside(t, other, "")); !strings.Contains(got, "gave no view: its version is v1, and this program's v2") {
 		t.Errorf("beside another version:\n%s", got)
 	}
 	proxy.err = proxier.ErrNoView
-	if got, _ := output(t.Context(), beside(t, in, "-o json")); !strings.Contains(got, `"viewMissing": "it has not synced yet`) {
+	if got, _ := printed(t.Context(), beside(t, in, "-o json")); !strings.Contains(got, `"viewMissing": "it has not synced yet`) {
 		t.Errorf("beside a proxy that is starting:\n%s", got)
 	}
 }
@@ -215,7 +231,7 @@ func TestADryRunHasOnlyARunningProxysEjections(t *testing.T) {
 			got = options.Ejections
 			return &proxier.Writes{}, nil
 		}
-		if _, err := output(t.Context(), c); err != nil {
+		if _, err := printed(t.Context(), c); err != nil {
 			t.Fatal(err)
 		}
 		if diff := cmp.Diff(tc.want, got); diff != "" {

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -77,13 +78,14 @@ func (c *command) writeTable(out io.Writer, servers []virtualServer) {
 		for _, r := range server.reals {
 			cells := []string{"  -> " + r.Addr.String(), orDash(r.endpoint.Pod), orDash(r.endpoint.Node), string(r.state), number(r.Weight)}
 			cells = figures(cells, r.Active, r.Inactive, &r.Stats)
-			if server.silent(&r) {
+			if explain.Silent(server.Key, &r.RealServer) {
 				g.add(red, append(cells, "does not reply")...)
 			} else {
 				g.add(stateStyles[r.state], cells...)
 			}
 		}
 	}
+	c.writeWarning(out)
 	g.write(out, c.screen.colour)
 	told := sets.New[string]()
 	for _, server := range servers {
@@ -97,7 +99,7 @@ func (c *command) writeTable(out io.Writer, servers []virtualServer) {
 	c.writeGaps(out)
 }
 
-// writeGaps says what the dump could not find out.
+// writeGaps says what the dump could not find out, and how old its view is.
 func (c *command) writeGaps(out io.Writer) {
 	if c.noCluster != nil {
 		writeLine(out, "Kubernetes names are missing: "+c.noCluster.Error())
@@ -105,6 +107,7 @@ func (c *command) writeGaps(out io.Writer) {
 	if c.noProxyView != nil {
 		writeLine(out, "The running proxy gave no view: "+c.noProxyView.Error())
 	}
+	c.writeAge(out)
 }
 
 // notes returns the sentences to print below the table. A Service's other virtual servers may return the same
@@ -115,7 +118,7 @@ func (s *virtualServer) notes() (lines []string) {
 		return nil
 	}
 	for _, e := range s.ejected() {
-		line := fmt.Sprintf("In %s, %s %s.", owner.Name, endpointName(e), e.Why())
+		line := fmt.Sprintf("In %s, %s %s.", owner.Name, explain.Endpoint(e), e.Why())
 		if past := owner.pastOf(s.claim.Frontend, e.Addr); !past.since.IsZero() {
 			line += " It " + past.period() + "."
 		}
@@ -123,19 +126,19 @@ func (s *virtualServer) notes() (lines []string) {
 	}
 	for _, r := range s.reals {
 		if r.past.state == stateWarming || r.past.state == stateDraining {
-			name := endpointName(plan.Endpoint{Addr: r.Addr, Origin: &r.endpoint})
+			name := explain.Endpoint(plan.Endpoint{Addr: r.Addr, Origin: &r.endpoint})
 			lines = append(lines, fmt.Sprintf("In %s, %s %s: %s.", owner.Name, name, r.past.period(), r.past.reason))
 		}
 	}
-	if failed := owner.view.FailedWrite; failed != nil {
-		lines = append(lines, fmt.Sprintf("In %s, a write %s", owner.Name, describeFailure(failed)))
+	if failed := owner.failedWrite(); failed != nil {
+		lines = append(lines, fmt.Sprintf("In %s, a write %s", owner.Name, explain.Failure(*failed)))
 	}
 	return lines
 }
 
 // remarks lists what is unusual about a virtual server.
 func (s *virtualServer) remarks() []string {
-	remarks := extras(s.Settings)
+	remarks := explain.Extras(s.Settings)
 	if frontend := s.claim.Frontend; frontend != nil {
 		if frontend.Local {
 			remarks = append(remarks, "policy Local")
@@ -150,24 +153,6 @@ func (s *virtualServer) remarks() []string {
 		}
 	}
 	return remarks
-}
-
-// extras describes a virtual server's settings other than its scheduler, such as flags and affinity.
-func extras(settings ipvs.Settings) []string {
-	words := ipvs.SchedulerFlagNames(settings)
-	if settings.Flags&ipvs.Persistent != 0 {
-		words = append(words, fmt.Sprintf("affinity %ds", settings.Timeout))
-	}
-	if settings.Netmask.IsValid() {
-		words = append(words, "netmask "+settings.Netmask.String())
-	}
-	if settings.Engine != "" {
-		words = append(words, "engine "+settings.Engine)
-	}
-	if settings.Flags&ipvs.OnePacket != 0 {
-		words = append(words, "one packet")
-	}
-	return words
 }
 
 func number[N uint32 | uint64](n N) string { return strconv.FormatUint(uint64(n), 10) }

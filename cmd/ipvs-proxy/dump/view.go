@@ -3,6 +3,7 @@ package dump
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
@@ -18,6 +19,9 @@ type view struct {
 	// live is set for a live view, which has only the Services that the filter names, and the Services that compete with them
 	// for a virtual server.
 	live bool
+	// age is how old the proxy's facts were at the time received. Both are set only for a live view.
+	age      time.Duration
+	received time.Time
 }
 
 // dryView has a Proxier plan the store. Without a store, the view has no node and no Services.
