@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -70,7 +71,7 @@ func (c *checker) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	report.Services = append(findings, clustercheck.Services(cfg, view.store, view.namespace)...)
+	report.Services = slices.Concat(findings, clustercheck.Services(cfg, view.store, view.namespace))
 	report.NotChecked = append(report.NotChecked, view.unseen...)
 	if c.format == formatText {
 		for _, finding := range report.Services {
