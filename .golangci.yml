@@ -110,7 +110,7 @@ linters:
             - github.com/ipvs-proxy/ipvs-proxy/internal/
           deny: *project
         features:
-          files: ["${base-path}/proxier/direct/*.go", "${base-path}/proxier/outlier/*.go", "${base-path}/proxier/takeover/*.go", "!$test"]
+          files: ["${base-path}/proxier/direct/*.go", "${base-path}/proxier/outlier/*.go", "${base-path}/proxier/rejected/*.go", "${base-path}/proxier/takeover/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ipvs-proxy/ipvs-proxy/proxier/feature

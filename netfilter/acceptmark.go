@@ -103,10 +103,10 @@ func (r *Ruleset) markForwarded(forward *nft.Chain, mark markingChains) {
 // and restores the packet's destination from conntrack. No other rule sees the change, and no checksum needs correcting.
 func (r *Ruleset) markByFlow(mark markingChains) *nft.Chain {
 	setAddr := func(key expr.CtKey, direction uint32) nft.Clause {
-		return nft.Clause{&expr.Ct{Key: key, Direction: direction, Register: nft.Register}, nft.Overwrite(r.LoadAddr(r.DestOffset))}
+		return writeFromFlow(*r.LoadAddr(r.DestOffset), key, direction)
 	}
 	setPort := func(key expr.CtKey, direction uint32) nft.Clause {
-		return nft.Clause{&expr.Ct{Key: key, Direction: direction, Register: nft.Register}, nft.Overwrite(nft.LoadPort(0))}
+		return writeFromFlow(*nft.LoadPort(0), key, direction)
 	}
 
 	withPort := r.Chain("accept-by-flow-port")
@@ -131,6 +131,11 @@ func (r *Ruleset) markByFlow(mark markingChains) *nft.Chain {
 	}
 	c.Add(nft.CtState(expr.CtStateBitRELATED), nft.GoTo(icmpError.Name))
 	return c
+}
+
+// writeFromFlow overwrites a field of the packet with an address or a port from one of its flow's tuples. It corrects no checksum.
+func writeFromFlow(field expr.Payload, key expr.CtKey, tuple uint32) nft.Clause {
+	return nft.Clause{&expr.Ct{Key: key, Direction: tuple, Register: nft.Register}, nft.Overwrite(&field)}
 }
 
 // The tuples of a flow, as values for expr.Ct.Direction. google/nftables writes 32 bits in network order, but nft_ct_get_init reads only the first byte.

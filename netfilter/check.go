@@ -77,7 +77,7 @@ func (c *Client) LoadFilterMatches() {
 
 // CheckExtension is Check for the sets, chains and rules of one Extension in one family.
 func (c *Client) CheckExtension(f nft.Family, extension Extension) error {
-	r := &Ruleset{Family: f, config: Config{Extensions: []Extension{extension}}, copier: c.copier[f]()}
+	r := &Ruleset{Family: f, config: Config{Extensions: []Extension{extension}}, copier: c.copier[f](), lacking: c.lacking[f]()}
 	extension.AddChains(r)
 	for _, place := range allPlaces {
 		extension.AddRules(r, place, r.Chain(string(place)))

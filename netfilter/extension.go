@@ -50,7 +50,7 @@ const (
 	//   - In a flow with DNAT, every packet after the first, in both directions.
 	//   - In a flow without DNAT, the packets after the first and before the first reply. Needs.SeesHandshakes extends that time.
 	//   - A flow's first packet, if it comes in on one of Needs.TranslatedDevices, or a conntrack helper expected the flow.
-	//   - Untracked and invalid packets.
+	//   - Untracked and invalid packets, and those of a flow that conntrack has just deleted.
 	//
 	// An accept here skips the rest of the chain, which drops invalid TCP segments and checks the source ranges.
 	// The copy of that check in our second table (owned.go) still runs.

@@ -13,7 +13,7 @@ import (
 // guardHooks starts the guard's base chains, for packets from the network and from this node. The chains run before DNAT
 // hides the address that the client asked for. They are filter chains, because nat chains do not see untracked packets.
 //
-// Most packets belong to a flow that has had a reply and no DNAT. The first rule accepts them.
+// Most packets belong to a flow that has had a reply and no DNAT. The first rule accepts them, unless the flow is dying (see endpointresets.go).
 // With Needs.SeesHandshakes, the rule for packets from the network waits until conntrack marks the flow as assured.
 func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
 	settled := uint32(nft.StatusSeenReply)
@@ -21,9 +21,9 @@ func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
 		settled = nft.StatusAssured
 	}
 	network = r.BaseChain("guard-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nft.BeforeDNAT)
-	network.Add(nft.StatusIs(settled|nft.StatusDstNAT, settled), nft.Accept)
+	network.Add(nft.StatusIs(settled|nft.StatusDstNAT|nft.StatusDying, settled), nft.Accept)
 	node = r.BaseChain("guard-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeDNAT)
-	node.Add(nft.StatusIs(nft.StatusSeenReply|nft.StatusDstNAT, nft.StatusSeenReply), nft.Accept)
+	node.Add(nft.StatusIs(nft.StatusSeenReply|nft.StatusDstNAT|nft.StatusDying, nft.StatusSeenReply), nft.Accept)
 	return network, node
 }
 
@@ -34,7 +34,7 @@ type guardChains struct{ network, node *nft.Chain }
 func (r *Ruleset) guards() guardChains {
 	ranges := r.Chain("source-ranges")
 	ranges.Add(r.InIPSet(kubeproxy.SourceCIDR), nft.Return)
-	ranges.Add(nft.Drop)
+	ranges.Add(r.DropAs(SourceRange))
 
 	// A frontend's own address is admitted as a source only in the output hook. From the network, IPv6 lets anyone claim that address.
 	nodeRanges := r.Chain("source-ranges-output")
@@ -75,6 +75,7 @@ func (r *Ruleset) guardLaterPackets(guards guardChains) {
 	if !r.servesLocalhost() {
 		node.Add(firstPacket, nft.Accept)
 	}
+	r.countEndpointResets(network, node)
 	r.copyResets(network, node)
 
 	r.extend(BeforeEstablished, network)

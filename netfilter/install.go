@@ -101,7 +101,7 @@ func (c *Client) writeRules(config Config, record *installation) error {
 		}
 		guarded, err := c.elementsOf(f, Guarded)
 		if err == nil {
-			err = c.owned[f].install(r.ownedChains(), guarded)
+			err = c.owned[f].install(r.ownedRules(), guarded)
 		}
 		if err != nil {
 			return err

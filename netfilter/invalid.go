@@ -16,12 +16,12 @@ import (
 // If the kernel lacks the expression "socket", dropInvalid also drops every invalid reset without ACK that this node sends.
 func (r *Ruleset) dropInvalid(network, node *nft.Chain) {
 	toFrontend := r.Chain("invalid-to-frontend")
-	r.forFrontends(toFrontend, nft.Drop)
+	r.forFrontends(toFrontend, r.DropAs(InvalidSegment))
 
 	network.Add(nft.CtState(expr.CtStateBitINVALID), nft.ProtocolIs(ipvs.TCP), nft.Jump(toFrontend.Name))
 	node.Add(nft.CtState(expr.CtStateBitINVALID), nft.ProtocolIs(ipvs.TCP), nft.Jump(toFrontend.Name))
 	if r.lacking.socket {
-		node.Add(nft.CtState(expr.CtStateBitINVALID), bareReset, nft.Drop) // this node's answer to a segment that dropStraySegments would have dropped
+		node.Add(nft.CtState(expr.CtStateBitINVALID), bareReset, r.DropAs(InvalidSegment)) // this node's answer to a segment that dropStraySegments would have dropped
 	}
 }
 
@@ -41,7 +41,7 @@ func (r *Ruleset) dropStraySegments(input *nft.Chain) {
 	}
 	stray := r.Chain(strayChain)
 	stray.Add(hasSocket, nft.Return)
-	stray.Add(nft.Drop)
+	stray.Add(r.DropAs(InvalidSegment))
 	input.Add(nft.CtState(expr.CtStateBitINVALID), nft.TCPFlags(nft.FIN|nft.SYN|nft.RST, 0), nft.Jump(stray.Name))
 }
 

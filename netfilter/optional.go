@@ -14,6 +14,8 @@ type lacking struct {
 	ipvsMatch bool
 	// Without the expression "socket", the node's own invalid resets without ACK are dropped, whatever their connection.
 	socket bool
+	// counting is set if the kernel lacks the expression "counter" or "limit". Rejected packets are then not counted.
+	counting error
 }
 
 // probeLacking tries each optional feature. The kernel loads the feature's module if it has that module.
@@ -25,5 +27,23 @@ func (c *Client) probeLacking(f nft.Family) lacking {
 	if len(installed) == 0 {
 		found.socket = errors.Is(tryTable(f, []*nft.Chain{{Name: strayChain, Rules: []nft.Clause{hasSocket}}}), unix.ENOENT)
 	}
+	found.counting = c.probeCounting(f)
 	return found
+}
+
+// probeCounting returns an error if the kernel says that it lacks what the rules of rejections.go need.
+func (c *Client) probeCounting(f nft.Family) error {
+	if installed, _ := c.kernel.NamedChains(f, []nft.ChainID{{Table: TableName, Name: countingChainName(byFrontend)}}); len(installed) > 0 {
+		return nil
+	}
+	r := &Ruleset{Family: f}
+	r.countingChain(byFrontend)
+	err := tryTable(f, r.chains, r.rejectionSets()...)
+	if err == nil {
+		return nil
+	}
+	if err = lacks("counters and rate limits in nftables sets (modules nft_counter and nft_limit)", err); errors.Is(err, ErrUnsupported) {
+		return err
+	}
+	return nil // Check and Install meet the same failure, and report it
 }

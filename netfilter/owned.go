@@ -31,30 +31,30 @@ type ownedTable struct {
 	// lost is set while a failed write has removed the table. Status reads it without the mutex.
 	lost atomic.Bool
 
-	mu          sync.Mutex   // protects the rest, and keeps all writes on one socket
-	chains      []*nft.Chain // nil before Install
+	mu          sync.Mutex // protects the rest, and keeps all writes on one socket
+	rules       *Ruleset   // nil before Install
 	elements    map[Element]struct{}
 	socket      *nlsock.Client // nil while there is no table
 	unsupported bool
 }
 
-// ownedChains returns the chains of the owned table. They hold the guard alone, with no Extension's rules.
-func (r *Ruleset) ownedChains() []*nft.Chain {
-	guardOnly := &Ruleset{Family: r.Family, indexes: r.indexes}
+// ownedRules returns the rules of the owned table. They are the guard alone, with no Extension's rules.
+func (r *Ruleset) ownedRules() *Ruleset {
+	guardOnly := &Ruleset{Family: r.Family, indexes: r.indexes, lacking: r.lacking}
 	guards := guardOnly.guards()
 	network, node := guardOnly.guardHooks()
 	network.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
 	network.Add(nft.GoTo(guards.network.Name))
 	node.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
 	node.Add(nft.GoTo(guards.node.Name))
-	return guardOnly.chains
+	return guardOnly
 }
 
 // install replaces the table's rules, and adds the guarded frontends that the main table has.
-func (t *ownedTable) install(chains []*nft.Chain, guarded []Element) error {
+func (t *ownedTable) install(rules *Ruleset, guarded []Element) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.chains = chains
+	t.rules = rules
 	for _, element := range guarded {
 		t.elements[element] = struct{}{}
 	}
@@ -91,7 +91,7 @@ func (t *ownedTable) holds(e Element) bool {
 	return e.Set == Guarded && nft.FamilyOf(e.Key.Addr.Addr()) == t.Family
 }
 
-func (t *ownedTable) wanted() bool { return !t.unsupported && t.chains != nil && len(t.elements) > 0 }
+func (t *ownedTable) wanted() bool { return !t.unsupported && t.rules != nil && len(t.elements) > 0 }
 
 // write runs build as a transaction on the table, and creates the table first if it must. If the table is not wanted, or the write fails,
 // write deletes the table by closing its socket. A kernel without the flag "owner" gets no table, and that is no error.
@@ -144,10 +144,10 @@ func (t *ownedTable) guarded() *nftables.Set {
 func (t *ownedTable) queueAll(conn *nftables.Conn) error {
 	table := t.Table(ownedTableName)
 	conn.FlushTable(table)
-	if err := conn.AddSet(t.guarded(), nil); err != nil {
+	if err := nft.QueueSets(conn, table, []*nftables.Set{t.guarded()}, t.rules.rejectionSets()); err != nil {
 		return err
 	}
-	nft.QueueChains(conn, table, t.chains)
+	nft.QueueChains(conn, table, t.rules.chains)
 	return t.queueElements(conn, slices.Collect(maps.Keys(t.elements)), (*nftables.Conn).SetAddElements)
 }
 
@@ -168,7 +168,7 @@ func (t *ownedTable) queueElements(conn *nftables.Conn, elements []Element, queu
 func (t *ownedTable) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.chains = nil
+	t.rules = nil
 	clear(t.elements)
 	t.lost.Store(false)
 	t.closeSocket()

@@ -70,7 +70,7 @@ func (r *Ruleset) fromRoutedDevices(to *nft.Chain) *nft.Chain {
 }
 
 // routed builds the chains that a copy passes before and after IPVS. It also builds a chain that refuses a flow for which IPVS has picked no endpoint.
-func (r *Ruleset) routed(noEndpoints, refuse *nft.Chain) {
+func (r *Ruleset) routed(noEndpoints *nft.Chain) {
 	if len(r.routedDevices) == 0 {
 		return
 	}
@@ -95,7 +95,8 @@ func (r *Ruleset) routed(noEndpoints, refuse *nft.Chain) {
 
 	unserved := r.Chain("routed-unserved")
 	unserved.Add(nft.Jump(noEndpoints.Name))
-	unserved.Add(nft.GoTo(refuse.Name))
+	r.forFrontends(unserved, r.refuseAs(NotProgrammed))
+	unserved.Add(r.refuseAs(UndeclaredPort))
 	forward := r.BaseChain("routed-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nft.BeforeFilter)
 	forward.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(r.fromRoutedDevices(unserved).Name))
 }

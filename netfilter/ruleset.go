@@ -2,6 +2,7 @@ package netfilter
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 
@@ -49,6 +50,16 @@ func (r *Ruleset) Chains() []*nft.Chain { return r.chains }
 func (r *Ruleset) Chain(name string) *nft.Chain {
 	c := &nft.Chain{Name: name, Comment: r.setNames}
 	r.chains = append(r.chains, c)
+	return c
+}
+
+// sharedChain returns the chain of this name. If there is none yet, it adds one, and has fill write its rules.
+func (r *Ruleset) sharedChain(name string, fill func(*nft.Chain)) *nft.Chain {
+	if i := slices.IndexFunc(r.chains, func(c *nft.Chain) bool { return c.Name == name }); i >= 0 {
+		return r.chains[i]
+	}
+	c := r.Chain(name)
+	fill(c)
 	return c
 }
 

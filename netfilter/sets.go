@@ -157,7 +157,7 @@ func (r *Ruleset) dynamicSets() []nft.DynamicSet {
 	if len(r.routedDevices) > 0 {
 		sets = append(sets, pickedSet(r.Family))
 	}
-	return append(sets, tftpRequests(r.Family))
+	return append(append(sets, tftpRequests(r.Family)), r.rejectionSets()...)
 }
 
 // DestinationIn matches a packet whose destination address, protocol and port are in a set.

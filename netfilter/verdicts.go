@@ -9,11 +9,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
+// refuseChain answers a packet with a reset or an ICMP error.
+const refuseChain = "refuse"
+
 // verdicts builds the chains that refuse or drop a new connection before IPVS sees it. They do so if the Service has no usable
 // endpoint, if no Service declares the port, or if Client.Bypass has paused the virtual server.
 // They run after DNAT, so a client that our DNAT has sent to the ClusterIP gets the verdict of the ClusterIP.
 func (r *Ruleset) verdicts() {
-	refuse := r.Chain("refuse")
+	refuse := r.Chain(refuseChain)
 	refuse.Add(nft.ProtocolIs(ipvs.TCP), nft.Reset)
 	if r.Family == nft.IPv4 {
 		// An SCTP client retries after "port unreachable", and gives up only on "protocol unreachable".
@@ -25,9 +28,9 @@ func (r *Ruleset) verdicts() {
 
 	noEndpoints := r.Chain("no-endpoints")
 	r.steerResetCopies(noEndpoints)
-	noEndpoints.Add(r.DestinationIn(Refused), r.HasMarker(), nft.GoTo(refuse.Name))
-	noEndpoints.Add(r.DestinationIn(Dropped), r.HasMarker(), nft.Drop)
-	noEndpoints.Add(r.DestinationIn(paused), nft.Drop)
+	noEndpoints.Add(r.DestinationIn(Refused), r.HasMarker(), r.refuseAs(NoEndpoint))
+	noEndpoints.Add(r.DestinationIn(Dropped), r.HasMarker(), r.DropAs(NoLocalEndpoint))
+	noEndpoints.Add(r.DestinationIn(paused), r.DropAs(SchedulerChange))
 
 	declared := r.Chain("declared-ports")
 	for _, kind := range addressKinds {
@@ -37,7 +40,7 @@ func (r *Ruleset) verdicts() {
 	if r.config.HealthzPort != 0 {
 		declared.Add(nft.ProtocolIs(ipvs.TCP), nft.PortIs(r.config.HealthzPort), nft.Accept)
 	}
-	declared.Add(nft.GoTo(refuse.Name))
+	declared.Add(r.refuseAs(UndeclaredPort))
 
 	input := r.BaseChain("verdict-input", nftables.ChainTypeFilter, nftables.ChainHookInput, nft.BeforeFilter)
 	input.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
@@ -56,8 +59,8 @@ func (r *Ruleset) verdicts() {
 	r.redirectLaterDatagrams(output, noEndpoints)
 	output.Add(nft.CtState(nft.NewOrUntracked), nft.GoTo(noEndpoints.Name))
 
-	r.unscheduled(refuse)
-	r.routed(noEndpoints, refuse)
+	r.unscheduled()
+	r.routed(noEndpoints)
 }
 
 // ftpDataPort is a source port for which IPVS never picks a real server (ip_vs_schedule).
@@ -65,14 +68,14 @@ const ftpDataPort = 20
 
 // unscheduled builds the chains that refuse a packet for a Service's port which IPVS has not forwarded, as when the virtual server is missing.
 // Such a packet would otherwise reach the node's own sockets.
-func (r *Ruleset) unscheduled(refuse *nft.Chain) {
+func (r *Ruleset) unscheduled() {
 	left := r.Chain("unscheduled")
 	r.extend(Unscheduled, left)
-	left.Add(nft.SourcePortIs(ftpDataPort), nft.GoTo(refuse.Name))
-	left.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(refuse.Name))
+	left.Add(nft.SourcePortIs(ftpDataPort), r.refuseAs(NotProgrammed))
+	left.Add(r.InIPSet(kubeproxy.Bound), r.refuseAs(NotProgrammed))
 	// A host-network endpoint may have the very address and port of a Service. HasMarker matches each endpoint on this node.
 	left.Add(r.HasMarker(), nft.Accept)
-	left.Add(nft.GoTo(refuse.Name))
+	left.Add(r.refuseAs(NotProgrammed))
 
 	toFrontend := r.Chain("unscheduled-to-frontend")
 	r.forFrontends(toFrontend, nft.GoTo(left.Name))

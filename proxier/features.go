@@ -2,8 +2,11 @@ package proxier
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -61,6 +64,31 @@ func (l featureLoop) Frontend(key ipvs.Key) *plan.Frontend {
 		return server.want
 	}
 	return nil
+}
+
+func (l featureLoop) Owner(key ipvs.Key) cluster.Name {
+	if server := l.p.servers.byKey[key]; server != nil && server.owner != nil {
+		return server.owner.Name
+	}
+	return cluster.Name{}
+}
+
+func (l featureLoop) OwnersOfAddresses(addrs []netip.Addr) map[netip.Addr]cluster.Name {
+	if len(addrs) == 0 {
+		return nil
+	}
+	asked := sets.New(addrs...)
+	owners := map[netip.Addr]cluster.Name{}
+	for key, server := range l.p.servers.byKey {
+		addr := key.Addr.Addr()
+		if server.owner == nil || !asked.Has(addr) {
+			continue
+		}
+		if first, found := owners[addr]; !found || server.owner.Name.Compare(first) < 0 {
+			owners[addr] = server.owner.Name
+		}
+	}
+	return owners
 }
 
 func (l featureLoop) Replan(services []cluster.Name) {

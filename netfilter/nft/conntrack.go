@@ -16,6 +16,7 @@ const (
 	StatusConfirmed = 1 << 3 // its first packet has passed the last hook
 	StatusSrcNAT    = 1 << 4 // a rule has changed its source
 	StatusDstNAT    = 1 << 5 // a rule has changed its destination
+	StatusDying     = 1 << 9 // conntrack has deleted it, and only packets still refer to it
 )
 
 // StatusIs matches a flow whose status has, of the bits in mask, just those in set.

@@ -72,6 +72,16 @@ func (s DynamicSet) Count(key Clause) Clause {
 // Update adds an element, or restarts the timeout of an element that exists.
 func (s DynamicSet) Update(key Clause) Clause { return s.write(key, unix.NFT_DYNSET_OP_UPDATE) }
 
+// UpdateAndCount is Update for an element with a counter. It counts the packet.
+func (s DynamicSet) UpdateAndCount(key Clause) Clause {
+	return s.write(key, unix.NFT_DYNSET_OP_UPDATE, &expr.Counter{})
+}
+
+// WithinRate is Update for an element with a rate limit of its own. It matches a packet that is within that limit.
+func (s DynamicSet) WithinRate(key Clause, perSecond uint64, burst uint32) Clause {
+	return s.write(key, unix.NFT_DYNSET_OP_UPDATE, &expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst})
+}
+
 // Delete deletes an element of a set that is no map.
 func (s DynamicSet) Delete(key Clause) Clause { return s.write(key, dynsetDelete) }
 
@@ -104,7 +114,7 @@ func (s DynamicSet) PopFromMap(into uint32) Clause {
 type DynamicElement struct {
 	Key     []byte
 	Age     time.Duration // since its timeout began
-	Packets uint64        // only if Count has added it
+	Packets uint64        // only if the element has a counter
 }
 
 // DynamicElements lists the elements of a set that have not expired. A missing set has none.

@@ -27,6 +27,11 @@ func MaskAndFlip(mask, flip []byte) *expr.Bitwise {
 	return &expr.Bitwise{SourceRegister: Register, DestRegister: Register, Len: uint32(len(mask)), Mask: mask, Xor: flip}
 }
 
+// Zero clears the value of length bytes that has been loaded into a register.
+func Zero(register, length uint32) *expr.Bitwise {
+	return &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: length, Mask: make([]byte, length), Xor: make([]byte, length)}
+}
+
 // LoadAddr loads the address at SourceOffset or DestOffset into Register.
 func (f Family) LoadAddr(offset uint32) *expr.Payload {
 	return &expr.Payload{DestRegister: Register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: f.AddrLen}

@@ -36,11 +36,11 @@ func (r directRuleset) dropStrayErrors(beforeIPVS *nft.Chain) {
 		stray.Add(nft.Clause{quotedSource, Addresses.Lookup()}, nft.Accept)
 		stray.Add(sentSet(r.Family).Has(quotedFrontend), nft.Accept)
 	}
-	stray.Add(quotedFrontend, nft.Clause{netfilter.Guarded.Lookup()}, nft.Drop) // its address may be one of the node's own
+	stray.Add(quotedFrontend, nft.Clause{netfilter.Guarded.Lookup()}, r.DropAs(netfilter.DirectReturn)) // its address may be one of the node's own
 	// IPVS looks at the quoted source, but an ipset can match only the outer header. So copy the quoted source to the destination.
 	// The two are already equal in a true error, so this rule changes only a forged error.
 	stray.Add(nft.Clause{quotedSource, r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)})
-	stray.Add(r.InIPSet(kubeproxy.Bound), nft.Drop)
+	stray.Add(r.InIPSet(kubeproxy.Bound), r.DropAs(netfilter.DirectReturn))
 
 	unrelated := r.Chain("unrelated-icmp")
 	for _, isError := range icmpErrors(r.Family) {

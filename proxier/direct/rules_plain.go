@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
@@ -36,7 +37,7 @@ func (r directRuleset) addChains() {
 	unwrapped := r.Chain("from-tunnel")
 	unwrapped.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
 	unwrapped.Add(nft.CtState(expr.CtStateBitNEW), r.ClearMasqueradeMark(), nft.Accept)
-	unwrapped.Add(nft.Drop)
+	unwrapped.Add(r.DropAs(netfilter.DirectReturn))
 
 	prerouting := r.BaseChain("direct-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack)
 	prerouting.Add(fromTunnel, nft.GoTo(unwrapped.Name))
@@ -45,12 +46,12 @@ func (r directRuleset) addChains() {
 
 	deliver := r.BaseChain("direct-deliver", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, beforeClassify)
 	deliver.Add(fromTunnel, r.DNATByKey(append(r.LoadDestination(), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: r.WordsAfterAddr(2)}), DeliverTo))
-	deliver.Add(fromTunnel, nft.Drop)
+	deliver.Add(fromTunnel, r.DropAs(netfilter.DirectReturn))
 
 	// Drop what a pod has wrapped: it would be masqueraded, and other nodes would trust it as this node's.
 	// The test takes two rules, because nft 1.0 aborts on listing it as one.
 	wrapped := r.Chain("tunnel-forward")
-	wrapped.Add(notFromNode(r.Family), nft.Clause{r.loadInnerDestination()[0], Addresses.Lookup()}, nft.Drop)
+	wrapped.Add(notFromNode(r.Family), nft.Clause{r.loadInnerDestination()[0], Addresses.Lookup()}, r.DropAs(netfilter.DirectReturn))
 	forward := r.BaseChain("direct-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nft.AfterFilter)
 	forward.Add(fromTunnel, nft.Accept)
 	forward.Add(r.isWrapped(), nft.GoTo(wrapped.Name))
@@ -114,7 +115,7 @@ const resumedPerSecond, resumedInBurst = 2000, 200_000
 // So IPVS first gets a copy of the segment with the flag SYN, which is dropped on its way out. Then IPVS gets the unchanged segment again.
 func (r directRuleset) resume(unscheduled *nft.Chain) {
 	c := r.Chain("direct-resume")
-	c.Add(nft.Clause{&expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: resumedPerSecond, Unit: expr.LimitTimeSecond, Burst: resumedInBurst}}, nft.Drop)
+	c.Add(nft.Clause{&expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: resumedPerSecond, Unit: expr.LimitTimeSecond, Burst: resumedInBurst}}, r.DropAs(netfilter.DirectReturn))
 	c.Add(setTCPFlag(nft.SYN), nft.ChangePriority(onlyForIPVS), r.CopyToLoopback(), clearTCPFlag(nft.SYN), nft.ChangePriority(0))
 	r.limitResumed(c)
 	c.Add(r.CopyToLoopback())

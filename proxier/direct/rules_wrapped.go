@@ -84,7 +84,7 @@ func (r directRuleset) sendWrapped() {
 	send := r.Chain("tunnel-send")
 	// A packet that IPVS has wrapped has no conntrack state yet. A packet with a state is a GUE packet that a client made
 	// itself and sent through some Service, so it is dropped.
-	send.Add(nft.CtState(nft.EstablishedOrRelated|nft.NewOrUntracked), nft.Drop)
+	send.Add(nft.CtState(nft.EstablishedOrRelated|nft.NewOrUntracked), r.DropAs(netfilter.DirectReturn))
 	send.Add(nft.Notrack, r.ClearMasqueradeMark())
 	send.Add(nft.PriorityIs(newDirectFlow), nft.ChangePriority(0)) // an overlay's outer packet would inherit this priority
 	if source := r.tunnel.Source; source.IsValid() {
@@ -118,7 +118,7 @@ func (r directRuleset) receiveWrapped() {
 	receive.Add(receivedSet(r.Family).Has(pair), nft.GoTo(take.Name))
 
 	prerouting := r.BaseChain("tunnel-prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeRaw)
-	prerouting.Add(r.DestinationIs(end), nft.Drop)
+	prerouting.Add(r.DestinationIs(end), r.DropAs(netfilter.DirectReturn))
 	prerouting.Add(r.isWrapped(), nft.GoTo(receive.Name))
 
 	// Calico drops IP in IP that is not from a node's primary address. The real source has passed rp_filter by now.

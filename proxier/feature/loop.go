@@ -2,6 +2,7 @@ package feature
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -24,6 +25,11 @@ type Loop interface {
 	Node() *plan.Node
 	// Frontend returns the frontend that a virtual server is to serve, or nil if no Service has it.
 	Frontend(key ipvs.Key) *plan.Frontend
+	// Owner returns the Service that a virtual server is to serve, or the zero name.
+	Owner(key ipvs.Key) cluster.Name
+	// OwnersOfAddresses returns, for each of the addresses that has a virtual server, its Service. If several Services share
+	// an address, that is the first by name. It looks at all virtual servers, unless addrs is empty.
+	OwnersOfAddresses(addrs []netip.Addr) map[netip.Addr]cluster.Name
 	// Replan runs a sync that plans these Services again. Call it only from a function that was given to Post.
 	Replan(services []cluster.Name)
 

@@ -28,6 +28,7 @@ type Metrics struct {
 	drainingRealServers prometheus.Gauge
 	configRefused       prometheus.Gauge
 	healthz, livez      *prometheus.CounterVec
+	rejected            *prometheus.CounterVec
 }
 
 var _ Observer = (*Metrics)(nil)
@@ -58,6 +59,7 @@ func New(store *cluster.Store, version string) *Metrics {
 	m.drainingRealServers = f.gauges("ipvs_proxy_draining_real_servers", "Real servers at weight 0.").WithLabelValues()
 	f.gauges("ipvs_proxy_build_info", "Always 1; the labels describe the binary.", "version", "go_version").
 		WithLabelValues(version, runtime.Version()).Set(1)
+	m.rejected = newRejected(f)
 	exportKubernetesBuild(f, version)
 	exportViewAge(f, store)
 	m.outliers = newOutliers(f)

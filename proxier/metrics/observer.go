@@ -33,6 +33,11 @@ type Observer interface {
 	// Exported is called with each new plan for a virtual server whose Service asks for endpoint metrics. The zero
 	// claim stops those metrics for the virtual server.
 	Exported(key ipvs.Key, claim plan.Claim)
+	// Rejected is called with a number of packets that were refused or dropped. The zero name stands for all the packets
+	// that are counted under no Service's name.
+	Rejected(service cluster.Name, reason RejectionReason, packets uint64)
+	// ForgetRejected removes a Service's counts of rejected packets.
+	ForgetRejected(service cluster.Name)
 }
 
 // ServicePort identifies one port of one Service.

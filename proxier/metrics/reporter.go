@@ -70,3 +70,6 @@ func (discard) Swept(time.Duration, int, int)  {}
 func (discard) Detected(int, bool)             {}
 func (discard) Assigned(ipvs.Key, ServicePort) {}
 func (discard) Exported(ipvs.Key, plan.Claim)  {}
+
+func (discard) Rejected(cluster.Name, RejectionReason, uint64) {}
+func (discard) ForgetRejected(cluster.Name)                     {}

@@ -15,6 +15,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/rejected"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
 
@@ -45,6 +46,7 @@ func (k *Kernel) featuresWith(fromKubeProxy feature.Feature, store *cluster.Stor
 			Store: store, Traffic: k.outlierTraffic(), Dial: outlier.DialTCP,
 			NodeName: k.Config.NodeName, AllServices: k.Config.OutlierDetection, HealthzPort: k.Config.HealthzAddress.Port(),
 		}),
+		rejected.New(k.Rules),
 	}
 }
 

@@ -61,6 +61,7 @@ func (k *Kernel) Extras() []Requirement {
 		{"outlier rules", "available", func() error {
 			return without(k.outlierTraffic().Check(), "outlier detection will eject nothing")
 		}},
+		{"counters", "available", func() error { return without(k.Rules.CheckCounting(), "rejected packets will not be counted") }},
 		{"sockets", "can be listed", func() error {
 			_, err := host.Listeners()
 			return without(err, "a Service could take a daemon's port, and any user could pass for kube-proxy")

@@ -1,0 +1,43 @@
+package rejected
+
+import "github.com/ipvs-proxy/ipvs-proxy/netfilter"
+
+// lastCounts remembers the kernel's counters from one poll to the next. The zero value has seen no poll.
+type lastCounts struct {
+	polls  int
+	values map[netfilter.Counter]lastValue
+}
+
+type lastValue struct {
+	packets uint64
+	poll    int // the last one that listed the counter
+}
+
+// missedPolls is how many polls in a row must lack a counter before it is taken to be gone. The kernel may leave out or repeat
+// an element if the set grows while it is listed (rhashtable_walk_next). A counter that was forgotten too soon would be added twice.
+const missedPolls = 2
+
+// advance takes the counts of a poll, and returns the counters that have grown, each with the number of its new packets.
+// It returns nothing for the first poll.
+func (l *lastCounts) advance(counts []netfilter.Count) (grown []netfilter.Count) {
+	if l.polls == 0 {
+		l.values = map[netfilter.Counter]lastValue{}
+	}
+	l.polls++
+	for _, count := range counts {
+		before := l.values[count.Counter].packets
+		l.values[count.Counter] = lastValue{count.Packets, l.polls}
+		if count.Packets < before { // the counter has started from zero again
+			before = 0
+		}
+		if count.Packets > before && l.polls > 1 {
+			grown = append(grown, netfilter.Count{Counter: count.Counter, Packets: count.Packets - before})
+		}
+	}
+	for counter, value := range l.values {
+		if l.polls-value.poll >= missedPolls {
+			delete(l.values, counter)
+		}
+	}
+	return grown
+}
