@@ -16,6 +16,8 @@ import (
 
 // recorder keeps what the proxier tells of its work.
 type recorder struct {
+	metrics.Observer // only features call the methods that recorder lacks
+
 	mu sync.Mutex
 	told
 }
