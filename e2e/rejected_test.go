@@ -5,8 +5,10 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +26,20 @@ func withClosedPort(svc *rig.Service) *rig.Service {
 // rejectedOf returns the labels of a Service's series for one reason.
 func rejectedOf(name, reason string) string {
 	return fmt.Sprintf(`ipvs_proxy_rejected_packets_total{name=%q,reason=%q,service_namespace="default"}`, name, reason)
+}
+
+// awaitRejected waits until the scenario's Services have exactly these series at Node1.
+func awaitRejected(s *rig.Scenario, want map[string]float64) {
+	s.Eventually(func() error {
+		got := s.Series(s.Node1, "ipvs_proxy_rejected_packets_total")
+		maps.DeleteFunc(got, func(series string, _ float64) bool {
+			return strings.Contains(series, `{name=""`) || strings.Contains(series, `{name="canary"`) // the rig polls its canary's next port
+		})
+		if !maps.Equal(got, want) {
+			return fmt.Errorf("the series are %v, want %v", got, want)
+		}
+		return nil
+	})
 }
 
 type listedRejection struct {
@@ -89,7 +105,7 @@ func TestRejectionsAreCountedAndTraced(t *testing.T) {
 	s.Reaches(s.Client, guarded.LoadBalancerIP(), s.FarA)
 	s.Refused(s.Client, s.FarA.Addrs.At(closedPort))
 
-	s.Eventually(func() error { return s.HasSeries(s.Node1, "ipvs_proxy_rejected_packets_total", want) })
+	awaitRejected(s, want)
 	s.Logs(s.Node1, `packets are rejected.*default/guarded.*source_range`)
 
 	listed := listRejections(t, s)
@@ -108,7 +124,7 @@ func TestRejectionsAreCountedAndTraced(t *testing.T) {
 
 	s.Delete(empty.Objects()...)
 	delete(want, rejectedOf("empty", "no_endpoint"))
-	s.Eventually(func() error { return s.HasSeries(s.Node1, "ipvs_proxy_rejected_packets_total", want) })
+	awaitRejected(s, want)
 }
 
 func TestAFloodOfRejectionsHidesNoOtherService(t *testing.T) {
@@ -123,7 +139,7 @@ func TestAFloodOfRejectionsHidesNoOtherService(t *testing.T) {
 	s.Refused(s.Outside, other.LoadBalancerIP())
 
 	want := map[string]float64{rejectedOf("flooded", "source_range"): forged, rejectedOf("other", "no_endpoint"): 1}
-	s.Eventually(func() error { return s.HasSeries(s.Node1, "ipvs_proxy_rejected_packets_total", want) })
+	awaitRejected(s, want)
 	if listed := listRejections(t, s, "default/flooded"); len(listed) < 200 || len(listed) > forged/2 {
 		t.Errorf("%d of %d forged sources are listed", len(listed), forged)
 	}

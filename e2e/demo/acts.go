@@ -19,6 +19,7 @@ var acts = []struct {
 	{"Deleting the Service leaves nothing", deleteService},
 	{"An annotation gives a canary one connection in ten", canary},
 	{"ipvsctl-dump shows what the kernel does, and why", showDump},
+	{"A refused connection is traced to its client", traceRejection},
 	{"A pod's cable is pulled, and traffic goes on", pullPlug},
 }
 

@@ -72,4 +72,4 @@ func (discard) Assigned(ipvs.Key, ServicePort) {}
 func (discard) Exported(ipvs.Key, plan.Claim)  {}
 
 func (discard) Rejected(cluster.Name, RejectionReason, uint64) {}
-func (discard) ForgetRejected(cluster.Name)                     {}
+func (discard) ForgetRejected(cluster.Name)                    {}

@@ -136,12 +136,15 @@ func (c *command) run(ctx context.Context, out *bufio.Writer) error {
 	case c.explain:
 		return c.showExplanations(out)
 	default:
-		return c.show(out)
+		return c.show(ctx, out)
 	}
 }
 
 // show prints what the kernel holds.
-func (c *command) show(out io.Writer) error {
+func (c *command) show(ctx context.Context, out io.Writer) error {
+	if c.rejected {
+		return c.showRejections(ctx, out)
+	}
 	names, err := c.readNames()
 	if err != nil {
 		return err
@@ -178,7 +181,7 @@ func (c *command) refresh(ctx context.Context, out *bufio.Writer) error {
 		default:
 			fmt.Fprintln(&frame, "\n"+time.Now().Format(time.TimeOnly))
 		}
-		if err := c.show(&frame); err != nil && !errors.Is(err, ErrNoMatch) {
+		if err := c.show(ctx, &frame); err != nil && !errors.Is(err, ErrNoMatch) {
 			return err
 		}
 		_, _ = frame.WriteTo(out)

@@ -31,6 +31,9 @@ type Kernel struct {
 	Connections func(visit func(ipvs.Connection) error) error
 	FlowStart   func(protocol uint8, src, dst netip.AddrPort) (time.Time, error)
 
+	// For --rejected and --explain.
+	RejectedClients func() (clients []netfilter.RejectedClient, full bool, err error)
+
 	// For --diff.
 	DryRun       func(context.Context, proxier.Options) (*proxier.Writes, error)
 	CompareRules func(netfilter.Config) (netfilter.Differences, error)

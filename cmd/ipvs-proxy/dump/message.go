@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -19,6 +20,8 @@ type request struct {
 	EjectionsOnly bool
 	// StatusOnly asks for the proxy's state, and for no view.
 	StatusOnly bool
+	// PodsAt asks for the pods that have these addresses, and for no view.
+	PodsAt []netip.Addr
 }
 
 // message has one of its fields set. Header comes first in a stream, unless the request is for Status.
@@ -28,6 +31,7 @@ type message struct {
 	View      *packedView
 	Ejections map[cluster.Name]plan.Ejections
 	Status    *output.Status
+	Pods      map[netip.Addr]string
 	Error     string
 	End       bool
 }

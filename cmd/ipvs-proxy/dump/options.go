@@ -25,6 +25,7 @@ Examples:
   kubectl -n kube-system exec POD -- ipvs-proxy ipvsctl-dump
   ipvs-proxy ipvsctl-dump default/web --explain
   ipvs-proxy ipvsctl-dump -n shop web --explain --from=198.51.100.7
+  ipvs-proxy ipvsctl-dump default/web --rejected --watch
   ipvs-proxy ipvsctl-dump --pod default/web-0 --connections
   ipvs-proxy ipvsctl-dump --diff --config=config.conf --kubeconfig=admin.conf
 
@@ -44,6 +45,7 @@ type options struct {
 	statusOnly                        bool
 	from                              explain.From
 	hasFrom                           bool
+	rejected                          bool
 }
 
 // format is a value of -o.
@@ -73,6 +75,7 @@ func (o *options) flags() *pflag.FlagSet {
 	})
 	fs.BoolVar(&o.statusOnly, "status", false, "Show the running proxy's version, health and counts, and the age of its view.")
 	fs.BoolVar(&o.connections, "connections", false, "List the connections that IPVS balances.")
+	fs.BoolVar(&o.rejected, "rejected", false, "List the clients that were lately refused or dropped, and why.")
 	return fs
 }
 
@@ -127,6 +130,8 @@ func (o *options) validate() error {
 		return errors.New("--explain takes -o json, but no other format, nor --watch")
 	case o.connections && (o.diff || o.explain || o.watch || !tableOrJSON):
 		return errors.New("--connections takes -o json, but no other format, nor --diff, --explain or --watch")
+	case o.rejected && (o.diff || o.explain || o.connections || o.statusOnly || o.filter.pod != "" || !tableOrJSON):
+		return errors.New("--rejected takes a Service or an address, --watch and -o json, but no other flag of the dump")
 	case o.explain && o.filter == filter{}:
 		return errors.New("--explain needs a Service, as NAMESPACE/NAME, by an address or by --pod")
 	}

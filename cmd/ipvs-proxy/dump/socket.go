@@ -143,6 +143,9 @@ func (s *Server) stream(ctx context.Context, asked request, send func(message) e
 		}
 		return send(message{Ejections: ejections})
 	}
+	if len(asked.PodsAt) > 0 {
+		return send(message{Pods: podsAt(s.Store, asked.PodsAt)})
+	}
 	sent := sets.New[cluster.Name]()
 	rivals := sets.New[cluster.Name]()
 	err = s.each(ctx, s.namesFor(asked), func(v *proxier.ServiceView) error {

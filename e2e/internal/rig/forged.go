@@ -2,6 +2,7 @@ package rig
 
 import (
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -59,4 +60,25 @@ func (s *Scenario) AskOn(flow *Flow) Answer {
 		s.t.Fatalf("%s: %v", flow, err)
 	}
 	return answer
+}
+
+// ForgeSources sends one IPv4 datagram to the target from each of count addresses, starting at first.
+func (s *Scenario) ForgeSources(from *Host, first netip.Addr, count int, target Target) {
+	s.t.Helper()
+	to := target.AddrPort()
+	s.check(from.Do(func() error {
+		conn, err := net.DialIP("ip4:255", nil, &net.IPAddr{IP: to.Addr().AsSlice()}) // IPPROTO_RAW: we write the IP header
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		source := first
+		for range count {
+			if _, err := conn.Write(datagram(netip.AddrPortFrom(source, 4000), to)); err != nil {
+				return err
+			}
+			source = source.Next()
+		}
+		return nil
+	}))
 }

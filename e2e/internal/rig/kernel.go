@@ -20,7 +20,7 @@ const (
 	stateScript = `ipvsadm --save -n
 		ip -oneline address | grep kube-ipvs || true
 		ipset save
-		nft --stateless list ruleset`
+		nft --stateless list ruleset | sed '/set rejected/,/^\t}/d'` // traffic fills those sets, and they empty by themselves
 	reportScript = `ipvsadm -Ln; ip -brief address; ipset save; nft list ruleset; conntrack -L -p udp | tail -n 40`
 	wipeScript   = `ipvsadm --clear; nft flush ruleset; for d in kube-ipvs0 kube-ipvs-tun4 kube-ipvs-tun6; do ip link delete $d || true; done; conntrack --flush
 		for f in -4 -6; do ip $f route flush table local proto 151; done; ipset destroy`

@@ -1,0 +1,97 @@
+package dump
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+)
+
+// showRejections prints the clients whose packets this node has lately refused or dropped.
+func (c *command) showRejections(ctx context.Context, out io.Writer) error {
+	n, err := c.readNames()
+	if err != nil {
+		return err
+	}
+	if len(n.selected) == 0 && c.filter.name != "" && !c.watch {
+		return fmt.Errorf("%w among the Services", ErrNoMatch)
+	}
+	found, err := c.readRejections(ctx, n)
+	if err != nil {
+		return err
+	}
+	if c.format == formatJSON {
+		return json.NewEncoder(out).Encode(found)
+	}
+	c.writeRejections(out, found)
+	return nil
+}
+
+// readRejections returns the recent rejections that the filter admits, the newest first.
+func (c *command) readRejections(ctx context.Context, n *names) (output.Rejections, error) {
+	clients, full, err := c.kernel.RejectedClients()
+	if err != nil {
+		return output.Rejections{}, err
+	}
+	clients = slices.DeleteFunc(clients, func(r netfilter.RejectedClient) bool {
+		byClient := c.filter.namespace == "" && c.filter.addr.IsValid() && c.filter.addr.Addr() == r.Client
+		return !c.filter.admits(n.ofKey(r.Destination)) && !byClient
+	})
+	slices.SortFunc(clients, func(a, b netfilter.RejectedClient) int {
+		return cmp.Or(cmp.Compare(a.Age, b.Age), a.Client.Compare(b.Client), a.Destination.Addr.Compare(b.Destination.Addr))
+	})
+	addrs := make([]netip.Addr, len(clients))
+	for i, r := range clients {
+		addrs[i] = r.Client
+	}
+	pods := c.findPods(ctx, addrs)
+
+	now := time.Now().UTC()
+	found := output.Rejections{Rejections: make([]output.Rejection, len(clients)), Full: full}
+	for i, r := range clients {
+		rejection := output.Rejection{
+			Client: r.Client, ClientPod: pods[r.Client], Protocol: r.Destination.Protocol.String(), Frontend: r.Destination.Addr,
+			Reason: r.Reason.String(), Packets: r.Packets, Last: now.Add(-r.Age).Truncate(time.Millisecond),
+		}
+		if owner := n.ofKey(r.Destination).owner; owner != nil {
+			rejection.Namespace = owner.Name.Namespace
+			rejection.Name = owner.Name.Name
+		}
+		found.Rejections[i] = rejection
+	}
+	return found, nil
+}
+
+func (c *command) writeRejections(out io.Writer, found output.Rejections) {
+	var g grid
+	g.add(bold, "CLIENT", "CLIENT POD", "FRONTEND", "SERVICE", "REASON", "PACKETS", "LAST")
+	for _, r := range found.Rejections {
+		pod := r.ClientPod
+		if r.Client == r.Frontend.Addr() { // the node connects to a Service's address from that same address
+			pod = "(this node)"
+		}
+		service := "-"
+		if r.Name != "" {
+			service = r.Namespace + "/" + r.Name
+		}
+		g.add(plain, r.Client.String(), orDash(pod), r.Protocol+" "+r.Frontend.String(), service, r.Reason,
+			strconv.FormatUint(r.Packets, 10), age(r.Last).String()+" ago")
+	}
+	if len(found.Rejections) > 0 {
+		g.write(out, c.screen.colour)
+	} else {
+		writeLine(out, fmt.Sprintf("This node has rejected no such packet in the last %.0f minutes.", netfilter.ClientsLast.Minutes()))
+	}
+	if found.Full {
+		writeLine(out, "The kernel's list of clients is full, so some are missing. The metrics still count their packets.")
+	}
+	c.writeGaps(out)
+}
