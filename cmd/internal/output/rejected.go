@@ -7,6 +7,7 @@ import (
 
 // Rejections is what ipvsctl-dump --rejected prints: the packets that one node has refused or dropped lately.
 type Rejections struct {
+	View Freshness `json:"view"`
 	// Rejections is sorted by time, the newest first.
 	Rejections []Rejection `json:"rejections"`
 	// Full is set if the kernel's list of clients is full. Some clients are then missing, but the metrics still count their packets.

@@ -134,7 +134,7 @@ func (c *command) run(ctx context.Context, out *bufio.Writer) error {
 	case c.diff:
 		return c.showDiff(ctx, out)
 	case c.explain:
-		return c.showExplanations(out)
+		return c.showExplanations(ctx, out)
 	default:
 		return c.show(ctx, out)
 	}

@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/netip"
@@ -13,7 +14,7 @@ import (
 
 // This file gathers the facts for --explain. Package explain puts them into words.
 
-func (c *command) showExplanations(out io.Writer) error {
+func (c *command) showExplanations(ctx context.Context, out io.Writer) error {
 	n, err := c.readNames()
 	if err != nil {
 		return err
@@ -21,8 +22,12 @@ func (c *command) showExplanations(out io.Writer) error {
 	if len(n.selected) == 0 {
 		return fmt.Errorf("%w among the Services", ErrNoMatch)
 	}
+	rejected, err := c.readRejections(ctx, n)
+	if err != nil {
+		return err
+	}
 	// common is the part of the input that all Services share.
-	common := explain.Input{Node: n.node, From: c.from, View: c.freshness()}
+	common := explain.Input{Node: n.node, From: c.from, View: c.freshness(), Rejections: rejected.Rejections}
 	for i, s := range n.selected {
 		in, err := c.addService(common, s)
 		if err != nil {

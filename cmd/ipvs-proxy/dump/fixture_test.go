@@ -102,6 +102,8 @@ func fixedKernel() Kernel {
 			return proxier.Options{Store: store, IPv6: true, Prober: fixedProber(), Kernel: proxier.Kernel{Rules: (*netfilter.Client)(nil), Device: fixedDevice{}}}, nil
 		},
 
+		RejectedClients: func() ([]netfilter.RejectedClient, bool, error) { return nil, false, nil },
+
 		// Only a drain ends.
 		DryRun:       writing(proxier.Writes{IPVS: []ipvs.Op{{Verb: ipvs.DeleteReal, Key: web, Real: at("10.244.2.4:8080")}}}),
 		CompareRules: func(netfilter.Config) (netfilter.Differences, error) { return netfilter.Differences{}, nil },

@@ -3,7 +3,6 @@ package dump
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/netip"
@@ -11,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 )
@@ -29,7 +29,7 @@ func (c *command) showRejections(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	if c.format == formatJSON {
-		return json.NewEncoder(out).Encode(found)
+		return writeDocument(out, found)
 	}
 	c.writeRejections(out, found)
 	return nil
@@ -55,7 +55,7 @@ func (c *command) readRejections(ctx context.Context, n *names) (output.Rejectio
 	pods := c.findPods(ctx, addrs)
 
 	now := time.Now().UTC()
-	found := output.Rejections{Rejections: make([]output.Rejection, len(clients)), Full: full}
+	found := output.Rejections{View: c.freshness(), Rejections: make([]output.Rejection, len(clients)), Full: full}
 	for i, r := range clients {
 		rejection := output.Rejection{
 			Client: r.Client, ClientPod: pods[r.Client], Protocol: r.Destination.Protocol.String(), Frontend: r.Destination.Addr,
@@ -71,6 +71,7 @@ func (c *command) readRejections(ctx context.Context, n *names) (output.Rejectio
 }
 
 func (c *command) writeRejections(out io.Writer, found output.Rejections) {
+	c.writeWarning(out)
 	var g grid
 	g.add(bold, "CLIENT", "CLIENT POD", "FRONTEND", "SERVICE", "REASON", "PACKETS", "LAST")
 	for _, r := range found.Rejections {
@@ -83,7 +84,7 @@ func (c *command) writeRejections(out io.Writer, found output.Rejections) {
 			service = r.Namespace + "/" + r.Name
 		}
 		g.add(plain, r.Client.String(), orDash(pod), r.Protocol+" "+r.Frontend.String(), service, r.Reason,
-			strconv.FormatUint(r.Packets, 10), age(r.Last).String()+" ago")
+			strconv.FormatUint(r.Packets, 10), explain.Age(r.Last).String()+" ago")
 	}
 	if len(found.Rejections) > 0 {
 		g.write(out, c.screen.colour)
