@@ -78,14 +78,17 @@ func (l featureLoop) OwnersOfAddresses(addrs []netip.Addr) map[netip.Addr]cluste
 		return nil
 	}
 	asked := sets.New(addrs...)
+	best := map[netip.Addr]plan.Claim{}
 	owners := map[netip.Addr]cluster.Name{}
 	for key, server := range l.p.servers.byKey {
 		addr := key.Addr.Addr()
 		if server.owner == nil || !asked.Has(addr) {
 			continue
 		}
-		if first, found := owners[addr]; !found || server.owner.Name.Compare(first) < 0 {
-			owners[addr] = server.owner.Name
+		claim := plan.Claim{Service: server.owner, Frontend: server.want}
+		if other, found := best[addr]; !found || claim.Beats(other) {
+			best[addr] = claim
+			owners[addr] = claim.Service.Name
 		}
 	}
 	return owners

@@ -28,7 +28,7 @@ type Loop interface {
 	// Owner returns the Service that a virtual server is to serve, or the zero name.
 	Owner(key ipvs.Key) cluster.Name
 	// OwnersOfAddresses returns, for each of the addresses that has a virtual server, its Service. If several Services share
-	// an address, that is the first by name. It looks at all virtual servers, unless addrs is empty.
+	// an address, that is the one whose claim beats the others. It looks at all virtual servers, unless addrs is empty.
 	OwnersOfAddresses(addrs []netip.Addr) map[netip.Addr]cluster.Name
 	// Replan runs a sync that plans these Services again. Call it only from a function that was given to Post.
 	Replan(services []cluster.Name)

@@ -67,6 +67,7 @@ func busy(t *testing.T) *Metrics {
 	if err != nil || api.Check(t.Context()) == nil {
 		t.Fatalf("want a client whose request fails, got %v", err)
 	}
+	m.Rejected(cluster.Name{Namespace: "default", Name: "web"}, "no_endpoint", 1)
 	return m
 }
 

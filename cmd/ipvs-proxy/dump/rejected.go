@@ -12,7 +12,9 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // showRejections prints the clients whose packets this node has lately refused or dropped.
@@ -41,9 +43,10 @@ func (c *command) readRejections(ctx context.Context, n *names) (output.Rejectio
 	if err != nil {
 		return output.Rejections{}, err
 	}
+	destinationOf := n.destinations()
 	clients = slices.DeleteFunc(clients, func(r netfilter.RejectedClient) bool {
 		byClient := c.filter.namespace == "" && c.filter.addr.IsValid() && c.filter.addr.Addr() == r.Client
-		return !c.filter.admits(n.ofKey(r.Destination)) && !byClient
+		return !c.filter.admits(destinationOf(r.Destination)) && !byClient
 	})
 	slices.SortFunc(clients, func(a, b netfilter.RejectedClient) int {
 		return cmp.Or(cmp.Compare(a.Age, b.Age), a.Client.Compare(b.Client), a.Destination.Addr.Compare(b.Destination.Addr))
@@ -61,13 +64,27 @@ func (c *command) readRejections(ctx context.Context, n *names) (output.Rejectio
 			Client: r.Client, ClientPod: pods[r.Client], Protocol: r.Destination.Protocol.String(), Frontend: r.Destination.Addr,
 			Reason: r.Reason.String(), Packets: r.Packets, Last: now.Add(-r.Age).Truncate(time.Millisecond),
 		}
-		if owner := n.ofKey(r.Destination).owner; owner != nil {
+		if owner := destinationOf(r.Destination).owner; owner != nil {
 			rejection.Namespace = owner.Name.Namespace
 			rejection.Name = owner.Name.Name
 		}
 		found.Rejections[i] = rejection
 	}
 	return found, nil
+}
+
+// destinations returns a function that names the Service of a rejected packet's destination, as the metrics do.
+// A port that no Service declares belongs to the Service with the best claim on its address.
+func (n *names) destinations() func(ipvs.Key) object {
+	best := map[netip.Addr]claim{}
+	for key, winner := range n.winners {
+		if other, found := best[key.Addr.Addr()]; winner.Frontend.Placement == plan.Bound && (!found || winner.Beats(other.Claim)) {
+			best[key.Addr.Addr()] = winner
+		}
+	}
+	return func(key ipvs.Key) object {
+		return object{key.Addr, cmp.Or(n.winners[key].service, best[key.Addr.Addr()].service)}
+	}
 }
 
 func (c *command) writeRejections(out io.Writer, found output.Rejections) {
