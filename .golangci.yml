@@ -144,16 +144,44 @@ linters:
           deny: *project
         dump:
           files: ["${base-path}/cmd/ipvs-proxy/dump/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/cmd/internal/
           deny:
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/, desc: imports point one way; see docs/architecture.md}
         node:
           files: ["${base-path}/cmd/ipvs-proxy/node/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/cmd/internal/
           deny:
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/, desc: imports point one way; see docs/architecture.md}
         check:
           files: ["${base-path}/cmd/ipvs-proxy/check/*.go", "!$test"]
           deny:
             - {pkg: github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app, desc: imports point one way; see docs/architecture.md}
+        output:
+          files: ["${base-path}/cmd/internal/output/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
+        # These build for macOS and Windows too, so they import no package that talks to the kernel.
+        plugin-and-shared:
+          files: ["${base-path}/cmd/kubectl-ipvs/*.go", "${base-path}/cmd/internal/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ipvs-proxy/ipvs-proxy/cmd/internal/
+            - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
+            - github.com/ipvs-proxy/ipvs-proxy/cluster
+            - github.com/ipvs-proxy/ipvs-proxy/config
+            - github.com/ipvs-proxy/ipvs-proxy/ipvs
+            - github.com/ipvs-proxy/ipvs-proxy/internal/
+          deny: *project
+        only-in-the-plugin:
+          files: ["!**/cmd/kubectl-ipvs/*.go", "!**/e2e/**", "!$test"]
+          deny:
+            - {pkg: github.com/spf13/cobra, desc: only kubectl-ipvs needs it}
+            - {pkg: k8s.io/client-go/tools/remotecommand, desc: only kubectl-ipvs needs it}
+            - {pkg: k8s.io/streaming, desc: only kubectl-ipvs needs it}
         product:
           files: ["!**/e2e/**", "!**/tools/**", "!$test"]
           deny:

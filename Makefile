@@ -5,11 +5,13 @@ IMAGE ?= localhost/ipvs-proxy:dev
 ARCH ?= $(shell go env GOARCH)
 ARCHES ?= amd64 arm64
 KERNELS ?= 5.10 6.12 newest
+PLUGIN_PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 PREFIX ?= /usr/local
 
 # Every static build uses these settings, the lab's too, so all share one build cache.
 GO_BUILD := CGO_ENABLED=0 go build -trimpath
 LDFLAGS := -s -w -X github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app.version=$(VERSION)
+PLUGIN_LDFLAGS := -s -w -X main.version=$(VERSION)
 TEST_TAGS := kernel,e2e,cluster,soak,release,neighbours
 
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
@@ -17,6 +19,7 @@ export RUN PROXY KERNEL NEIGHBOURS
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
 .PHONY: build install image dist demo test test-unit test-histories test-kernel update-ruleset test-e2e test-kernels test-cluster test-neighbours test-release soak bench lint vet clean help
+.PHONY: plugin install-plugin dist-plugin bench-plugin
 .PHONY: bin/lab bin/bench bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
@@ -25,6 +28,20 @@ build: ## Build the static binary bin/ipvs-proxy
 
 install: build ## Install the binary in /usr/local/bin [PREFIX=DIR DESTDIR=DIR]
 	install -D -m 755 bin/ipvs-proxy "$(DESTDIR)$(PREFIX)/bin/ipvs-proxy"
+
+plugin: ## Build the kubectl plug-in bin/kubectl-ipvs for this machine
+	$(GO_BUILD) -ldflags "$(PLUGIN_LDFLAGS)" -o bin/ ./cmd/kubectl-ipvs
+
+# kubectl runs kubectl_complete-ipvs to complete the plug-in's arguments.
+install-plugin: plugin ## Install the plug-in and its shell completion in /usr/local/bin [PREFIX=DIR DESTDIR=DIR]
+	mkdir -p "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 bin/kubectl-ipvs "$(DESTDIR)$(PREFIX)/bin/kubectl-ipvs"
+	ln -sf kubectl-ipvs "$(DESTDIR)$(PREFIX)/bin/kubectl_complete-ipvs"
+
+dist-plugin: ## Build the plug-in for Linux, macOS and Windows, into dist/OS-ARCH [PLUGIN_PLATFORMS=darwin-arm64]
+	for platform in $(PLUGIN_PLATFORMS); do \
+		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(GO_BUILD) -ldflags "$(PLUGIN_LDFLAGS)" -o dist/$$platform/ ./cmd/kubectl-ipvs || exit; \
+	done
 
 image: bin/dist $(ARCH:%=bin/linux-%/ipvs-proxy) ## Write the OCI archive dist/ipvs-proxy.tar [IMAGE=NAME:TAG ARCH="amd64 arm64"]
 	@mkdir -p dist
@@ -89,6 +106,9 @@ bench: bin/bench ## Measure against kube-proxy and the bare kernel [SIZES=100,20
 		$(call option,RATE_PEER_SIZES,rate-peer-sizes) $(call option,EXTRAS_SIZE,extras-size) $(call option,EXTRAS,extras) \
 		$(call option,ONLY,only) $(call option,OUT,out) $(call option,MERGE,merge) $(call option,PROFILE,profile) $(call option,PROXY,proxy))
 
+bench-plugin: ## Measure the plug-in's time and memory against 300 stand-in nodes, on Linux
+	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -run='^$$' -bench=ThreeHundredNodes -benchtime=1x ./cmd/kubectl-ipvs
+
 # The linter's cache holds the paths of files, so one that checkouts share reports on another's, past every exclusion.
 lint: ## Run golangci-lint on all code and tests
 	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run ./...
@@ -100,7 +120,7 @@ clean: ## Remove what was built
 	rm -rf bin dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 bin/lab:
 	$(GO_BUILD) -o $@ ./e2e/cmd/lab

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/remotecommand"
 	utilexec "k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
@@ -137,18 +136,19 @@ func (f *fleet) runDump(ctx context.Context, pod proxyPod, args []string, stdout
 	return classifyExecError(err, strings.TrimSpace(string(stderr)), pod)
 }
 
-// classifyExecError says why a command in a pod has failed. Container runtimes and older releases of the proxy tell the cause
-// only as text.
+// classifyExecError says why a command in a pod has failed. client-go's SPDY client, container runtimes and older releases
+// of the proxy tell the cause only as text.
 func classifyExecError(err error, stderr string, pod proxyPod) error {
 	var status int
 	if exit, ok := errors.AsType[utilexec.CodeExitError](err); ok {
 		status = exit.Code
 	}
 	message := strings.TrimPrefix(cmp.Or(stderr, err.Error()), "ipvs-proxy: ")
+	forbidden := status == 0 && strings.Contains(strings.ToLower(message), "forbidden")
 	switch {
-	case apierrors.IsForbidden(err) && strings.Contains(message, `"pods/exec"`):
+	case forbidden && strings.Contains(message, `"pods/exec"`):
 		return &nodeError{reasonForbidden, (&missingRightError{"create", "pods/exec", pod.namespace}).Error()}
-	case apierrors.IsForbidden(err): // by an admission policy, or by the kubelet
+	case forbidden: // by an admission policy, or by the kubelet
 		return &nodeError{reasonForbidden, message}
 	case pod.container == "kube-proxy" && (status == 126 || status == 127 || strings.Contains(message, "executable file")):
 		return &nodeError{reasonKubeProxy, "the node still runs kube-proxy"}

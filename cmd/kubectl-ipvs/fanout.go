@@ -48,6 +48,9 @@ type coverage struct {
 	matched int
 }
 
+// newCoverage returns a coverage whose lists are [] in JSON, and not null.
+func newCoverage() coverage { return coverage{Unanswered: []unansweredNode{}, Stale: []staleNode{}} }
+
 type unansweredNode struct {
 	Node string `json:"node"`
 	nodeError
@@ -74,7 +77,7 @@ func askAll[T any](ctx context.Context, f *fleet, askOne func(proxyPod) (T, erro
 		}()
 	}
 
-	c := coverage{Unanswered: []unansweredNode{}, Stale: []staleNode{}}
+	c := newCoverage()
 	progress := f.progressWriter()
 	for done := range len(f.pods) {
 		fmt.Fprintf(progress, "\rAsked %d of %d nodes", done, len(f.pods))
@@ -127,10 +130,15 @@ func (c coverage) forbidden() error {
 	return &c.Unanswered[at].nodeError
 }
 
+// isForbidden reports whether the API server has forbidden a request for an object, or a command in a pod.
+func isForbidden(err error) bool {
+	failure, ok := errors.AsType[*nodeError](err)
+	return lacksRight(err) || ok && failure.Reason == reasonForbidden
+}
+
 // withAdvice adds to an error about a missing right what the user can run instead. It returns other errors unchanged.
 func withAdvice(err error) error {
-	failure, ok := errors.AsType[*nodeError](err)
-	if !lacksRight(err) && (!ok || failure.Reason != reasonForbidden) {
+	if !isForbidden(err) {
 		return err
 	}
 	return fmt.Errorf(`cannot ask the proxies: %w

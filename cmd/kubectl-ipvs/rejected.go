@@ -47,11 +47,6 @@ Without SERVICE it covers the namespace of -n, or else all namespaces.`,
 	return command
 }
 
-type nodeRejections struct {
-	output.Rejections
-	View output.Freshness `json:"view"`
-}
-
 // rejectedReport is the JSON form of "rejected".
 type rejectedReport struct {
 	Rejections []*rejectionSum `json:"rejections"`
@@ -60,17 +55,17 @@ type rejectedReport struct {
 	coverage
 }
 
-func rejectedQuery(s scope) query[*nodeRejections] {
-	return documentQuery[nodeRejections](s.dumpArgs("--rejected")...)
+func rejectedQuery(s scope) query[*output.Rejections] {
+	return documentQuery[output.Rejections](s.dumpArgs("--rejected")...)
 }
 
 func (f *fleet) rejected(ctx context.Context, s scope) (err error) {
 	var report rejectedReport
 	var sums rejectionSums
 	report.coverage, err = askAll(ctx, f,
-		func(pod proxyPod) (*nodeRejections, error) { return ask(ctx, f, pod, rejectedQuery(s)) },
-		func(node string, answer *nodeRejections) output.Freshness {
-			sums.add(node, answer.Rejections.Rejections)
+		func(pod proxyPod) (*output.Rejections, error) { return ask(ctx, f, pod, rejectedQuery(s)) },
+		func(node string, answer *output.Rejections) output.Freshness {
+			sums.add(node, answer.Rejections)
 			if answer.Full {
 				report.Full = append(report.Full, node)
 			}
@@ -81,9 +76,7 @@ func (f *fleet) rejected(ctx context.Context, s scope) (err error) {
 	}
 	slices.Sort(report.Full)
 	report.Rejections = sums.sorted()
-	if slices.ContainsFunc(report.Rejections, (*rejectionSum).lacksName) {
-		nameClients(report.Rejections, f.listClients(ctx))
-	}
+	f.nameRejectedClients(ctx, report.Rejections)
 	if f.format == formatJSON {
 		return cmp.Or(printJSON(f.stdout, report), report.verdict())
 	}
@@ -178,6 +171,13 @@ func (s *rejectionSums) sorted() []*rejectionSum {
 		return cmp.Or(b.Last.Compare(a.Last), a.Client.Compare(b.Client), a.Frontend.Compare(b.Frontend), cmp.Compare(a.Reason, b.Reason))
 	})
 	return sums
+}
+
+// nameRejectedClients names the clients that no slice knows, by listing pods.
+func (f *fleet) nameRejectedClients(ctx context.Context, sums []*rejectionSum) {
+	if slices.ContainsFunc(sums, (*rejectionSum).lacksName) {
+		nameClients(sums, f.listClients(ctx))
+	}
 }
 
 func nameClients(sums []*rejectionSum, names map[netip.Addr]clientName) {

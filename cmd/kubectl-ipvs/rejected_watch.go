@@ -45,7 +45,7 @@ type rejectionWatch struct {
 // polled is one answer of one node.
 type polled struct {
 	node   string
-	answer *nodeRejections
+	answer *output.Rejections
 	err    error
 }
 
@@ -140,7 +140,7 @@ func (w *rejectionWatch) record(p polled) {
 
 	packets := map[uint64]uint64{}
 	var grown []output.Rejection
-	for _, r := range p.answer.Rejections.Rejections {
+	for _, r := range p.answer.Rejections {
 		key := maphash.Comparable(w.seed, keyOfRejection(r))
 		packets[key] = r.Packets
 		if before := w.packets[p.node][key]; before <= r.Packets { // otherwise the entry has expired, and has counted from 0 again

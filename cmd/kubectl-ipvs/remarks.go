@@ -45,7 +45,12 @@ func (r *remarks) print(out io.Writer) {
 	}
 }
 
-func (r *remark) String() string { return r.Text + " (" + describeNodes(r.Nodes) + ")" }
+func (r *remark) String() string {
+	if len(r.Nodes) == 0 {
+		return r.Text
+	}
+	return r.Text + " (" + describeNodes(r.Nodes) + ")"
+}
 
 // describeNodes counts and names nodes, as in "2 nodes: a, b".
 func describeNodes(nodes []string) string { return plural(len(nodes), "node") + ": " + abridged(nodes) }

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
+)
+
+// This file explains what the objects of one namespace tell, without asking a node.
+
+// serviceObjects is a Service, and what could be read of its slices and of the pods that it selects.
+type serviceObjects struct {
+	service *corev1.Service
+
+	slices      []*discoveryv1.EndpointSlice
+	slicesKnown bool
+	pods        []*corev1.Pod
+	podsKnown   bool
+	// unseen says what could not be read, and why.
+	unseen []string
+}
+
+// readPods lists the pods that the Service selects and that have not ended.
+func (o *serviceObjects) readPods(ctx context.Context, api *apiClient) {
+	if len(o.service.Spec.Selector) == 0 || o.service.Spec.Type == corev1.ServiceTypeExternalName {
+		return
+	}
+	selected := selection{namespace: o.service.Namespace, labels: labels.FormatLabels(o.service.Spec.Selector)}
+	err := listObjects(ctx, api, podResource, selected, func(pod *corev1.Pod) {
+		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			pod.ManagedFields = nil // to save memory
+			o.pods = append(o.pods, pod)
+		}
+	})
+	o.podsKnown = err == nil
+	if err != nil {
+		o.unseen = append(o.unseen, fmt.Sprintf("Whether the selector %s and the targetPort fit any pod: %v.", selected.labels, err))
+	}
+}
+
+func (o *serviceObjects) readSlices(ctx context.Context, api *apiClient) {
+	selected := selection{namespace: o.service.Namespace, labels: discoveryv1.LabelServiceName + "=" + o.service.Name}
+	err := listObjects(ctx, api, sliceResource, selected, func(slice *discoveryv1.EndpointSlice) { o.slices = append(o.slices, slice) })
+	o.slicesKnown = err == nil
+	if err != nil {
+		o.unseen = append(o.unseen, fmt.Sprintf("The Service's slices: %v.", err))
+	}
+}
+
+// explainWithoutNode adds to the report the explanation that is true of any node. from is a value of ipvsctl-dump's --from,
+// or is empty.
+func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) (err error) {
+	var client explain.From
+	if from != "" {
+		if client, err = explain.ParseFrom(from); err != nil {
+			return err
+		}
+	}
+	endpointSlices := o.slices
+	switch {
+	case o.slicesKnown:
+	case o.podsKnown:
+		endpointSlices = slicesOfPods(o.service, o.pods)
+	default:
+		endpointSlices = assumedSlices(o.service)
+	}
+	service, converted := source.ConvertService(o.service, endpointSlices)
+	explanation := explain.WithoutNode(service, converted, client)
+	if !o.slicesKnown && !o.podsKnown {
+		explanation.Lines = withoutEndpointLists(explanation.Lines)
+		report.Unseen = append(report.Unseen, "The endpoints. This assumes that a pod is ready.")
+	}
+	report.Groups = []*nodeGroup{{Nodes: []string{}, Lines: explanation.Lines}}
+	report.Unseen = append(report.Unseen, explanation.Unseen...)
+	return nil
+}
+
+// withoutEndpointLists removes each list of endpoints, with the line that introduces it.
+func withoutEndpointLists(lines []output.Line) (kept []output.Line) {
+	for i, line := range lines {
+		if line.Depth < endpointDepth && (i+1 == len(lines) || lines[i+1].Depth < endpointDepth) {
+			kept = append(kept, line)
+		}
+	}
+	return kept
+}
+
+// addFindings adds to the report where the Service does not fit its pods, and what could not be read.
+func (o *serviceObjects) addFindings(report *explainReport) {
+	report.Unseen = append(report.Unseen, o.unseen...)
+	switch {
+	case !o.podsKnown:
+	case len(o.pods) == 0:
+		report.addFindings([]string{fmt.Sprintf("The selector %s matches no running pod in the namespace %s.",
+			labels.FormatLabels(o.service.Spec.Selector), o.service.Namespace)})
+	default:
+		report.addFindings(o.targetPortFindings())
+	}
+}
+
+// targetPortFindings names the ports whose targetPort no pod declares. A pod need not declare a port that has a number, so
+// such a port is named only if the pods declare other ports that the Service does not use.
+func (o *serviceObjects) targetPortFindings() (findings []string) {
+	var unused []string
+	for _, pod := range o.pods {
+		for _, declared := range declaredPorts(pod) {
+			if !slices.ContainsFunc(o.service.Spec.Ports, func(port corev1.ServicePort) bool { return isTarget(port, declared) }) {
+				unused = append(unused, strings.TrimSpace(fmt.Sprintf("%d/%s %s", declared.ContainerPort, protocolOrTCP(declared.Protocol), declared.Name)))
+			}
+		}
+	}
+	slices.Sort(unused)
+	others := abridged(slices.Compact(unused))
+	for _, port := range o.service.Spec.Ports {
+		target := targetPortOf(port)
+		switch {
+		case slices.ContainsFunc(o.pods, func(pod *corev1.Pod) bool { return declaredTarget(pod, port) != 0 }):
+		case target.Type == intstr.String:
+			findings = append(findings, fmt.Sprintf("Port %d has the targetPort %q, but no selected pod has a port of that name. Their other ports: %s.",
+				port.Port, target.StrVal, cmp.Or(others, "none")))
+		case others != "":
+			findings = append(findings, fmt.Sprintf("Port %d has the targetPort %d, but the selected pods declare %s. Check that they listen on %[2]d.",
+				port.Port, target.IntVal, others))
+		}
+	}
+	return findings
+}
+
+func targetPortOf(port corev1.ServicePort) intstr.IntOrString {
+	if port.TargetPort == (intstr.IntOrString{}) || port.TargetPort == intstr.FromString("") {
+		return intstr.FromInt32(port.Port)
+	}
+	return port.TargetPort
+}
+
+func protocolOrTCP(protocol corev1.Protocol) corev1.Protocol {
+	return cmp.Or(protocol, corev1.ProtocolTCP)
+}
+
+func isTarget(port corev1.ServicePort, declared corev1.ContainerPort) bool {
+	target := targetPortOf(port)
+	return protocolOrTCP(port.Protocol) == protocolOrTCP(declared.Protocol) &&
+		(target == intstr.FromString(declared.Name) || target == intstr.FromInt32(declared.ContainerPort))
+}
+
+// declaredPorts returns the ports of a pod's containers. Sidecars are among the init containers.
+func declaredPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
+	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		ports = append(ports, container.Ports...)
+	}
+	return ports
+}
+
+// declaredTarget returns the number of the pod's port that is the target of a Service's port, or 0 if the pod declares none.
+func declaredTarget(pod *corev1.Pod, port corev1.ServicePort) int32 {
+	for _, declared := range declaredPorts(pod) {
+		if isTarget(port, declared) {
+			return declared.ContainerPort
+		}
+	}
+	return 0
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
+)
+
+var webFrontend = netip.MustParseAddrPort("10.96.0.10:80")
+
+func rejection(client, reason string, packets uint64) output.Rejection {
+	return output.Rejection{
+		Client: netip.MustParseAddr(client), Protocol: "TCP", Frontend: webFrontend, Namespace: "shop", Name: "web",
+		Reason: reason, Packets: packets, Last: time.Now(),
+	}
+}
+
+func TestRejectedSumsOverNodesAndNamesClients(t *testing.T) {
+	s := newStandIn(t, 2)
+	s.addPod("billing", "worker", "node000", "10.1.0.9", "worker")
+	s.dump = func(_ context.Context, node string, args []string) execResult {
+		if !slices.Equal(args, []string{"shop/web", "--rejected"}) {
+			return noMatch
+		}
+		return jsonResult(output.Rejections{Full: node == "node001", Rejections: []output.Rejection{rejection("10.1.0.9", "no_endpoint", 3)}})
+	}
+	s.run(t, "rejected web").has(0, "shop/web TCP 10.96.0.10:80 no_endpoint 10.1.0.9 billing/worker 6 node000, node001", "list is full")
+	s.forbids = func(_, namespace string) bool { return namespace == "" }
+	s.run(t, "rejected web").has(0, "10.1.0.9 - 6", "Some clients may lack the name of their pod: you lack the right to list pods")
+}
+
+func TestAFloodOfClientsIsSummedAndHidesNoOtherService(t *testing.T) {
+	var flood []output.Rejection
+	for i := range 1000 {
+		flood = append(flood, rejection(netip.AddrFrom4([4]byte{10, 2, byte(i >> 8), byte(i)}).String(), "source_range", 1))
+	}
+	other := rejection("10.1.0.9", "source_range", 1)
+	other.Name = "db"
+	var sums rejectionSums
+	sums.add("node000", append(flood, other))
+	var packets uint64
+	rows := sums.sorted()
+	for _, sum := range rows {
+		packets += sum.Packets
+	}
+	if len(rows) != maxClientsPerReason+2 || packets != 1001 || sums.byKey[keyOfRejection(other)] == nil {
+		t.Errorf("got %d rows with %d packets", len(rows), packets)
+	}
+}
+
+func TestWatchPrintsOnlyNewPacketsBesideASilentNode(t *testing.T) {
+	s := newStandIn(t, 2)
+	var polls atomic.Int32
+	s.dump = func(ctx context.Context, node string, _ []string) execResult {
+		if node == "node001" {
+			<-ctx.Done()
+			return execResult{}
+		}
+		grown := rejection("10.1.0.9", "no_endpoint", 3)
+		if polls.Add(1) > 1 {
+			grown.Packets = 10
+		}
+		return jsonResult(output.Rejections{Rejections: []output.Rejection{grown}})
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	reader, writer := io.Pipe()
+	go func() {
+		run(ctx, []string{"kubectl-ipvs", "--kubeconfig", s.kubeconfig, "--node-timeout=1h", "rejected", "-w", "-o", "json"}, nil, writer, io.Discard)
+		writer.Close()
+	}()
+	defer reader.Close()
+	decoder := json.NewDecoder(bufio.NewReader(reader))
+	for _, want := range []uint64{3, 7} {
+		var sum rejectionSum
+		if err := decoder.Decode(&sum); err != nil || sum.Packets != want {
+			t.Fatalf("got %d packets and the error %v, want %d packets", sum.Packets, err, want)
+		}
+	}
+}
+
+// webTable returns a table in which endpoint i has the count connections[i] and the asked share asked[i].
+func webTable(connections []uint64, asked []float64) output.Table {
+	v := output.VirtualServer{Protocol: "TCP", Address: webFrontend.Addr(), Port: 80, Service: &output.Service{Namespace: "shop", Name: "web"}}
+	for i := range connections {
+		r := output.RealServer{Address: netip.AddrFrom4([4]byte{10, 1, byte(i), 1}), Port: 8080, AskedShare: &asked[i]}
+		r.Counters.Connections = connections[i]
+		v.RealServers = append(v.RealServers, r)
+	}
+	return output.Table{View: currentView, VirtualServers: []output.VirtualServer{v, {Kind: "foreign"}}}
+}
+
+func TestTopWeighsEachNodesAskedShareByItsTraffic(t *testing.T) {
+	s := newStandIn(t, 3)
+	var asked sync.Map
+	s.dump = func(_ context.Context, node string, _ []string) execResult {
+		_, again := asked.LoadOrStore(node, true)
+		switch {
+		case node == "node002":
+			return jsonResult(output.Table{VirtualServers: []output.VirtualServer{}})
+		case !again:
+			return jsonResult(webTable([]uint64{1000, 1000}, []float64{0.5, 0.5}))
+		case node == "node000":
+			return jsonResult(webTable([]uint64{1050, 1030}, []float64{0.5, 0.5}))
+		}
+		return jsonResult(webTable([]uint64{20, 1000}, []float64{1, 0})) // the first real server has been created anew
+	}
+	s.run(t, "top").has(exitFindings, "70 70.0% 60.0%", "30 30.0% 40.0%", "100 new connections in 2s", "(node002): the proxy is of an older release")
+}
+
+func TestConnectionsListsTheEstablishedOnesFirstAndCountsAll(t *testing.T) {
+	s := newStandIn(t, 2)
+	s.addPod("billing", "worker", "node000", "10.1.0.9", "worker")
+	s.dump = func(_ context.Context, node string, args []string) execResult {
+		if !slices.Equal(args, []string{"--pod=shop/web-0", "--connections"}) {
+			return noMatch
+		}
+		var all []output.Connection
+		for port := range uint16(10) {
+			c := output.Connection{Client: netip.AddrPortFrom(netip.MustParseAddr("10.1.0.9"), 1000+port), State: "TIME_WAIT", VirtualServer: webFrontend}
+			if node == "node001" && port == 7 {
+				c.State = "ESTABLISHED"
+			}
+			all = append(all, c)
+		}
+		return jsonResult(all...)
+	}
+	s.run(t, "connections --pod web-0 --limit 1").has(0, "10.1.0.9:1007 billing/worker node001", "20 connections to the pod shop/web-0", "Only the first 1").lacks("TIME_WAIT")
+}
