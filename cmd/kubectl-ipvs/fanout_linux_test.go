@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -48,13 +48,34 @@ func BenchmarkThreeHundredNodes(b *testing.B) {
 			var peakKiB int64
 			for b.Loop() {
 				command := exec.Command(binary, append(strings.Fields(c.command), "--kubeconfig", web.kubeconfig)...)
-				if out, err := command.CombinedOutput(); err != nil { // the status is 1 if any node has not answered
-					b.Fatalf("%v: %s", err, out)
-				}
-				peakKiB = max(peakKiB, command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
+				peakKiB = max(peakKiB, runAndMeasure(b, command))
 			}
 			b.ReportMetric(b.Elapsed().Seconds()/float64(b.N), "s/answer")
 			b.ReportMetric(float64(peakKiB)/1024, "peak-MiB")
 		})
 	}
+}
+
+// runAndMeasure runs a command, and returns its peak resident memory in KiB, as last read before it ended. getrusage would not
+// do: its figure includes the memory of this process, which the child shares until exec.
+func runAndMeasure(b *testing.B, command *exec.Cmd) (peakKiB int64) {
+	var out strings.Builder
+	command.Stdout = &out
+	command.Stderr = &out
+	if err := command.Start(); err != nil {
+		b.Fatal(err)
+	}
+	for {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", command.Process.Pid))
+		_, figure, running := strings.Cut(string(status), "VmHWM:")
+		if !running {
+			break
+		}
+		_, _ = fmt.Sscan(figure, &peakKiB)
+		time.Sleep(5 * time.Millisecond)
+	}
+	if err := command.Wait(); err != nil { // the status is 1 if any node has not answered
+		b.Fatalf("%v: %s", err, &out)
+	}
+	return peakKiB
 }

@@ -50,7 +50,7 @@ func newRootCommand(p *plugin) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kubectl-ipvs",
 		Short: "Show what ipvs-proxy does with Services, on all nodes",
-		Long: `Shows what ipvs-proxy does with Services, on all nodes. It changes nothing.
+		Long: `Shows what ipvs-proxy does with Services, on all nodes. Only "check" changes anything in the cluster.
 
 If connections to a Service fail, start with "kubectl ipvs explain SERVICE".`,
 		Version:       version,
