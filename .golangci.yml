@@ -171,6 +171,7 @@ linters:
           allow:
             - github.com/ipvs-proxy/ipvs-proxy/cmd/internal/
             - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
+            - github.com/ipvs-proxy/ipvs-proxy/deploy
             - github.com/ipvs-proxy/ipvs-proxy/cluster
             - github.com/ipvs-proxy/ipvs-proxy/config
             - github.com/ipvs-proxy/ipvs-proxy/ipvs

@@ -15,7 +15,7 @@ type clientName struct {
 	ClientNode string `json:"clientNode,omitempty"`
 }
 
-func (n clientName) String() string {
+func (n clientName) describe() string {
 	if n.ClientNode != "" {
 		return "node " + n.ClientNode
 	}

@@ -165,7 +165,7 @@ func (r *connectionsReport) print(out io.Writer, subject string) {
 			age = ageOf(c.Since)
 		}
 		rows = append(rows, []string{
-			c.Client.String(), c.clientName.String(), c.Node, service, c.Protocol + " " + c.VirtualServer.String(),
+			c.Client.String(), c.describe(), c.Node, service, c.Protocol + " " + c.VirtualServer.String(),
 			c.RealServer.String(), orDash(c.Pod), c.State, age,
 		})
 	}

@@ -198,7 +198,7 @@ func printRejections(out io.Writer, sums []*rejectionSum) {
 			frontend = s.Protocol + " " + s.Frontend.String()
 		}
 		rows = append(rows, []string{
-			ageOf(s.Last) + " ago", shortName(s.Namespace, s.Name), frontend, s.Reason, client, s.clientName.String(),
+			ageOf(s.Last) + " ago", shortName(s.Namespace, s.Name), frontend, s.Reason, client, s.describe(),
 			strconv.FormatUint(s.Packets, 10), abridged(s.Nodes),
 		})
 	}
