@@ -19,7 +19,7 @@ func TestANearMissNamesTheRightKey(t *testing.T) {
 	for name, keys := range map[string][]string{
 		"weights": {
 			"ipvs-proxy.io/weights", "ipvs-proxy.k8s.io/weights", "service.ipvs-proxy.io/weight", "ipvsproxy/weights", "ipvs_proxy/weights",
-			"IPVS-Proxy/weights", "ipvs-proxy/Weights", "ipvs-proxy/weight", "ipvs-proxy/wegihts", "ivps-proxy/weights", "ipvs-prxy.io/weigths",
+			"IPVS-Proxy/weights", "ipvs-proxy/Weights", "ipvs-proxy/weight", "ipvs-proxy/wegihts", "ivps-proxy/weights", "ipvs-prxy.io/weigths", //nolint:misspell // the typo is the input
 			"ipvs/weights", "ipvs.io/weights", "ipvs.proxy/weights", "ipvs-proxy.weights", "ipvs-proxy-weights", "ipvs-proxy/weights ",
 			"service.kubernetes.io/ipvs-proxy-weights", "weights",
 		},
