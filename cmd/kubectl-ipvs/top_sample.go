@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -68,11 +69,8 @@ func measureTraffic(ctx context.Context, f *fleet, pod proxyPod, s scope, interv
 			}
 		}
 	}))
-	if err != nil {
+	if err := cmp.Or(err, first.check()); err != nil {
 		return nil, err
-	}
-	if first.view.Source == "" { // its table lacks the asked shares
-		return nil, errOlderRelease
 	}
 	if !wait.Sleep(ctx, time.Until(first.started.Add(interval))) {
 		return nil, ctx.Err()
@@ -82,7 +80,7 @@ func measureTraffic(ctx context.Context, f *fleet, pod proxyPod, s scope, interv
 	second, err := ask(ctx, f, pod, tableQuery(s, func(v *output.VirtualServer) { traffic.add(v, before, s.Name != "") }))
 	traffic.view = second.view
 	traffic.elapsed = second.arrived.Sub(first.arrived)
-	return traffic, err
+	return traffic, cmp.Or(err, second.check())
 }
 
 func (t *nodeTraffic) add(v *output.VirtualServer, before map[unique.Handle[realServerKey]]uint64, evenIfIdle bool) {
@@ -118,6 +116,19 @@ type reading struct {
 	view output.Freshness
 	// started is when the request was sent, and arrived is when the answer began.
 	started, arrived time.Time
+	namesMissing     string
+}
+
+// check returns an error if the table lacks the asked shares or the names of the Services.
+func (r reading) check() error {
+	switch r.view.Source {
+	case "":
+		return errOlderRelease
+	case output.SourceNone:
+		return &nodeError{reasonFailed, fmt.Sprintf("the node cannot tell which Service a virtual server is for: %.*s", maxStderrBytes, r.namesMissing)}
+	default:
+		return nil
+	}
 }
 
 // tableQuery reads an output.Table, and calls visit for each virtual server of a Service. It holds one virtual server at a
@@ -136,6 +147,8 @@ func tableQuery(s scope, visit func(*output.VirtualServer)) query[reading] {
 			case err != nil:
 			case field == "view":
 				err = decoder.Decode(&r.view)
+			case field == "namesMissing":
+				err = decoder.Decode(&r.namesMissing)
 			case field == "virtualServers":
 				err = decodeVirtualServers(decoder, visit)
 			default:

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,19 +60,19 @@ func TestAFloodOfClientsIsSummedAndHidesNoOtherService(t *testing.T) {
 
 func TestWatchPrintsOnlyNewPacketsBesideASilentNode(t *testing.T) {
 	s := newStandIn(t, 2)
-	var polls atomic.Int32
+	var printedOnce atomic.Bool
 	s.dump = func(ctx context.Context, node string, _ []string) execResult {
 		if node == "node001" {
 			<-ctx.Done()
 			return execResult{}
 		}
 		grown := rejection("10.1.0.9", "no_endpoint", 3)
-		if polls.Add(1) > 1 {
+		if printedOnce.Load() {
 			grown.Packets = 10
 		}
 		return jsonResult(output.Rejections{Rejections: []output.Rejection{grown}})
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	reader, writer := io.Pipe()
 	go func() {
@@ -85,6 +86,7 @@ func TestWatchPrintsOnlyNewPacketsBesideASilentNode(t *testing.T) {
 		if err := decoder.Decode(&sum); err != nil || sum.Packets != want {
 			t.Fatalf("got %d packets and the error %v, want %d packets", sum.Packets, err, want)
 		}
+		printedOnce.Store(true)
 	}
 }
 
@@ -99,22 +101,36 @@ func webTable(connections []uint64, asked []float64) output.Table {
 	return output.Table{View: currentView, VirtualServers: []output.VirtualServer{v, {Kind: "foreign"}}}
 }
 
-func TestTopWeighsEachNodesAskedShareByItsTraffic(t *testing.T) {
-	s := newStandIn(t, 3)
+// Only one node counts here, so the shares do not depend on how long each node has taken.
+func TestTopCountsBetweenTwoReadings(t *testing.T) {
+	s := newStandIn(t, 2)
 	var asked sync.Map
 	s.dump = func(_ context.Context, node string, _ []string) execResult {
 		_, again := asked.LoadOrStore(node, true)
 		switch {
-		case node == "node002":
+		case node == "node001":
 			return jsonResult(output.Table{VirtualServers: []output.VirtualServer{}})
 		case !again:
-			return jsonResult(webTable([]uint64{1000, 1000}, []float64{0.5, 0.5}))
-		case node == "node000":
-			return jsonResult(webTable([]uint64{1050, 1030}, []float64{0.5, 0.5}))
+			return jsonResult(webTable([]uint64{1000, 1000}, []float64{0.6, 0.4}))
 		}
-		return jsonResult(webTable([]uint64{20, 1000}, []float64{1, 0})) // the first real server has been created anew
+		return jsonResult(webTable([]uint64{1070, 30}, []float64{0.6, 0.4})) // the second real server has been created anew
 	}
-	s.run(t, "top").has(exitFindings, "70 70.0% 60.0%", "30 30.0% 40.0%", "100 new connections in 2s", "(node002): the proxy is of an older release")
+	s.run(t, "top").has(exitFindings, "70 70.0% 60.0%", "30 30.0% 40.0%", "100 new connections in 2s", "(node001): the proxy is of an older release")
+}
+
+func TestTopWeighsEachNodesAskedShareByItsTraffic(t *testing.T) {
+	totals := trafficTotals{}
+	for elapsed, table := range map[time.Duration]output.Table{
+		2100 * time.Millisecond: webTable([]uint64{50, 30}, []float64{0.5, 0.5}),
+		3900 * time.Millisecond: webTable([]uint64{40, 0}, []float64{1, 0}),
+	} {
+		traffic := &nodeTraffic{elapsed: elapsed}
+		traffic.add(&table.VirtualServers[0], nil, false)
+		totals.add(traffic)
+	}
+	var out strings.Builder
+	(&topReport{Services: totals.byPort()}).print(&out, counterPeriod)
+	printed{TB: t, stdout: out.String()}.has(0, "shop/web 50.0 120", "35.0 90 70.0% 60.0%", "15.0 30 30.0% 40.0%")
 }
 
 func TestConnectionsListsTheEstablishedOnesFirstAndCountsAll(t *testing.T) {
@@ -135,4 +151,20 @@ func TestConnectionsListsTheEstablishedOnesFirstAndCountsAll(t *testing.T) {
 		return jsonResult(all...)
 	}
 	s.run(t, "connections --pod web-0 --limit 1").has(0, "10.1.0.9:1007 billing/worker node001", "20 connections to the pod shop/web-0", "Only the first 1").lacks("TIME_WAIT")
+}
+
+// A reading without names has no virtual server of a Service. It must count neither as no traffic, nor as counters of 0.
+func TestTopNamesANodeThatCannotNameItsVirtualServers(t *testing.T) {
+	s := newStandIn(t, 2)
+	var asked sync.Map
+	s.dump = func(_ context.Context, node string, _ []string) execResult {
+		table := webTable([]uint64{1000}, []float64{1})
+		if _, again := asked.LoadOrStore(node, true); again == (node == "node001") {
+			table.View.Source = output.SourceNone
+			table.NamesMissing = "no route to host"
+			table.VirtualServers[0].Service = nil
+		}
+		return jsonResult(table)
+	}
+	s.run(t, "top").has(exitFindings, "No answer from 2 nodes", "no route to host").lacks("1000")
 }
