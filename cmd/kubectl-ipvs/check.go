@@ -53,6 +53,7 @@ It exits 1 if a node fails or gives no answer, or if --image is given and the no
 	flags.BoolVar(&c.skipNodes, "skip-nodes", false, "Check only the Services, and create nothing.")
 	c.baseline.AddFlags(flags)
 	command.MarkFlagsMutuallyExclusive("skip-nodes", "image")
+	p.addAllNamespacesFlag(command)
 	return command
 }
 

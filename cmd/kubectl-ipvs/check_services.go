@@ -44,7 +44,7 @@ func (c *checker) readServices(ctx context.Context, api *source.API) (view reada
 	if err != nil {
 		return view, err
 	}
-	if given {
+	if given && !c.allNamespaces {
 		view.namespace = own
 	}
 	view.store, err = source.FirstViewWithNodes(ctx, api)

@@ -38,6 +38,8 @@ var (
 type apiClient struct {
 	config *rest.Config
 	rest   *rest.RESTClient
+	// requestTimeout is the value of --request-timeout, or 0.
+	requestTimeout time.Duration
 }
 
 func (p *plugin) newAPIClient() (*apiClient, error) {
@@ -45,7 +47,8 @@ func (p *plugin) newAPIClient() (*apiClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout = cmp.Or(config.Timeout, defaultRequestTimeout)
+	requestTimeout := config.Timeout
+	config.Timeout = cmp.Or(requestTimeout, defaultRequestTimeout)
 	scheme := runtime.NewScheme() // only for the Status in an error
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	config.GroupVersion = &corev1.SchemeGroupVersion
@@ -54,7 +57,7 @@ func (p *plugin) newAPIClient() (*apiClient, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the kubeconfig: %w", err)
 	}
-	return &apiClient{config: config, rest: client}, nil
+	return &apiClient{config: config, rest: client, requestTimeout: requestTimeout}, nil
 }
 
 // request starts a GET request. The empty namespace stands for all namespaces.
@@ -136,4 +139,9 @@ func describeAPIError(err error, verb string, r resource, namespace string) erro
 func lacksRight(err error) bool {
 	_, found := errors.AsType[*missingRightError](err)
 	return found
+}
+
+// timeoutOr returns the value of --request-timeout, or short if there is none.
+func (c *apiClient) timeoutOr(short time.Duration) time.Duration {
+	return cmp.Or(c.requestTimeout, short)
 }

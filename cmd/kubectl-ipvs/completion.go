@@ -56,7 +56,7 @@ func (p *plugin) completeNames(r resource) cobra.CompletionFunc {
 				}
 			}
 		}
-		ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
+		ctx, cancel := context.WithTimeout(command.Context(), api.timeoutOr(completionTimeout))
 		defer cancel()
 		names, _ := listNames(ctx, api, r, selection{namespace: namespace})
 		return completions(names, prefix, typed)

@@ -15,6 +15,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/yamlfile"
@@ -34,8 +35,16 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 		return err
 	}
 	m := manifest{namespace: namespace, slices: map[cluster.Name][]*discoveryv1.EndpointSlice{}}
-	if err := m.read(path, p.stdin); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	// A read from a terminal or a pipe cannot be cancelled, so Ctrl-C leaves it behind.
+	read := make(chan error, 1)
+	go func() { read <- m.read(path, p.stdin) }()
+	select {
+	case err := <-read:
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	case <-ctx.Done():
+		return errInterrupted
 	}
 
 	api, noCluster := p.newAPIClient()
@@ -59,6 +68,9 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 		objects.addFindings(report)
 		reports = append(reports, report)
 	}
+	if ctx.Err() != nil {
+		return errInterrupted
+	}
 	err = p.printExplanations(reports...)
 	switch {
 	case len(m.broken) > 0:
@@ -72,7 +84,7 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 // readCluster adds what the cluster knows: the addresses of the Service's applied version, and the endpoints. It returns an
 // error only if the cluster cannot be reached.
 func (o *serviceObjects) readCluster(ctx context.Context, api *apiClient) error {
-	timed, cancel := context.WithTimeout(ctx, clusterTimeout)
+	timed, cancel := context.WithTimeout(ctx, api.timeoutOr(clusterTimeout))
 	defer cancel()
 	applied, err := getObject[corev1.Service](timed, api, serviceResource, o.service.Namespace, o.service.Name)
 	switch {
@@ -202,6 +214,12 @@ func (m *manifest) addService(document yamlfile.Document) error {
 		return yamlfile.Errorf(document.Line, "the Service has no metadata.name")
 	}
 	declared.service.Namespace = cmp.Or(declared.service.Namespace, m.namespace)
+	if err := checkNamespace(declared.service.Namespace); err != nil {
+		return yamlfile.Errorf(document.Line, "%v", err)
+	}
+	if len(validation.IsDNS1123Label(declared.service.Name)) > 0 {
+		return yamlfile.Errorf(document.Line, "%.100q is not the name of a Service", declared.service.Name)
+	}
 	for _, warning := range unknown {
 		declared.warnings = append(declared.warnings, "In the file, "+warning.Error()+".")
 	}

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -195,4 +197,27 @@ func TestExplainFileUsesThePodsThatItWouldSelect(t *testing.T) {
 	s.addPod("shop", "web-0", "node000", "10.1.0.1", "web")
 	runWith(t, s.kubeconfig, webManifest, "explain -f -").has(0, "Service shop/web:", "web-0 (10.1.0.1:8080 on node000) gets 100%")
 	runWith(t, s.kubeconfig, strings.Replace(webManifest, "app: web", "app: wbe", 1), "explain -f -").has(exitFindings, "app=wbe matches no running pod")
+}
+
+func TestExplainFileGoesOnAfterAServiceWithABadName(t *testing.T) {
+	s := newStandIn(t, 1)
+	s.addPod("shop", "web-0", "node000", "10.1.0.1", "web")
+	for _, metadata := range []string{`{name: "%NAME%"}`, `{name: web, namespace: a/b}`} {
+		file := "apiVersion: v1\nkind: Service\nmetadata: " + metadata + "\n---\n" + webManifest
+		runWith(t, s.kubeconfig, file, "explain -f -").has(exitError, "line 1", "is not the name of a", "web-0 (10.1.0.1:8080 on node000) gets 100%")
+	}
+}
+
+func TestCtrlCEndsExplainFile(t *testing.T) {
+	s := newStandIn(t, 1)
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	terminal, keyboard := io.Pipe()
+	defer keyboard.Close()
+	defer time.AfterFunc(time.Minute, func() { keyboard.Close() }).Stop() // only ends a test that has failed
+	for _, stdin := range []io.Reader{terminal, strings.NewReader(webManifest)} {
+		var out strings.Builder
+		status := run(ctx, []string{"kubectl-ipvs", "--kubeconfig", s.kubeconfig, "explain", "-f", "-"}, stdin, &out, &out)
+		printed{TB: t, stdout: out.String(), status: status}.has(exitError, "interrupted")
+	}
 }

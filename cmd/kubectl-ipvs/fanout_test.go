@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -22,7 +23,7 @@ var (
 
 func TestEachNodeWithoutAnAnswerIsNamedWithTheReason(t *testing.T) {
 	s := newStandIn(t, 1)
-	for _, node := range []string{"silent", "older", "huge", "garbled", "failing"} {
+	for _, node := range []string{"older", "huge", "garbled", "failing"} {
 		s.addNode(node, "app.kubernetes.io/name", "ipvs-proxy")
 	}
 	s.addNode("patched", "k8s-app", "kube-proxy")
@@ -34,10 +35,8 @@ func TestEachNodeWithoutAnAnswerIsNamedWithTheReason(t *testing.T) {
 	}
 	s.add("nodes", &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "bare"}})
 	s.forbids = func(resource, namespace string) bool { return resource == "pods/exec" && namespace == "other" }
-	s.dump = func(ctx context.Context, node string, _ []string) execResult {
+	s.dump = func(_ context.Context, node string, _ []string) execResult {
 		switch node {
-		case "silent":
-			<-ctx.Done()
 		case "older":
 			return execResult{stderr: "ipvs-proxy: bad usage: unknown flag: --status", status: 2}
 		case "huge":
@@ -51,17 +50,29 @@ func TestEachNodeWithoutAnAnswerIsNamedWithTheReason(t *testing.T) {
 		}
 		return jsonResult(readyStatus)
 	}
-	report := decodePrinted[statusReport](s.run(t, "status -o json --node-timeout=3s").has(exitFindings))
+	report := decodePrinted[statusReport](s.run(t, "status -o json").has(exitFindings))
 	got := map[string]gapReason{}
 	for _, u := range report.Unanswered {
 		got[u.Node] = u.Reason
 	}
 	want := map[string]gapReason{
-		"silent": reasonTimeout, "older": reasonOlderRelease, "huge": reasonTooLarge, "garbled": reasonFailed, "failing": reasonFailed,
+		"older": reasonOlderRelease, "huge": reasonTooLarge, "garbled": reasonFailed, "failing": reasonFailed,
 		"unpatched": reasonKubeProxy, "forbidden": reasonForbidden, "impostor": reasonNoProxyPod, "crashing": reasonNotRunning, "bare": reasonNoProxyPod,
 	}
 	if diff := cmp.Diff(want, got); diff != "" || len(report.Nodes) != 2 {
 		t.Errorf("%d nodes have answered, want 2; the others (-want +got):\n%s", len(report.Nodes), diff)
+	}
+}
+
+func TestASilentNodeIsNamed(t *testing.T) {
+	s := newStandIn(t, 1)
+	s.dump = func(ctx context.Context, _ string, _ []string) execResult {
+		<-ctx.Done()
+		return execResult{}
+	}
+	report := decodePrinted[statusReport](s.run(t, "status -o json --node-timeout=200ms").has(exitFindings))
+	if len(report.Unanswered) != 1 || report.Unanswered[0].Node != "node000" || report.Unanswered[0].Reason != reasonTimeout {
+		t.Errorf("got %+v, want a Timeout of node000", report.Unanswered)
 	}
 }
 
@@ -153,7 +164,7 @@ func TestCompletion(t *testing.T) {
 		"connections --pod w": "web-0", "explain web --from kube-system/": "kube-system/node000", "status -n s": "shop",
 	} {
 		var out, errs strings.Builder
-		run(t.Context(), append([]string{"/bin/" + completerName, "--kubeconfig=" + s.kubeconfig}, strings.Fields(typed)...), nil, &out, &errs)
+		run(t.Context(), slices.Concat([]string{"/bin/" + completerName, "--kubeconfig=" + s.kubeconfig}, patientFlags, strings.Fields(typed)), nil, &out, &errs)
 		if got := strings.Fields(out.String()); len(got) == 0 || got[0] != want {
 			t.Errorf("%q is completed to %q, want %s", typed, got, want)
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,13 +34,20 @@ func (p *plugin) parseName(text string, kindWords []string) (cluster.Name, error
 			name.Namespace = prefix
 		}
 	}
-	if len(validation.IsDNS1123Label(name.Namespace)) > 0 {
-		return name, fmt.Errorf("%q is not the name of a namespace", name.Namespace)
+	if err := checkNamespace(name.Namespace); err != nil {
+		return name, err
 	}
 	if len(validation.IsDNS1123Subdomain(name.Name)) > 0 {
 		return name, fmt.Errorf("%q is not the NAME or NAMESPACE/NAME of a %s", text, kindWords[0])
 	}
 	return name, nil
+}
+
+func checkNamespace(namespace string) error {
+	if len(validation.IsDNS1123Label(namespace)) > 0 {
+		return fmt.Errorf("%.100q is not the name of a namespace", namespace)
+	}
+	return nil
 }
 
 // scope selects Services: one Service, all of one namespace, or all. Empty fields select all.
@@ -48,14 +56,17 @@ type scope cluster.Name
 // parseScope reads the optional argument SERVICE. Without it, the scope is the namespace of -n, or else the whole cluster.
 func (p *plugin) parseScope(args []string) (scope, error) {
 	if len(args) > 0 {
+		if p.allNamespaces {
+			return scope{}, errors.New("give either a SERVICE or -A")
+		}
 		name, err := p.parseName(args[0], serviceKindWords)
 		return scope(name), err
 	}
 	namespace, given, err := p.namespace()
-	if !given {
-		namespace = ""
+	if err != nil || !given || p.allNamespaces {
+		return scope{}, err
 	}
-	return scope{Namespace: namespace}, err
+	return scope{Namespace: namespace}, checkNamespace(namespace)
 }
 
 // dumpArgs returns the arguments of ipvsctl-dump that select the scope, followed by more.

@@ -44,6 +44,7 @@ Without SERVICE it covers the namespace of -n, or else all namespaces.`,
 		},
 	}
 	command.Flags().BoolVarP(&watch, "watch", "w", false, "After the list, keep printing new rejections")
+	p.addAllNamespacesFlag(command)
 	return command
 }
 

@@ -25,6 +25,7 @@ type plugin struct {
 	format         format
 	nodeTimeout    time.Duration
 	proxyNamespace string
+	allNamespaces  bool
 }
 
 // format is a value of -o.
@@ -86,6 +87,11 @@ func (p *plugin) addFlags(root *cobra.Command) {
 	flags.DurationVar(&p.nodeTimeout, "node-timeout", 10*time.Second, "How long to wait for the answer of one node")
 	flags.StringVar(&p.proxyNamespace, "proxy-namespace", "", "The namespace of the proxy pods (default: all that you may list, or else kube-system)")
 	p.addFlagCompletions(root)
+}
+
+// addAllNamespacesFlag adds kubectl's -A to a command that covers all namespaces by default.
+func (p *plugin) addAllNamespacesFlag(command *cobra.Command) {
+	command.Flags().BoolVarP(&p.allNamespaces, "all-namespaces", "A", false, "Cover all namespaces, even if -n is given")
 }
 
 // restConfig returns the settings for a client of the API server that the flags and the kubeconfig select.

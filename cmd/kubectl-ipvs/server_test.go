@@ -217,9 +217,12 @@ type printed struct {
 
 func (s *standIn) run(t testing.TB, args string) printed { return runWith(t, s.kubeconfig, "", args) }
 
+// patientFlags keep a busy machine from running into a timeout. A later flag overrides them.
+var patientFlags = []string{"--node-timeout=5m", "--request-timeout=5m"}
+
 func runWith(t testing.TB, kubeconfig, stdin, args string) printed {
 	var stdout, stderr strings.Builder
-	status := run(t.Context(), append([]string{"kubectl-ipvs", "--kubeconfig=" + kubeconfig}, strings.Fields(args)...), strings.NewReader(stdin), &stdout, &stderr)
+	status := run(t.Context(), slices.Concat([]string{"kubectl-ipvs", "--kubeconfig=" + kubeconfig}, patientFlags, strings.Fields(args)), strings.NewReader(stdin), &stdout, &stderr)
 	return printed{t, stdout.String(), stderr.String(), status}
 }
 

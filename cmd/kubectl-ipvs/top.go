@@ -43,6 +43,7 @@ the share that was asked for. Without SERVICE it shows the busy Services of the 
 		},
 	}
 	command.Flags().DurationVar(&interval, "interval", counterPeriod, "How long to count; a longer time gives more exact shares")
+	p.addAllNamespacesFlag(command)
 	return command
 }
 
