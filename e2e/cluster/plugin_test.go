@@ -77,14 +77,14 @@ var administratorRuns = []pluginRun{
 
 	{line: "explain -n shop web", want: []string{`web-canary.* gets 20%`, `web-stable.* gets 80%`}, unwanted: []string{`(?i)stale|rejected|dropped`}},
 	{line: "explain -n shop web --node guest", want: []string{`guest`, `web-canary.* gets 20%`}},
-	{line: "explain -n shop admin --from unlucky", want: []string{`is dropped: its address is not in a source range: 198\.51\.100\.0/24`}},
-	{line: "explain -f testdata/shop-unapplied.yaml", want: []string{`ipvs-proxy\.io/weights.*ipvs-proxy/weights`}},
+	{line: "explain -n shop admin --from unlucky", status: exitFindings, want: []string{`is dropped: its address is not in a source range: 198\.51\.100\.0/24`}},
+	{line: "explain -f testdata/shop-unapplied.yaml", status: exitFindings, want: []string{`ipvs-proxy\.io/weights.*ipvs-proxy/weights`}},
 
 	// One command names each fault.
-	{line: "explain -n shop cart", want: []string{`check the selector`}},
-	{line: "explain -n shop search", want: []string{`Check the Service's targetPort.* 8081`}},
-	{line: "explain -n shop admin", want: []string{`not in loadBalancerSourceRanges`, `198\.51\.100\.0/24`}},
-	{line: "explain -n shop cache", want: []string{`the traffic policy is Local`}},
+	{line: "explain -n shop cart", status: exitFindings, want: []string{`The selector app=wbe matches no running pod`}},
+	{line: "explain -n shop search", status: exitFindings, want: []string{`Check the Service's targetPort.* 8081`}},
+	{line: "explain -n shop admin", status: exitFindings, want: []string{`not in loadBalancerSourceRanges`, `198\.51\.100\.0/24`}},
+	{line: "explain -n shop cache", status: exitFindings, want: []string{`the traffic policy is Local`}},
 
 	{line: "rejected", want: []string{
 		`shop/cart +TCP 10\.96\.0\.81:80 +no_endpoint .*shop/unlucky`,
@@ -107,9 +107,9 @@ var developerRuns = []pluginRun{
 	{line: "explain web", want: []string{`web-canary.* gets 20%`, `could not see`}},
 	{line: "explain web --from shopper", want: []string{`web-canary.* gets 20%`, `could not see`}},
 	{line: "explain web --node guest", want: []string{`could not see`}},
-	{line: "explain -f testdata/shop-unapplied.yaml", want: []string{`ipvs-proxy\.io/weights.*ipvs-proxy/weights`}},
-	{line: "explain cart", want: []string{`check the selector`}},
-	{line: "explain search", want: []string{`:8081`, `wrong targetPort`}},
+	{line: "explain -f testdata/shop-unapplied.yaml", status: exitFindings, want: []string{`ipvs-proxy\.io/weights.*ipvs-proxy/weights`}},
+	{line: "explain cart", status: exitFindings, want: []string{`The selector app=wbe matches no running pod`}},
+	{line: "explain search", status: exitFindings, want: []string{`targetPort 8081, but the selected pods declare 8080`}},
 	{line: "explain admin", want: []string{`dropped unless it is in a source range: 198\.51\.100\.0/24`}},
 	{line: "explain cache", want: []string{`the traffic policy is Local`}},
 	{line: "explain -n default kubernetes", status: exitError, want: []string{`forbidden`}},

@@ -25,7 +25,7 @@ spec:
   automountServiceAccountToken: false
   dnsPolicy: Default
   containers:
-  - {name: web, image: "localhost/workload:test", args: [serve, stable]}
+  - {name: web, image: "localhost/workload:test", args: [serve, stable], ports: [{containerPort: 8080}]}
 ---
 apiVersion: v1
 kind: Pod
@@ -38,7 +38,7 @@ spec:
   automountServiceAccountToken: false
   dnsPolicy: Default
   containers:
-  - {name: web, image: "localhost/workload:test", args: [serve, canary]}
+  - {name: web, image: "localhost/workload:test", args: [serve, canary], ports: [{containerPort: 8080}]}
 ---
 apiVersion: v1
 kind: Service
