@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 )
 
@@ -189,7 +190,7 @@ func (f *fleet) explainOnNodes(ctx context.Context, report *explainReport, from 
 		case len(f.pods) > 1:
 			groups.add(node, e.View.Stale, withoutOwnEndpoints(e.Lines))
 		case len(e.NodeLines) > 0:
-			groups.add(node, e.View.Stale, e.NodeLines)
+			groups.add(node, e.View.Stale, explain.WithoutRejections(e.NodeLines))
 		default:
 			groups.add(node, e.View.Stale, e.Lines)
 		}

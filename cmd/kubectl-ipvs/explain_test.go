@@ -128,6 +128,19 @@ func TestExplainFoldsALocalPolicyIntoNodesWithAndWithoutAnEndpoint(t *testing.T)
 	}
 }
 
+func TestExplainOfOneNodeListsARejectionOnce(t *testing.T) {
+	web := newWebCluster(t, 2, 2, webService())
+	web.adjust = func(_ string, in *explain.Input) {
+		in.Rejections = []output.Rejection{{
+			Namespace: "shop", Name: "web", Reason: "refused_by_endpoint", Packets: 7, Last: time.Now(),
+			Client: netip.MustParseAddr("10.1.9.9"), Protocol: "TCP", Frontend: netip.MustParseAddrPort("10.96.0.10:80"),
+		}}
+	}
+	if out := web.run(t, "explain web --node node001").stdout; strings.Count(out, "10.1.9.9") != 1 {
+		t.Errorf("want the client once in:\n%s", out)
+	}
+}
+
 func TestExplainMakesStaleNodesStandOut(t *testing.T) {
 	web := newWebCluster(t, 6, 2, webService())
 	web.adjust = func(node string, in *explain.Input) {

@@ -163,11 +163,11 @@ func (p *plugin) top(ctx context.Context, s scope, interval time.Duration) error
 	if p.format == formatJSON {
 		return cmp.Or(printJSON(p.stdout, report), report.verdict())
 	}
-	report.print(p.stdout, interval)
+	report.print(p.stdout)
 	return report.verdict()
 }
 
-func (r *topReport) print(out io.Writer, interval time.Duration) {
+func (r *topReport) print(out io.Writer) {
 	rows := [][]string{{"SERVICE / ENDPOINT", "POD", "NODE", "CONN/S", "CONNECTIONS", "SHARE", "ASKED"}}
 	var connections uint64
 	for _, port := range r.Services {
@@ -188,7 +188,7 @@ func (r *topReport) print(out io.Writer, interval time.Duration) {
 	if len(r.Services) > 0 {
 		printTable(out, rows)
 	}
-	printLine(out, "%s in %v, on the %s that answered. A longer --interval counts more.", plural(int(connections), "new connection"), interval, plural(r.Answered, "node"))
+	printLine(out, "%s between two readings, on the %s that answered. A longer --interval counts more.", plural(int(connections), "new connection"), plural(r.Answered, "node"))
 	r.coverage.print(out)
 }
 

@@ -44,12 +44,23 @@ func (e *explainer) explainTraffic(sum ipvs.Stats) {
 // mostRejections is how many rejections the text lists.
 const mostRejections = 5
 
+// rejectionsHeading begins the last paragraph of NodeLines, if the Service has had rejections.
+const rejectionsHeading = "Rejected lately on this node:"
+
+// WithoutRejections returns an explanation's NodeLines without their list of rejections, for a caller that prints its own.
+func WithoutRejections(lines []output.Line) []output.Line {
+	if at := slices.Index(lines, output.Line{Text: rejectionsHeading}); at > 0 {
+		return lines[:at-1] // an empty line stands before the heading
+	}
+	return lines
+}
+
 func (e *explainer) explainRejections() {
 	if len(e.Rejections) == 0 {
 		return
 	}
 	e.say(0, "")
-	e.say(0, "Rejected lately on this node:")
+	e.say(0, rejectionsHeading)
 	for _, r := range e.Rejections[:min(len(e.Rejections), mostRejections)] {
 		client := r.Client.String()
 		if r.ClientPod != "" {
