@@ -79,7 +79,8 @@ func (l *lab) plugin(t *testing.T, kubeconfig, line string) (output string, stat
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, l.programs["kubectl"], append([]string{"ipvs"}, strings.Fields(line)...)...)
+	// An emulated node is slower than the default timeout allows for.
+	cmd := exec.CommandContext(ctx, l.programs["kubectl"], strings.Fields("ipvs "+line+" --node-timeout=1m")...)
 	cmd.Env = []string{"HOME=" + l.dir, "PATH=" + l.path("plugins"), "KUBECONFIG=" + l.path(kubeconfig)}
 	var out []byte
 	began := time.Now()

@@ -3,7 +3,9 @@
 package cluster
 
 import (
+	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
@@ -45,6 +47,7 @@ func (l *lab) pluginSteps(t *testing.T) {
 		}
 	})
 	t.Run("administrator", func(t *testing.T) { l.runPlugin(t, controlplane.AdminKubeconfig, administratorRuns) })
+	t.Run("each refused connection is listed once", l.listsEachRefusalOnce)
 	t.Run("developer", func(t *testing.T) { l.runPlugin(t, developerKubeconfig, developerRuns) })
 
 	t.Run("a stale node", func(t *testing.T) {
@@ -69,6 +72,19 @@ func (l *lab) pluginSteps(t *testing.T) {
 		l.runPlugin(t, controlplane.AdminKubeconfig, silentRuns)
 		l.kubectl(t, "delete node/"+secondNode)
 	})
+}
+
+// listsEachRefusalOnce compares the count of "rejected" with the client's own log. A refused connection is one packet.
+func (l *lab) listsEachRefusalOnce(t *testing.T) {
+	attempts := func() int { return strings.Count(l.kubectl(t, "-n shop logs unlucky"), "tried 10.96.0.81:80,") }
+	least := attempts()
+	out, _ := l.plugin(t, controlplane.AdminKubeconfig, "rejected -n shop cart -o json")
+	most := attempts() + 1 // the newest may not be in the log yet
+	var report struct{ Rejections []struct{ Packets int } }
+	must(t, json.Unmarshal([]byte(out), &report))
+	if len(report.Rejections) != 1 || report.Rejections[0].Packets < least || report.Rejections[0].Packets > most {
+		t.Errorf("got %+v, want one client with %d to %d packets", report.Rejections, least, most)
+	}
 }
 
 var administratorRuns = []pluginRun{
@@ -101,7 +117,7 @@ var administratorRuns = []pluginRun{
 }
 
 // needsRights is what a command that must ask the proxies tells a developer.
-var needsRights = []string{`forbidden`, `pods/exec`, `kubectl ipvs explain SERVICE`}
+var needsRights = []string{`you lack the right`, `pods/exec`, `kubectl ipvs explain SERVICE`}
 
 var developerRuns = []pluginRun{
 	{line: "explain web", want: []string{`web-canary.* gets 20%`, `could not see`}},
@@ -112,7 +128,7 @@ var developerRuns = []pluginRun{
 	{line: "explain search", status: exitFindings, want: []string{`targetPort 8081, but the selected pods declare 8080`}},
 	{line: "explain admin", want: []string{`dropped unless it is in a source range: 198\.51\.100\.0/24`}},
 	{line: "explain cache", want: []string{`the traffic policy is Local`}},
-	{line: "explain -n default kubernetes", status: exitError, want: []string{`forbidden`}},
+	{line: "explain -n default kubernetes", status: exitError, want: []string{`you lack the right to get services`}},
 	{line: "status", status: exitError, want: needsRights},
 	{line: "rejected cart", status: exitError, want: needsRights},
 	{line: "top web", status: exitError, want: needsRights},

@@ -14,7 +14,7 @@ func try(addresses []string, limit time.Duration) error {
 			if err == nil {
 				err = conn.Close()
 			}
-			log.Printf("%s: error %v", address, err)
+			log.Printf("tried %s, and the error is %v", address, err)
 		}
 	}
 	return errTimeLimit
