@@ -62,11 +62,23 @@ groups:
       - alert: IPVSProxyServiceRejectsClients
         expr: >-
           count by (service_namespace, name) (
-            ipvs_proxy_rejected_packets_total{reason=~"no_endpoint|no_local_endpoint|refused_by_endpoint|not_programmed"} > 0
+            ipvs_proxy_rejected_packets_total{reason=~"no_endpoint|refused_by_endpoint|not_programmed"} > 0
             unless ipvs_proxy_rejected_packets_total == ipvs_proxy_rejected_packets_total offset 2m
           )
         for: 3m
         labels: {severity: warning}
+        annotations:
+          summary: '{{ if $labels.name }}The Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}A Service that the metrics do not name{{ end }} rejects its clients.'
+          description: '"kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" names the clients and the reason.'
+      # A load balancer that probes the NodePort of a Service with a Local policy is dropped by design, so this only informs.
+      - alert: IPVSProxyServiceRejectsClients
+        expr: >-
+          count by (service_namespace, name) (
+            ipvs_proxy_rejected_packets_total{reason="no_local_endpoint"} > 0
+            unless ipvs_proxy_rejected_packets_total == ipvs_proxy_rejected_packets_total offset 2m
+          )
+        for: 3m
+        labels: {severity: info}
         annotations:
           summary: '{{ if $labels.name }}The Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}A Service that the metrics do not name{{ end }} rejects its clients.'
           description: '"kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" names the clients and the reason.'

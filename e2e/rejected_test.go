@@ -104,6 +104,8 @@ func TestRejectionsAreCountedAndTraced(t *testing.T) {
 	s.Reaches(s.Client, well.ClusterIP(), s.PodA)
 	s.Reaches(s.Client, guarded.LoadBalancerIP(), s.FarA)
 	s.Refused(s.Client, s.FarA.Addrs.At(closedPort))
+	// A scanner's stray segment is refused, but says nothing about the Service.
+	s.ForgeSegments(s.Outside, 4000, well.LoadBalancerIP(), rig.ACK)
 
 	awaitRejected(s, want)
 	s.Logs(s.Node1, `packets are rejected.*default/guarded.*source_range`)
@@ -118,6 +120,9 @@ func TestRejectionsAreCountedAndTraced(t *testing.T) {
 				t.Errorf("%s to %s is not listed as %s in %v", c.from, target, c.reason, listed)
 			}
 		}
+	}
+	if !slices.ContainsFunc(listed, func(r listedRejection) bool { return r.Name == "well" && r.Reason == "invalid_segment" }) {
+		t.Errorf("the stray segment is not listed in %v", listed)
 	}
 	// Only the slices of "well" know the client's pod.
 	wantExit(t, dump(s, s.Node1, "default/well", "--rejected"), 0, `default/`+s.PodA.Name+` .*TCP \S+:81 +default/well +undeclared_port +1 `)

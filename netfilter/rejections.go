@@ -20,15 +20,16 @@ type Reason uint8
 
 // The reasons. A frontend is an address, protocol and port of a Service.
 const (
-	NoEndpoint        Reason = 1 // the frontend has no usable endpoint anywhere
-	NoLocalEndpoint   Reason = 2 // it has a Local policy, and no endpoint on this node
-	SourceRange       Reason = 3 // its source ranges do not admit the client
-	UndeclaredPort    Reason = 4 // the address is a Service's, but no Service has the port
-	RefusedByEndpoint Reason = 5 // the endpoint has answered a SYN with a reset (see endpointresets.go)
-	NotProgrammed     Reason = 6 // IPVS has not forwarded the packet, as when the virtual server is missing
-	SchedulerChange   Reason = 7 // Client.Bypass has paused the virtual server
-	InvalidSegment    Reason = 8 // conntrack calls the segment invalid (see invalid.go)
-	DirectReturn      Reason = 9 // the rules of direct server return do not trust the packet
+	NoEndpoint        Reason = 1  // the frontend has no usable endpoint anywhere
+	NoLocalEndpoint   Reason = 2  // it has a Local policy, and no endpoint on this node
+	SourceRange       Reason = 3  // its source ranges do not admit the client
+	UndeclaredPort    Reason = 4  // the address is a Service's, but no Service has the port
+	RefusedByEndpoint Reason = 5  // the endpoint has answered a SYN with a reset (see endpointresets.go)
+	NotProgrammed     Reason = 6  // IPVS has not forwarded the packet, as when the virtual server is missing
+	SchedulerChange   Reason = 7  // Client.Bypass has paused the virtual server
+	InvalidSegment    Reason = 8  // the segment fits no connection, and cannot begin one
+	DirectReturn      Reason = 9  // the rules of direct server return do not trust the packet
+	FTPDataPort       Reason = 10 // the client's source port is 20, for which IPVS picks no real server
 )
 
 // scope says how much of a rejected packet's destination is in the key of its count.
@@ -52,6 +53,7 @@ var reasons = map[Reason]struct {
 	RefusedByEndpoint: {"refused_by_endpoint", byFrontend},
 	NotProgrammed:     {"not_programmed", byFrontend},
 	SchedulerChange:   {"scheduler_change", byFrontend},
+	FTPDataPort:       {"source_port_20", byFrontend},
 	// Every busy Service gets late segments of connections that have ended, so these counts name no Service.
 	InvalidSegment: {"invalid_segment", byReason},
 	DirectReturn:   {"direct_return", byReason},
@@ -76,10 +78,10 @@ const (
 	mostCounts  = 1 << 18
 	mostClients = 1 << 16
 
-	// Each count admits new clients to the list at this rate. So a flood from forged sources takes
-	// at most 3,200 places in the list, and the clients of other frontends are still listed.
-	newClientsPerSecond = 10
-	newClientsInBurst   = 200
+	// Each count adds clients to the list at this rate, and renews their timeouts at this rate too. So a flood from forged
+	// sources takes at most 6,400 places in the list, and the clients of other frontends are still listed.
+	clientsPerSecond = 10
+	clientsInBurst   = 200
 )
 
 // countsSet has a counter for each destination and reason.
@@ -88,9 +90,16 @@ func countsSet(f nft.Family) nft.DynamicSet {
 	return nft.DynamicSet{Name: "rejected", Key: key, Size: mostCounts, Timeout: CountsLast}
 }
 
-// ratesSet has the keys of countsSet. Each element limits how fast its new clients enter clientsSet.
-func ratesSet(f nft.Family) nft.DynamicSet {
-	return nft.DynamicSet{Name: "rejected-rates", Key: countsSet(f).Key, Size: mostCounts, Timeout: time.Minute}
+// additionsSet has the keys of countsSet. Each element limits how fast its new clients enter clientsSet.
+func additionsSet(f nft.Family) nft.DynamicSet {
+	return nft.DynamicSet{Name: "rejected-additions", Key: countsSet(f).Key, Size: mostCounts, Timeout: time.Minute}
+}
+
+// renewalsSet is like additionsSet, for the clients that are listed already. With one limit for both, a busy client would keep new ones out.
+func renewalsSet(f nft.Family) nft.DynamicSet {
+	set := additionsSet(f)
+	set.Name = "rejected-renewals"
+	return set
 }
 
 // clientsSet has a counter for each destination, reason and source address.
@@ -104,7 +113,7 @@ func (r *Ruleset) rejectionSets() []nft.DynamicSet {
 	if r.lacking.counting != nil {
 		return nil
 	}
-	return []nft.DynamicSet{countsSet(r.Family), ratesSet(r.Family), clientsSet(r.Family)}
+	return []nft.DynamicSet{countsSet(r.Family), additionsSet(r.Family), renewalsSet(r.Family), clientsSet(r.Family)}
 }
 
 // DropAs counts a packet as rejected for a reason, and drops it.
@@ -143,9 +152,11 @@ func (r *Ruleset) countingChain(by scope) *nft.Chain {
 		client := append(r.loadCountKey(byFrontend), source)
 		clients := clientsSet(r.Family)
 
-		c.Add(countsSet(r.Family).UpdateAndCount(r.loadCountKey(by)))
-		c.Add(clients.Has(client), clients.UpdateAndCount(client), nft.Return)
-		c.Add(ratesSet(r.Family).WithinRate(r.loadCountKey(by), newClientsPerSecond, newClientsInBurst), clients.UpdateAndCount(client))
+		count := r.loadCountKey(by)
+		c.Add(countsSet(r.Family).UpdateAndCount(count))
+		c.Add(clients.Has(client), renewalsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client), nft.Return)
+		c.Add(clients.Has(client), clients.Count(client), nft.Return)
+		c.Add(additionsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client))
 	})
 }
 

@@ -2,10 +2,13 @@ package netfilter
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
@@ -27,6 +30,8 @@ type Counter struct {
 type Count struct {
 	Counter
 	Packets uint64
+	// Age is the time since the newest packet.
+	Age time.Duration
 }
 
 // RejectedCounts lists the counts of rejected packets in both IP families.
@@ -36,7 +41,7 @@ func (c *Client) RejectedCounts() ([]Count, error) {
 	err := c.visitRejections(countsSet, func(f nft.Family, table string, elements []nft.DynamicElement) {
 		for _, element := range elements {
 			if destination, reason, _, ok := decodeRejection(f, element.Key); ok {
-				counts = append(counts, Count{Counter{table, reason, destination}, element.Packets})
+				counts = append(counts, Count{Counter{table, reason, destination}, element.Packets, element.Age})
 			}
 		}
 	})
@@ -86,6 +91,9 @@ func (c *Client) visitRejections(set func(nft.Family) nft.DynamicSet, visit func
 	for _, f := range nft.Families(true) {
 		for _, table := range countingTables {
 			elements, err := c.kernel.DynamicElements(f, table, set(f))
+			if table == ownedTableName && errors.Is(err, unix.EPERM) {
+				continue // before Linux 6.3 (commit 92f3e96d642f, also in the stable kernels), only a table's owner may list its sets
+			}
 			if err != nil {
 				return fmt.Errorf("list the set %s in table %s %s: %w", set(f).Name, f, table, err)
 			}

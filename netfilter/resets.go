@@ -55,6 +55,7 @@ func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 // The type of an SCTP packet's first chunk, by which IPVS follows an association.
 const (
 	sctpChunkTypeOffset = 12
+	sctpInit            = 1
 	sctpAbort           = 6
 	sctpShutdown        = 7
 )

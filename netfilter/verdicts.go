@@ -66,16 +66,26 @@ func (r *Ruleset) verdicts() {
 // ftpDataPort is a source port for which IPVS never picks a real server (ip_vs_schedule).
 const ftpDataPort = 20
 
+// notSCTPInit matches an SCTP packet that does not begin an association.
+var notSCTPInit = append(nft.ProtocolIs(ipvs.SCTP), nft.LoadTransport(nft.Register, sctpChunkTypeOffset, 1), nft.Compare(expr.CmpOpNeq, []byte{sctpInit}))
+
 // unscheduled builds the chains that refuse a packet for a Service's port which IPVS has not forwarded, as when the virtual server is missing.
 // Such a packet would otherwise reach the node's own sockets.
 func (r *Ruleset) unscheduled() {
+	// IPVS picks a real server only for a packet that begins a connection (tcp_conn_schedule, sctp_conn_schedule).
+	// Conntrack calls some other packets new too, and those show no fault of the node.
+	refuse := r.Chain("refuse-unscheduled")
+	refuse.Add(nft.TCPFlags(nft.SYN, 0), r.refuseAs(InvalidSegment))
+	refuse.Add(notSCTPInit, r.refuseAs(InvalidSegment))
+	refuse.Add(r.refuseAs(NotProgrammed))
+
 	left := r.Chain("unscheduled")
 	r.extend(Unscheduled, left)
-	left.Add(nft.SourcePortIs(ftpDataPort), r.refuseAs(NotProgrammed))
-	left.Add(r.InIPSet(kubeproxy.Bound), r.refuseAs(NotProgrammed))
+	left.Add(nft.SourcePortIs(ftpDataPort), r.refuseAs(FTPDataPort))
+	left.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(refuse.Name))
 	// A host-network endpoint may have the very address and port of a Service. HasMarker matches each endpoint on this node.
 	left.Add(r.HasMarker(), nft.Accept)
-	left.Add(r.refuseAs(NotProgrammed))
+	left.Add(nft.GoTo(refuse.Name))
 
 	toFrontend := r.Chain("unscheduled-to-frontend")
 	r.forFrontends(toFrontend, nft.GoTo(left.Name))

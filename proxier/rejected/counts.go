@@ -1,6 +1,10 @@
 package rejected
 
-import "github.com/ipvs-proxy/ipvs-proxy/netfilter"
+import (
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+)
 
 // lastCounts remembers the kernel's counters from one poll to the next. The zero value has seen no poll.
 type lastCounts struct {
@@ -10,7 +14,18 @@ type lastCounts struct {
 
 type lastValue struct {
 	packets uint64
+	age     time.Duration
 	poll    int // the last one that listed the counter
+}
+
+// countedIn returns how many of a counter's packets were already seen with this value: none if the counter has started from zero since.
+func (v lastValue) countedIn(now netfilter.Count) uint64 {
+	// A counter that was about to expire, and is young again with the same value, has expired and come back.
+	cameBack := now.Packets == v.packets && v.age > netfilter.CountsLast-time.Minute && now.Age < time.Minute
+	if now.Packets < v.packets || cameBack {
+		return 0
+	}
+	return v.packets
 }
 
 // missedPolls is how many polls in a row must lack a counter before it is taken to be gone. The kernel may leave out or repeat
@@ -25,11 +40,8 @@ func (l *lastCounts) advance(counts []netfilter.Count) (grown []netfilter.Count)
 	}
 	l.polls++
 	for _, count := range counts {
-		before := l.values[count.Counter].packets
-		l.values[count.Counter] = lastValue{count.Packets, l.polls}
-		if count.Packets < before { // the counter has started from zero again
-			before = 0
-		}
+		before := l.values[count.Counter].countedIn(count)
+		l.values[count.Counter] = lastValue{count.Packets, count.Age, l.polls}
 		if count.Packets > before && l.polls > 1 {
 			grown = append(grown, netfilter.Count{Counter: count.Counter, Packets: count.Packets - before})
 		}

@@ -49,6 +49,14 @@ func TestOnlyNewPacketsAreReported(t *testing.T) {
 	}
 }
 
+func TestAPacketThatComesAsItsCounterExpiresIsReported(t *testing.T) {
+	var last lastCounts
+	last.advance([]netfilter.Count{{Packets: 1, Age: netfilter.CountsLast - time.Second}})
+	if grown := last.advance([]netfilter.Count{{Packets: 1, Age: time.Second}}); len(grown) != 1 || grown[0].Packets != 1 {
+		t.Errorf("got %v", grown)
+	}
+}
+
 // totals is an Observer that adds up the rejected packets of each Service.
 type totals struct {
 	metrics.Observer

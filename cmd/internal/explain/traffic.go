@@ -95,6 +95,9 @@ func (e *explainer) findings() (found []string) {
 	}
 	told := map[cause]bool{}
 	for _, r := range e.Rejections {
+		if r.Reason == "invalid_segment" || r.Reason == "scheduler_change" {
+			continue // a Service that works has these too
+		}
 		if c := (cause{r.Reason, frontends[target{r.Protocol, r.Frontend}]}); !told[c] {
 			told[c] = true
 			found = append(found, finding(r, c.frontend))

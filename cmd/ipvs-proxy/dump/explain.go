@@ -22,10 +22,7 @@ func (c *command) showExplanations(ctx context.Context, out io.Writer) error {
 	if len(n.selected) == 0 {
 		return fmt.Errorf("%w among the Services", ErrNoMatch)
 	}
-	rejected, err := c.readRejections(ctx, n)
-	if err != nil {
-		return err
-	}
+	rejected, noRejections := c.readRejections(ctx, n)
 	// common is the part of the input that all Services share.
 	common := explain.Input{Node: n.node, From: c.from, View: c.freshness(), Rejections: rejected.Rejections}
 	for i, s := range n.selected {
@@ -36,6 +33,9 @@ func (c *command) showExplanations(ctx context.Context, out io.Writer) error {
 		explanation := explain.Explain(in)
 		if c.noProxyView != nil {
 			explanation.Unseen = append(explanation.Unseen, "What the running proxy knows now. It gave no view: "+c.noProxyView.Error()+".")
+		}
+		if noRejections != nil {
+			explanation.Unseen = append(explanation.Unseen, "The recent rejections: "+noRejections.Error()+".")
 		}
 		if c.format == formatJSON {
 			if err := writeDocument(out, explanation); err != nil {

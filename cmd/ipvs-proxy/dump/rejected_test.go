@@ -56,6 +56,12 @@ func TestTheExplanationNamesAWrongTargetPort(t *testing.T) {
 	wantPrinted(t, withRejections(newCommand(t, "--explain default/web")), `targetPort`)
 }
 
+func TestTheExplanationDoesWithoutTheRejections(t *testing.T) {
+	c := newCommand(t, "--explain default/web")
+	c.kernel.RejectedClients = func() ([]netfilter.RejectedClient, bool, error) { return nil, false, errors.New("no answer") }
+	wantPrinted(t, c, `The recent rejections: no answer`)
+}
+
 func TestAnAddressOfSeveralPodsNamesNone(t *testing.T) {
 	store := cluster.NewStore()
 	node := ip("192.0.2.1")

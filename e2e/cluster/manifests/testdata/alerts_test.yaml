@@ -297,9 +297,9 @@ tests:
   - {alertname: IPVSProxyServiceRejectsClients, eval_time: 2m, exp_alerts: []}
   - alertname: IPVSProxyServiceRejectsClients
     eval_time: 4m
-    exp_alerts: &webRejects
+    exp_alerts:
     - exp_labels: {severity: warning, service_namespace: shop, name: web}
-      exp_annotations:
+      exp_annotations: &webRejects
         summary: The Service shop/web rejects its clients.
         description: '"kubectl ipvs rejected -n shop web" names the clients and the reason.'
   - {alertname: IPVSProxyServiceRejectsClients, eval_time: 13m, exp_alerts: []}
@@ -312,7 +312,11 @@ tests:
   - {series: 'ipvs_proxy_rejected_packets_total{instance="c", service_namespace="shop", name="web", reason="no_local_endpoint"}', values: _x2 1x10}
   - {series: 'ipvs_proxy_rejected_packets_total{instance="d", service_namespace="shop", name="web", reason="no_local_endpoint"}', values: _x3 1x10}
   alert_rule_test:
-  - {alertname: IPVSProxyServiceRejectsClients, eval_time: 4m, exp_alerts: *webRejects}
+  - alertname: IPVSProxyServiceRejectsClients
+    eval_time: 4m
+    exp_alerts:
+    - exp_labels: {severity: info, service_namespace: shop, name: web}
+      exp_annotations: *webRejects
 
 - name: scanners all day, and one burst
   interval: 1m
