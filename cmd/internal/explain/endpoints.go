@@ -44,7 +44,7 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 	switch {
 	case len(endpoints) > 0:
 	case e.View.Stale:
-		e.say(1, "No EndpointSlice had an endpoint of this IP family, but the view is stale: mend this node's way to the API server first.")
+		e.say(1, "No EndpointSlice had an endpoint of this IP family, but the view is stale. First restore this node's contact with the API server; the proxy's log has the error.")
 		return
 	default:
 		e.say(1, "No EndpointSlice has an endpoint of this IP family: check the selector, and that the pods have addresses.")
