@@ -141,14 +141,18 @@ func TestAFloodOfRejectionsHidesNoOtherService(t *testing.T) {
 
 	const forged = 3000
 	s.ForgeSources(s.Outside, netip.MustParseAddr("198.18.0.0"), forged, flooded.LoadBalancerIP().UDP())
-	s.Refused(s.Outside, other.LoadBalancerIP())
+	const repeats = 400 // more than the kernel renews in a burst
+	client := netip.MustParseAddr("198.19.0.1")
+	for range repeats {
+		s.ForgeSources(s.Outside, client, 1, other.LoadBalancerIP().UDP())
+	}
 
-	want := map[string]float64{rejectedOf("flooded", "source_range"): forged, rejectedOf("other", "no_endpoint"): 1}
+	want := map[string]float64{rejectedOf("flooded", "source_range"): forged, rejectedOf("other", "no_endpoint"): repeats}
 	awaitRejected(s, want)
 	if listed := listRejections(t, s, "default/flooded"); len(listed) < 200 || len(listed) > forged/2 {
 		t.Errorf("%d of %d forged sources are listed", len(listed), forged)
 	}
-	if listed := listRejections(t, s, "default/other"); len(listed) != 1 || listed[0].Client != s.Outside.Addrs.V4 {
+	if listed := listRejections(t, s, "default/other"); len(listed) != 1 || listed[0].Client != client || listed[0].Packets != repeats {
 		t.Errorf("the other Service's clients are %v", listed)
 	}
 }

@@ -154,9 +154,11 @@ func (r *Ruleset) countingChain(by scope) *nft.Chain {
 
 		count := r.loadCountKey(by)
 		c.Add(countsSet(r.Family).UpdateAndCount(count))
-		c.Add(clients.Has(client), renewalsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client), nft.Return)
-		c.Add(clients.Has(client), clients.Count(client), nft.Return)
-		c.Add(additionsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client))
+		// These rules ask whether the list lacks the client, since a lookup that finds an element runs its counter (nft_lookup_eval).
+		c.Add(clients.Lacks(client), additionsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client), nft.Return)
+		c.Add(clients.Lacks(client), nft.Return)
+		c.Add(renewalsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client), nft.Return)
+		c.Add(clients.Count(client))
 	})
 }
 

@@ -54,7 +54,7 @@ func QueueSets(conn *nftables.Conn, table *nftables.Table, sets []*nftables.Set,
 // dynsetDelete is NFT_DYNSET_OP_DELETE.
 const dynsetDelete = 2
 
-// Has matches if the key is in the set.
+// Has matches if the key is in the set. If the element has a counter, that counts the packet.
 func (s DynamicSet) Has(key Clause) Clause {
 	return slices.Concat(key, Clause{&expr.Lookup{SourceRegister: Register, SetName: s.Name}})
 }
