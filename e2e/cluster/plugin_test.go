@@ -111,7 +111,7 @@ var administratorRuns = []pluginRun{
 	{line: "rejected -n shop cart", want: []string{`no_endpoint`}, unwanted: []string{`shop/search`}},
 	{line: "top -n shop web --interval 6s", want: []string{`web-canary .* (1\d|2\d)\.\d% +20\.0%`, `web-stable .* (7\d|8\d)\.\d% +80\.0%`}},
 	{line: "connections -n shop web --limit 3", want: []string{`shop/shopper +guest +shop/web .* ESTABLISHED`}},
-	{line: "connections -n shop --pod web-canary --limit 3", want: []string{`shop/shopper .* web-canary`}, unwanted: []string{`web-stable`}},
+	{line: "connections -n shop --pod web-canary", want: []string{`shop/shopper .* web-canary`}, unwanted: []string{`web-stable`}},
 	{line: "check", want: []string{`shop/cache: internalTrafficPolicy is Local`, `^(ok|warn) +1  guest`}, unwanted: []string{`Not checked`}},
 	{line: "annotations", want: []string{`^ipvs-proxy/weights: `}},
 }
