@@ -2,8 +2,11 @@ package cluster
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -22,6 +25,17 @@ type Balancing struct {
 	Direct bool
 	// EndpointMetrics asks for separate metrics for each endpoint of the Service.
 	EndpointMetrics bool
+	// PortRanges are forwarded to the same port of an endpoint. They are sorted by protocol and port, and no two overlap or touch.
+	PortRanges []PortRange
+	// UDPPerPacket has each datagram balanced anew.
+	UDPPerPacket bool
+	// SourceRanges lists the clients that may reach the NodePorts, external IPs and load-balancer IPs. It is nil without the
+	// annotation. With it, each IP family has at least one range: NoSource4 or NoSource6, if the annotation gives it no valid one.
+	SourceRanges []netip.Prefix
+	// NodeSelector selects the nodes that serve outside clients. It is nil without the annotation.
+	NodeSelector labels.Selector
+	// Ping has the external and load-balancer IPs answer ping.
+	Ping bool
 }
 
 // AsksForDirect reports whether the Service asks for direct server return and has an external or load-balancer IP to
@@ -57,7 +71,7 @@ func (s Share) String() string { return fmt.Sprintf("%g%%", float64(s)/100) }
 // Subject is the part of an endpoint that a rule looks at.
 type Subject string
 
-// The subjects of a rule. Only PodName, NodeName and ZoneName use a Pattern.
+// The subjects of a rule. Only PodName, NodeName, ZoneName and ServiceName use a Pattern.
 const (
 	PodName  Subject = "pod"
 	NodeName Subject = "node"
@@ -65,6 +79,8 @@ const (
 	SameNode Subject = "same-node"
 	SameZone Subject = "same-zone"
 	Anything Subject = "*"
+	// ServiceName selects the endpoints that another Service of the same namespace has. Its Pattern is that Service's name, with no star.
+	ServiceName Subject = "service"
 )
 
 // Selector returns the rule's text up to its "=".

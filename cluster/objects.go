@@ -142,6 +142,7 @@ type Hints struct{ Zones, Nodes []string }
 
 // Node holds the fields of this node's Node object that a proxy acts on.
 type Node struct {
+	Labels   map[string]string
 	Zone     string
 	Addrs    []netip.Addr // internal addresses first, then external ones
 	PodCIDRs []netip.Prefix
