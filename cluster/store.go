@@ -27,6 +27,7 @@ type Store struct {
 	byOwner  map[Name][]*Slice // sorted by name; replaced, never edited
 	external int               // how many Services have an external address
 	detects  int               // how many Services ask for outlier detection
+	selects  int               // how many Services have a node selector
 	node     *Node
 	peers    Peers
 	pending  Changes
@@ -191,7 +192,7 @@ func (s *Store) deleteService(name Name) {
 	s.mark(name, s.pending.Services[name])
 }
 
-// count updates the counters external and detects. The argument change is 1 for an added Service and -1 for a
+// count updates the counters external, detects and selects. The argument change is 1 for an added Service and -1 for a
 // removed Service. A nil Service changes nothing.
 func (s *Store) count(service *Service, change int) {
 	if service != nil && service.HasExternalAddr() {
@@ -199,6 +200,9 @@ func (s *Store) count(service *Service, change int) {
 	}
 	if service != nil && service.Balancing.DetectsOutliers(false) {
 		s.detects += change
+	}
+	if service != nil && service.Balancing.NodeSelector != nil {
+		s.selects += change
 	}
 }
 
@@ -306,6 +310,13 @@ func (s *Store) HasExternalAddr() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.external > 0
+}
+
+// NeedsNodeAddresses reports whether the proxy must know the other nodes' addresses: to keep from binding one, or to tell a node from an outside client.
+func (s *Store) NeedsNodeAddresses() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.external > 0 || s.selects > 0
 }
 
 // AsksForOutlierDetection reports whether any Service turns on outlier detection with its annotation.
