@@ -23,7 +23,8 @@ spec:
   - name: unknown
     expression: >-
       variables.changed.filter(key, !(key.substring(11) in [
-        'scheduler', 'scheduler-flags', 'weights', 'slow-start', 'drain-timeout', 'outlier-detection', 'forwarding', 'endpoint-metrics']))
+        'scheduler', 'scheduler-flags', 'weights', 'slow-start', 'drain-timeout', 'outlier-detection', 'forwarding', 'endpoint-metrics',
+        'port-ranges', 'udp-per-packet', 'source-ranges', 'node-selector', 'ping']))
   - name: badDurations
     expression: >-
       ['ipvs-proxy/slow-start', 'ipvs-proxy/drain-timeout'].filter(key, key in variables.changed && ![variables.all[key].trim()].all(text,

@@ -18,6 +18,8 @@ const (
 	keyFlags     = annotationPrefix + "scheduler-flags"
 	keyWeights   = annotationPrefix + "weights"
 
+	keySourceRanges = annotationPrefix + "source-ranges"
+
 	routerScheduler = "kube-router.io/service.scheduler"
 	routerFlags     = "kube-router.io/service.schedflags"
 
@@ -31,7 +33,11 @@ type Annotation struct {
 	Meaning string `json:"meaning"`
 
 	alias string                                 // another key, which is read only if the Service lacks Key
-	read  func(*cluster.Balancing, string) error // changes nothing if it fails
+	read  func(*cluster.Balancing, string) error // changes nothing if it fails, except for readSourceRanges
+	// ifInvalid says what follows from an invalid value. The default is "is ignored".
+	ifInvalid func(cluster.Balancing) string
+	// guesses returns what the author of an invalid value may have meant. The default is guessWords.
+	guesses func(string) []string
 }
 
 // name returns the key without its prefix.
@@ -54,7 +60,7 @@ var annotations = []Annotation{
 	{
 		Key: keyWeights, Example: exampleRule, read: readWeights,
 		Meaning: "Rules, separated by commas. Each gives a group a percentage of the new connections, or each of its endpoints a weight. " +
-			"A group is pod:NAME, node:NAME, zone:NAME, same-node, same-zone or *. A NAME may hold stars.",
+			"A group is pod:NAME, node:NAME, zone:NAME, service:NAME, same-node, same-zone or *. The NAME of a pod, node or zone may hold stars.",
 	},
 	{
 		Key: annotationPrefix + "slow-start", Example: "1m", read: readSlowStart,
@@ -76,6 +82,27 @@ var annotations = []Annotation{
 		Key: annotationPrefix + "endpoint-metrics", Example: "true", read: readEndpointMetrics,
 		Meaning: "Whether each endpoint gets metrics of its own: true or false.",
 	},
+	{
+		Key: annotationPrefix + "port-ranges", Example: "udp/10000-20000, tcp/5000-5010", read: readPortRanges, guesses: guessUnquoted,
+		Meaning: "Ports of the ClusterIP, external IPs and load-balancer IPs that are forwarded to the same port of an endpoint. Up to 64 ranges of tcp, udp or sctp.",
+	},
+	{
+		Key: annotationPrefix + "udp-per-packet", Example: "true", read: readUDPPerPacket,
+		Meaning: "Whether each UDP datagram is balanced anew: true or false.",
+	},
+	{
+		Key: keySourceRanges, Example: "192.0.2.0/24, 2001:db8::/32", read: readSourceRanges, ifInvalid: describeClosed,
+		Meaning: "The only clients that may reach the NodePorts, external IPs and load-balancer IPs. Up to 1,000 CIDRs. An entry that is not valid admits nobody.",
+	},
+	{
+		Key: annotationPrefix + "node-selector", Example: "node-role.kubernetes.io/edge", read: readNodeSelector, guesses: guessNodeSelector,
+		ifInvalid: func(cluster.Balancing) string { return "is ignored, so every node serves outside clients" },
+		Meaning:   "Only the nodes with these labels serve outside clients. It is written as for kubectl get nodes -l.",
+	},
+	{
+		Key: annotationPrefix + "ping", Example: "true", read: readPing,
+		Meaning: "Whether the external and load-balancer IPs answer ping while the Service has an endpoint: true or false.",
+	},
 }
 
 func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
@@ -87,7 +114,11 @@ func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
 		if text, set := given[key]; set {
 			text = strings.TrimSpace(text)
 			if err := annotation.read(&b, text); err != nil {
-				bad.addf("annotation %s is ignored: %v%s", key, err, annotation.hint(text))
+				outcome := "is ignored"
+				if annotation.ifInvalid != nil {
+					outcome = annotation.ifInvalid(b)
+				}
+				bad.addf("annotation %s %s: %v%s", key, outcome, err, annotation.hint(text))
 			}
 		}
 	}
@@ -170,6 +201,16 @@ func readEndpointMetrics(b *cluster.Balancing, text string) (err error) {
 	return err
 }
 
+func readUDPPerPacket(b *cluster.Balancing, text string) (err error) {
+	b.UDPPerPacket, err = boolean(text)
+	return err
+}
+
+func readPing(b *cluster.Balancing, text string) (err error) {
+	b.Ping, err = boolean(text)
+	return err
+}
+
 func boolean(text string) (bool, error) {
 	on, err := strconv.ParseBool(text)
 	if err != nil {
@@ -198,6 +239,11 @@ func duration(text string) (time.Duration, error) {
 		cause = ": the units are ms, s, m and h"
 	}
 	return 0, fmt.Errorf("%.40q is not a duration from 0s to 24h, such as 90s%s", text, cause)
+}
+
+// isJSONOrYAML reports whether text begins like a JSON value or a YAML list.
+func isJSONOrYAML(text string) bool {
+	return strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") || strings.HasPrefix(text, "- ")
 }
 
 // items splits text at commas and line ends. It trims each item and drops the empty items.

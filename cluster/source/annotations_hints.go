@@ -21,18 +21,31 @@ var synonyms = map[string]string{
 // maxHinted is the length of the longest value that gets a hint.
 const maxHinted = 80
 
-// hint returns the end of the message about an invalid value. It suggests a valid value that differs only in quotes,
-// letter case or separators, or that is a synonym. It returns "" if there is no such value.
+// hint returns the end of the message about an invalid value. It suggests the first of the annotation's guesses that
+// is valid. It returns "" if there is none.
 func (a Annotation) hint(text string) string {
 	if len(text) > maxHinted {
 		return ""
 	}
-	plain := strings.ToLower(strings.Trim(text, "\"'`“”‘’[] "))
-	words := strings.Fields(strings.ReplaceAll(plain, ";", " "))
-	for _, guess := range []string{plain, strings.ReplaceAll(plain, "_", "-"), strings.Join(words, ","), strings.Join(words, ""), synonyms[letters(text)]} {
+	guesses := guessWords
+	if a.guesses != nil {
+		guesses = a.guesses
+	}
+	for _, guess := range guesses(text) {
 		if guess != "" && a.read(&cluster.Balancing{}, guess) == nil {
 			return fmt.Sprintf("; did you mean %q?", guess)
 		}
 	}
 	return ""
 }
+
+// guessWords returns values that differ from text only in quotes, letter case or separators, and a synonym.
+func guessWords(text string) []string {
+	plain := strings.ToLower(unquoted(text))
+	words := strings.Fields(strings.ReplaceAll(plain, ";", " "))
+	return []string{plain, strings.ReplaceAll(plain, "_", "-"), strings.Join(words, ","), strings.Join(words, ""), synonyms[letters(text)]}
+}
+
+func guessUnquoted(text string) []string { return []string{unquoted(text)} }
+
+func unquoted(text string) string { return strings.Trim(text, "\"'`“”‘’[] ") }

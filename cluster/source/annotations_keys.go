@@ -84,9 +84,9 @@ func meantKey(key, value string) (meant string, ours bool) {
 	owner := strings.TrimSuffix(letters(prefix), "io")
 	switch {
 	case hasPrefix && owner == ourName:
-		return nearestKey(letters(name), true), true
+		return nearestKey(name, true), true
 	case hasPrefix && (owner == "ipvs" || slices.ContainsFunc(strings.Split(prefix, "."), resemblesOurName)):
-		return nearestKey(letters(name), false), false
+		return nearestKey(name, false), false
 	}
 	// The slash is missing or in the wrong place, as in ipvs-proxy.weights.
 	_, name, _ = strings.Cut(letters(lower), ourName)
@@ -99,10 +99,19 @@ func resemblesOurName(word string) bool {
 }
 
 // nearestKey returns the key whose name is within maxNameTypos of name, or "". With partial set, it also accepts a
-// name that is the start of a known name, or that contains one. name must be a result of letters.
-func nearestKey(name string, partial bool) string {
+// name that is the start of a known name, or that contains one. A short known name such as "ping" is close to many
+// other words. So it may have only one typing mistake, and counts as contained only where it is a word of its own.
+func nearestKey(written string, partial bool) string {
+	const shortName = 4
+	name := letters(written)
+	words := strings.FieldsFunc(written, func(r rune) bool { return !unicode.IsLetter(r) })
 	for _, annotation := range annotations {
-		if typos(name, letters(annotation.name()), maxNameTypos) <= maxNameTypos {
+		known := letters(annotation.name())
+		limit := maxNameTypos
+		if len(known) <= shortName {
+			limit = 1
+		}
+		if typos(name, known, limit) <= limit {
 			return annotation.Key
 		}
 	}
@@ -116,7 +125,8 @@ func nearestKey(name string, partial bool) string {
 		if len(name) >= shortestStart && strings.HasPrefix(known, name) {
 			return annotation.Key
 		}
-		if strings.Contains(name, known) && len(annotation.Key) > len(containing) {
+		contained := slices.Contains(words, known) || len(known) > shortName && strings.Contains(name, known)
+		if contained && len(annotation.Key) > len(containing) {
 			containing = annotation.Key
 		}
 	}

@@ -28,6 +28,11 @@ func TestANearMissNamesTheRightKey(t *testing.T) {
 		"slow-start":        {"ipvs-proxy/slowStart", "IPVS_PROXY_SLOW_START", "ipvs-proxy/slow-start-duration"},
 		"drain-timeout":     {"ipvs-proxy/drain", "ipvs-proxy.io/drain-timeout"},
 		"outlier-detection": {"ipvs-proxy/outliers-detection"},
+		"port-ranges":       {"ipvs-proxy/port-range", "ipvs-proxy/portRanges", "ipvs-proxy/udp-port-ranges"},
+		"source-ranges":     {"ipvs-proxy/source-range", "ipvs-proxy/load-balancer-source-ranges", "ipvs-proxy.io/source_ranges"},
+		"node-selector":     {"ipvs-proxy/nodeSelector", "ipvs-proxy/node-selectors"},
+		"udp-per-packet":    {"ipvs-proxy/udp-per-pakcet"},
+		"ping":              {"ipvs-proxy/Ping", "ipvs-proxy/pign", "ipvs-proxy/pings", "ipvs-proxy/allow-ping"},
 		"forwarding":        {"ipvs-proxy/forward"},
 		"endpoint-metrics":  {"ipvs-proxy/endpoints-metric"},
 	} {
@@ -41,6 +46,12 @@ func TestEveryUnknownKeyIsReported(t *testing.T) {
 	got := problemsOf(given{"ipvs-proxy/sticky": "", "ipvs-proxy.io/retries": ""}, nil)
 	if len(got) != 2 || !strings.Contains(got[0], `retries" is ignored: the known ones`) || !strings.Contains(got[1], `sticky" is ignored: the known ones`) {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAShortNameIsNotGuessedFromOtherWords(t *testing.T) {
+	for _, name := range []string{"port-mapping", "shaping", "pool", "pick"} {
+		checkProblem(t, annotated(name, "true"), "the known ones")
 	}
 }
 

@@ -73,6 +73,9 @@ func TestABadAnnotationCostsOnlyItself(t *testing.T) {
 		}
 		covered[key] = true
 		got.Flags = nil
+		if key == keySourceRanges {
+			got.SourceRanges = nil // see TestSourceRangesFailClosed
+		}
 		if tc.Name != "scheduler" {
 			check(t, cluster.Balancing{Scheduler: "mh"}, got)
 		}
@@ -106,7 +109,7 @@ func TestEveryExampleIsAccepted(t *testing.T) {
 		}
 		names = append(names, annotation.name())
 	}
-	if list := "'" + strings.Join(names, "', '") + "']"; !strings.Contains(string(policy), "in [\n        "+list) {
+	if list := "'" + strings.Join(names, "', '") + "']"; !strings.Contains(strings.Join(strings.Fields(string(policy)), " "), "in [ "+list) {
 		t.Errorf("the admission policy's list of names is not [%s", list)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
 
@@ -20,11 +22,14 @@ const (
 	maxWeight      = 10_000
 )
 
-// exampleRule shows the form of a rule in messages.
-const exampleRule = "pod:web-canary-*=10%"
+// These show the form of a rule in messages.
+const (
+	exampleRule        = "pod:web-canary-*=10%"
+	exampleServiceRule = "service:web-canary=10%"
+)
 
 func readWeights(b *cluster.Balancing, text string) error {
-	if strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") || strings.HasPrefix(text, "- ") {
+	if isJSONOrYAML(text) {
 		return fmt.Errorf("it is JSON or YAML: write plain rules such as %s, separated by commas", exampleRule)
 	}
 	texts := items(text)
@@ -54,7 +59,7 @@ var (
 	// labelSelector matches a rule that starts with "label:", or that has a word between its first "=" and a later "=" or ":".
 	labelSelector = regexp.MustCompile(`(?i)^(labels?|selector)\s*[:=]|^[^=]*=+\s*[\w.-]+\s*[=:]`)
 	// equalsForColon matches a rule such as pod=web-1=10.
-	equalsForColon = regexp.MustCompile(`^(pod|node|zone)\s*=\s*[a-z*]`)
+	equalsForColon = regexp.MustCompile(`^(pod|node|zone|service)\s*=\s*[a-z*]`)
 )
 
 // readRule reads one rule. If the rule is invalid, the error names a mistake in its overall form before it blames a part.
@@ -68,7 +73,7 @@ func readRule(text string) (rule cluster.WeightRule, err error) {
 	case equalsForColon.MatchString(text):
 		err = fmt.Errorf(`write ":" and not "=" after %q, as in %s`, equalsForColon.FindStringSubmatch(text)[1], exampleRule)
 	case labelSelector.MatchString(text):
-		err = errors.New("endpoints cannot be selected by label, because EndpointSlices carry no pod labels: select pods by name, as in " + exampleRule)
+		err = errors.New("endpoints cannot be selected by label, because EndpointSlices carry no pod labels: name a Service that selects the pods, as in " + exampleServiceRule)
 	case strings.Contains(amount, "="):
 		err = errors.New(`there is more than one "="`)
 	case readAmount(&cluster.WeightRule{}, text) == nil:
@@ -102,10 +107,35 @@ func readSelector(rule *cluster.WeightRule, text string) error {
 	switch {
 	case !hasPattern && (rule.Subject == cluster.Anything || rule.Relative()):
 		return nil
+	case rule.Subject == cluster.ServiceName:
+		return checkServiceName(rule.Pattern)
 	case rule.Subject != cluster.PodName && rule.Subject != cluster.NodeName && rule.Subject != cluster.ZoneName:
-		return errors.New(`the start is not "pod:", "node:", "zone:", "same-node", "same-zone" or "*", as in ` + exampleRule)
+		return errors.New(`the start is not "pod:", "node:", "zone:", "service:", "same-node", "same-zone" or "*", as in ` + exampleRule)
 	case rule.Pattern == "" || len(rule.Pattern) > maxPattern || strings.Count(rule.Pattern, "*") > maxStars || strings.ContainsAny(rule.Pattern, "?[]\\ "):
 		return fmt.Errorf(`the name is not one such as "web-1" or "web-*", with %d stars at most and no other wildcard`, maxStars)
 	}
 	return nil
+}
+
+func checkServiceName(name string) error {
+	switch {
+	case strings.ContainsAny(name, "*?"):
+		return errors.New("a Service is named in full, with no wildcard, as in " + exampleServiceRule)
+	case strings.ContainsAny(name, "/."):
+		return errors.New("the Service must be in the same namespace, and is named without it, as in " + exampleServiceRule)
+	case len(validation.IsDNS1123Label(name)) > 0:
+		return errors.New("that is not the name of a Service, as in " + exampleServiceRule)
+	}
+	return nil
+}
+
+// dropWeightsThatNameItself ignores the weights annotation if a rule names the annotated Service.
+func dropWeightsThatNameItself(service *cluster.Service, bad *problems) {
+	for _, rule := range service.Balancing.Weights {
+		if rule.Subject == cluster.ServiceName && rule.Pattern == service.Name.Name {
+			bad.addf("annotation %s is ignored: %s names this Service itself: name another Service, or write * for all endpoints", keyWeights, rule.Selector())
+			service.Balancing.Weights = nil
+			return
+		}
+	}
 }

@@ -30,10 +30,10 @@ func (p *peer) equal(other *peer) bool {
 }
 
 // needsPeers reports whether the other Nodes must be watched. They must if a Service has an external or load-balancer
-// IP, which could be a node's address. They must also if a Service asks for outlier detection, which may have to probe
-// a node, or if allPeers or AlwaysPeers is set.
+// IP, which could be a node's address, or a node selector, which must tell nodes from outside clients. They must also
+// if a Service asks for outlier detection, which may have to probe a node, or if allPeers or AlwaysPeers is set.
 func (r *apiRun) needsPeers() bool {
-	return r.allPeers || r.store.HasExternalAddr() || r.cfg.AlwaysPeers || r.store.AsksForOutlierDetection()
+	return r.allPeers || r.store.NeedsNodeAddresses() || r.cfg.AlwaysPeers || r.store.AsksForOutlierDetection()
 }
 
 // followPeers watches all Nodes while their addresses are needed, and for peerIdleTimeout longer. In a large cluster,
@@ -51,7 +51,7 @@ func (r *apiRun) followPeers(ctx context.Context) {
 }
 
 func (r *apiRun) watchPeersWhileNeeded(ctx context.Context) {
-	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP, or for outlier detection or --metrics-scrape-address")
+	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP or a node selector, or for outlier detection or --metrics-scrape-address")
 	watchCtx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	group.Go(func() { r.peerWatcher().run(watchCtx) })
@@ -85,11 +85,11 @@ func (r *apiRun) awaitNoNeed(ctx context.Context) {
 	}
 }
 
-// awaitPeers waits up to peerWait for the list of the other Nodes, if allPeers is set or a Service has an external or
-// load-balancer IP. It returns false if ctx ends first.
+// awaitPeers waits up to peerWait for the list of the other Nodes, if allPeers is set or a Service needs the
+// nodes' addresses. It returns false if ctx ends first.
 func (r *apiRun) awaitPeers(ctx context.Context) bool {
 	deadline := time.After(r.peerWait)
-	for (r.allPeers || r.store.HasExternalAddr()) && !r.store.Peers().Known {
+	for (r.allPeers || r.store.NeedsNodeAddresses()) && !r.store.Peers().Known {
 		select {
 		case <-ctx.Done():
 			return false

@@ -78,9 +78,17 @@ func (p *problems) addr(field, text string) (netip.Addr, bool) {
 }
 
 func (p *problems) prefix(field, text string) (netip.Prefix, bool) {
+	prefix, ok := parsePrefix(text)
+	if !ok {
+		p.addf("%s %.64q is not a CIDR", field, text)
+	}
+	return prefix, ok
+}
+
+// parsePrefix parses a CIDR as API servers have done. It clears the host bits, and turns an IPv4-mapped range into IPv4.
+func parsePrefix(text string) (netip.Prefix, bool) {
 	_, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(text))
 	if err != nil {
-		p.addf("%s %.64q is not a CIDR", field, text)
 		return netip.Prefix{}, false
 	}
 	addr, _ := netip.AddrFromSlice(network.IP)

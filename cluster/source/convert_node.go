@@ -17,6 +17,7 @@ const taintToBeDeleted = "ToBeDeletedByClusterAutoscaler"
 func convertNode(in *corev1.Node) *cluster.Node {
 	var bad problems
 	out := &cluster.Node{
+		Labels:    in.Labels,
 		Zone:      in.Labels[corev1.LabelTopologyZone],
 		Addrs:     nodeAddrs(in, &bad),
 		Annotated: annotatedAddrs(in, slices.Concat(addressAnnotations, overlayAnnotations)),

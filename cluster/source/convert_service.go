@@ -37,6 +37,8 @@ func (c *converter) service(in *corev1.Service) *cluster.Service {
 	out.Ports = c.servicePorts(spec.Ports, hasNodePorts, &bad)
 	out.AffinitySeconds = affinitySeconds(spec, &bad)
 	out.Balancing = balancing(in.Annotations, &bad)
+	dropWeightsThatNameItself(out, &bad)
+	closeFamiliesWithoutRange(out, &bad)
 	out.InternalLocal = isLocal("internalTrafficPolicy", string(ptr.Deref(spec.InternalTrafficPolicy, "")), &bad)
 	if hasNodePorts || len(spec.ExternalIPs) > 0 {
 		out.ExternalLocal = isLocal("externalTrafficPolicy", string(spec.ExternalTrafficPolicy), &bad)

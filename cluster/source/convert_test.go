@@ -157,7 +157,7 @@ func TestConvertNode(t *testing.T) {
 			cluster.Node{Addrs: ips("10.0.0.1", "192.0.2.1"), Problems: []string{`InternalIP "x" is not the IP address of a host`}},
 		},
 		"kubelet's port": {`status: {daemonEndpoints: {kubeletEndpoint: {Port: 10250}}}`, cluster.Node{KubeletPort: 10250}},
-		"zone":           {`metadata: {labels: {topology.kubernetes.io/zone: a}}`, cluster.Node{Zone: "a"}},
+		"zone":           {`metadata: {labels: {topology.kubernetes.io/zone: a}}`, cluster.Node{Zone: "a", Labels: map[string]string{corev1.LabelTopologyZone: "a"}}},
 		"single podCIDR": {`spec: {podCIDR: 10.1.0.0/24}`, cluster.Node{PodCIDRs: []netip.Prefix{cidr("10.1.0.0/24")}}},
 		"being deleted":  {`metadata: {deletionTimestamp: "2026-01-01T00:00:00Z"}`, cluster.Node{Leaving: true}},
 		"scaled down":    {`spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}`, cluster.Node{Leaving: true}},

@@ -96,14 +96,14 @@
 - {name: sticky, value: "true", says: '"ipvs-proxy/sticky" is ignored: the known ones are ipvs-proxy/scheduler, scheduler-flags,'}
 
 # Natural mistakes. The message names the cause, and the right form.
-- {name: weights, value: "label:track=canary=10%", says: "cannot be selected by label, because EndpointSlices carry no pod labels: select pods by name, as in pod:web-canary-*=10%"}
+- {name: weights, value: "label:track=canary=10%", says: "cannot be selected by label, because EndpointSlices carry no pod labels: name a Service that selects the pods, as in service:web-canary=10%"}
 - {name: weights, value: "track=canary=10%", says: "cannot be selected by label"}
 - {name: weights, value: "track=canary:10%", says: "cannot be selected by label"}
 - {name: weights, value: "labels:track=canary", says: "cannot be selected by label"}
 - {name: weights, value: "label:canary=10%", says: "cannot be selected by label"}
 - {name: weights, value: "pod=web-1=10", says: 'write ":" and not "=" after "pod"'}
 - {name: weights, value: "zone=a:10%", says: 'write ":" and not "=" after "zone"'}
-- {name: weights, value: "deployment:web-canary=10%", says: 'the start is not "pod:", "node:", "zone:", "same-node", "same-zone" or "*", as in pod:web-canary-*=10%'}
+- {name: weights, value: "deployment:web-canary=10%", says: 'the start is not "pod:", "node:", "zone:", "service:", "same-node", "same-zone" or "*", as in pod:web-canary-*=10%'}
 - {name: weights, value: "pod:web-1:10", says: 'there is no "=" before a weight'}
 - {name: weights, value: "10%", says: "nothing says which endpoints"}
 - {name: weights, value: "pod:a=10% pod:b=20%", says: "separate rules by commas"}
@@ -125,3 +125,127 @@
 - {name: outlier-detection, value: '"true"', says: 'did you mean "true"?'}
 - {name: endpoint-metrics, value: "enabled", says: 'did you mean "true"?'}
 - {name: forwarding, value: "DSR", says: 'did you mean "direct"?'}
+
+# Port ranges, source ranges, node selectors, the selector service:NAME, udp-per-packet and ping.
+- {name: port-ranges, value: "udp/10000-20000, tcp/5000-5010"}
+- {name: port-ranges, value: ""}
+- {name: port-ranges, value: "tcp/1"}
+- {name: port-ranges, value: "SCTP/1-65535\r\nUdp/5060,\n"}
+- {name: port-ranges, value: "udp / 10 - 20"}
+- {name: port-ranges, value: "udp/010-20"}
+- {name: port-ranges, value: "udp/5-5,udp/1-9"}
+- {name: port-ranges, value: "udp/0-10", says: "port 0 is not between 1 and 65535"}
+- {name: port-ranges, value: "tcp/0", says: "port 0 is not"}
+- {name: port-ranges, value: "udp/1-65536", says: "port 65536 is not"}
+- {name: port-ranges, value: "udp/1-99999999999999999999", says: "is not between 1 and 65535"}
+- {name: port-ranges, value: "udp/20000-10000", says: "the higher port comes first: write udp/10000-20000"}
+- {name: port-ranges, value: "10000-20000", says: "there is no protocol: write tcp/10000-20000 or udp/10000-20000"}
+- {name: port-ranges, value: "udp/1-5, 7-9", says: "there is no protocol"}
+- {name: port-ranges, value: "10000-20000/udp", says: "the protocol must come first: write udp/10000-20000"}
+- {name: port-ranges, value: "5060/TCP", says: "write tcp/5060"}
+- {name: port-ranges, value: "10000-20000:10000-20000/udp", says: "a port cannot be mapped to another"}
+- {name: port-ranges, value: "udp:10000-20000", says: "write udp/10000-20000"}
+- {name: port-ranges, value: "udp 10000..20000", says: "write udp/10000-20000"}
+- {name: port-ranges, value: "udp/10000:20000", says: "write udp/10000-20000"}
+- {name: port-ranges, value: "udp/10000\u201320000", says: "write udp/10000-20000"}
+- {name: port-ranges, value: "icmp/1-5", says: "the protocol is not tcp, udp or sctp"}
+- {name: port-ranges, value: "tcp+udp/1-5", says: "the protocol is not"}
+- {name: port-ranges, value: "udp/1-5 tcp/1-5", says: "separate ranges by commas"}
+- {name: port-ranges, value: "udp/1-5;tcp/1-5", says: "separate ranges by commas"}
+- {name: port-ranges, value: "udp/", says: "as in udp/10000-20000"}
+- {name: port-ranges, value: "udp/*", says: "as in udp/10000-20000"}
+- {name: port-ranges, value: "udp/10000-", says: "as in udp/10000-20000"}
+- {name: port-ranges, value: "udp/-5", says: "as in udp/10000-20000"}
+- {name: port-ranges, value: "udp/1-2-3", says: "as in udp/10000-20000"}
+- {name: port-ranges, value: "\u017fctp/1", says: "the protocol is not"}
+- {name: port-ranges, value: "[\"udp/1-5\", \"tcp/1-5\"]", says: "it is JSON or YAML"}
+- {name: port-ranges, value: "- udp/1-5\n- tcp/1-5", says: "it is JSON or YAML"}
+- {name: port-ranges, value: "'udp/1-5,tcp/7'", says: "did you mean \"udp/1-5,tcp/7\"?"}
+- {name: source-ranges, value: "192.0.2.0/24, 2001:db8::/32"}
+- {name: source-ranges, value: "0.0.0.0/0\r\n::/0,\n"}
+- {name: source-ranges, value: "192.0.2.7/24"}
+- {name: source-ranges, value: "010.0.0.0/08"}
+- {name: source-ranges, value: "0.0.0.0/32"}
+- {name: source-ranges, value: "0.0.0.0/0,::ffff:192.0.2.0/120"}
+- {name: source-ranges, value: "0.0.0.0/0,1:2:3:4:5:6:7:8/128,1:2:3:4:5:6:1.2.3.4/128,FD00::1:2/64,1:2:3:4:5:6:7::/112,::1/128"}
+- {name: source-ranges, value: "", says: "closes the Service to all outside clients: it lists no range"}
+- {name: source-ranges, value: " ,\n", says: "it lists no range"}
+- {name: source-ranges, value: "192.0.2.1", says: "has no prefix length: write 192.0.2.1/32"}
+- {name: source-ranges, value: "2001:db8::1", says: "write 2001:db8::1/128"}
+- {name: source-ranges, value: "192.0.2.0/24,office", says: "closes the Service to all outside clients but those in its valid ranges: \"office\" is not a CIDR"}
+- {name: source-ranges, value: "a,b,c", says: "(3 entries are not valid)"}
+- {name: source-ranges, value: "192.0.2.0/24 198.51.100.0/24", says: "did you mean \"192.0.2.0/24,198.51.100.0/24\"?"}
+- {name: source-ranges, value: "[\"192.0.2.0/24\", \"198.51.100.0/24\"]", says: "it is JSON or YAML"}
+- {name: source-ranges, value: "- 192.0.2.0/24", says: "it is JSON or YAML"}
+- {name: source-ranges, value: "192.0.2.0/33", says: "is not a CIDR"}
+- {name: source-ranges, value: "192.0.256.0/24", says: "is not a CIDR"}
+- {name: source-ranges, value: "192.0.2/24", says: "is not a CIDR"}
+- {name: source-ranges, value: "192.0.2.0/", says: "is not a CIDR"}
+- {name: source-ranges, value: "192.0.2.0/255.255.255.0", says: "is not a CIDR"}
+- {name: source-ranges, value: "192.0.2.1-192.0.2.9", says: "is not a CIDR"}
+- {name: source-ranges, value: "!192.0.2.0/24", says: "is not a CIDR"}
+- {name: source-ranges, value: "::/129", says: "is not a CIDR"}
+- {name: source-ranges, value: "1::2::3/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "1:::2/64", says: "is not a CIDR"}
+- {name: source-ranges, value: ":1::/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "1::2:/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "1:2:3:4:5:6:7/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "1:2:3:4:5:6:7:8:9/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "1:2:3:4::5:6:7:8/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "12345::/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "fe80::1%eth0/64", says: "is not a CIDR"}
+- {name: source-ranges, value: "::1.2.3/120", says: "is not a CIDR"}
+- {name: source-ranges, value: "1:2:3:4:5:6:7:1.2.3.4/128", says: "is not a CIDR"}
+- {name: source-ranges, value: "/0", says: "is not a CIDR"}
+- {name: node-selector, value: "node-role.kubernetes.io/edge"}
+- {name: node-selector, value: "edge=yes"}
+- {name: node-selector, value: " edge == Yes ,\n!spot, tier!=db\n"}
+- {name: node-selector, value: "topology.kubernetes.io/zone in (a, b),pool notin(x)"}
+- {name: node-selector, value: "cores>8,cores < 64"}
+- {name: node-selector, value: "edge="}
+- {name: node-selector, value: "a in ()"}
+- {name: node-selector, value: "", says: "is ignored, so every node serves outside clients: it is empty"}
+- {name: node-selector, value: "edge: yes", says: "did you mean \"edge=yes\"?"}
+- {name: node-selector, value: "Edge:Yes\npool: a", says: "did you mean \"Edge=Yes,pool=a\"?"}
+- {name: node-selector, value: "a=b\nc=d", says: "did you mean \"a=b,c=d\"?"}
+- {name: node-selector, value: "a=b c=d", says: "did you mean \"a=b,c=d\"?"}
+- {name: node-selector, value: "a=b;c=d", says: "did you mean \"a=b,c=d\"?"}
+- {name: node-selector, value: "a=b && c=d", says: "did you mean \"a=b,c=d\"?"}
+- {name: node-selector, value: "edge=yes,", says: "did you mean \"edge=yes\"?"}
+- {name: node-selector, value: "edge=\"Yes\"", says: "did you mean \"edge=Yes\"?"}
+- {name: node-selector, value: "{\"edge\": \"yes\"}", says: "did you mean \"edge=yes\"?"}
+- {name: node-selector, value: "edge yes", says: "is not a label selector"}
+- {name: node-selector, value: "=yes", says: "is not a label selector"}
+- {name: node-selector, value: "a in (b", says: "is not a label selector"}
+- {name: node-selector, value: "a in b", says: "is not a label selector"}
+- {name: node-selector, value: "a IN (b)", says: "is not a label selector"}
+- {name: node-selector, value: "!a=b", says: "is not a label selector"}
+- {name: node-selector, value: "a=b*", says: "is not a label selector"}
+- {name: node-selector, value: "a>b", says: "is not a label selector"}
+- {name: node-selector, value: "a>=1", says: "is not a label selector"}
+- {name: node-selector, value: "-a", says: "is not a label selector"}
+- {name: node-selector, value: "A.example/b", says: "is not a label selector"}
+- {name: node-selector, value: "a/b/c", says: "is not a label selector"}
+- {name: node-selector, value: "a=b||c=d", says: "is not a label selector"}
+- {name: node-selector, value: "a=bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb", says: "is not a label selector"}
+- {name: node-selector, value: "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", says: "is not a label selector"}
+- {name: node-selector, value: "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa/b", says: "is not a label selector"}
+- {name: ping, value: "true"}
+- {name: ping, value: "False"}
+- {name: ping, value: "yes", says: "did you mean \"true\"?"}
+- {name: ping, value: "", says: "is not \"true\" or \"false\""}
+- {name: udp-per-packet, value: "true"}
+- {name: udp-per-packet, value: "False"}
+- {name: udp-per-packet, value: "yes", says: "did you mean \"true\"?"}
+- {name: udp-per-packet, value: "", says: "is not \"true\" or \"false\""}
+- {name: weights, value: "service:web-canary=10%"}
+- {name: weights, value: "service : canary = 5, *=1"}
+- {name: weights, value: "service:web-*=10%", says: "no wildcard"}
+- {name: weights, value: "service:prod/canary=10%", says: "must be in the same namespace"}
+- {name: weights, value: "service:canary.prod=10%", says: "must be in the same namespace"}
+- {name: weights, value: "service:=10%", says: "not the name of a Service"}
+- {name: weights, value: "service:-a=1", says: "not the name of a Service"}
+- {name: weights, value: "service:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=1", says: "not the name of a Service"}
+- {name: weights, value: "service:Canary=10%", says: "did you mean \"service:canary=10%\"?"}
+- {name: weights, value: "service=canary=10%", says: "write \":\" and not \"=\" after \"service\""}
+- {name: weights, value: "svc:canary=10%", says: "\"service:\""}
