@@ -48,6 +48,17 @@ func TestAdmissionPolicyRefusesWhatTheParserDoes(t *testing.T) {
 	for _, name := range ipvs.Schedulers {
 		cases = append(cases, testutil.AnnotationCase{Name: "scheduler", Value: name})
 	}
+	// The largest valid values must stay within the API server's limit on the cost of an expression.
+	const longCIDR = "2001:0db8:0000:0000:0000:ffff:192.168.100.200/128,"
+	cases = append(cases, []testutil.AnnotationCase{
+		{Name: "source-ranges", Value: strings.Repeat(longCIDR, 1000)},
+		{Name: "source-ranges", Value: strings.Repeat(longCIDR, 1001), Says: "too many"},
+		{Name: "port-ranges", Value: strings.Repeat("sctp/10000-20000,", 64)},
+		{Name: "port-ranges", Value: strings.Repeat("sctp/10000-20000,", 65), Says: "too many"},
+		{Name: "node-selector", Value: strings.Repeat("a,", 2047) + "bb"},
+		{Name: "node-selector", Value: strings.Repeat("a,", 2048) + "b", Says: "too long"},
+		{Name: "weights", Value: "service:web=10%", Says: "names this Service itself"},
+	}...)
 	for _, tc := range cases {
 		err := s.DryRun(s.Service("web").Annotated(tc.Name, tc.Value))
 		if (err == nil) != (tc.Says == "") || err != nil && !strings.Contains(err.Error(), "ipvs-proxy/"+tc.Name) {
