@@ -128,3 +128,12 @@ func TestFormerAddressesOfTheServerAreBoundedAndExpire(t *testing.T) {
 		check(t, "[192.0.2.7:511]", fmt.Sprint(store.Peers().APIServer))
 	})
 }
+
+func TestAPIKnowsTheOtherNodesOnceAServiceHasANodeSelector(t *testing.T) {
+	server := newFakeServer(t, false)
+	server.apply(nodeYAML("n1", "10.9.0.1"), nodeYAML("n2", "10.9.0.2"), serviceYAML("web", "10.0.0.1"))
+	r := startAPI(t, server.URL, true)
+	r.awaitSynced(t, "web=10.0.0.1; peers unknown")
+	server.apply(strings.Replace(serviceYAML("web", "10.0.0.1"), "{name:", `{annotations: {ipvs-proxy/node-selector: edge}, name:`, 1))
+	await(t, "peers [10.9.0.2 127.0.0.1]", r.peersText)
+}

@@ -37,7 +37,8 @@ func newCheckCommand(p *plugin) *cobra.Command {
 		Use:   "check",
 		Short: "Check the Services and every node, before or after the switch from kube-proxy",
 		Long: `Lists the Services that have mistakes or behave differently than under kube-proxy, and checks that the proxy
-can run on every node. With -n, it lists only the Services of that namespace.
+can run on every node. The lines marked "roll-back" say what going back to kube-proxy would change, the most
+harmful first. With -n, it lists only the Services of that namespace.
 
 To check the nodes, it creates a DaemonSet of privileged pods, and deletes it again. Without the rights or an
 image for that, it checks the Services that you may read, and says what it has left out.

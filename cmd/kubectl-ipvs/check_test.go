@@ -38,7 +38,7 @@ func TestCheckSaysWhatItFoundAndLeavesNothingBehind(t *testing.T) {
 		creates     bool
 		says, omits []string
 	}{
-		"administrator": {&checkServer{}, image, 0, true, []string{"shop" + nearMiss, "bank" + nearMiss, "2 of 2 will", "IPVS mode", "ok          1  node1"}, []string{"Not checked", "\x1b"}},
+		"administrator": {&checkServer{}, image, 0, true, []string{"shop" + nearMiss, "bank" + nearMiss, "2 of 2 will", "roll-back        0 of 2 use annotations", "IPVS mode", "ok          1  node1"}, []string{"Not checked", "\x1b"}},
 		"one namespace": {&checkServer{}, []string{"-n", "bank", "--skip-nodes"}, 0, false, []string{"bank" + nearMiss, "1 of 1 in the namespace bank"}, []string{"shop/"}},
 		"a node fails":  {&checkServer{mark: "FAIL"}, image, 1, true, []string{"0 ready, 1 failed"}, nil},
 		"no image":      {&checkServer{}, nil, 0, false, []string{"bank" + nearMiss, "Not checked: the nodes: no DaemonSet", "--image"}, nil},

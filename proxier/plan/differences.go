@@ -245,25 +245,8 @@ func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Pla
 	if len(plan.Frontends) == 0 {
 		return nil
 	}
-	asked := service.Balancing
-	forwarding, inEffect, obstacles := plan.specialForwarding()
-	var counts []string
-	for _, annotation := range []struct {
-		what string
-		set  bool
-	}{
-		{"scheduler " + asked.Scheduler, asked.Scheduler != "" && asked.Scheduler != s.node.Scheduler},
-		{"scheduler flags", asked.Flags != nil && ipvs.SchedulerHasFlags(plan.Frontends[0].Settings.Scheduler)},
-		{"weights", len(asked.Weights) > 0},
-		{"slow start", asked.SlowStart > 0},
-		{"drain timeout", asked.DrainTimeout != nil},
-		{"outlier detection", asked.DetectsOutliers(false)},
-		{forwarding, inEffect},
-	} {
-		if annotation.set {
-			counts = append(counts, annotation.what)
-		}
-	}
+	_, _, obstacles := plan.specialForwarding()
+	counts := annotationsThatCount(&service.Balancing, plan, s.node)
 	if len(counts) > 0 {
 		texts = append(texts, "its annotations begin to count: "+strings.Join(counts, ", "))
 	}

@@ -83,6 +83,9 @@ func TestDifferencesOfOneService(t *testing.T) {
 		"annotations": {edits{func(s *scene) {
 			s.service.Balancing = cluster.Balancing{Scheduler: "mh", Flags: new(ipvs.Flags), SlowStart: time.Minute, DrainTimeout: new(time.Second), OutlierDetection: new(true)}
 		}}, []string{`web: its annotations begin to count: scheduler mh, scheduler flags, slow start, drain timeout, outlier detection`}},
+		"guards and ping": {edits{func(s *scene) {
+			s.service.Balancing = cluster.Balancing{SourceRanges: []netip.Prefix{cluster.NoSource4, cluster.NoSource6}, Ping: true}
+		}, ips("203.0.113.1")}, []string{`web: its annotations begin to count: source ranges, ping`}},
 		"too large": {edits{internal, func(s *scene) {
 			for i := range maxVirtualServers {
 				s.service.ExternalIPs = append(s.service.ExternalIPs, netip.AddrFrom4([4]byte{100, 64, byte(i >> 8), byte(i)}))

@@ -13,16 +13,16 @@ import (
 
 // Services lists how the Services will behave differently than under kube-proxy, as far as the cluster's objects show
 // that. If namespace is not empty, it lists only that namespace's Services, but still finds their conflicts with all
-// Services in store.
+// Services in store. The last findings say what a roll-back to kube-proxy would change.
 func Services(cfg *config.Config, store *cluster.Store, namespace string) []Finding {
 	inputs := PlanInputs(store)
 	options := plan.NewOptions(cfg, true)
 	differences := plan.Differences(cfg.Mode, inputs, options, store.Node(), store.Peers())
-	what := "will"
+	var scope string
 	if namespace != "" {
 		differences = slices.DeleteFunc(differences, func(d plan.Difference) bool { return d.Service.Namespace != namespace })
 		inputs = slices.DeleteFunc(inputs, func(in plan.Input) bool { return in.Service.Name.Namespace != namespace })
-		what = "in the namespace " + namespace + " will"
+		scope = "in the namespace " + namespace + " "
 	}
 
 	var findings []Finding
@@ -42,8 +42,9 @@ func Services(cfg *config.Config, store *cluster.Store, namespace string) []Find
 	if len(differing) > 0 {
 		mark = MarkWarn
 	}
-	summary := fmt.Sprintf("%d of %d %s behave differently than under kube-proxy's %s mode", len(differing), len(inputs), what, cfg.Mode.Title())
-	return append(findings, Finding{mark, "Services", summary})
+	summary := fmt.Sprintf("%d of %d %swill behave differently than under kube-proxy's %s mode", len(differing), len(inputs), scope, cfg.Mode.Title())
+	findings = append(findings, Finding{mark, "Services", summary})
+	return append(findings, rollBack(inputs, scope)...)
 }
 
 // OfDifferences returns a warning for each difference.
