@@ -68,6 +68,7 @@ func (r *Ruleset) markInput(input *nft.Chain, mark markingChains) {
 	input.Add(nft.ProtocolIs(ipvs.TCP), r.InIPSet(kubeproxy.HealthCheck), nft.GoTo(mark.always.Name))
 
 	client := r.Chain("accept-client")
+	r.extend(AcceptedClient, client)
 	// A steered flow has a DNAT from its frontend to the ClusterIP. Conntrack sends the later packets of such a flow
 	// straight to the endpoint, which may be on the host network.
 	client.Add(nft.StatusIs(nft.StatusDstNAT|nft.StatusConfirmed, nft.StatusDstNAT|nft.StatusConfirmed), nft.GoTo(mark.byFlow.Name))
@@ -153,7 +154,7 @@ const savedMark = 0xffff4a00
 // a first packet keeps its own mark, and the accept mark goes into the connection's mark. No other packet shares the connection yet.
 // In all other cases the accept mark goes into the packet's mark. If that overwrites any set bit, the packet's priority saves the bits.
 func (r *Ruleset) setAcceptMark() *nft.Chain {
-	c := r.Chain("set-accept-mark")
+	c := r.Chain(acceptMarkChain)
 	c.Add(isFirstPacket, nft.Clause{nft.LoadConnMark, nft.Compare(expr.CmpOpEq, nft.Native32(0))}, nft.ChangeConnMark(hostfirewall.ConnMarkMask, hostfirewall.AcceptMark), nft.Return)
 	c.Add(nft.Marked(hostfirewall.PacketMarkMask), nft.Clause{nft.LoadMark, nft.MaskAndFlip(nft.Native32(hostfirewall.PacketMarkMask), nft.Native32(savedMark)), nft.SetPriority})
 	c.Add(nft.ChangeMark(hostfirewall.PacketMarkMask, hostfirewall.AcceptMark))
@@ -175,6 +176,12 @@ func (r *Ruleset) restoreMark() *nft.Chain {
 	c.Add(nft.ChangeMark(hostfirewall.PacketMarkMask, 0), nft.MaskedIs(nft.LoadPriority, ^uint32(hostfirewall.PacketMarkMask), savedMark), nft.GoTo(bits.Name))
 	return c
 }
+
+const acceptMarkChain = "set-accept-mark"
+
+// MarkAccepted gives a packet the accept mark as a Service's packet gets it, and ends the chain. The bits of the packet's mark
+// that the accept mark covers are restored afterwards. It is for rules at BeforeInputFirewall and AcceptedClient.
+func MarkAccepted() nft.Clause { return nft.GoTo(acceptMarkChain) }
 
 // PassInputFirewall gives a packet the accept mark and ends the chain. It is for rules at BeforeInputFirewall.
 // The bits of the packet's mark that the accept mark covers are lost, and the packet's priority stays as it is.

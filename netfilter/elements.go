@@ -33,6 +33,8 @@ func (e Element) String() string {
 		return fmt.Sprint(e.Set, " ", e.Key.Addr.Addr())
 	case e.Set.holdsPairs():
 		return fmt.Sprint(e.Set, " ", e.Key.Addr.Addr(), " -> ", e.Target.Addr())
+	case e.Set.holdsSourceRanges():
+		return fmt.Sprint(e.Set, " ", e.Key.Addr.Addr(), " from ", e.SourceRange())
 	case e.Set.isMap():
 		return fmt.Sprint(e.Set, " ", e.Key, " -> ", e.Target)
 	default:
@@ -42,6 +44,9 @@ func (e Element) String() string {
 
 // encode lays an element out as the rules load its key: each field is padded to 32 bits.
 func (e Element) encode() nftables.SetElement {
+	if e.Set.holdsSourceRanges() {
+		return e.encodeSourceRange()
+	}
 	appendPort := func(data []byte, port uint16) []byte { return append(binary.BigEndian.AppendUint16(data, port), 0, 0) }
 	raw := nftables.SetElement{Key: e.Key.Addr.Addr().AsSlice()}
 	if e.Set.holdsPairs() {
@@ -85,6 +90,8 @@ func decodeElement(f nft.Family, set Set, raw nftables.SetElement) (element Elem
 			element.Key.Addr = addrPort(f, raw.Key, 0)
 			element.Target = addrPort(f, raw.Key[n:], 0)
 		}
+	case set.holdsSourceRanges():
+		return decodeSourceRange(f, set, raw.Key)
 	case set.isTagged():
 		element.Key, ok = DecodeKey(f, raw.Key[:max(len(raw.Key)-4, 0)])
 	default:
@@ -112,6 +119,9 @@ func (c *Client) Elements(withIPv6 bool) ([]Element, error) {
 	}
 	return all, nil
 }
+
+// ElementsIn lists the elements of one Set in one family. A missing table or set has no elements.
+func (c *Client) ElementsIn(f nft.Family, set Set) ([]Element, error) { return c.elementsOf(f, set) }
 
 func (c *Client) elementsOf(f nft.Family, sets ...Set) ([]Element, error) {
 	var all []Element

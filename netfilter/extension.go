@@ -55,6 +55,13 @@ const (
 	// An accept here skips the rest of the chain, which drops invalid TCP segments and checks the source ranges.
 	// The copy of that check in our second table (owned.go) still runs.
 	BeforeEstablished Place = "before-established"
+	// GuardFromNetwork and GuardFromNode are at the start of the chains "guard-prerouting-ranges" and "guard-output-ranges", just
+	// ahead of the check of source ranges. They see a flow's first packet before our DNAT, unless another program has translated
+	// the flow. They also see untracked packets, and the later packets of a flow that has had neither a reply nor a DNAT.
+	//
+	// A rule here must not accept or return, which would skip that check. It may jump to a chain of its own.
+	GuardFromNetwork Place = "guard-from-network"
+	GuardFromNode    Place = "guard-from-node"
 	// BeforeRefusal is in the filter chain "verdict-input", ahead of IPVS. It sees the packets that are neither established nor related.
 	// An accept here skips the rest of the chain. That includes the refusals for a port that no Service declares,
 	// and for a frontend (an address, protocol and port of a Service) without endpoints.
@@ -63,6 +70,9 @@ const (
 	// INPUT drops by default. It sees every packet for this node that no earlier chain has dropped.
 	// A rule here can end in PassInputFirewall.
 	BeforeInputFirewall Place = "before-input-firewall"
+	// AcceptedClient is at the start of the filter chain "accept-client". It sees those packets of BeforeInputFirewall whose clients
+	// may reach a Service through the policy: pods, and with Config.AcceptOutside all clients. A rule here can end in MarkAccepted.
+	AcceptedClient Place = "accepted-client"
 	// Unscheduled is at the start of the chain "unscheduled", in the input hook after IPVS.
 	// It sees a new or untracked packet for a frontend that IPVS has not forwarded.
 	// The core rules refuse such a packet, unless it may be for a host-network endpoint (see Ruleset.unscheduled).
@@ -72,7 +82,7 @@ const (
 	BeforeMasquerade Place = "before-masquerade"
 )
 
-var allPlaces = []Place{BeforePin, BeforeEstablished, BeforeRefusal, BeforeInputFirewall, Unscheduled, BeforeMasquerade}
+var allPlaces = []Place{BeforePin, BeforeEstablished, GuardFromNetwork, GuardFromNode, BeforeRefusal, BeforeInputFirewall, AcceptedClient, Unscheduled, BeforeMasquerade}
 
 // extend lets each Extension append its rules for a place to c.
 func (r *Ruleset) extend(at Place, c *nft.Chain) {

@@ -24,6 +24,9 @@ func TestEachPlaceIsInTheChainsThatItsCommentNames(t *testing.T) {
 	want := map[Place][]string{
 		BeforePin:           {"pin-prerouting", "pin-output"},
 		BeforeEstablished:   {"guard-prerouting"},
+		GuardFromNetwork:    {"guard-prerouting-ranges"},
+		GuardFromNode:       {"guard-output-ranges"},
+		AcceptedClient:      {"accept-client"},
 		BeforeRefusal:       {"verdict-input"},
 		BeforeInputFirewall: {"accept-input"},
 		Unscheduled:         {"unscheduled"},

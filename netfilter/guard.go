@@ -7,7 +7,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
-// The guard is the set of chains that enforce a Service's loadBalancerSourceRanges.
+// The guard is the set of chains that enforce a Service's source ranges: loadBalancerSourceRanges, and the annotation source-ranges.
 // A frontend is an address, protocol and port of a Service. A guarded frontend has source ranges.
 
 // guardHooks starts the guard's base chains, for packets from the network and from this node. The chains run before DNAT
@@ -41,23 +41,32 @@ func (r *Ruleset) guards() guardChains {
 	nodeRanges.Add(r.InIPSet(kubeproxy.SourceIP), nft.Return)
 	nodeRanges.Add(nft.GoTo(ranges.Name))
 
-	enforce := func(hookName string, ranges *nft.Chain) *nft.Chain {
-		// This chain is for a frontend that is in our set Guarded, but not in the ipset of guarded frontends. Usually the ipsets
-		// were flushed, and the ranges must still hold. But the ipsets may list the frontend without our marker, an ipset entry
-		// that kube-proxy deletes (see HasMarker). Then kube-proxy serves the node again, and has removed the ranges.
-		ours := r.Chain(ranges.Name + "-unless-lifted")
-		ours.Add(r.HasMarker(), nft.GoTo(ranges.Name))
-		for _, kind := range addressKinds {
-			ours.Add(r.InIPSet(kind), nft.Return)
-		}
-		ours.Add(nft.GoTo(ranges.Name))
-
+	enforce := func(hookName string, at Place, ranges *nft.Chain) *nft.Chain {
+		// Usually a frontend that is in our set Guarded, but not in the ipset of guarded frontends, has lost that entry in a flush.
+		ours := r.UnlessLifted(ranges)
 		c := r.Chain("guard-" + hookName + "-ranges")
+		r.extend(at, c)
 		c.Add(r.InIPSet(kubeproxy.Guarded), nft.GoTo(ranges.Name))
 		c.Add(r.DestinationIn(Guarded), nft.GoTo(ours.Name))
 		return c
 	}
-	return guardChains{network: enforce("prerouting", ranges), node: enforce("output", nodeRanges)}
+	return guardChains{network: enforce("prerouting", GuardFromNetwork, ranges), node: enforce("output", GuardFromNode, nodeRanges)}
+}
+
+// UnlessLifted returns a chain that leads to check, unless kube-proxy serves the node again. Then the chain returns.
+// It is for a packet whose destination is known to be a frontend that has had a marker (see HasMarker).
+//
+// kube-proxy deletes the marker, and still lists the frontend in the ipsets. If the ipsets have
+// neither entry, they were flushed, and the check must still hold.
+func (r *Ruleset) UnlessLifted(check *nft.Chain) *nft.Chain {
+	c := r.Chain(check.Name + "-unless-lifted")
+	c.Add(r.HasMarker(), nft.GoTo(check.Name))
+	for _, kind := range addressKinds {
+		c.Add(r.InIPSet(kind), nft.Return)
+	}
+	r.forNodePorts(c, nil, nft.Return) // on any address, since the table of owned.go has no set of the node's addresses
+	c.Add(nft.GoTo(check.Name))
+	return c
 }
 
 // guardLaterPackets builds the guard's base chains. They enforce source ranges on packets that the nat chains of classify.go
@@ -71,7 +80,7 @@ func (r *Ruleset) guardLaterPackets(guards guardChains) {
 
 	// First packets leave early, because most of the following rules are not for them.
 	firstPacket := nft.LacksStatus(nft.StatusConfirmed | nft.StatusExpected)
-	network.Add(firstPacket, r.reachesClassify(), nft.Accept)
+	network.Add(firstPacket, r.ReachesClassify(), nft.Accept)
 	if !r.servesLocalhost() {
 		node.Add(firstPacket, nft.Accept)
 	}
@@ -95,8 +104,8 @@ func (r *Ruleset) guardLaterPackets(guards guardChains) {
 	}
 }
 
-// reachesClassify matches a packet unless it came in on one of Needs.TranslatedDevices, whose flows skip classify.
-func (r *Ruleset) reachesClassify() nft.Clause {
+// ReachesClassify matches a packet unless it came in on one of Needs.TranslatedDevices, whose flows skip classify.
+func (r *Ruleset) ReachesClassify() nft.Clause {
 	var match nft.Clause
 	for _, device := range r.needs().TranslatedDevices {
 		match = append(match, nft.DidNotComeIn(device)...)

@@ -49,7 +49,7 @@ func (r *Ruleset) InIPSet(kind kubeproxy.SetKind) nft.Clause {
 
 // HasMarker matches a packet whose destination has a marker: the entry (address, port, same address) in the ipset Hairpin.
 // Each endpoint on this node has a marker. So does each frontend (a Service's address and port) that we refuse or drop,
-// or that has source ranges. When kube-proxy serves the node again, it deletes the frontends' markers.
+// or that is closed to some clients. When kube-proxy serves the node again, it deletes the frontends' markers.
 // Our rules that require a marker then stop acting.
 func (r *Ruleset) HasMarker() nft.Clause {
 	return inIPSet(r.indexes[kubeproxy.Hairpin], 3, allDestination)

@@ -8,6 +8,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/rejection"
 )
 
 // To reject a packet is to refuse or to drop it. Every rule that rejects a packet goes through a chain of this file, which counts it first.
@@ -30,6 +31,7 @@ const (
 	InvalidSegment    Reason = 8  // the segment fits no connection, and cannot begin one
 	DirectReturn      Reason = 9  // the rules of direct server return do not trust the packet
 	FTPDataPort       Reason = 10 // the client's source port is 20, for which IPVS picks no real server
+	NodeSelector      Reason = 11 // the client is outside the cluster, and the Service's node selector leaves this node out
 )
 
 // scope says how much of a rejected packet's destination is in the key of its count.
@@ -43,24 +45,25 @@ const (
 )
 
 var reasons = map[Reason]struct {
-	name  string
+	name  rejection.Name
 	scope scope
 }{
-	NoEndpoint:        {"no_endpoint", byFrontend},
-	NoLocalEndpoint:   {"no_local_endpoint", byFrontend},
-	SourceRange:       {"source_range", byFrontend},
-	UndeclaredPort:    {"undeclared_port", byAddress},
-	RefusedByEndpoint: {"refused_by_endpoint", byFrontend},
-	NotProgrammed:     {"not_programmed", byFrontend},
-	SchedulerChange:   {"scheduler_change", byFrontend},
-	FTPDataPort:       {"source_port_20", byFrontend},
+	NoEndpoint:        {rejection.NoEndpoint, byFrontend},
+	NoLocalEndpoint:   {rejection.NoLocalEndpoint, byFrontend},
+	SourceRange:       {rejection.SourceRange, byFrontend},
+	UndeclaredPort:    {rejection.UndeclaredPort, byAddress},
+	RefusedByEndpoint: {rejection.RefusedByEndpoint, byFrontend},
+	NotProgrammed:     {rejection.NotProgrammed, byFrontend},
+	SchedulerChange:   {rejection.SchedulerChange, byFrontend},
+	FTPDataPort:       {rejection.FTPDataPort, byFrontend},
+	NodeSelector:      {rejection.NodeSelector, byFrontend},
 	// Every busy Service gets late segments of connections that have ended, so these counts name no Service.
-	InvalidSegment: {"invalid_segment", byReason},
-	DirectReturn:   {"direct_return", byReason},
+	InvalidSegment: {rejection.InvalidSegment, byReason},
+	DirectReturn:   {rejection.DirectReturn, byReason},
 }
 
 // String returns the reason's name in the metrics.
-func (reason Reason) String() string { return reasons[reason].name }
+func (reason Reason) String() string { return string(reasons[reason].name) }
 
 // reasonPriority, plus a Reason, is the priority by which a packet carries its reason to the rules that count it.
 // It is a traffic class with the major number 0xffff, which the kernel reserves, so no queue uses it.

@@ -58,6 +58,7 @@ const (
 	FrontendKey    KeyLayout = iota // the address, protocol and port in Element.Key
 	AddressKey                      // the address in Element.Key
 	AddressPairKey                  // the address in Element.Key, then the address in Element.Target
+	SourceRangeKey                  // a destination address and a range of sources: see SourceRangeElement
 )
 
 // setSpecs has a SetSpec for each Set. It changes only while packages are initialised.
@@ -119,6 +120,8 @@ func (s Set) definition(f nft.Family) *nftables.Set {
 		set.KeyType = addr
 	case s.holdsPairs():
 		set.KeyType = nftables.MustConcatSetType(addr, addr)
+	case s.holdsSourceRanges():
+		set.KeyType = nftables.MustConcatSetType(addr, addr, addr)
 	case s.isTagged():
 		set.KeyType = nftables.MustConcatSetType(addr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeClassID)
 	}

@@ -52,8 +52,8 @@ func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
 	for _, endpoint := range f.Hairpins {
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, ipvs.Key{Addr: endpoint, Protocol: f.Key.Protocol}, hostPrefix(endpoint.Addr())))
 	}
-	if f.Verdict != plan.Forward || f.Guarded() {
-		// Our rules refuse or drop a frontend's clients, or enforce its source ranges, only while this entry exists. After a
+	if f.Verdict != plan.Forward || f.Guarded() || f.Unexposed {
+		// Our rules refuse or drop a frontend's clients, or enforce its source ranges or node selector, only while this entry exists. After a
 		// roll-back, kube-proxy's first sync deletes the entry, and so switches our stale nftables elements off.
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, f.Key, hostPrefix(addr)))
 	}

@@ -136,6 +136,8 @@ type Path struct {
 	// Guarded is set if the client must be in the source ranges to get further. Barred is set if the client is known to
 	// be outside them.
 	Guarded, Barred bool
+	// Unexposed is set if the client is dropped because the Service's node selector leaves this node out.
+	Unexposed bool
 	// Via is the frontend whose verdict and endpoints apply: the frontend that the client asked for, or the frontend to
 	// which DNAT redirects the connection (Frontend.SteerTo).
 	Via         *Frontend
@@ -157,7 +159,7 @@ func (p *Plan) Path(f *Frontend, from Client, node *Node) Path {
 		return Path{PassesBy: true}
 	}
 
-	path := Path{Via: f}
+	path := Path{Via: f, Unexposed: f.Unexposed && from == FromOutside}
 	if steered {
 		clusterIP := ipvs.Key{Addr: f.SteerTo, Protocol: f.Key.Protocol}
 		path.Via = &p.Frontends[slices.IndexFunc(p.Frontends, func(other Frontend) bool { return other.Key == clusterIP })]

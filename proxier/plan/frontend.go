@@ -46,6 +46,10 @@ type Frontend struct {
 	SourceRanges []netip.Prefix
 	// AdmitsNode is set if a source range holds this node's primary address.
 	AdmitsNode bool
+	// Unexposed is set if the Service's node selector leaves this node out. Only pods and nodes may then connect.
+	Unexposed bool
+	// AnswersPing is set if the frontend's address answers an echo request from a client that the frontend admits.
+	AnswersPing bool
 
 	Kind      Kind
 	Placement Placement
@@ -121,8 +125,8 @@ const (
 type addresses struct {
 	clusterIP                         netip.Addr
 	nodePorts, balancers, externalIPs []netip.Addr
-	sourceRanges                      []netip.Prefix
-	admitsNode                        bool
+	// sourceRanges guard the NodePorts and external IPs, and balancerRanges guard the load-balancer IPs.
+	sourceRanges, balancerRanges []netip.Prefix
 }
 
 func (p *planner) addresses(clusterIP netip.Addr) addresses {
@@ -131,9 +135,9 @@ func (p *planner) addresses(clusterIP netip.Addr) addresses {
 	a := addresses{
 		clusterIP:    clusterIP,
 		externalIPs:  slices.DeleteFunc(slices.Clone(p.service.ExternalIPs), otherFamily),
-		sourceRanges: guardRanges(p.service.SourceRanges, ipv6),
+		sourceRanges: guardRanges(p.service.Balancing.SourceRanges, ipv6),
 	}
-	a.admitsNode = anyContains(a.sourceRanges, p.node.primary(ipv6))
+	a.balancerRanges = admittedByBoth(a.sourceRanges, guardRanges(p.service.SourceRanges, ipv6))
 	if hasNodePort(p.service) {
 		a.nodePorts = slices.DeleteFunc(slices.Clone(p.node.NodePortAddrs), otherFamily)
 	}
@@ -143,16 +147,6 @@ func (p *planner) addresses(clusterIP netip.Addr) addresses {
 		}
 	}
 	return a
-}
-
-// guardRanges returns the source ranges of one IP family. It returns nil if one of them is a /0, which admits every
-// client. An ipset cannot hold a /0.
-func guardRanges(all []netip.Prefix, ipv6 bool) []netip.Prefix {
-	ranges := ofFamily(all, ipv6)
-	if slices.ContainsFunc(ranges, func(prefix netip.Prefix) bool { return prefix.Bits() == 0 }) {
-		return nil
-	}
-	return ranges
 }
 
 // addFrontends plans one Service port on every address of one family.
@@ -187,10 +181,8 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 				}
 				p.applyDirect(&f, direct)
 			}
-			if kind == LoadBalancer {
-				f.SourceRanges = a.sourceRanges
-				f.AdmitsNode = a.admitsNode
-			}
+			p.applyPerPacket(&f)
+			p.applyExposure(&f, a)
 			if f.SteerTo.IsValid() {
 				p.plan.Frontends[first].SteeredFrom = append(p.plan.Frontends[first].SteeredFrom, f.Key)
 			}

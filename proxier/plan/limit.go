@@ -17,7 +17,7 @@ const (
 	maxVirtualServers = 50_000  // ports times addresses
 	maxRealServers    = 250_000 // virtual servers times endpoints
 	maxEndpoints      = 50_000  // of one virtual server; the kernel searches them all at each add
-	maxSourceRanges   = 100_000 // ports times load-balancer IPs times ranges
+	maxSourceRanges   = 100_000 // ports times guarded addresses times ranges
 )
 
 // excess returns a message that names the limit that the Service exceeds, or "" if there is none. It only counts, so
@@ -30,12 +30,13 @@ func (p *planner) excess() string {
 		}
 		ipv6 := clusterIP.Is6()
 		a := p.addresses(clusterIP)
-		sourceRanges += len(p.service.Ports) * len(a.balancers) * len(a.sourceRanges)
+		sourceRanges += len(p.service.Ports) * (len(a.balancers)*len(a.balancerRanges) + len(a.externalIPs)*len(a.sourceRanges))
 		for _, port := range p.service.Ports {
 			frontends := 1 + len(a.balancers) + len(a.externalIPs)
 			ofPort := 0
 			if port.NodePort != 0 {
 				frontends += len(a.nodePorts)
+				sourceRanges += len(a.nodePorts) * len(a.sourceRanges)
 			}
 			if p.node.servesOnLocalhost(&port, ipv6) {
 				frontends++
@@ -56,7 +57,7 @@ func (p *planner) excess() string {
 		{"virtual servers (ports times addresses)", virtualServers, maxVirtualServers},
 		{"endpoints for one port", endpoints, maxEndpoints},
 		{"real servers (ports times addresses times endpoints)", realServers, maxRealServers},
-		{"source-range entries (ports times load-balancer IPs times ranges)", sourceRanges, maxSourceRanges},
+		{"source-range entries (ports times guarded addresses times ranges)", sourceRanges, maxSourceRanges},
 	} {
 		// The text leaves out the count, which differs by node and changes with each endpoint.
 		if limit.have > limit.most {
@@ -79,7 +80,7 @@ func count[T any](items []T, counts func(T) bool) (n int) {
 // the present version. LastGood returns the input that it planned, and the plan.
 //
 // The input is last, without the addresses and allocated ports that now lacks, and with its source ranges narrowed by
-// stillAdmitted. It uses the present endpoints if the Service still has all its former ports and the result is within the
+// stillAdmitted. It has the node selector of now, if now has one. It uses the present endpoints if the Service still has all its former ports and the result is within the
 // limits.
 func LastGood(last, now Input, node *Node) (Input, Plan) {
 	service := *last.Service
@@ -92,9 +93,11 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 	}
 	service.ExternalIPs = slices.DeleteFunc(slices.Clone(service.ExternalIPs), func(addr netip.Addr) bool { return !externalIPs.Has(addr) })
 	service.Ingress = slices.DeleteFunc(slices.Clone(service.Ingress), func(in cluster.Ingress) bool { return !ingress.Has(in) })
-	service.SourceRanges = slices.Concat(
-		stillAdmitted(service.SourceRanges, now.Service.SourceRanges, cluster.NoSource4),
-		stillAdmitted(service.SourceRanges, now.Service.SourceRanges, cluster.NoSource6))
+	service.SourceRanges = stillAdmitted(service.SourceRanges, now.Service.SourceRanges)
+	service.Balancing.SourceRanges = stillAdmitted(service.Balancing.SourceRanges, now.Service.Balancing.SourceRanges)
+	if selector := now.Service.Balancing.NodeSelector; selector != nil {
+		service.Balancing.NodeSelector = selector
+	}
 
 	nodePorts := sets.New[uint16]()
 	samePorts := true
@@ -121,27 +124,21 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 	return now, newPlanner(now, node).expand()
 }
 
-// stillAdmitted returns the source ranges of last that lie within a range of now, in one IP family. The argument nobody is
-// that family's placeholder range, which admits no client. If now admits every client, all of the family's ranges in last
-// are returned. Otherwise, if no range remains or last had none, the result is nobody.
-func stillAdmitted(last, now []netip.Prefix, nobody netip.Prefix) []netip.Prefix {
-	ipv6 := nobody.Addr().Is6()
-	limits := sets.New(guardRanges(now, ipv6)...)
-	if len(limits) == 0 {
-		return ofFamily(last, ipv6)
-	}
-	admitted := slices.DeleteFunc(ofFamily(last, ipv6), func(prefix netip.Prefix) bool {
-		for bits := prefix.Bits(); bits > 0; bits-- {
-			if limits.Has(netip.PrefixFrom(prefix.Addr(), bits).Masked()) {
-				return false
+// stillAdmitted returns the source ranges of last that lie within a range of now. In an IP family in which now admits
+// every client, all the ranges of last are returned. In any other family, if no range remains or last had none, the
+// result has the placeholder that admits no client.
+func stillAdmitted(last, now []netip.Prefix) (all []netip.Prefix) {
+	for _, ipv6 := range [...]bool{false, true} {
+		admitted := ofFamily(last, ipv6)
+		if limits := guardRanges(now, ipv6); len(limits) > 0 {
+			admitted = rangesWithin(admitted, limits)
+			if len(admitted) == 0 {
+				admitted = append(admitted, noSource(ipv6))
 			}
 		}
-		return true
-	})
-	if len(admitted) == 0 {
-		return []netip.Prefix{nobody}
+		all = append(all, admitted...)
 	}
-	return admitted
+	return all
 }
 
 // Programmed is what the kernel holds of a virtual server.
@@ -221,6 +218,7 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		}
 		return !exists
 	})
+	service.Balancing.SourceRanges = annotatedInKernel(&service, kernel, node)
 	if newPlanner(last, node).excess() != "" {
 		// The reconstruction exceeds a limit, so it cannot be the last good version. Keep only the ClusterIPs, which
 		// need no more than the kernel already has.
@@ -228,6 +226,34 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 		service.Ingress = nil
 	}
 	return last
+}
+
+// annotatedInKernel reconstructs the annotation source-ranges for FromKernel. service has the ports, addresses and
+// loadBalancerSourceRanges that the kernel has, and still has the present annotation.
+//
+// In each IP family, an external IP or a NodePort shows the ranges. A Service with neither has only its load-balancer IPs
+// to show them.
+func annotatedInKernel(service *cluster.Service, kernel map[ipvs.Key]Programmed, node *Node) (all []netip.Prefix) {
+	var keys []ipvs.Key
+	for _, addr := range service.ExternalIPs {
+		keys = append(keys, ipvs.Key{Addr: netip.AddrPortFrom(addr, service.Ports[0].Port), Protocol: service.Ports[0].Protocol})
+	}
+	for _, port := range service.Ports {
+		for _, addr := range node.NodePortAddrs {
+			key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port.NodePort), Protocol: port.Protocol}
+			if _, exists := kernel[key]; exists {
+				keys = append(keys, key)
+			}
+		}
+	}
+	for _, ipv6 := range [...]bool{false, true} {
+		if i := slices.IndexFunc(keys, func(key ipvs.Key) bool { return key.Addr.Addr().Is6() == ipv6 }); i >= 0 {
+			all = append(all, kernel[keys[i]].SourceRanges...)
+		} else if service.Balancing.SourceRanges != nil {
+			all = append(all, ofFamily(service.SourceRanges, ipv6)...)
+		}
+	}
+	return all
 }
 
 // slicesOf makes up EndpointSlices that give the Service port these real servers as its endpoints.

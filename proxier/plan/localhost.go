@@ -43,7 +43,7 @@ func (p *planner) addLocalhostNodePort(a *addresses, port *cluster.ServicePort, 
 	target.SteeredFrom = append(target.SteeredFrom, key)
 	p.plan.Frontends = append(p.plan.Frontends, Frontend{
 		Key: key, Port: port, Kind: NodePort, Placement: Own,
-		Settings: target.Settings,
+		Settings: target.Settings, SourceRanges: p.localhostRanges(a),
 		// The packet rules match a NodePort by its number alone, so Local must be the same on all its addresses.
 		Local:   slices.ContainsFunc(others, func(f Frontend) bool { return f.Kind == NodePort && f.Local }),
 		SteerTo: target.Key.Addr, SteeredEndpoints: target.Endpoints,

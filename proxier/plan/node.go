@@ -161,12 +161,12 @@ func (n *Node) isAnyNodes(addr netip.Addr) bool {
 // Affects reports whether a Service's plan may differ between two states of
 // the node. It is much cheaper than planning.
 func Affects(before, after *Node, service *cluster.Service, endpointSlices []*cluster.Slice) bool {
-	if before.Object.Zone != after.Object.Zone {
+	if before.Object.Zone != after.Object.Zone || before.exposes(service) != after.exposes(service) {
 		return true
 	}
 	for _, ipv6 := range [...]bool{false, true} {
 		if before.primary(ipv6) != after.primary(ipv6) || before.Source(ipv6) != after.Source(ipv6) ||
-			(service.ExternalLocal || service.Balancing.Direct) && before.KnowsPods(ipv6) != after.KnowsPods(ipv6) {
+			(service.ExternalLocal || service.Balancing.Direct || !after.exposes(service)) && before.KnowsPods(ipv6) != after.KnowsPods(ipv6) {
 			return true
 		}
 	}

@@ -29,7 +29,7 @@ type Plan struct {
 
 	// HealthCheckPort is the Service's healthCheckNodePort, or 0 if no health check is served. LocalEndpoints holds the
 	// addresses of the ready endpoints on this node. The health check tells load balancers how many of those addresses
-	// the kernel forwards to.
+	// the kernel forwards to. It is empty on a node that the Service's node selector leaves out, so the check fails there.
 	HealthCheckPort uint16
 	LocalEndpoints  []netip.Addr
 	// HealthCheck4 and HealthCheck6 say in which IP families HealthCheckPort must be open.
@@ -181,6 +181,8 @@ func (p *planner) expand() Plan {
 	}
 	p.chooseSettings(p.node.Scheduler)
 	p.checkRules()
+	p.checkPerPacket()
+	p.checkExposure()
 	for _, clusterIP := range p.service.ClusterIPs {
 		if p.node.proxies(clusterIP) {
 			p.addFamily(clusterIP)
@@ -209,7 +211,9 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 	}
 	if port := p.service.HealthCheckPort; port != 0 && p.service.ExternalLocal {
 		p.plan.HealthCheckPort = port
-		p.plan.LocalEndpoints = append(p.plan.LocalEndpoints, p.readyLocalAddresses(ipv6)...)
+		if p.node.exposes(p.service) {
+			p.plan.LocalEndpoints = append(p.plan.LocalEndpoints, p.readyLocalAddresses(ipv6)...)
+		}
 		p.plan.HealthCheck4 = p.plan.HealthCheck4 || !ipv6
 		p.plan.HealthCheck6 = p.plan.HealthCheck6 || ipv6
 	}

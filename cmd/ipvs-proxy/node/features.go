@@ -10,10 +10,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/nodeselector"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/perpacket"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/ping"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/rejected"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
@@ -47,6 +51,9 @@ func (k *Kernel) featuresWith(fromKubeProxy feature.Feature, store *cluster.Stor
 			NodeName: k.Config.NodeName, AllServices: k.Config.OutlierDetection, HealthzPort: k.Config.HealthzAddress.Port(),
 		}),
 		rejected.New(k.Rules),
+		nodeselector.New(k.Rules, withIPv6),
+		ping.New(k.Rules, withIPv6),
+		perpacket.New(k.Rules, k.perPacketTable, withIPv6),
 	}
 }
 
@@ -67,6 +74,10 @@ func (k *Kernel) cleanUpFeatures() error {
 func (k *Kernel) Predecessor() proxier.Predecessor { return takeover.KubeProxy{Rules: k.Rules} }
 
 func (k *Kernel) outlierTraffic() outlier.NFTables { return outlier.NFTables{Rules: k.Rules} }
+
+func (k *Kernel) perPacketTable(f nft.Family) feature.Device {
+	return perpacket.Table{Kernel: k.Rules.Kernel(), Family: f}
+}
 
 // Direct returns the parts of the kernel that direct server return uses.
 func (k *Kernel) Direct() direct.Host {

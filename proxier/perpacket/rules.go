@@ -1,0 +1,38 @@
+package perpacket
+
+import (
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
+)
+
+// Frontends holds the frontends that are balanced per packet.
+var Frontends = netfilter.DeclareSet(44, netfilter.SetSpec{Name: "per-packet", Key: netfilter.FrontendKey})
+
+// forgetPriority is the priority by which our main table points a datagram out to the Table.
+// It is a traffic class with the major number 0xffff, which the kernel reserves, so no queue uses it.
+const forgetPriority = 0xffff4970
+
+// rules is the feature's netfilter.Extension. It says which IP families have the rules.
+type rules struct{ ipv4, ipv6 bool }
+
+func (all rules) isOn(f nft.Family) bool {
+	if f == nft.IPv6 {
+		return all.ipv6
+	}
+	return all.ipv4
+}
+
+func (all rules) Needs(f nft.Family) netfilter.Needs {
+	if !all.isOn(f) {
+		return netfilter.Needs{}
+	}
+	return netfilter.Needs{Sets: []netfilter.Set{Frontends}}
+}
+
+func (rules) AddChains(*netfilter.Ruleset) {}
+
+func (all rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
+	if all.isOn(r.Family) && (at == netfilter.GuardFromNetwork || at == netfilter.GuardFromNode) {
+		c.Add(r.DestinationIn(Frontends), nft.ChangePriority(forgetPriority))
+	}
+}
