@@ -97,6 +97,7 @@ func (e *explainer) explain() []output.Line {
 		e.say(1, sentence)
 	}
 	e.explainOutliersAndDrains()
+	e.explainNodeSelector()
 	e.explainFrontends(shared)
 	if e.scope == thisNode {
 		e.explainRejections()
@@ -163,6 +164,7 @@ func (e *explainer) explainFrontends(shared []string) {
 			continue
 		}
 		e.explainPaths(f)
+		e.explainPing(f)
 		for _, sentence := range e.settings(f) {
 			if !slices.Contains(shared, sentence) {
 				e.say(1, sentence)

@@ -57,16 +57,19 @@ func (e *explainer) outcome(f *plan.Frontend, client plan.Client) outcome {
 	if e.scope == anyNode { // a real node's address may be in a source range, unlike the stand-in's
 		path.Guarded = f.Guarded()
 		path.Barred = false
+		path.Unexposed = false // explainNodeSelector says which nodes drop outside clients
 	}
 	switch addr := e.From.Addr; {
 	case path.PassesBy && f.Key.Addr.Addr().IsLoopback():
 		return outcome{fate: "cannot reach this address"}
 	case path.PassesBy:
 		return outcome{fate: "is left to the node that has this address"}
+	case path.Unexposed:
+		return outcome{fate: "is dropped: the node selector leaves this node out"}
 	case path.Barred:
 		return outcome{fate: "is dropped: no source range holds the node's address"}
 	case path.Guarded && len(f.Admitted()) == 0:
-		return outcome{fate: "is dropped: no source range is valid"}
+		return outcome{fate: "is dropped: " + e.whyNoSourceRange(f)}
 	case path.Guarded && addr.IsValid() && !inRanges(f.Admitted(), addr):
 		return outcome{fate: "is dropped: its address is not in a source range: " + sourceRanges(f)}
 	default:

@@ -13,6 +13,9 @@ import (
 func (e *explainer) settings(f *plan.Frontend) []string {
 	bare := ipvs.Settings{Scheduler: f.Settings.Scheduler, Flags: f.Settings.Flags &^ ipvs.Persistent}
 	sentences := []string{fmt.Sprintf("Its scheduler is %s: a new connection goes to %s.", Settings(bare), ipvs.SchedulerPicks(bare.Scheduler))}
+	if f.PerPacket() {
+		sentences = append(sentences, "Each datagram counts as a new connection, and replies do not come back through the Service.")
+	}
 	if f.Settings.Flags&ipvs.Persistent != 0 {
 		sentences = append(sentences, fmt.Sprintf("A client stays with its endpoint until it has been away for %d s.", f.Settings.Timeout))
 	}

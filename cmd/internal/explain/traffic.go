@@ -8,6 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/rejection"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -95,7 +96,7 @@ func (e *explainer) findings() (found []string) {
 	}
 	told := map[cause]bool{}
 	for _, r := range e.Rejections {
-		if r.Reason == "invalid_segment" || r.Reason == "scheduler_change" {
+		if reason := rejection.Name(r.Reason); reason == rejection.InvalidSegment || reason == rejection.SchedulerChange {
 			continue // a Service that works has these too
 		}
 		if c := (cause{r.Reason, frontends[target{r.Protocol, r.Frontend}]}); !told[c] {
@@ -113,17 +114,19 @@ func finding(r output.Rejection, f *plan.Frontend) string {
 	if f != nil {
 		connections += " to port " + portName(f.Port)
 	}
-	switch r.Reason {
-	case "refused_by_endpoint":
+	switch rejection.Name(r.Reason) {
+	case rejection.RefusedByEndpoint:
 		return fmt.Sprintf("%s reach the pods, and pods answer with a reset. Check the Service's targetPort: the pods must listen on %s, and not only on localhost.",
 			connections, cmp.Or(targetPorts(f), "that port"))
-	case "no_endpoint":
+	case rejection.NoEndpoint:
 		return connections + " were refused, because there was no usable endpoint."
-	case "no_local_endpoint":
+	case rejection.NoLocalEndpoint:
 		return connections + " were dropped, because the traffic policy is Local and the node had no usable endpoint."
-	case "source_range":
-		return connections + " were dropped, because their clients are not in loadBalancerSourceRanges."
-	case "undeclared_port":
+	case rejection.SourceRange:
+		return connections + " were dropped, because their clients are not in the Service's source ranges."
+	case rejection.NodeSelector:
+		return connections + " were dropped, because they came from outside to a node that the node selector leaves out."
+	case rejection.UndeclaredPort:
 		return "Connections were refused, because they went to a port that the Service does not have."
 	default:
 		return fmt.Sprintf("%s had packets rejected, for the reason %s.", connections, r.Reason)
