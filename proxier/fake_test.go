@@ -16,6 +16,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -418,7 +419,7 @@ func (f fakeRules) Add(elements []netfilter.Element) []error {
 			return unix.ENOENT
 		}
 		maps.DeleteFunc(f.elements, func(have netfilter.Element, _ bool) bool {
-			return have.Set == element.Set && have.Key == element.Key && (have.Set == netfilter.SteerTo || have.Target.Addr() == element.Target.Addr())
+			return have.Set == element.Set && have.Key == element.Key && (have.Set == netfilter.SteerTo || have.Set == direct.DeliverTo && have.Target.Addr() == element.Target.Addr())
 		})
 		f.elements[element] = true
 		return nil

@@ -68,6 +68,10 @@ func drawService(t *rapid.T, name string) *cluster.Service {
 	s.Balancing = pick(t, "annotations", balancingPool...)
 	s.Balancing.OutlierDetection = pick(t, "outlier detection", nil, new(true))
 	s.Balancing.Direct = pick(t, "direct", false, true)
+	s.Balancing.UDPPerPacket = pick(t, "per packet", false, true)
+	s.Balancing.SourceRanges = pick(t, "annotated ranges", nil, nil, rangePool[:3], rangePool[3:])
+	s.Balancing.NodeSelector = pick(t, "node selector", nil, nil, edgeNodes)
+	s.Balancing.Ping = pick(t, "ping", false, true)
 	return s
 }
 
@@ -113,10 +117,12 @@ func drawChange(t *rapid.T) (string, change) {
 		return "delete slice " + sliceName, removeSlice(named(sliceName))
 	case "Node":
 		node := &cluster.Node{Zone: pick(t, "zone", "east", "west"), Addrs: someOf(t, "address", localPool), PodCIDRs: someOf(t, "pod range", rangePool[:3])}
+		node.Labels = pick(t, "labels", nil, edgeLabel)
 		return fmt.Sprintf("Node %+v", *node), putNode(node)
 	default:
 		others := peers(someOf(t, "peer", externalPool)...)
 		others.Sources = slices.SortedFunc(maps.Keys(others.Addrs), netip.Addr.Compare)
+		others.PodCIDRs = someOf(t, "peer's pod range", rangePool[:3])
 		others.Known = pick(t, "listed", true, true, true, false)
 		if _, isPeer := others.Addrs[ip(peerIP)]; isPeer && pick(t, "API server", false, true) {
 			others.APIServer = []netip.AddrPort{tcp(peerIP).Addr}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,7 +24,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/nodeselector"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/perpacket"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/ping"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
@@ -60,6 +65,8 @@ type rig struct {
 	peers    cluster.Peers
 	host     *fakeHost
 	network  *fakeNetwork
+	// perPacketTables says which families have the table of udp-per-packet. Even on a real kernel, it is only a flag.
+	perPacketTables plan.PerFamily[atomic.Bool]
 
 	store   *cluster.Store
 	proxier *Proxier // nil while it is down
@@ -164,6 +171,9 @@ func (r *rig) newFeatures() []feature.Feature {
 			Store: r.store, Traffic: r.network, Dial: r.network.dial,
 			NodeName: r.config.NodeName, AllServices: r.config.OutlierDetection, HealthzPort: r.config.HealthzAddress.Port(),
 		}),
+		nodeselector.New(listedSets{r.tap.inner}, true),
+		ping.New(listedSets{r.tap.inner}, true),
+		perpacket.New(listedSets{r.tap.inner}, r.perPacketTable, true),
 	}
 }
 
@@ -292,6 +302,10 @@ func (r *rig) expectAsFresh() {
 	r.t.Helper()
 	fresh := r.fresh()
 	expect(r.t, "kernel, against a fresh start's", r.dump().lines(), fresh.dump().lines())
+	expect(r.t, "tables, against a fresh start's", r.exposureTables(), fresh.exposureTables())
+	if r.fake != nil {
+		expect(r.t, "rules, against a fresh start's", r.exposureExtensions(), fresh.exposureExtensions())
+	}
 	expect(r.t, "health checks, against a fresh start's", r.host.published(), fresh.host.published())
 	expect(r.t, "reserved ports, against a fresh start's", r.host.readPorts().reserved, fresh.host.readPorts().reserved)
 }

@@ -64,7 +64,7 @@ func (e *explainer) outcome(f *plan.Frontend, client plan.Client) outcome {
 		return outcome{fate: "cannot reach this address"}
 	case path.PassesBy:
 		return outcome{fate: "is left to the node that has this address"}
-	case path.Unexposed:
+	case path.Unexposed && !inRanges(e.Node.InsideRanges(addr.Is6()), addr): // another node, or its pod, is not dropped
 		return outcome{fate: "is dropped: the node selector leaves this node out"}
 	case path.Barred:
 		return outcome{fate: "is dropped: no source range holds the node's address"}

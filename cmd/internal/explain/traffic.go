@@ -123,7 +123,7 @@ func finding(r output.Rejection, f *plan.Frontend) string {
 	case rejection.NoLocalEndpoint:
 		return connections + " were dropped, because the traffic policy is Local and the node had no usable endpoint."
 	case rejection.SourceRange:
-		return connections + " were dropped, because their clients are not in the Service's source ranges."
+		return connections + " were dropped, because their clients are not in loadBalancerSourceRanges or the annotation source-ranges."
 	case rejection.NodeSelector:
 		return connections + " were dropped, because they came from outside to a node that the node selector leaves out."
 	case rejection.UndeclaredPort:
