@@ -44,10 +44,19 @@ func fromOutside(s *rig.Scenario, from *rig.Host, svc *rig.Service, backends ...
 	return paths
 }
 
+// secondOutsider returns Node2, which runs no proxy, with routes to a Service's external addresses by way of Node1.
+func secondOutsider(s *rig.Scenario, svc *rig.Service) *rig.Host {
+	for _, target := range append(svc.LoadBalancerIP().BothFamilies(), svc.ExternalIP().BothFamilies()...) {
+		s.Run(s.Node2.Host, "ip route add %s via %s", target.AddrPort().Addr(), s.Node1.Addrs.In(target.Family))
+		s.RunAtEnd(s.Node2.Host, "ip route del %s", target.AddrPort().Addr())
+	}
+	return s.Node2.Host
+}
+
 func TestExposureSourceRanges(t *testing.T) {
 	s := rig.Begin(t, rig.Mode("iptables")) // which has NodePorts on 127.0.0.1
-	stranger := s.AddStranger()
 	web := onlyFrom(balancerOf(s, "web", s.FarA), s.Outside)
+	stranger := secondOutsider(s, web)
 	s.Apply(web)
 	waitBalancerBound(s, s.Node1, web)
 	localhost := rig.Addrs{V4: netip.MustParseAddr("127.0.0.1")}.At(web.NodePort(s.Node1).Port)
@@ -119,8 +128,8 @@ func TestExposureNodeSelectorTakesTunnelledClients(t *testing.T) {
 
 func TestExposurePing(t *testing.T) {
 	s := rig.Begin(t)
-	stranger := s.AddStranger()
 	web := balancerOf(s, "web", s.FarA)
+	stranger := secondOutsider(s, web)
 	s.Apply(web)
 	waitBalancerBound(s, s.Node1, web)
 	outside := append(s.Pingers(s.Outside, web.LoadBalancerIP()), s.Pingers(s.Outside, web.ExternalIP())...)
