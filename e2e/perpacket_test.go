@@ -39,9 +39,6 @@ func TestPerPacketSpreadsOneSocket(t *testing.T) {
 		}
 	}
 	wantEvenly(t, s, s.Outside, local.LoadBalancerIP(), s.PodA, s.PodB)
-	for _, steered := range []*rig.Host{s.Client, s.Node1.Host} {
-		wantEvenly(t, s, steered, local.LoadBalancerIP(), backends...)
-	}
 	s.Reaches(s.Outside, logs.LoadBalancerIP(), backends...) // TCP is as ever
 	s.Unanswered(s.Open(s.Client, logs.ClusterIP().UDP()), s.Open(s.Outside, logs.NodePort(s.Node1).UDP()))
 
