@@ -169,6 +169,7 @@ linters:
           files: ["${base-path}/cmd/kubectl-ipvs/*.go", "${base-path}/cmd/internal/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/ipvs-proxy/ipvs-proxy/netfilter/rejection
             - github.com/ipvs-proxy/ipvs-proxy/cmd/internal/
             - github.com/ipvs-proxy/ipvs-proxy/proxier/plan
             - github.com/ipvs-proxy/ipvs-proxy/deploy

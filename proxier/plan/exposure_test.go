@@ -84,7 +84,8 @@ func TestTooManySourceRangesOpenNoGuard(t *testing.T) {
 	present := Input{Service: now.service, Slices: now.slices}
 	for name, in := range map[string]Input{"running": {Service: last.service, Slices: last.slices}, "restarted": FromKernel(present, kernel, now.node())} {
 		_, kept := LastGood(in, present, now.node())
-		if got, want := perFrontend(kept, rangesOf), "[] [10.0.0.0/24] [10.0.0.0/24] [10.0.0.0/24] [0.0.0.0/32]"; got != want {
+		const want = "[] [10.0.0.0/24] [10.0.0.0/24] [10.0.0.0/24] [0.0.0.0/32]"
+		if got := perFrontend(kept, rangesOf); got != want {
 			t.Errorf("%s: the ranges are %s, want %s", name, got, want)
 		}
 		if !kept.Frontends[1].Unexposed {
@@ -119,7 +120,8 @@ func TestANodeSelectorClosesOtherNodesAndFailsTheirHealthCheck(t *testing.T) {
 }
 
 func TestALabelAffectsOnlyTheServicesThatItSelects(t *testing.T) {
-	selective, plain := newScene(withEveryAddress, selectingEdge), newScene(withEveryAddress)
+	selective := newScene(withEveryAddress, selectingEdge)
+	plain := newScene(withEveryAddress)
 	for label, want := range map[string]bool{"edge": true, "other": false} {
 		after := newScene(labelled(label)).node()
 		if got := Affects(plain.node(), after, selective.service, nil); got != want {
@@ -135,7 +137,8 @@ func TestInsideRangesHoldAllNodesAndTheirPods(t *testing.T) {
 	s := newScene()
 	s.peers.Sources = addrs("192.0.2.2", "2001:db8::2")
 	s.peers.PodCIDRs = prefixes("10.0.2.0/24", "fd00:2::/64")
-	if got, want := s.node().InsideRanges(false), rangeList("10.0.1.0/24 10.0.2.0/24 192.0.2.1/32 192.0.2.2/32"); !slices.Equal(got, want) {
+	want := rangeList("10.0.1.0/24 10.0.2.0/24 192.0.2.1/32 192.0.2.2/32")
+	if got := s.node().InsideRanges(false); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

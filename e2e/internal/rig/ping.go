@@ -55,9 +55,11 @@ func (s *Scenario) PingUnanswered(pingers ...*Pinger) {
 }
 
 func (p *Pinger) ping(timeout time.Duration) error {
-	requestType, replyType := byte(8), byte(0)
+	requestType := byte(8)
+	replyType := byte(0)
 	if p.to.Is6() {
-		requestType, replyType = 128, 129
+		requestType = 128
+		replyType = 129
 	}
 	p.sequence++
 	request := []byte{requestType, 0, 0, 0}
