@@ -32,6 +32,10 @@ func TestPerPacketSpreadsOneSocket(t *testing.T) {
 	local := perPacket(balancerOf(s, "local", backends...)).With(policyExternalLocal)
 	s.Apply(logs, local)
 	waitBalancerBound(s, s.Node1, local)
+	s.Unanswered(s.Open(s.Client, logs.ClusterIP().UDP()), s.Open(s.Outside, logs.NodePort(s.Node1).UDP()))
+	// A reply goes to a random port of Node1. If that were a NodePort, the reply would be counted as a datagram.
+	s.Run(s.Node1.Host, "nft 'add table inet mute; add chain inet mute in { type filter hook prerouting priority raw; }; add rule inet mute in udp sport %d drop'", rig.BackendPort)
+	s.RunAtEnd(s.Node1.Host, "nft delete table inet mute")
 
 	for _, from := range append(threeClients(s), s.PodA) {
 		for _, target := range append(externalTargets(s, logs), logs.ClusterIP()) {
@@ -40,7 +44,6 @@ func TestPerPacketSpreadsOneSocket(t *testing.T) {
 	}
 	wantEvenly(t, s, s.Outside, local.LoadBalancerIP(), s.PodA, s.PodB)
 	s.Reaches(s.Outside, logs.LoadBalancerIP(), backends...) // TCP is as ever
-	s.Unanswered(s.Open(s.Client, logs.ClusterIP().UDP()), s.Open(s.Outside, logs.NodePort(s.Node1).UDP()))
 
 	s.Start(s.Node1)
 	wantEvenly(t, s, s.Outside, logs.NodePort(s.Node1), backends...)
