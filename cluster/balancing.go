@@ -95,7 +95,7 @@ func (r WeightRule) Selector() string {
 func (r WeightRule) Relative() bool { return r.Subject == SameNode || r.Subject == SameZone }
 
 // Matches reports whether the rule applies to endpoint. The arguments node and zone say where the proxy runs.
-// An empty pod, node or zone name never matches.
+// An empty pod, node or zone name never matches. Nor does a rule with the subject ServiceName, which needs that Service's slices.
 func (r WeightRule) Matches(endpoint *Endpoint, node, zone string) bool {
 	var name string
 	switch r.Subject {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
@@ -32,6 +34,9 @@ type Store struct {
 	peers    Peers
 	pending  Changes
 
+	selectedBy map[Name]sets.Set[Name] // the Services whose weight rules name each Service
+	ports      *portIndex              // nil while no Service has a port range
+
 	takenServiceEvents, takenSliceEvents int
 	lastQueued                           time.Time
 	outOfContactSince                    time.Time
@@ -39,7 +44,7 @@ type Store struct {
 
 // Changes describes everything that has changed since the last call of Store.Take.
 type Changes struct {
-	// Services has an entry for each Service that changed or whose slices changed.
+	// Services has an entry for each Service that changed, or whose slices or Others changed.
 	Services map[Name]Change
 	// Nodes is set if this node changed, or if SetPeers was called.
 	Nodes bool
@@ -82,6 +87,8 @@ func NewStore() *Store {
 		services: map[Name]*Service{},
 		slices:   map[Name]*Slice{},
 		byOwner:  map[Name][]*Slice{},
+
+		selectedBy: map[Name]sets.Set[Name]{},
 	}
 }
 
@@ -170,6 +177,7 @@ func (s *Store) setService(service *Service) {
 	s.count(old, -1)
 	s.count(service, 1)
 	s.services[service.Name] = service
+	s.relate(old, service)
 	s.pending.ServiceEvents++
 	s.mark(service.Name, s.pending.Services[service.Name])
 }
@@ -188,6 +196,7 @@ func (s *Store) deleteService(name Name) {
 	}
 	s.count(old, -1)
 	delete(s.services, name)
+	s.relate(old, nil)
 	s.pending.ServiceEvents++
 	s.mark(name, s.pending.Services[name])
 }
@@ -233,6 +242,7 @@ func (s *Store) setSlice(slice *Slice) {
 	}
 	s.pending.SliceEvents++
 	s.mark(owner, change)
+	s.markSelecting(owner)
 }
 
 // DeleteSlice removes a slice, if it is there.
@@ -354,6 +364,7 @@ func (s *Store) detach(slice *Slice) {
 	slices.SortFunc(change.Terminated, netip.Addr.Compare)
 	change.Terminated = slices.Compact(change.Terminated)
 	s.mark(owner, change)
+	s.markSelecting(owner)
 }
 
 func (s *Store) mark(name Name, change Change) {

@@ -40,11 +40,6 @@ func SchedulerHashes(name string) bool { return name == "sh" || name == "mh" || 
 // The number of times is the real server's weight, divided by the greatest common divisor of all weights.
 func SchedulerTakesTurns(name string) bool { return name == "wrr" || name == "mh" }
 
-// SchedulerSharesByWeight reports whether the scheduler's real servers get connections in the ratio of their weights.
-func SchedulerSharesByWeight(name string) bool {
-	return slices.Contains([]string{"wrr", "wlc", "sed", "nq", "twos", "mh"}, name)
-}
-
 // MaglevSlots is the size of mh's hash table with the kernel's default CONFIG_IP_VS_MH_TAB_INDEX.
 // mh fails if a virtual server has more real servers than slots.
 const MaglevSlots = 4093

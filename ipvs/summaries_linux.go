@@ -39,7 +39,7 @@ type serviceEntry struct {
 	_                                  [7]uint64 // the statistics
 }
 
-// Summaries lists the IPv4 virtual servers, except fwmark services. It uses the socket option IP_VS_SO_GET_SERVICES,
+// Summaries lists the IPv4 virtual servers. It uses the socket option IP_VS_SO_GET_SERVICES,
 // because netlink cannot count real servers and takes several times as long for the list.
 // The buffer is sized first, so a virtual server that is created during the call may push another out of the result.
 func (c *Client) Summaries() ([]Summary, error) {
@@ -51,14 +51,17 @@ func (c *Client) Summaries() ([]Summary, error) {
 	scheduler := ""
 	for i := range entries {
 		e := &entries[i]
-		if e.protocol == 0 || e.fwmark != 0 { // protocol 0 marks an unused entry of the buffer
-			continue
+		key := Key{Addr: netip.AddrPortFrom(netip.AddrFrom4(e.addr), binary.BigEndian.Uint16(e.port[:])), Protocol: Protocol(e.protocol)}
+		if e.fwmark != 0 {
+			key = MarkKey(e.fwmark, false)
+		} else if e.protocol == 0 {
+			continue // an unused entry of the buffer
 		}
 		if name, _, _ := bytes.Cut(e.scheduler[:], []byte{0}); string(name) != scheduler {
 			scheduler = string(name)
 		}
 		summaries = append(summaries, Summary{
-			Key:         Key{Addr: netip.AddrPortFrom(netip.AddrFrom4(e.addr), binary.BigEndian.Uint16(e.port[:])), Protocol: Protocol(e.protocol)},
+			Key:         key,
 			Settings:    Settings{Scheduler: scheduler, Flags: Flags(e.flags) &^ svcFHashed, Timeout: e.timeout},
 			RealServers: int(e.realCount),
 		})

@@ -38,6 +38,14 @@ type Key struct {
 	Fwmark   uint32
 }
 
+// MarkKey returns the key of the fwmark service for a mark, in one IP family.
+func MarkKey(mark uint32, ipv6 bool) Key {
+	if ipv6 {
+		return Key{Addr: netip.AddrPortFrom(netip.IPv6Unspecified(), 0), Fwmark: mark}
+	}
+	return Key{Addr: netip.AddrPortFrom(netip.IPv4Unspecified(), 0), Fwmark: mark}
+}
+
 // String returns a form like ipvsadm's: "TCP 10.96.0.1:443" or "FWM 7 IPv6".
 func (k Key) String() string {
 	switch {

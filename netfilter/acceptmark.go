@@ -86,7 +86,7 @@ func (r *Ruleset) markInput(input *nft.Chain, mark markingChains) {
 func (r *Ruleset) markForwarded(forward *nft.Chain, mark markingChains) {
 	request := r.Chain("accept-request")
 	request.Add(nft.CtStatus(nft.StatusDstNAT), nft.GoTo(mark.byFlow.Name))
-	request.Add(r.DestinationIn(Steered), nft.GoTo(mark.byDestination.Name))
+	r.ForDestinationsIn(request, Steered, nft.GoTo(mark.byDestination.Name))
 
 	// A helper, such as TFTP's, has expected this flow. No rule can ask whether it did so for a Service.
 	forward.Add(nft.CtStatus(nft.StatusExpected), nft.GoTo(mark.always.Name))
@@ -103,28 +103,24 @@ func (r *Ruleset) markForwarded(forward *nft.Chain, mark markingChains) {
 // An ipset can be matched only against the packet itself. So the chain writes the original destination into the packet, searches the sets,
 // and restores the packet's destination from conntrack. No other rule sees the change, and no checksum needs correcting.
 func (r *Ruleset) markByFlow(mark markingChains) *nft.Chain {
-	setAddr := func(key expr.CtKey, direction uint32) nft.Clause {
-		return writeFromFlow(*r.LoadAddr(r.DestOffset), key, direction)
-	}
-	setPort := func(key expr.CtKey, direction uint32) nft.Clause {
-		return writeFromFlow(*nft.LoadPort(0), key, direction)
-	}
+	addr := *r.LoadAddr(r.DestOffset)
+	port := *nft.LoadPort(0)
 
 	withPort := r.Chain("accept-by-flow-port")
-	withPort.Add(setAddr(expr.CtKeyDST, originalTuple), setPort(expr.CtKeyPROTODST, originalTuple))
+	withPort.Add(writeFromFlow(addr, expr.CtKeyDST, originalTuple), writeFromFlow(port, expr.CtKeyPROTODST, originalTuple))
 	withPort.Add(nft.Jump(mark.byDestination.Name))
-	withPort.Add(nft.IsReply, setAddr(expr.CtKeySRC, originalTuple), setPort(expr.CtKeyPROTOSRC, originalTuple), nft.Return)
-	withPort.Add(setAddr(expr.CtKeySRC, replyTuple), setPort(expr.CtKeyPROTOSRC, replyTuple))
+	withPort.Add(nft.IsReply, writeFromFlow(addr, expr.CtKeySRC, originalTuple), writeFromFlow(port, expr.CtKeyPROTOSRC, originalTuple), nft.Return)
+	withPort.Add(writeFromFlow(addr, expr.CtKeySRC, replyTuple), writeFromFlow(port, expr.CtKeyPROTOSRC, replyTuple))
 
 	// An ICMP error has no port to overwrite, so the flow's original destination address alone decides.
 	byAddress := r.Chain("accept-by-address")
 	byAddress.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(mark.always.Name))
 	byAddress.Add(r.toNodeAddress(), nft.GoTo(mark.always.Name))
 	icmpError := r.Chain("accept-by-flow-address")
-	icmpError.Add(setAddr(expr.CtKeyDST, originalTuple))
+	icmpError.Add(writeFromFlow(addr, expr.CtKeyDST, originalTuple))
 	icmpError.Add(nft.Jump(byAddress.Name))
-	icmpError.Add(nft.IsReply, setAddr(expr.CtKeySRC, originalTuple), nft.Return)
-	icmpError.Add(setAddr(expr.CtKeySRC, replyTuple))
+	icmpError.Add(nft.IsReply, writeFromFlow(addr, expr.CtKeySRC, originalTuple), nft.Return)
+	icmpError.Add(writeFromFlow(addr, expr.CtKeySRC, replyTuple))
 
 	c := r.Chain("accept-by-flow")
 	for _, protocol := range protocols {

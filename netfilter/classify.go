@@ -23,11 +23,14 @@ func (r *Ruleset) classify(guards guardChains) {
 	last := r.Chain("unsteered")
 	last.Add(r.dnatBy(bypassTo))
 	r.pickForRouted(last, pickCopy)
+	r.toTargetPorts(last, TargetPorts)
 	r.pinLast(last)
 
 	steer := r.Chain("steer")
 	steer.Add(r.dnatBy(steerBypassTo))
 	r.pickForRouted(steer, steeredPickCopy)
+	r.toTargetPorts(steer, SteerToTargetPorts)
+	r.forRanges(steer, r.steerRange())
 	steer.Add(r.dnatBy(SteerTo))
 
 	clusterIP := r.Chain("to-cluster-ip")
@@ -49,7 +52,7 @@ func (r *Ruleset) classify(guards guardChains) {
 	inside.Add(nft.GoTo(r.podChain("from-own-pod", ownPods, nft.GoTo(steer.Name)).Name))
 
 	local := r.Chain("to-local-policy")
-	local.Add(r.DestinationIn(Steered), nft.Jump(inside.Name))
+	r.ForDestinationsIn(local, Steered, nft.Jump(inside.Name))
 	local.Add(nft.GoTo(last.Name))
 
 	cluster := r.Chain("to-cluster-policy")
@@ -59,7 +62,7 @@ func (r *Ruleset) classify(guards guardChains) {
 	node := r.Chain("from-node")
 	node.Add(r.setMasqueradeMark())
 	r.redirectFirstDatagram(node)
-	node.Add(r.DestinationIn(Steered), nft.Jump(steer.Name))
+	r.ForDestinationsIn(node, Steered, nft.Jump(steer.Name))
 	node.Add(nft.GoTo(last.Name))
 
 	r.dispatch("prerouting", nftables.ChainHookPrerouting, targets{guard: guards.network, clusterIP: clusterIP, local: local, cluster: cluster, other: last})
@@ -84,13 +87,10 @@ func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targe
 		nodePorts.Add(nft.ProtocolIs(protocol), r.InIPSet(either), nft.GoTo(to.cluster.Name))
 	}
 	byDestination := func(c *nft.Chain) {
+		r.classifyRanges(c, hookName, to)
 		c.Add(nft.Jump(to.guard.Name))
 		r.acceptOthers(c)
-		c.Add(r.InIPSet(kubeproxy.ClusterIP), nft.GoTo(to.clusterIP.Name))
-		c.Add(r.InIPSet(kubeproxy.LoadBalancerLocal), nft.GoTo(to.local.Name))
-		c.Add(r.InIPSet(kubeproxy.ExternalIPLocal), nft.GoTo(to.local.Name))
-		c.Add(r.InIPSet(kubeproxy.LoadBalancer), nft.GoTo(to.cluster.Name))
-		c.Add(r.InIPSet(kubeproxy.ExternalIP), nft.GoTo(to.cluster.Name))
+		r.dispatchByAddress(c, to, nil)
 		c.Add(r.toNodeAddress(), nft.GoTo(nodePorts.Name))
 		if to.localhost != nil && r.servesLocalhost() {
 			c.Add(r.toLocalhostNodePort(), nft.GoTo(to.localhost.Name))
@@ -102,6 +102,15 @@ func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targe
 	classify := r.BaseChain("classify-"+hookName, nftables.ChainTypeNAT, number, nft.AfterDNAT)
 	r.tagForHostPorts(hookName, number, classify)
 	byDestination(classify)
+}
+
+// dispatchByAddress adds the rules that send a flow to its target, unless it is for a NodePort. Each runs first before it does so.
+func (r *Ruleset) dispatchByAddress(c *nft.Chain, to targets, first nft.Clause) {
+	c.Add(r.InIPSet(kubeproxy.ClusterIP), first, nft.GoTo(to.clusterIP.Name))
+	c.Add(r.InIPSet(kubeproxy.LoadBalancerLocal), first, nft.GoTo(to.local.Name))
+	c.Add(r.InIPSet(kubeproxy.ExternalIPLocal), first, nft.GoTo(to.local.Name))
+	c.Add(r.InIPSet(kubeproxy.LoadBalancer), first, nft.GoTo(to.cluster.Name))
+	c.Add(r.InIPSet(kubeproxy.ExternalIP), first, nft.GoTo(to.cluster.Name))
 }
 
 // mostOwnAddresses limits the node addresses in the rule of acceptOthers. With more, the comparisons cost more than the lookups that they save.

@@ -22,7 +22,7 @@ func (c *Client) Compare(config Config) (d Differences, err error) {
 	}
 	for _, f := range nft.Families(config.IPv6) {
 		r := &Ruleset{Family: f, config: config, copier: c.copier[f](), lacking: c.lacking[f](), otherNAT: otherNAT}
-		table, tableErr := c.kernel.ReadTable(f, TableName)
+		table, tableErr := c.readFixedTable(f)
 		firewall, firewallErr := c.firewall.Inspect(f)
 		if err := cmp.Or(tableErr, firewallErr, r.findUplinks(), r.findRoutedDevices()); err != nil {
 			return Differences{}, fmt.Errorf("read the rules of family %s: %w", f, err)

@@ -20,6 +20,9 @@ type Element struct {
 	Set    Set
 	Key    ipvs.Key       // under AddressKey and AddressPairKey, only its address counts
 	Target netip.AddrPort // the value in a map; under AddressPairKey, its address is the second of the pair
+
+	LastPort uint16     // only in PortRanges, where Key has the first port
+	Choice   PoolChoice // only in ChoosePool and ChoosePoolByOriginalPort
 }
 
 // AddressElement returns the element for an address, in a set whose keys start with an address alone.
@@ -29,6 +32,12 @@ func AddressElement(set Set, addr netip.Addr) Element {
 
 func (e Element) String() string {
 	switch {
+	case e.Set.holdsMarks():
+		return fmt.Sprint(e.Set, " ", e.Key, " of ", ipvs.Key{Addr: e.Key.Addr, Protocol: e.Key.Protocol})
+	case e.Set == PortRanges:
+		return fmt.Sprint(e.Set, " ", e.Key, "-", e.LastPort, " -> ", e.Target)
+	case e.Choice != PoolChoice{}:
+		return fmt.Sprint(e.Set, " ", e.Key, " -> ", e.Choice)
 	case e.Set.holdsAddrs():
 		return fmt.Sprint(e.Set, " ", e.Key.Addr.Addr())
 	case e.Set.holdsPairs():
@@ -47,12 +56,15 @@ func (e Element) encode() nftables.SetElement {
 	if e.Set.holdsSourceRanges() {
 		return e.encodeSourceRange()
 	}
+	if e.Set.holdsMarks() {
+		return nftables.SetElement{Key: nft.Native32(e.Key.Fwmark), Val: encodeKey(e.Key)}
+	}
 	appendPort := func(data []byte, port uint16) []byte { return append(binary.BigEndian.AppendUint16(data, port), 0, 0) }
 	raw := nftables.SetElement{Key: e.Key.Addr.Addr().AsSlice()}
 	if e.Set.holdsPairs() {
 		raw.Key = append(raw.Key, e.Target.Addr().AsSlice()...)
 	} else if !e.Set.holdsAddrs() {
-		raw.Key = appendPort(append(raw.Key, byte(e.Key.Protocol), 0, 0, 0), e.Key.Addr.Port())
+		raw.Key = encodeKey(e.Key)
 	}
 	if e.Set.isTagged() {
 		tag := setSpecs[e.Set].Tag(e.Target.Addr())
@@ -92,6 +104,9 @@ func decodeElement(f nft.Family, set Set, raw nftables.SetElement) (element Elem
 		}
 	case set.holdsSourceRanges():
 		return decodeSourceRange(f, set, raw.Key)
+	case set.holdsMarks():
+		element.Key, ok = DecodeKey(f, raw.Val)
+		element.Key.Fwmark = nlsock.Uint32(raw.Key)
 	case set.isTagged():
 		element.Key, ok = DecodeKey(f, raw.Key[:max(len(raw.Key)-4, 0)])
 	default:
@@ -126,7 +141,11 @@ func (c *Client) ElementsIn(f nft.Family, set Set) ([]Element, error) { return c
 func (c *Client) elementsOf(f nft.Family, sets ...Set) ([]Element, error) {
 	var all []Element
 	for _, set := range sets {
-		elements, err := nft.ListElements(c.kernel, f, TableName, set.String(), func(attrs []byte) []Element { return decodeElements(f, set, attrs) })
+		list := listPlain
+		if l := setSpecs[set].layout; l != nil {
+			list = l.list
+		}
+		elements, err := list(c.kernel, f, set)
 		if err != nil {
 			return nil, fmt.Errorf("list set %s of table %s %s: %w", set, f, TableName, err)
 		}
@@ -136,22 +155,29 @@ func (c *Client) elementsOf(f nft.Family, sets ...Set) ([]Element, error) {
 }
 
 // Add makes sure that the elements are in their sets. It returns one error, or nil, for each element.
-// In a map it replaces an element with the same key.
+// In a map it replaces an element with the same key. In PortRanges it replaces the ranges that overlap.
 func (c *Client) Add(elements []Element) []error {
-	errs := writeEach(elements, "add", func(some []Element) error {
+	return c.updateOwned(elements, true, c.writeInOrder(elements, true, addPlain))
+}
+
+func addPlain(elements []Element) []error {
+	return writeEach(elements, "add", func(some []Element) error {
 		err := write(some, (*nftables.Conn).SetAddElements)
 		if len(some) == 1 && hasOtherTarget(err) {
 			return write(some, deleteKeys, (*nftables.Conn).SetAddElements)
 		}
 		return err
 	})
-	return c.updateOwned(elements, true, errs)
 }
 
 // Remove makes sure that the elements are gone. It returns one error, or nil, for each element.
 // In a map it keeps an element that has the same key and another target.
 func (c *Client) Remove(elements []Element) []error {
-	errs := writeEach(elements, "remove", func(some []Element) error {
+	return c.updateOwned(elements, false, c.writeInOrder(elements, false, removePlain))
+}
+
+func removePlain(elements []Element) []error {
+	return writeEach(elements, "remove", func(some []Element) error {
 		// Deleting a missing element would fail the whole transaction, so add it first.
 		err := write(some, (*nftables.Conn).SetAddElements, deleteKeys)
 		if len(some) == 1 && (hasOtherTarget(err) || errors.Is(err, unix.ENOENT)) {
@@ -159,7 +185,6 @@ func (c *Client) Remove(elements []Element) []error {
 		}
 		return err
 	})
-	return c.updateOwned(elements, false, errs)
 }
 
 // hasOtherTarget recognises the error of nft_add_set_elem for a key that a map has with another value. That is EEXIST, or EBUSY before Linux 5.9.
@@ -220,14 +245,23 @@ func write(elements []Element, steps ...step) error {
 	})
 }
 
+func listPlain(kernel *nft.Client, f nft.Family, set Set) ([]Element, error) {
+	return nft.ListElements(kernel, f, TableName, set.String(), func(attrs []byte) []Element { return decodeElements(f, set, attrs) })
+}
+
 func decodeElements(f nft.Family, set Set, attrs []byte) []Element {
-	var elements []Element
-	for _, item := range nlsock.Attrs(nlsock.Find(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
-		element, ok := decodeElement(f, set, nftables.SetElement{
+	return decodeItems(attrs, func(item []byte) (Element, bool) {
+		return decodeElement(f, set, nftables.SetElement{
 			Key: nft.FindPath(item, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE),
 			Val: nft.FindPath(item, unix.NFTA_SET_ELEM_DATA, unix.NFTA_DATA_VALUE),
 		})
-		if ok {
+	})
+}
+
+// decodeItems decodes a message with a list of elements. decode gets the netlink attributes of each element, and answers false to skip it.
+func decodeItems(attrs []byte, decode func(item []byte) (Element, bool)) (elements []Element) {
+	for _, item := range nlsock.Attrs(nlsock.Find(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
+		if element, ok := decode(item); ok {
 			elements = append(elements, element)
 		}
 	}

@@ -33,6 +33,9 @@ type Needs struct {
 	TranslatedDevices []string
 	// KubeProxyServesAll leaves all flows to kube-proxy's DNAT rules, while there are any. No flow is then pinned (see BeforePin).
 	KubeProxyServesAll bool
+	// PortRanges has the core rules treat a port of a range like its frontend's own port. TargetPorts has them translate
+	// the frontends of the set TargetPorts. ranges.go has those rules.
+	PortRanges, TargetPorts bool
 }
 
 // Place is a point in a core chain at which an Extension can add rules.
@@ -100,6 +103,8 @@ func (r *Ruleset) needs() Needs {
 		all.DynamicSets = append(all.DynamicSets, needs.DynamicSets...)
 		all.TranslatedDevices = append(all.TranslatedDevices, needs.TranslatedDevices...)
 		all.SeesHandshakes = all.SeesHandshakes || needs.SeesHandshakes
+		all.PortRanges = all.PortRanges || needs.PortRanges
+		all.TargetPorts = all.TargetPorts || needs.TargetPorts
 		all.KubeProxyServesAll = all.KubeProxyServesAll || needs.KubeProxyServesAll
 	}
 	return all

@@ -34,11 +34,16 @@ func dumpedElements(elements ...Element) []byte {
 	return b.Payload(0)
 }
 
+// plainSets leaves out the sets with a layout, whose elements only a kernel can list.
+func plainSets() []Set {
+	return slices.DeleteFunc(declaredSets(), func(set Set) bool { return setSpecs[set].layout != nil })
+}
+
 func FuzzElementsRoundTrip(f *testing.F) {
 	var seeds [][]byte
 	for _, text := range []string{"192.0.2.1:80", "[2001:db8::1]:443"} {
 		addr := netip.MustParseAddrPort(text)
-		for _, set := range declaredSets() {
+		for _, set := range plainSets() {
 			element := Element{Set: set, Key: ipvs.Key{Addr: addr, Protocol: ipvs.UDP}, Target: addr}
 			seeds = append(seeds, dumpedElements(element, element))
 			if got := decodeElements(nft.FamilyOf(addr.Addr()), set, seeds[len(seeds)-1]); len(got) != 2 || got[0].String() != element.String() {

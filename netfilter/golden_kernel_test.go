@@ -44,6 +44,7 @@ func TestGoldenRuleset(t *testing.T) {
 			IPv6: direct.Tunnel{On: true, GUE: true, Source: netip.MustParseAddr("2001:db8::1")},
 		},
 		outlier.Rules{},
+		netfilter.PoolRules{PortRanges: true, TargetPorts: true},
 	}
 	config.Addrs = []netip.Addr{netip.MustParseAddr("192.0.2.1")}
 	config.NodePortAddrs = []netip.Addr{config.Addrs[0], netip.MustParseAddr("2001:db8::1")}
@@ -55,7 +56,12 @@ func TestGoldenRuleset(t *testing.T) {
 		frontend := pair[0]
 		clusterIP := pair[1]
 		for _, set := range netfilter.CountedSets() {
-			netfilter.Must(t, c.Add([]netfilter.Element{{Set: set, Key: netfilter.TCP(frontend), Target: netip.MustParseAddrPort(clusterIP)}})...)
+			const mark = 0x40000001
+			e := netfilter.Element{Set: set, Key: netfilter.TCP(frontend), Target: netip.MustParseAddrPort(clusterIP), LastPort: 89}
+			e.Key.Fwmark = mark
+			e.Choice = netfilter.NewPoolChoice(netfilter.Draw{OneIn: 10, Mark: mark}, netfilter.Draw{OneIn: 1, Mark: mark + 1})
+			e.Choice.ByClient = true // a counter's rule has a random value
+			netfilter.Must(t, c.Add([]netfilter.Element{e})...)
 		}
 	}
 	netfilter.Must(t, outlier.NFTables{Rules: c}.Listen([]netip.Addr{netip.MustParseAddr("10.244.2.2"), netip.MustParseAddr("fd00:244:2::2")}))

@@ -98,8 +98,11 @@ func (r *Ruleset) guardLaterPackets(guards guardChains) {
 		node.Add(firstPacket, nft.Accept) // only now, because hideLocalhost must see it
 	}
 
-	for hooked, guard := range map[*nft.Chain]*nft.Chain{network: guards.network, node: guards.node} {
+	for _, chains := range [...][2]*nft.Chain{{network, guards.network}, {node, guards.node}} {
+		hooked := chains[0]
+		guard := chains[1]
 		hooked.Add(nft.CtStatus(nft.StatusDstNAT), nft.Accept) // classify or another program has admitted the flow's first packet
+		r.guardRanges(hooked, guard)
 		hooked.Add(nft.GoTo(guard.Name))
 	}
 }

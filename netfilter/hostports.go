@@ -23,7 +23,7 @@ func (r *Ruleset) tagForHostPorts(hookName string, number *nftables.ChainHook, c
 	tag := slices.Concat(flowTagIs(0), setFlowTag(hostfirewall.ExemptionTag), nft.Accept)
 	c := r.BaseChain("tag-"+hookName, nftables.ChainTypeNAT, number, nft.BeforeDNAT)
 	r.acceptOthers(c)
-	r.forFrontends(c, tag)
+	r.forDeclaredPorts(c, tag) // on a node's address, a hostPort wins over a port range
 	if r.servesLocalhost() {
 		c.Add(r.toLocalhostNodePort(), tag)
 	}

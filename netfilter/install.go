@@ -149,18 +149,10 @@ func (c *Client) installTable(r *Ruleset, chains []*nft.Chain) error {
 	}
 	err = nft.Transact(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
-		conn.FlushTable(table)
-		for _, old := range existing.Chains {
-			if !slices.ContainsFunc(chains, func(c *nft.Chain) bool { return c.Name == old.Name && c.Hook == old.Hook }) {
-				conn.DelChain(&nftables.Chain{Table: table, Name: old.Name})
-			}
-		}
-		for _, name := range existing.Sets {
-			if !slices.ContainsFunc(sets, func(s Set) bool { return s.String() == name }) && !slices.ContainsFunc(dynamic, func(s nft.DynamicSet) bool { return s.Name == name }) &&
-				!strings.HasPrefix(name, "__") { // the kernel deletes an anonymous set with its rule
-				conn.DelSet(&nftables.Set{Table: table, Name: name})
-			}
-		}
+		queueRemovals(conn, table, existing, chains, func(name string) bool {
+			return slices.ContainsFunc(sets, func(s Set) bool { return s.String() == name }) ||
+				slices.ContainsFunc(dynamic, func(s nft.DynamicSet) bool { return s.Name == name })
+		})
 		return queueContent(conn)
 	})
 	if !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.EINVAL) {
@@ -173,6 +165,35 @@ func (c *Client) installTable(r *Ruleset, chains []*nft.Chain) error {
 		conn.AddTable(table)
 		return queueContent(conn)
 	})
+}
+
+// queueRemovals queues the removal of a table's rules, and of the chains and sets that are no longer wanted.
+// A chain that belongs to an element (pools_choice.go) keeps its rules for as long as its map is wanted.
+func queueRemovals(conn *nftables.Conn, table *nftables.Table, existing nft.ListedTable, wanted []*nft.Chain, wantsSet func(name string) bool) {
+	var unwanted []*nftables.Chain
+	for _, old := range existing.Chains {
+		if set, ofElement := setOfChain(old.Name); ofElement && wantsSet(set) {
+			continue
+		}
+		chain := &nftables.Chain{Table: table, Name: old.Name}
+		conn.FlushChain(chain)
+		if !slices.ContainsFunc(wanted, func(c *nft.Chain) bool { return c.Name == old.Name && c.Hook == old.Hook }) {
+			unwanted = append(unwanted, chain)
+		}
+	}
+	for _, name := range existing.Sets {
+		if wantsSet(name) || strings.HasPrefix(name, "__") { // the kernel deletes an anonymous set with its rule
+			continue
+		}
+		set := &nftables.Set{Table: table, Name: name}
+		if name == ChoosePool.String() || name == ChoosePoolByOriginalPort.String() {
+			conn.FlushSet(set) // on older kernels, only this releases the chains within the transaction
+		}
+		conn.DelSet(set)
+	}
+	for _, chain := range unwanted {
+		conn.DelChain(chain)
+	}
 }
 
 // queueTable queues the sets and the chains of one table.

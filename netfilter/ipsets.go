@@ -59,6 +59,9 @@ func (r *Ruleset) HasMarker() nft.Clause {
 func (r *Ruleset) setNames(rule nft.Clause) string {
 	var names []string
 	for _, e := range rule {
+		if lookup, ok := e.(*expr.Lookup); ok && lookup.SetName == PortRanges.String() && lookup.DestRegister != nft.Register {
+			names = append(names, "port of "+lookup.SetName) // see loadRangeKey
+		}
 		for kind, index := range r.indexes {
 			if matchesIPSet(e, index) {
 				names = append(names, kubeproxy.SetID{Kind: kind, IPv6: r.Family == nft.IPv6}.Set().Name)

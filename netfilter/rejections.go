@@ -42,6 +42,8 @@ const (
 	byFrontend scope = "frontend"
 	byAddress  scope = "address"
 	byReason   scope = "reason"
+	// byPortRange takes the place of byFrontend for a port of a range. The key has the port of the range's frontend.
+	byPortRange scope = "port-range"
 )
 
 var reasons = map[Reason]struct {
@@ -150,12 +152,18 @@ func countingChainName(by scope) string { return "count-by-" + string(by) }
 // countingChain returns the chain that counts a packet and lists its client. The packet's priority must hold the reason.
 func (r *Ruleset) countingChain(by scope) *nft.Chain {
 	return r.sharedChain(countingChainName(by), func(c *nft.Chain) {
+		if by == byFrontend && r.needs().PortRanges {
+			c.Add(r.inRange(), nft.GoTo(r.countingChain(byPortRange).Name))
+		}
 		source := r.LoadAddr(r.SourceOffset)
 		source.DestRegister = r.WordsAfterAddr(3)
+		count := r.loadCountKey(by)
 		client := append(r.loadCountKey(byFrontend), source)
+		if by == byPortRange {
+			client = append(slices.Clone(count), source)
+		}
 		clients := clientsSet(r.Family)
 
-		count := r.loadCountKey(by)
 		c.Add(countsSet(r.Family).UpdateAndCount(count))
 		// These rules ask whether the list lacks the client, since a lookup that finds an element runs its counter (nft_lookup_eval).
 		c.Add(clients.Lacks(client), additionsSet(r.Family).WithinRate(count, clientsPerSecond, clientsInBurst), clients.UpdateAndCount(client), nft.Return)
@@ -168,7 +176,9 @@ func (r *Ruleset) countingChain(by scope) *nft.Chain {
 // loadCountKey loads a key of countsSet. The parts of the destination that the scope leaves out are zero.
 func (r *Ruleset) loadCountKey(by scope) nft.Clause {
 	key := r.LoadDestination()
-	if by != byFrontend {
+	if by == byPortRange {
+		key = r.loadRangeKey()
+	} else if by != byFrontend {
 		key = append(key, nft.Zero(r.WordsAfterAddr(0), 1), nft.Zero(r.WordsAfterAddr(1), 2))
 	}
 	if by == byReason {

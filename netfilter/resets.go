@@ -1,6 +1,8 @@
 package netfilter
 
 import (
+	"slices"
+
 	"github.com/google/nftables/expr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -28,7 +30,9 @@ func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 	}
 	copies := r.Chain(copyResetChain)
 	for _, end := range copied {
-		copies.Add(end, r.DestinationIn(Steered), r.setMasqueradeMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
+		copyIt := slices.Concat(r.setMasqueradeMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
+		copies.Add(end, r.DestinationIn(Steered), copyIt)
+		r.forRanges(copies, end, r.notIn(Steered), r.rangeIn(Steered), copyIt)
 	}
 	for _, c := range chains {
 		c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Jump(copies.Name))
@@ -46,7 +50,9 @@ func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 	}
 	steer := r.Chain("steer-reset-copy")
 	for _, end := range copied {
-		steer.Add(end, setDestinationBy(r.Family, SteerTo), nft.Accept)
+		for _, toClusterIP := range r.steeredCopies() {
+			steer.Add(end, toClusterIP, nft.Accept)
+		}
 		steer.Add(end, nft.Drop)
 	}
 	c.Add(nft.CtState(expr.CtStateBitUNTRACKED), nft.Marked(r.masqueradeBit()), nft.Jump(steer.Name))
@@ -69,15 +75,9 @@ var abortOrShutdown = append(nft.ProtocolIs(ipvs.SCTP),
 func setDestinationBy(f nft.Family, set Set) nft.Clause {
 	addr := f.WordsAfterAddr(2) // the first register after the key
 	port := addr + f.AddrLen/4
-	into := func(first uint32) *expr.Lookup {
-		target := set.Lookup()
-		target.DestRegister = first
-		target.IsDestRegSet = true
-		return target
-	}
 	setAddr := f.WriteAddr(f.DestOffset, addr, nft.IPChecksum)
 	setPort := nft.Overwrite(nft.LoadPort(0))
 	setPort.SourceRegister = port
 	// The second lookup fills both registers. Without the first lookup, nft could not list a rule that reads the port's register.
-	return append(f.LoadDestination(), into(port), into(addr), setAddr, setPort)
+	return append(f.LoadDestination(), set.loadValue(port), set.loadValue(addr), setAddr, setPort)
 }

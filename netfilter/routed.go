@@ -76,11 +76,13 @@ func (r *Ruleset) routed(noEndpoints *nft.Chain) {
 	}
 	prepare := r.Chain("routed-copy")
 	for _, withoutEndpoints := range []Set{Refused, Dropped, paused} {
-		prepare.Add(r.DestinationIn(withoutEndpoints), nft.Drop)
+		r.ForDestinationsIn(prepare, withoutEndpoints, nft.Drop)
 	}
 	prepare.Add(flipSource(r.Family), nft.ChangePriority(disguisedCopy))
 	before := r.BaseChain("routed-before-ipvs", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputGuard)
-	before.Add(nft.PriorityIs(steeredPickCopy), setDestinationBy(r.Family, SteerTo), nft.GoTo(prepare.Name))
+	for _, toClusterIP := range r.steeredCopies() {
+		before.Add(nft.PriorityIs(steeredPickCopy), toClusterIP, nft.GoTo(prepare.Name))
+	}
 	before.Add(nft.PriorityIs(pickCopy), nft.GoTo(prepare.Name))
 
 	addr := r.LoadAddr(r.DestOffset)

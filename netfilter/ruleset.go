@@ -75,8 +75,14 @@ var addressKinds = []kubeproxy.SetKind{kubeproxy.ClusterIP, kubeproxy.LoadBalanc
 
 var protocols = []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP}
 
-// forFrontends adds rules that act on a packet for any port that a Service declares.
+// forFrontends adds rules that act on a packet for any port that a Service has.
 func (r *Ruleset) forFrontends(c *nft.Chain, action nft.Clause) {
+	r.forDeclaredPorts(c, action)
+	r.forUndeclaredPorts(c, action)
+}
+
+// forDeclaredPorts is forFrontends without the port ranges.
+func (r *Ruleset) forDeclaredPorts(c *nft.Chain, action nft.Clause) {
 	for _, kind := range addressKinds {
 		c.Add(r.InIPSet(kind), action)
 	}

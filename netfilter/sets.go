@@ -27,6 +27,16 @@ const (
 	Guarded                  // frontends with source ranges; unlike an ipset's entry, an element here outlives "ipset flush"
 )
 
+// The sets of PoolRules. A pool is a virtual server that matches a packet's mark.
+const (
+	Pools                    Set = 50 + iota // the marks of the pools. An element's Key has the mark, and the ClusterIP and port that the pool is for
+	ChoosePool                               // maps a frontend to the chain that chooses its pool
+	PortRanges                               // maps a range of ports to the port of its frontend
+	TargetPorts                              // maps a frontend to its own address with the port that its pool needs
+	SteerToTargetPorts                       // like TargetPorts, for inside clients that are sent to the ClusterIP
+	ChoosePoolByOriginalPort                 // like ChoosePool, for the flows that those two maps have translated
+)
+
 // The sets of Bypass. Their elements expire.
 const (
 	paused        Set = 253 + iota // frontends whose new flows are dropped
@@ -48,6 +58,11 @@ type SetSpec struct {
 	// Tag, if set, extends a FrontendKey by four bytes that it derives from the address in Element.Target.
 	// A map can then hold several targets for one frontend. nft prints the tag as a packet's priority.
 	Tag func(target netip.Addr) [4]byte
+
+	// layout, if set, takes the place of Key, IsMap and Tag.
+	layout layout
+	// order says when the set's elements are added, among those of one call: the lowest first. They are removed in the reverse order.
+	order int
 }
 
 // KeyLayout says which fields of an Element make up its key in the kernel.
@@ -59,6 +74,8 @@ const (
 	AddressKey                      // the address in Element.Key
 	AddressPairKey                  // the address in Element.Key, then the address in Element.Target
 	SourceRangeKey                  // a destination address and a range of sources: see SourceRangeElement
+	// markKey is the mark in Element.Key. The set is a map, and has the rest of Element.Key as the value.
+	markKey
 )
 
 // setSpecs has a SetSpec for each Set. It changes only while packages are initialised.
@@ -72,6 +89,14 @@ var setSpecs = [256]SetSpec{
 	paused:        {Name: "paused"},
 	bypassTo:      {Name: "bypass-to", IsMap: true},
 	steerBypassTo: {Name: "steer-bypass-to", IsMap: true},
+
+	// A mark must be known before a packet borrows it. A pool must be chosen before a port leads there.
+	Pools:                    {Name: "pools", Key: markKey, order: -2},
+	ChoosePool:               {Name: "choose-pool", layout: choiceLayout{}, order: -1},
+	ChoosePoolByOriginalPort: {Name: "choose-pool-by-original-port", layout: choiceLayout{}, order: -1},
+	TargetPorts:              {Name: "target-ports", IsMap: true},
+	SteerToTargetPorts:       {Name: "steer-to-target-ports", IsMap: true},
+	PortRanges:               {Name: "port-ranges", layout: rangeLayout{}, order: 1},
 }
 
 // DeclareSet makes a feature's set known, and returns it. Call it only to initialise a package-level variable.
@@ -105,6 +130,12 @@ func countedSets() []Set { return slices.DeleteFunc(declaredSets(), Set.expires)
 // String returns the set's name in the kernel.
 func (s Set) String() string { return setSpecs[s].Name }
 
+// Forwards reports whether an element of the set sends a frontend's clients somewhere else than to its own virtual server.
+func (s Set) Forwards() bool {
+	return s == SteerTo || s == SteerToTargetPorts || s == ChoosePool || s == ChoosePoolByOriginalPort
+}
+
+func (s Set) holdsMarks() bool { return setSpecs[s].Key == markKey }
 func (s Set) isMap() bool      { return setSpecs[s].IsMap }
 func (s Set) isTagged() bool   { return setSpecs[s].Tag != nil }
 func (s Set) holdsAddrs() bool { return setSpecs[s].Key == AddressKey }
@@ -116,6 +147,12 @@ func (s Set) definition(f nft.Family) *nftables.Set {
 	addr := f.AddrType()
 	set := &nftables.Set{Table: f.Table(TableName), Name: s.String(), KeyType: f.KeyType()}
 	switch {
+	case setSpecs[s].layout != nil:
+		setSpecs[s].layout.define(set, f)
+	case s.holdsMarks():
+		set.IsMap = true
+		set.DataType = set.KeyType
+		set.KeyType = nftables.TypeMark
 	case s.holdsAddrs():
 		set.KeyType = addr
 	case s.holdsPairs():
@@ -176,9 +213,6 @@ func (r *Ruleset) dnatBy(set Set) nft.Clause { return r.DNATByKey(r.LoadDestinat
 
 // DNATByKey translates a connection to the address and port that a map has for a key. The clause key loads that key.
 func (r *Ruleset) DNATByKey(key nft.Clause, set Set) nft.Clause {
-	target := set.Lookup()
-	target.DestRegister = nft.Register
-	target.IsDestRegSet = true
-	return append(key, target,
+	return append(key, set.loadValue(nft.Register),
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.Number), RegAddrMin: nft.Register, RegProtoMin: r.WordsAfterAddr(0)})
 }

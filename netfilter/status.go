@@ -3,7 +3,6 @@ package netfilter
 import (
 	"crypto/sha256"
 	"errors"
-	"fmt"
 
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
@@ -123,9 +122,9 @@ type fingerprint struct {
 }
 
 func (c *Client) fingerprint(f nft.Family) (fingerprint, error) {
-	table, err := c.kernel.ReadTable(f, TableName)
+	table, err := c.readFixedTable(f)
 	if err != nil {
-		return fingerprint{}, fmt.Errorf("read nftables family %s: %w", f, err)
+		return fingerprint{}, err
 	}
 	result := fingerprint{rules: len(table.Rules)}
 	hash := sha256.New()

@@ -30,12 +30,15 @@ func (r *Ruleset) verdicts() {
 	r.steerResetCopies(noEndpoints)
 	noEndpoints.Add(r.DestinationIn(Refused), r.HasMarker(), r.refuseAs(NoEndpoint))
 	noEndpoints.Add(r.DestinationIn(Dropped), r.HasMarker(), r.DropAs(NoLocalEndpoint))
-	noEndpoints.Add(r.DestinationIn(paused), r.DropAs(SchedulerChange))
+	r.forRanges(noEndpoints, r.rangeIn(Refused), r.refuseAs(NoEndpoint))
+	r.forRanges(noEndpoints, r.rangeIn(Dropped), r.DropAs(NoLocalEndpoint))
+	r.ForDestinationsIn(noEndpoints, paused, r.DropAs(SchedulerChange))
 
 	declared := r.Chain("declared-ports")
 	for _, kind := range addressKinds {
 		declared.Add(r.InIPSet(kind), nft.Accept)
 	}
+	r.forUndeclaredPorts(declared, nft.Accept)
 	declared.Add(nft.ProtocolIs(ipvs.TCP), r.InIPSet(kubeproxy.HealthCheck), nft.Accept)
 	if r.config.HealthzPort != 0 {
 		declared.Add(nft.ProtocolIs(ipvs.TCP), nft.PortIs(r.config.HealthzPort), nft.Accept)
@@ -85,6 +88,7 @@ func (r *Ruleset) unscheduled() {
 	left.Add(r.InIPSet(kubeproxy.Bound), nft.GoTo(refuse.Name))
 	// A host-network endpoint may have the very address and port of a Service. HasMarker matches each endpoint on this node.
 	left.Add(r.HasMarker(), nft.Accept)
+	r.forRanges(left, r.inRange(), nft.Accept) // no marker lists the ports of such an endpoint
 	left.Add(nft.GoTo(refuse.Name))
 
 	toFrontend := r.Chain("unscheduled-to-frontend")

@@ -25,7 +25,7 @@ func (b *backlog) pending() bool { return b != nil && b.queued > 0 }
 
 // size counts a frontend's kernel objects, roughly.
 func size(frontend *plan.Frontend) int {
-	return 1 + len(frontend.Endpoints) + len(frontend.SourceRanges)
+	return 1 + len(frontend.RealServers()) + len(frontend.SourceRanges)
 }
 
 // size counts the kernel objects that a write of the virtual server may touch, roughly.
@@ -41,8 +41,8 @@ func (s *virtualServer) size() int {
 func (t *serverTable) backlogFor(name cluster.Name, old *service, next *plan.Plan) *backlog {
 	large := func(of *plan.Plan) bool {
 		total := 0
-		for i := range of.Frontends {
-			total += size(&of.Frontends[i])
+		for frontend := range of.VirtualServers {
+			total += size(frontend)
 		}
 		return total > t.objectsPerSync
 	}

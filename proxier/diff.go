@@ -17,6 +17,7 @@ import (
 // An endpoint is chosen if the plan gives it a weight above 0. If the scheduler differs, all settings are left to changeScheduler.
 func (s *virtualServer) chosenOps(ops []ipvs.Op, cfg *config.Config) []ipvs.Op {
 	switch {
+	case s.want.Retired(): // its settings no longer matter, and a missing one has nothing to drain
 	case !s.state.exists():
 		ops = append(ops, ipvs.Op{Verb: ipvs.CreateVirtual, Key: s.key, Settings: s.want.Settings})
 	case s.settings != s.want.Settings && s.settings.Scheduler == s.want.Settings.Scheduler: // changeScheduler writes a new scheduler
@@ -40,8 +41,9 @@ func (s *virtualServer) chosenOps(ops []ipvs.Op, cfg *config.Config) []ipvs.Op {
 		return op
 	}
 	additions := make([]addition, 0, 8)
-	for i := range s.want.Endpoints {
-		endpoint := &s.want.Endpoints[i]
+	endpoints := s.want.RealServers()
+	for i := range endpoints {
+		endpoint := &endpoints[i]
 		if endpoint.Weight == 0 {
 			continue
 		}

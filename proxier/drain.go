@@ -36,7 +36,7 @@ const (
 // the table under "Draining" in docs/services.md. The endpoint is nil if it is in no EndpointSlice.
 func endOfDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServer) (end drainEnd, timed bool) {
 	serving := endpoint != nil && endpoint.Serving()
-	udp := frontend.Key.Protocol == ipvs.UDP
+	udp := frontend.Protocol() == ipvs.UDP
 	switch {
 	case have.origin == formerOwner:
 		return atOnce, false
@@ -48,6 +48,8 @@ func endOfDrain(frontend *plan.Frontend, endpoint *plan.Endpoint, have *realServ
 	case udp && endpoint.Reason == plan.NotLocal && frontend.Kind != plan.ClusterIP:
 		// The policy has become Local. After a pause, IPVS would still send the flow to the other node, but without masquerading it.
 		return atOnce, false
+	case endpoint != nil && endpoint.Reason == plan.InOtherPool:
+		return whenIdle, false
 	case serving && endpoint.Origin.Terminating:
 		return whenItLeaves, false
 	default:
@@ -106,6 +108,8 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	switch own := s.owner.Balancing.DrainTimeout; {
 	case endpoint != nil && endpoint.Reason == plan.Ejected && endpoint.Origin.Ready:
 		d.deadline = time.Time{} // no time limit: outlier detection has ejected the endpoint, but it may answer again soon
+	case endpoint != nil && endpoint.Reason == plan.InOtherPool:
+		d.deadline = time.Time{} // the endpoint is still in use, so its connections may stay
 	case own != nil:
 		d.start = d.began
 		d.deadline = d.began.Add(*own)
@@ -118,8 +122,12 @@ func (s *virtualServer) updateDrain(have *realServer, endpoint *plan.Endpoint, n
 	// IPVS does not count all connections that have a DNAT. Our rules steer some clients, that is, redirect them to the ClusterIP by DNAT.
 	// IPVS sees only the first packet of such a connection, and forgets the connection during a pause.
 	// IPVS sees nothing of a connection that kube-proxy's DNAT rules have translated.
+	// And the connections of a frontend with pools are counted in those pools.
 	podGone := endpoint == nil && have.origin == terminatingEndpoint
 	willBeCut := !d.deadline.IsZero() || endpoint != nil && endpoint.Ejected()
 	hasDNAT := len(s.want.SteeredFrom) > 0 || s.flows.hasDNAT
-	d.hidesConnections = hasDNAT && willBeCut && !podGone
+	if pool := s.want.Pool; pool != nil {
+		hasDNAT = pool.HasDNAT
+	}
+	d.hidesConnections = (hasDNAT || s.want.Choice != nil) && willBeCut && !podGone
 }

@@ -66,6 +66,11 @@ func (l featureLoop) Frontend(key ipvs.Key) *plan.Frontend {
 	return nil
 }
 
+func (l featureLoop) HasRealServers(key ipvs.Key) bool {
+	server := l.p.servers.byKey[key]
+	return server != nil && (len(server.reals) > 0 || server.state.unknown())
+}
+
 func (l featureLoop) Owner(key ipvs.Key) cluster.Name {
 	if server := l.p.servers.byKey[key]; server != nil && server.owner != nil {
 		return server.owner.Name

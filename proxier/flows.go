@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -36,6 +37,8 @@ type dueSweep struct {
 	cut   []cut // these flows must be deleted even if their endpoint still serves, unless it is chosen again
 	// drainBegan is set if a real server has stopped taking new connections.
 	drainBegan bool
+	// lostRanges holds the port ranges that the frontend had before. The flows to those that it no longer has are stale.
+	lostRanges []cluster.PortRange
 	// hasDNAT is set while the virtual server may have TCP or SCTP flows with a DNAT that are not steered.
 	// Unlike the other fields, it is not cleared when the request is sent.
 	hasDNAT bool
@@ -54,6 +57,8 @@ type sweep struct {
 	// frontend is nil if the Service is gone. The loop updates it during a scan, so that the scan spares the flows to a new endpoint.
 	frontend atomic.Pointer[plan.Frontend]
 	cut      map[cut]bool
+	// lostRanges is as in dueSweep.
+	lostRanges []cluster.PortRange
 	// untranslated is set if flows may have begun while our rules were missing. Such flows lack their NAT.
 	untranslated bool
 	// looksForDNAT asks whether the virtual server still has flows with a DNAT that are not steered. The sweeper answers in foundDNAT.
@@ -63,6 +68,9 @@ type sweep struct {
 // deletes reports whether a flow is stale. If the flow stays and has a DNAT that is not steered, deletes sets foundDNAT.
 func (s *sweep) deletes(protocol ipvs.Protocol, flow conntrack.Flow) bool {
 	frontend := s.frontend.Load()
+	if frontend != nil && !frontend.Serves(flow.Destination.Port()) {
+		frontend = nil
+	}
 	steered := flow.DNAT && (frontend == nil || frontend.SteerTo.IsValid())
 	if s.stale(protocol, flow, frontend, steered) {
 		return true
@@ -74,8 +82,9 @@ func (s *sweep) deletes(protocol ipvs.Protocol, flow conntrack.Flow) bool {
 }
 
 func (s *sweep) stale(protocol ipvs.Protocol, flow conntrack.Flow, frontend *plan.Frontend, steered bool) bool {
+	isCut := s.cut[cut{flow.Backend, steered}] || s.cut[cut{withoutPort(flow.Backend), steered}]
 	switch {
-	case s.cut[cut{flow.Backend, steered}] && !chosen(frontend, flow.Backend, steered):
+	case isCut && !chosen(frontend, flow.Backend, steered):
 		return true
 	case (protocol == ipvs.UDP || !flow.Replied) && ejected(frontend, flow.Backend, steered):
 		return true // without its entry, the flow's next packet goes to another endpoint
@@ -91,6 +100,9 @@ func (s *sweep) stale(protocol ipvs.Protocol, flow conntrack.Flow, frontend *pla
 	}
 }
 
+// withoutPort returns an endpoint's address as a pool for port ranges has it.
+func withoutPort(addr netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(addr.Addr(), 0) }
+
 // serves reports whether a frontend, which may be nil, has a serving endpoint at addr.
 func serves(frontend *plan.Frontend, addr netip.AddrPort) bool {
 	endpoint := endpointFor(frontend, addr, false)
@@ -100,14 +112,16 @@ func serves(frontend *plan.Frontend, addr netip.AddrPort) bool {
 // endpointFor returns a frontend's endpoint at addr, or nil. If steered is set, it looks among the endpoints
 // for clients that are steered to the ClusterIP. The frontend may be nil.
 func endpointFor(frontend *plan.Frontend, addr netip.AddrPort, steered bool) *plan.Endpoint {
-	switch {
-	case frontend == nil:
+	if frontend == nil {
 		return nil
-	case steered:
-		return frontend.SteeredEndpoints.Find(addr)
-	default:
-		return frontend.Endpoints.Find(addr)
 	}
+	if len(frontend.Ranges) > 0 {
+		addr = withoutPort(addr)
+	}
+	if steered {
+		return frontend.SteeredEndpoints.Find(addr)
+	}
+	return frontend.Endpoints.Find(addr)
 }
 
 func chosen(frontend *plan.Frontend, addr netip.AddrPort, steered bool) bool {
@@ -141,7 +155,10 @@ func (f *staleFlows) noteChange(server *virtualServer, old *plan.Frontend, chang
 		}
 	}
 	server.noteDNAT(old)
-	newlyReached := next != nil && (old == nil || old.Placement != next.Placement)
+	if old != nil && (next == nil || !slices.Equal(old.Ranges, next.Ranges)) {
+		server.flows.lostRanges = append(server.flows.lostRanges, old.Ranges...)
+	}
+	newlyReached := next != nil && (old == nil || old.Placement != next.Placement || !slices.Equal(old.Ranges, next.Ranges))
 	server.flows.stale = server.flows.stale || newlyReached || ejectsMore(old, next) || server.key.Protocol == ipvs.UDP && leavesStaleFlows(old, next)
 	f.queueOf(server.key).update(server.key, next)
 }
@@ -187,8 +204,12 @@ func (f *staleFlows) sweepFlows(server *virtualServer) {
 		return
 	}
 	bound := f.shared.addresses.state(server.key.Addr.Addr()) == present
-	if want := server.want; server.state.unknown() || want != nil && (!server.state.exists() || want.Placement == plan.Bound && !bound) {
+	if want := server.want; server.state.unknown() || want != nil && !want.Retired() && (!server.state.exists() || want.Placement == plan.Bound && !bound) {
 		f.servers.retry(server, errHeldBack)
+		return
+	}
+	if server.key.Fwmark != 0 {
+		f.passOnSweep(server)
 		return
 	}
 	f.sweepSteeredFlows(server)
@@ -211,6 +232,7 @@ func (f *staleFlows) requestSweep(server *virtualServer, cuts []cut) {
 	looksForDNAT := server.key.Protocol != ipvs.UDP && f.mayHaveDNAT(server)
 	s := f.queueOf(server.key).request(server.key, server.want, cuts, false)
 	s.looksForDNAT = s.looksForDNAT || looksForDNAT
+	s.lostRanges = append(s.lostRanges, server.flows.lostRanges...)
 }
 
 // sweepSteeredFlows is for a ClusterIP on which a drain has begun or ended. It requests a sweep for each
@@ -238,7 +260,7 @@ func (f *staleFlows) sweepUntranslatedFlows() {
 	}
 	f.shared.rulesWereGone = false
 	for key, server := range f.servers.byKey {
-		if server.want != nil && !server.flows.stale {
+		if server.want != nil && key.Fwmark == 0 && !server.flows.stale {
 			f.queueOf(key).request(key, server.want, nil, true)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 // A scan of the conntrack table is too slow to run after every change of endpoints. So this file tracks which
 // virtual servers can have such flows:
 //   - those whose clients our rules steer, that is, redirect to the ClusterIP by DNAT;
-//   - those that receive packets from the tunnel of direct server return;
+//   - those that receive packets from the tunnel of direct server return, or whose port is translated to a pool's target port;
 //   - those that may still have flows from kube-proxy's rules or from an earlier frontend, until a scan finds none;
 //   - all of them, while another proxy's DNAT rules forward or a routing rule keeps some clients from IPVS.
 
@@ -29,7 +29,7 @@ func (s *virtualServer) noteDNAT(old *plan.Frontend) {
 
 // makesDNAT reports whether our rules give some of a frontend's new flows a DNAT.
 func makesDNAT(frontend *plan.Frontend) bool {
-	return frontend.SteerTo.IsValid() || frontend.Receives
+	return frontend.SteerTo.IsValid() || frontend.Receives || frontend.TargetPort != 0
 }
 
 // mayHaveDNAT reports whether a TCP or SCTP virtual server can have flows with a DNAT that are not steered.
@@ -40,7 +40,7 @@ func (f *staleFlows) mayHaveDNAT(server *virtualServer) bool {
 	if routesPast := f.servers.kernel.RoutesPastIPVS; routesPast != nil && routesPast() {
 		return true
 	}
-	return server.want != nil && server.want.Receives && !server.want.SteerTo.IsValid()
+	return server.want != nil && makesDNAT(server.want) && !server.want.SteerTo.IsValid()
 }
 
 // learnDNAT stores, for each sweep that has looksForDNAT set, whether the scan has left flows with a DNAT that are not steered.
@@ -58,7 +58,7 @@ func (f *staleFlows) learnDNAT(sweeps map[ipvs.Key]*sweep) {
 func (f *staleFlows) setOtherProxyForwards(forwards bool) {
 	if f.otherProxyForwards && !forwards {
 		for _, server := range f.servers.byKey {
-			if server.want != nil {
+			if server.want != nil && server.key.Fwmark == 0 {
 				f.requestSweep(server, nil)
 			}
 		}

@@ -28,7 +28,8 @@ type Ownership struct {
 // kube-vip and keepalived balance an address that moves between nodes. A backup node has their virtual server, but
 // not the address. So any address in the network of one of the node's devices may be theirs.
 // A virtual server on such an address counts as a Service's only if one of kube-proxy's ipsets lists it.
-// A virtual server that matches by firewall mark, or whose address is in Excluded, is always someone else's.
+// A virtual server whose address is in Excluded is always someone else's. So is one that matches by firewall mark,
+// as far as its key tells: the caller must first ask plan.IsPool.
 func (o Ownership) IsForeign(key ipvs.Key) bool {
 	if plan.Foreign(key, o.Excluded) {
 		return true
@@ -58,5 +59,10 @@ func (t *serverTable) leaveIfForeign(key ipvs.Key, ownership Ownership) bool {
 // checkUnknown takes all the virtual servers that the kernel has and the table lacks. It queues those that are not a neighbour's.
 func (p *Proxier) checkUnknown(found map[ipvs.Key]*ipvs.Settings) {
 	maps.DeleteFunc(p.servers.foreign, func(key ipvs.Key, _ sets.Empty) bool { return found[key] == nil })
+	for key, settings := range found {
+		if plan.IsPool(key, *settings) {
+			p.servers.ensure(key)
+		}
+	}
 	p.recheck(slices.Collect(maps.Keys(found)))
 }

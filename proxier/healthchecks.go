@@ -97,7 +97,7 @@ func (h *healthCheckPorts) forwardedLocalEndpoints(s *service) (count int, compl
 		if !h.shared.ready() || server.want == nil || !server.state.exists() || frontend.AwaitsPeers || h.shared.lacks(server.want) != nil {
 			return 0, false
 		}
-		for _, endpoint := range frontend.Endpoints {
+		for _, endpoint := range frontend.RealServers() {
 			if have := server.real(endpoint.Addr); endpoint.Origin.Ready && (have == nil || have.weight == 0) {
 				unreached.Insert(endpoint.Addr.Addr())
 				complete = complete && endpoint.Weight == 0

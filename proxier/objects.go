@@ -14,6 +14,9 @@ import (
 
 // SetEntries lists the ipset entries that a frontend needs.
 func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
+	if f.Pool != nil {
+		return nil
+	}
 	entries := make([]kubeproxy.SetEntry, 0, 2)
 	add := func(kind kubeproxy.SetKind) { entries = append(entries, kubeproxy.EntryFor(kind, f.Key)) }
 	switch {
@@ -52,7 +55,7 @@ func SetEntries(f *plan.Frontend) []kubeproxy.SetEntry {
 	for _, endpoint := range f.Hairpins {
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, ipvs.Key{Addr: endpoint, Protocol: f.Key.Protocol}, hostPrefix(endpoint.Addr())))
 	}
-	if f.Verdict != plan.Forward || f.Guarded() || f.Unexposed {
+	if f.Verdict != plan.Forward || f.Choice != nil || f.Guarded() || f.Unexposed {
 		// Our rules refuse or drop a frontend's clients, or enforce its source ranges or node selector, only while this entry exists. After a
 		// roll-back, kube-proxy's first sync deletes the entry, and so switches our stale nftables elements off.
 		entries = append(entries, entryWithSource(kubeproxy.Hairpin, f.Key, hostPrefix(addr)))

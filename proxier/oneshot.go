@@ -22,7 +22,7 @@ import (
 func PlanOnly(options Options) (plan.Node, []ServiceView, error) {
 	p := newOneShot(options)
 	// A plan depends on the bound addresses only while the other nodes' addresses are unknown.
-	if !p.store.Peers().Known && p.store.HasExternalAddr() {
+	if !p.store.Peers().Known && p.store.NeedsNodeAddresses() {
 		if _, err := p.shared.addresses.adopt(); err != nil {
 			return plan.Node{}, nil, err
 		}

@@ -3,6 +3,7 @@ package proxier
 import (
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -19,6 +20,8 @@ type sharedPorts struct {
 	log   *zap.Logger
 
 	users map[plan.SharedPort]int // how many plans have each port
+	// rangeUsers counts the plans that want each port range on a node's address.
+	rangeUsers map[cluster.PortRange]int
 	// changed is set if a port has come or gone since the last reservation.
 	changed bool
 	// reserveFailed keeps a lasting failure from being logged more than once.
@@ -27,16 +30,24 @@ type sharedPorts struct {
 
 func newSharedPorts(options Options) *sharedPorts {
 	return &sharedPorts{
-		local:   options.Ports,
-		log:     options.Log,
-		users:   map[plan.SharedPort]int{},
-		changed: true, // an earlier proxy may have left reservations
+		local: options.Ports,
+		log:   options.Log,
+		users: map[plan.SharedPort]int{},
+
+		rangeUsers: map[cluster.PortRange]int{},
+		changed:    true, // an earlier proxy may have left reservations
 	}
 }
 
 // count adds a plan to the users of its ports if change is 1, and removes it if change is -1.
-func (s *sharedPorts) count(ports []plan.SharedPort, change int) {
-	for _, port := range ports {
+func (s *sharedPorts) count(of *plan.Plan, change int) {
+	for _, ports := range of.SharedRanges {
+		s.rangeUsers[ports] += change
+		if s.rangeUsers[ports] == 0 {
+			delete(s.rangeUsers, ports)
+		}
+	}
+	for _, port := range of.SharedPorts {
 		before := s.users[port]
 		s.users[port] += change
 		if s.users[port] == 0 {
@@ -76,6 +87,11 @@ func (s *sharedPorts) reserve() {
 func (s *sharedPorts) differ(before, after plan.Daemons) bool {
 	matters := func(key ipvs.Key) bool {
 		port := key.Addr.Port()
+		for ports := range s.rangeUsers {
+			if ports.Contains(key.Protocol, port) {
+				return true
+			}
+		}
 		return s.users[plan.SharedPort{Number: port}] > 0 || s.users[plan.SharedPort{Number: port, NodePort: true}] > 0
 	}
 	lacksOne := func(these, those plan.Daemons) bool {

@@ -109,7 +109,7 @@ func createdReal(endpoint *plan.Endpoint, op ipvs.Op, now time.Time) realServer 
 func (s *virtualServer) advanceReals(old *plan.Frontend, now time.Time, drainTimeout time.Duration) {
 	for i := range s.reals {
 		have := &s.reals[i]
-		endpoint := s.want.Endpoints.Find(have.addr)
+		endpoint := s.want.EndpointOf(have.addr)
 		if endpoint != nil {
 			have.origin = originOf(endpoint)
 		}

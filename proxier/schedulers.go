@@ -36,7 +36,7 @@ func (t *serverTable) changeSchedulers(r *round) {
 }
 
 func (s *virtualServer) hasOtherScheduler() bool {
-	return s.state.exists() && s.want != nil && s.settings.Scheduler != s.want.Settings.Scheduler
+	return s.state.exists() && s.want != nil && !s.want.Retired() && s.settings.Scheduler != s.want.Settings.Scheduler
 }
 
 // changeScheduler gives a virtual server its wanted settings.
@@ -44,19 +44,25 @@ func (s *virtualServer) hasOtherScheduler() bool {
 // ip_vs_edit_service unbinds the old scheduler, waits for an RCU grace period, and only then binds the new one.
 // Meanwhile IPVS refuses new connections. So our rules keep new connections from IPVS for that moment: a UDP flow goes straight
 // to an endpoint, and a TCP or SCTP client's packet is dropped, so that the client sends it again.
-// That bypass is skipped if no real server has a weight above 0.
+// For a pool, the packets of all protocols are dropped. That bypass is skipped if no real server has a weight above 0.
 func (t *serverTable) changeScheduler(r *round, server *virtualServer) {
 	if usable := slices.DeleteFunc(slices.Clone(server.reals), func(r realServer) bool { return r.weight == 0 }); len(usable) > 0 {
 		var to netip.AddrPort
 		if server.key.Protocol == ipvs.UDP {
 			to = usable[rand.N(len(usable))].addr
 		}
-		if err := t.kernel.Rules.Bypass(server.key, to); err != nil {
-			t.fail(r, server, err)
-			return
+		keys := []ipvs.Key{server.key}
+		if server.want.Pool != nil {
+			keys = server.want.Pool.Serves
 		}
-		// If EndBypass fails, the bypass expires by itself.
-		defer func() { t.report.Failed(metrics.Rules, t.kernel.Rules.EndBypass(server.key)) }()
+		for _, key := range keys {
+			if err := t.kernel.Rules.Bypass(key, to); err != nil {
+				t.fail(r, server, err)
+				return
+			}
+			// If EndBypass fails, the bypass expires by itself.
+			defer func() { t.report.Failed(metrics.Rules, t.kernel.Rules.EndBypass(key)) }()
+		}
 	}
 	ops := []ipvs.Op{{Verb: ipvs.UpdateVirtual, Key: server.key, Settings: server.want.Settings}}
 	errs := t.kernel.IPVS.Apply(ops)

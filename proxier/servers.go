@@ -90,7 +90,7 @@ func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if t.leaveIfForeign(virtual.Key, ownership) {
+		if !plan.IsPool(virtual.Key, virtual.Settings) && t.leaveIfForeign(virtual.Key, ownership) {
 			continue
 		}
 		server := t.ensure(virtual.Key)

@@ -74,8 +74,11 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	if old.object == nil && object == nil {
 		return
 	}
-	in := plan.Input{Service: object, Slices: endpointSlices, Bound: t.boundAddresses(object), Ejections: t.shared.features.describe(name).Ejections}
-	next := t.planWithModules(r, old, in)
+	observed := t.shared.features.describe(name)
+	next := t.planWithFreeMarks(r, old, plan.Input{
+		Service: object, Slices: endpointSlices, Others: t.store.Others(object),
+		Bound: t.boundAddresses(object), Ejections: observed.Ejections, FormerPools: observed.FormerPools,
+	})
 	next.announced = old.announced
 	next.failedWrite = old.failedWrite
 	next.backlog = t.servers.backlogFor(name, old, &next.plan)
@@ -97,15 +100,13 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 // moveClaims replaces the claims of a Service's old plan with those of its next plan, and queues the virtual
 // servers of both. terminated lists the endpoints that were seen terminating since the old plan.
 func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []netip.Addr) {
-	for i := range old.plan.Frontends {
-		frontend := &old.plan.Frontends[i]
+	for frontend := range old.plan.VirtualServers {
 		server := t.servers.byKey[frontend.Key]
 		server.claims = slices.DeleteFunc(server.claims, func(c plan.Claim) bool { return c.Frontend == frontend })
 		server.markTerminating(terminated)
 	}
 	// The new frontends are queued before the old ones. A large Service, which takes several syncs, then never unbinds an address that both use.
-	for i := range next.plan.Frontends {
-		frontend := &next.plan.Frontends[i]
+	for frontend := range next.plan.VirtualServers {
 		server := t.servers.ensure(frontend.Key)
 		server.claim(plan.Claim{Service: next.object, Frontend: frontend})
 		t.assignBacklog(server, next)
@@ -118,8 +119,8 @@ func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []net
 			next.markLost(frontend.Key)
 		}
 	}
-	for i := range old.plan.Frontends {
-		server := t.servers.byKey[old.plan.Frontends[i].Key]
+	for frontend := range old.plan.VirtualServers {
+		server := t.servers.byKey[frontend.Key]
 		t.assignBacklog(server, next)
 		t.servers.enqueue(server)
 	}
@@ -129,7 +130,7 @@ func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []net
 // It removes the plan if change is -1.
 func (t *serviceTable) count(of *plan.Plan, change int) {
 	t.shared.sets.count(HealthCheckEntries(of), int32(change))
-	t.ports.count(of.SharedPorts, change)
+	t.ports.count(of, change)
 	t.noLocal4.Internal += change * of.NoLocal4.Internal
 	t.noLocal4.External += change * of.NoLocal4.External
 	t.noLocal6.Internal += change * of.NoLocal6.Internal

@@ -39,6 +39,7 @@ func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []s
 		o.addHeldEntries(masqueradeExemptions, o.waitsForRemoteEndpointsToDrain),
 
 		removeStage(o.elements, o.waitsForFeatures),
+		{write: servers.drainStage(o.waitsUnlessUnchosenPool).write, removes: true},
 		removeStage(o.routes, waitsForNothing),
 		removeStage(o.addresses, o.waitsForRouteRemoval),
 		{write: servers.deleteOrphans, removes: true},

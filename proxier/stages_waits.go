@@ -24,7 +24,7 @@ import (
 func (o *sharedObjects) waitsForRemoteEndpointsToDrain(r *round) func(kubeproxy.SetEntry) bool {
 	tooEarly := sets.New[kubeproxy.SetEntry]()
 	note := func(server *virtualServer) {
-		if server.want != nil && server.want.KeepsSource() && server.needsMasquerade() {
+		if server.want != nil && server.want.KeepsSource() && (o.servers.withPools(server, (*virtualServer).needsMasquerade) || o.lacksChoice(server)) {
 			tooEarly.Insert(SetEntries(server.want)...)
 		}
 	}
@@ -60,7 +60,7 @@ func (o *sharedObjects) waitsForVirtualServerDeletion(r *round) func(kubeproxy.S
 func (o *sharedObjects) lastDeclarations(r *round) sets.Set[kubeproxy.SetEntry] {
 	entries := sets.New[kubeproxy.SetEntry]()
 	note := func(server *virtualServer) {
-		if (server.state.exists() || server.state.unknown()) && !o.isDeclared(server.key) {
+		if (server.state.exists() || server.state.unknown()) && server.key.Fwmark == 0 && !o.isDeclared(server.key) {
 			entries.Insert(kubeproxy.EntriesDeclaring(server.key)...)
 		}
 	}
@@ -82,9 +82,9 @@ func (o *sharedObjects) isDeclared(key ipvs.Key) bool {
 }
 
 // waitsForGuardAndDeclaration holds back the creations and updates for a virtual server whose guard is
-// missing, and the creation of a virtual server that no ipset entry declares yet.
+// missing, and the creation of a virtual server that no ipset entry declares yet. A pool needs no entry.
 func (o *sharedObjects) waitsForGuardAndDeclaration(server *virtualServer) bool {
-	return o.lacksGuard(server) || !server.state.exists() && !o.isDeclared(server.key)
+	return o.lacksGuard(server) || !server.state.exists() && server.want.Pool == nil && !o.isDeclared(server.key)
 }
 
 // lacksGuard reports whether a virtual server has source ranges that the kernel does not enforce yet.
@@ -92,10 +92,10 @@ func (o *sharedObjects) lacksGuard(server *virtualServer) bool {
 	return server.want.Guarded() && (!o.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, server.key)) || o.rules == nil)
 }
 
-// waitsForGuard holds back an element that redirects clients to the ClusterIP, while the frontend's source ranges are not enforced.
+// waitsForGuard holds back an element that sends clients to the ClusterIP or to a pool, while the frontend's source ranges are not enforced.
 func (o *sharedObjects) waitsForGuard(*round) func(netfilter.Element) bool {
 	return func(e netfilter.Element) bool {
-		return e.Set == netfilter.SteerTo && o.lacksGuard(o.servers.byKey[e.Key])
+		return e.Set.Forwards() && o.lacksGuard(o.servers.byKey[e.Key])
 	}
 }
 
@@ -129,15 +129,29 @@ func (o *sharedObjects) waitsForAddress(*round) func(ipvs.SourceRoute) bool {
 }
 
 // waitsForChosenRealServer keeps the old real servers in use while the plan has endpoints with a weight above 0,
-// and the kernel forwards to none of those endpoints.
+// and the kernel forwards to none of those endpoints. It leaves a retired pool to a later stage.
 func waitsForChosenRealServer(server *virtualServer) bool {
-	return server.want.Endpoints.AnyChosen() &&
+	return server.want.Retired() || server.want.RealServers().AnyChosen() &&
 		!slices.ContainsFunc(server.reals, func(r realServer) bool { return r.phase != draining && r.weight > 0 })
 }
 
 // waitsForFeatures keeps an element that no plan wants while a feature still needs it.
 func (o *sharedObjects) waitsForFeatures(r *round) func(netfilter.Element) bool {
 	return func(e netfilter.Element) bool { return o.features.keep(e, r.Now) }
+}
+
+// waitsUnlessUnchosenPool lets only a retired pool drain, and only once the rules no longer send connections there.
+func (o *sharedObjects) waitsUnlessUnchosenPool(server *virtualServer) bool {
+	if !server.want.Retired() {
+		return true
+	}
+	for element := range o.elements.waiting.backoffs {
+		if element.Set.Forwards() && slices.Contains(server.want.Pool.Serves, element.Key) {
+			o.servers.retry(server, errHeldBack)
+			return true
+		}
+	}
+	return false
 }
 
 // waitsForRouteRemoval keeps an address whose route could not be removed.
@@ -173,7 +187,7 @@ func (o *sharedObjects) waitsForDeletionOrLocalEntry(r *round) func(kubeproxy.Se
 func (o *sharedObjects) waitsForFormerRealServers(*round) func(kubeproxy.SetEntry) bool {
 	return func(e kubeproxy.SetEntry) bool {
 		server := o.servers.byKey[keyOfEntry(e.Entry)]
-		return server != nil && (server.want == nil || server.mayUseUnchosen())
+		return server != nil && (server.want == nil || o.servers.withPools(server, (*virtualServer).mayUseUnchosen))
 	}
 }
 

@@ -150,7 +150,7 @@ func (p *Proxier) writeUrgent(r *round) {
 	}
 	var later []*virtualServer
 	for _, server := range p.servers.queue.takeAll(toWrite, dueNever) {
-		if server.claims[0].Frontend.Kind == plan.ClusterIP {
+		if frontend := server.claims[0].Frontend; frontend.Kind == plan.ClusterIP && !frontend.Retired() {
 			p.servers.enqueueNow(server)
 		} else {
 			later = append(later, server)

@@ -68,7 +68,7 @@ func (s *startup) forwards(server *virtualServer) bool {
 func (s *startup) isWritten(server *virtualServer) bool {
 	want := server.want
 	settled := !server.state.retrying || s.anyRealServer && errors.Is(server.backoff.cause, unix.EINVAL)
-	return want != nil && server.state.exists() && settled && !want.AwaitsPeers && s.shared.lacks(want) == nil
+	return want != nil && (server.state.exists() || want.Retired()) && settled && !want.AwaitsPeers && s.shared.lacks(want) == nil
 }
 
 // becomeReady makes the proxy ready, if nothing of the first sync is behind and no feature objects.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -101,6 +103,7 @@ func (b sweepBatch) finish(p *Proxier) {
 		for key, s := range b.sweeps {
 			again := b.from.request(key, s.frontend.Load(), slices.Collect(maps.Keys(s.cut)), s.untranslated)
 			again.looksForDNAT = again.looksForDNAT || s.looksForDNAT
+			again.lostRanges = append(again.lostRanges, s.lostRanges...)
 		}
 	} else {
 		p.flows.learnDNAT(b.sweeps)
@@ -143,6 +146,7 @@ func (w worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 		filter := conntrack.Filter{Protocol: uint8(key.Protocol), IPv6: key.Addr.Addr().Is6()}
 		needsAll[filter] = needsAll[filter] || key.Protocol == ipvs.UDP || len(s.cut) > 0 || s.looksForDNAT
 	}
+	find := sweepFinder(sweeps)
 	start := time.Now()
 	var deletedIPv4, deletedIPv6 int
 	var errs []error
@@ -150,7 +154,7 @@ func (w worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 		filter.Unreplied = !all
 		protocol := ipvs.Protocol(filter.Protocol)
 		deleted, err := w.kernel.Flows.Delete(ctx, filter, func(flow conntrack.Flow) bool {
-			s := sweeps[ipvs.Key{Addr: flow.Destination, Protocol: protocol}]
+			s := find(ipvs.Key{Addr: flow.Destination, Protocol: protocol})
 			return s != nil && s.deletes(protocol, flow)
 		})
 		errs = append(errs, err)
@@ -163,4 +167,37 @@ func (w worker) deleteFlows(ctx context.Context, sweeps map[ipvs.Key]*sweep) err
 	w.report.Observer.Swept(time.Since(start), deletedIPv4, deletedIPv6)
 	w.report.Log.Debug("Swept flows", zap.Int("scans", len(needsAll)), zap.Int("deleted", deletedIPv4+deletedIPv6))
 	return errors.Join(errs...)
+}
+
+// sweepFinder returns a function that finds the request for a flow's destination, or nil. The destination may lie in a port range.
+func sweepFinder(sweeps map[ipvs.Key]*sweep) func(destination ipvs.Key) *sweep {
+	type rangeSweep struct {
+		ports cluster.PortRange
+		sweep *sweep
+	}
+	// A port may have passed from one frontend to another, so the present ranges come before the lost ones.
+	byAddr := map[netip.Addr][]rangeSweep{}
+	for key, s := range sweeps {
+		addr := key.Addr.Addr()
+		if frontend := s.frontend.Load(); frontend != nil {
+			for _, ports := range frontend.Ranges {
+				byAddr[addr] = slices.Insert(byAddr[addr], 0, rangeSweep{ports, s})
+			}
+		}
+		for _, ports := range s.lostRanges {
+			byAddr[addr] = append(byAddr[addr], rangeSweep{ports, s})
+		}
+	}
+	return func(destination ipvs.Key) *sweep {
+		exact := sweeps[destination]
+		if exact != nil && exact.frontend.Load() != nil {
+			return exact
+		}
+		for _, r := range byAddr[destination.Addr.Addr()] {
+			if r.ports.Contains(destination.Protocol, destination.Addr.Port()) {
+				return r.sweep
+			}
+		}
+		return exact
+	}
 }

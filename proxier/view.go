@@ -117,8 +117,7 @@ func (t *serviceTable) view(s *service) ServiceView {
 	if s.failedWrite != nil {
 		v.FailedWrite = new(*s.failedWrite)
 	}
-	for i := range s.plan.Frontends {
-		frontend := &s.plan.Frontends[i]
+	for frontend := range s.plan.VirtualServers {
 		server := t.servers.byKey[frontend.Key]
 		for _, claim := range server.claims {
 			if claim.Frontend != frontend {

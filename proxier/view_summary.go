@@ -31,8 +31,8 @@ func (t *serviceTable) summary() Summary {
 		for _, slice := range s.slices {
 			sum.Endpoints += len(slice.Endpoints)
 		}
-		for i := range s.plan.Frontends {
-			if frontend := &s.plan.Frontends[i]; t.servers.byKey[frontend.Key].want == frontend {
+		for frontend := range s.plan.VirtualServers {
+			if t.servers.byKey[frontend.Key].want == frontend {
 				sum.VirtualServers++
 			}
 		}

@@ -161,7 +161,7 @@ func (s *virtualServer) record(ops []ipvs.Op, errs []error, now time.Time) {
 			deleted[op.Real] = true
 		}
 		s.flows.stale = s.flows.stale || op.Verb == ipvs.CreateVirtual ||
-			s.key.Protocol == ipvs.UDP && (op.Verb == ipvs.DeleteVirtual || op.Verb == ipvs.DeleteReal)
+			(s.key.Protocol == ipvs.UDP || s.key.Fwmark != 0) && (op.Verb == ipvs.DeleteVirtual || op.Verb == ipvs.DeleteReal)
 	}
 	if len(deleted) > 0 {
 		s.reals = slices.DeleteFunc(s.reals, func(r realServer) bool { return deleted[r.addr] })

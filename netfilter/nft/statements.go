@@ -63,15 +63,14 @@ func Unreachable(code uint8) Clause {
 
 // ChangeMark clears the bits of bit in the packet's mark, then flips the bits of flip.
 func ChangeMark(bit, flip uint32) Clause {
-	return Clause{
-		&expr.Meta{Key: expr.MetaKeyMARK, Register: Register},
-		MaskAndFlip(Native32(^bit), Native32(flip)),
-		&expr.Meta{Key: expr.MetaKeyMARK, Register: Register, SourceRegister: true},
-	}
+	return Clause{LoadMark, MaskAndFlip(Native32(^bit), Native32(flip)), SetMark}
 }
 
 // SetPriority copies Register to the packet's priority.
 var SetPriority = &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: Register, SourceRegister: true}
+
+// SetMark copies Register to the packet's mark.
+var SetMark = &expr.Meta{Key: expr.MetaKeyMARK, Register: Register, SourceRegister: true}
 
 // ChangePriority sets the packet's priority.
 func ChangePriority(to uint32) Clause {

@@ -52,6 +52,8 @@ type Feature interface {
 type Observed struct {
 	// Ejections are the endpoints that outlier detection has ejected for not answering. They are an input of the Service's plan.
 	Ejections plan.Ejections
+	// FormerPools are the Service's pools that the kernel has, with real servers. They are an input of the plan too.
+	FormerPools []plan.PoolRecord
 	// EjectedAt and Suspects are only for the dump.
 	EjectedAt map[netip.Addr]time.Time
 	Suspects  plan.Suspects

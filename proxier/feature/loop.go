@@ -25,6 +25,8 @@ type Loop interface {
 	Node() *plan.Node
 	// Frontend returns the frontend that a virtual server is to serve, or nil if no Service has it.
 	Frontend(key ipvs.Key) *plan.Frontend
+	// HasRealServers reports whether the kernel may have a real server in a virtual server.
+	HasRealServers(key ipvs.Key) bool
 	// Owner returns the Service that a virtual server is to serve, or the zero name.
 	Owner(key ipvs.Key) cluster.Name
 	// OwnersOfAddresses returns, for each of the addresses that has a virtual server, its Service. If several Services share

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -18,6 +16,7 @@ type service struct {
 	name      cluster.Name
 	uid       string
 	slices    []*cluster.Slice
+	ranges    []cluster.PortRange
 	endpoints map[netip.Addr]endpoint
 	// ready counts the ready endpoints, by familyIndex.
 	ready   [2]int
@@ -36,12 +35,15 @@ type endpoint struct {
 // that same port, then a TCP port with the same number, then any TCP port. It returns 0 if the endpoint has no TCP
 // port.
 func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
+	if suspected.Name == plan.RangesPortName && suspected.Protocol == ipvs.TCP {
+		port = suspected.Port // a declared port is better, since nothing may listen on this one
+	}
 	for _, have := range e.ports {
 		switch {
 		case have.Protocol != ipvs.TCP:
 		case have.Name == suspected.Name && suspected.Protocol == ipvs.TCP:
 			return have.Port
-		case port == 0, have.Port == suspected.Port:
+		case port == 0, port == suspected.Port && suspected.Name == plan.RangesPortName, have.Port == suspected.Port:
 			port = have.Port
 		}
 	}
@@ -102,6 +104,7 @@ func (t *serviceTable) refresh(s *service) {
 	var uid string
 	if object != nil && object.Skip == 0 && object.Balancing.DetectsOutliers(t.allServices) {
 		uid = object.UID
+		s.ranges = object.Balancing.PortRanges
 	} else {
 		endpointSlices = nil
 	}
@@ -146,12 +149,10 @@ func (t *serviceTable) findOwners(now time.Time, unanswered []Unanswered) {
 		t.ownersIn = map[string]int{}
 		t.ownersFrom = now
 	}
-	addrs := sets.New[netip.Addr]()
-	sought := sets.New[ipvs.Key]()
+	sought := map[netip.Addr][]ipvs.Key{}
 	for _, u := range unanswered {
 		if _, known := t.owners[u.Endpoint]; !known {
-			addrs.Insert(u.Endpoint.Addr.Addr())
-			sought.Insert(u.Endpoint)
+			sought[u.Endpoint.Addr.Addr()] = append(sought[u.Endpoint.Addr.Addr()], u.Endpoint)
 			t.owners[u.Endpoint] = nil
 		}
 	}
@@ -160,21 +161,35 @@ func (t *serviceTable) findOwners(now time.Time, unanswered []Unanswered) {
 	}
 	for _, slice := range t.store.Slices() {
 		for i := range slice.Endpoints {
-			if addr := slice.Endpoints[i].Addr; addrs.Has(addr) {
-				t.addOwner(slice, addr, sought)
+			if keys := sought[slice.Endpoints[i].Addr]; len(keys) > 0 {
+				t.addOwner(slice, keys)
 			}
 		}
 	}
 }
 
-func (t *serviceTable) addOwner(slice *cluster.Slice, addr netip.Addr, sought sets.Set[ipvs.Key]) {
-	for _, port := range slice.Ports {
-		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port.Port), Protocol: port.Protocol}
-		if sought.Has(key) && t.ownersIn[slice.Name.Namespace] < maxPortsOfNamespace {
+// addOwner records a slice's Service as an owner of those keys that are its ports. The keys have the address of one of the slice's endpoints.
+func (t *serviceTable) addOwner(slice *cluster.Slice, keys []ipvs.Key) {
+	var ranges []cluster.PortRange
+	if object, _ := t.store.Service(slice.Owner()); object != nil {
+		ranges = object.Balancing.PortRanges
+	}
+	for _, key := range keys {
+		if _, isOwn := findPort(slice.Ports, ranges, key); isOwn && t.ownersIn[slice.Name.Namespace] < maxPortsOfNamespace {
 			t.owners[key] = append(t.owners[key], slice.Owner())
 			t.ownersIn[slice.Name.Namespace]++
 		}
 	}
+}
+
+// findPort returns the port of an endpoint that a key stands for: one of its slice's ports, or a port of its Service's ranges.
+func findPort(ports []cluster.SlicePort, ranges []cluster.PortRange, key ipvs.Key) (cluster.SlicePort, bool) {
+	number := key.Addr.Port()
+	if i := slices.IndexFunc(ports, func(port cluster.SlicePort) bool { return port.Port == number && port.Protocol == key.Protocol }); i >= 0 {
+		return ports[i], true
+	}
+	inRange := slices.ContainsFunc(ranges, func(r cluster.PortRange) bool { return r.Contains(key.Protocol, number) })
+	return cluster.SlicePort{Name: plan.RangesPortName, Port: number, Protocol: key.Protocol}, inRange
 }
 
 func (t *serviceTable) suspect(name cluster.Name, u Unanswered, now time.Time) {
@@ -190,16 +205,15 @@ func (t *serviceTable) suspect(name cluster.Name, u Unanswered, now time.Time) {
 		return
 	}
 	e := s.endpoints[addr]
-	i := slices.IndexFunc(e.ports, func(port cluster.SlicePort) bool {
-		return port.Port == u.Endpoint.Addr.Port() && port.Protocol == u.Endpoint.Protocol
-	})
-	if i >= 0 && s.records[addr] == nil && hasRoom {
+	port, isOwn := findPort(e.ports, s.ranges, u.Endpoint)
+	isOwn = isOwn && e.Endpoint != nil
+	if isOwn && s.records[addr] == nil && hasRoom {
 		s.records[addr] = &record{service: s, endpoint: e}
 		t.records++
 		t.ofNamespace[name.Namespace]++
 	}
-	if r := s.records[addr]; i >= 0 && r != nil {
-		r.suspect(suspicion{port: e.ports[i], since: now.Add(-u.For), seen: now, connections: u.Connections})
+	if r := s.records[addr]; isOwn && r != nil {
+		r.suspect(suspicion{port: port, since: now.Add(-u.For), seen: now, connections: u.Connections})
 	}
 }
 

@@ -38,6 +38,8 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 	switch fault := *p.node.TunnelFaults.Of(ipv6); {
 	case p.node.DirectForwarding == config.DirectOff:
 		return p.notDirect(d, "--direct-forwarding=off forbids it")
+	case len(f.Ranges) > 0:
+		return p.notDirect(d, "it is not available for port ranges")
 	case f.Key.Protocol == ipvs.SCTP:
 		return p.notDirect(d, "it is not available for SCTP ports")
 	case p.service.InternalLocal:
@@ -131,6 +133,7 @@ func (p *planner) directPlanner() *planner {
 		if p.service.Balancing.Scheduler == "" && p.available("mh", "direct connections do not outlive the node that they came in by") {
 			scheduler = "mh"
 		}
+		direct.forDirect = true
 		direct.rules = nil
 		direct.chooseSettings(scheduler)
 		if direct.rules != nil {

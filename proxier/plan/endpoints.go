@@ -23,6 +23,7 @@ const (
 	NotLocal           // a Local policy applies, and it is on another node
 	ZeroWeight         // a rule of the Service gives it weight 0
 	Ejected            // outlier detection has found that it does not answer
+	InOtherPool        // it gets new connections, but not through this pool
 	NoPort             // its slice has no port of that name and protocol; only in explanations
 )
 

@@ -114,6 +114,7 @@ func (r Reason) String() string {
 		NotLocal:    "is not on this node, and the traffic policy is Local",
 		ZeroWeight:  "has weight 0 under the Service's rules",
 		Ejected:     "is ejected",
+		InOtherPool: "gets its new connections through another virtual server",
 		NoPort:      "is in a slice that has no port of this name and protocol",
 	}[r]
 }

@@ -18,22 +18,24 @@ type Facts struct {
 	// Daemons holds the ports on which this node's programs listen.
 	Daemons Daemons
 
-	// Checked names the kernel modules that the prober has asked for. The two fields below say nothing about other modules.
+	// Checked names the kernel modules that the prober has asked for. The fields below say nothing about other modules.
 	Checked Modules
 	// MissingSchedulers are the schedulers that the kernel lacks.
 	MissingSchedulers ipvs.SchedulerSet
 	// TunnelFaults says why the kernel cannot do direct server return. It is empty for a family that can.
 	TunnelFaults PerFamily[string]
+	// DrawFault says why the packet rules cannot draw a group for a share. It is empty if they can.
+	DrawFault string
 }
 
 // LacksModules reports whether the kernel lacks any of the modules that were checked.
 func (f *Facts) LacksModules() bool {
-	return f.MissingSchedulers != 0 || f.TunnelFaults != PerFamily[string]{}
+	return f.MissingSchedulers != 0 || f.TunnelFaults != PerFamily[string]{} || f.DrawFault != ""
 }
 
 // LacksSameModules reports whether two probes have found the same modules missing.
 func (f *Facts) LacksSameModules(other *Facts) bool {
-	return f.MissingSchedulers == other.MissingSchedulers && f.TunnelFaults == other.TunnelFaults
+	return f.MissingSchedulers == other.MissingSchedulers && f.TunnelFaults == other.TunnelFaults && f.DrawFault == other.DrawFault
 }
 
 func (f *Facts) equal(other *Facts) bool {
@@ -45,6 +47,7 @@ func (f *Facts) equal(other *Facts) bool {
 type Modules struct {
 	Schedulers ipvs.SchedulerSet
 	Tunnel     PerFamily[bool]
+	Draws      bool
 }
 
 // Union returns the modules that are in m or in other.
@@ -52,6 +55,7 @@ func (m Modules) Union(other Modules) Modules {
 	m.Schedulers |= other.Schedulers
 	m.Tunnel.IPv4 = m.Tunnel.IPv4 || other.Tunnel.IPv4
 	m.Tunnel.IPv6 = m.Tunnel.IPv6 || other.Tunnel.IPv6
+	m.Draws = m.Draws || other.Draws
 	return m
 }
 
@@ -65,10 +69,11 @@ func (n *Node) ModulesFor(service *cluster.Service, of *Plan) Modules {
 	if service != nil && service.AsksForDirect() && n.DirectForwarding != config.DirectOff {
 		needed.Tunnel = PerFamily[bool]{IPv4: service.HasFamily(false), IPv6: n.IPv6 && service.HasFamily(true)}
 	}
+	needed.Draws = service != nil && hasShares(service.Balancing.Weights)
 	return needed
 }
 
-// CanPlan reports whether the tunnel modules that the Service needs, if any, have been checked. It does not wait for the
+// CanPlan reports whether the modules for tunnels and shares that the Service needs, if any, have been checked. It does not wait for the
 // check of a scheduler. A missing scheduler fails only that Service's write, but a missing tunnel would fail the rules of
 // all Services.
 func (n *Node) CanPlan(service *cluster.Service) bool {
@@ -78,5 +83,6 @@ func (n *Node) CanPlan(service *cluster.Service) bool {
 // ModulesAffect reports whether a plan depends on a module that only one of two states of the node lacks.
 func ModulesAffect(before, after *Node, service *cluster.Service, of *Plan) bool {
 	return of.Schedulers&(before.MissingSchedulers^after.MissingSchedulers) != 0 ||
-		before.TunnelFaults != after.TunnelFaults && service.AsksForDirect()
+		before.TunnelFaults != after.TunnelFaults && service.AsksForDirect() ||
+		before.DrawFault != after.DrawFault && hasShares(service.Balancing.Weights)
 }

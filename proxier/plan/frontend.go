@@ -24,6 +24,13 @@ type Frontend struct {
 	Ramp      Ramp
 	Port      *cluster.ServicePort
 
+	// Ranges, unless it is empty, holds all the frontend's ports. Key has the lowest of them, and the endpoints have port 0 (ranges.go).
+	Ranges []cluster.PortRange
+	// Choice, if set, names the pools that get the frontend's new connections in place of its own virtual server (pools.go).
+	Choice *PoolChoice
+	// Pool is set only in Plan.Pools.
+	Pool *Pool
+
 	// Hairpins are the serving endpoints on this node. A connection from such an endpoint to itself must be
 	// masqueraded.
 	Hairpins []netip.AddrPort
@@ -50,6 +57,9 @@ type Frontend struct {
 	Unexposed bool
 	// AnswersPing is set if the frontend's address answers an echo request from a client that the frontend admits.
 	AnswersPing bool
+
+	// TargetPort, unless it is 0, is the port to which a connection is translated before a pool gets it (ranges_affinity.go).
+	TargetPort uint16
 
 	Kind      Kind
 	Placement Placement
@@ -149,7 +159,7 @@ func (p *planner) addresses(clusterIP netip.Addr) addresses {
 	return a
 }
 
-// addFrontends plans one Service port on every address of one family.
+// addFrontends plans one Service port, or the port ranges of one protocol, on every address of one family.
 func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice) {
 	var clusterIP netip.AddrPort // valid once the ClusterIP has a frontend
 	first := len(p.plan.Frontends)
@@ -160,8 +170,11 @@ func (p *planner) addFrontends(a *addresses, port *cluster.ServicePort, c choice
 				Key: ipvs.Key{Addr: netip.AddrPortFrom(addr, number), Protocol: port.Protocol}, Port: port, Hairpins: c.hairpins,
 				Kind: kind, Placement: p.node.placement(addr, kind),
 			}
+			if port.Name == RangesPortName && !p.cutRanges(&f) {
+				continue
+			}
 			if f.Placement != Bound && (kind == LoadBalancer || kind == ExternalIP) {
-				p.share(SharedPort{Number: number})
+				p.share(SharedPort{Number: f.Key.Addr.Port()})
 			}
 			if f.Placement == Bound && kind != ClusterIP && !p.node.Peers.Known && !p.bound[addr] {
 				f.Placement = Elsewhere

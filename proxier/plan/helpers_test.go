@@ -66,7 +66,7 @@ func (s *scene) node() *Node {
 }
 
 func (s *scene) plan() Plan {
-	return For(Input{s.service, s.slices, setOf(s.bound), s.ejections}, s.node())
+	return For(Input{Service: s.service, Slices: s.slices, Bound: setOf(s.bound), Ejections: s.ejections}, s.node())
 }
 
 // slice adds a slice that gives port 8080 to each of the Service's ports.

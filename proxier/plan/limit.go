@@ -30,8 +30,9 @@ func (p *planner) excess() string {
 		}
 		ipv6 := clusterIP.Is6()
 		a := p.addresses(clusterIP)
-		sourceRanges += len(p.service.Ports) * (len(a.balancers)*len(a.balancerRanges) + len(a.externalIPs)*len(a.sourceRanges))
-		for _, port := range p.service.Ports {
+		ports := slices.Concat(p.service.Ports, rangePorts(p.service))
+		sourceRanges += len(ports) * (len(a.balancers)*len(a.balancerRanges) + len(a.externalIPs)*len(a.sourceRanges))
+		for _, port := range ports {
 			frontends := 1 + len(a.balancers) + len(a.externalIPs)
 			ofPort := 0
 			if port.NodePort != 0 {
@@ -43,6 +44,11 @@ func (p *planner) excess() string {
 			}
 			for _, match := range p.slicePorts[portName{port.Name, port.Protocol}] {
 				ofPort += match.endpoints.of(ipv6)
+			}
+			if hasShares(p.service.Balancing.Weights) {
+				// A port has two sets of pools at most. Each set has a pool for each group, and every endpoint once.
+				virtualServers += 2 * min(ofPort, len(p.service.Balancing.Weights)+1)
+				realServers += min(frontends, 2) * ofPort
 			}
 			virtualServers += frontends
 			realServers += frontends * ofPort

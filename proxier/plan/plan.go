@@ -1,7 +1,7 @@
 // Package plan holds every Kubernetes rule of the proxy: it turns one Service, its EndpointSlices and this node into
 // frontends. A frontend is one address, port and protocol of the Service.
 //
-// It takes values and returns values. It has no callback, I/O or clock, and a plan never looks at a second Service.
+// It takes values and returns values. It has no callback, I/O or clock. Of other Services, a plan knows only what cluster.Others holds.
 package plan
 
 import (
@@ -23,6 +23,8 @@ import (
 type Plan struct {
 	// Frontends has one element for each address, port and protocol to program. No two have the same Key.
 	Frontends []Frontend
+	// Pools has the virtual servers that match a packet's mark, for port ranges and for shares (pools.go).
+	Pools []Frontend
 	// Schedulers lists the IPVS schedulers, other than the configured default, whose presence in the kernel decides
 	// this plan.
 	Schedulers ipvs.SchedulerSet
@@ -41,6 +43,8 @@ type Plan struct {
 	// SharedPorts lists the ports that the Service wants on a node's address, even where a daemon (a program on the node)
 	// already listens on the port. Only a change of Node.Daemons on one of these ports can change the plan.
 	SharedPorts []SharedPort
+	// SharedRanges is the same for port ranges.
+	SharedRanges []cluster.PortRange
 
 	// Ejected holds, by address, the endpoints that get no new connections because outlier detection found that they do not
 	// answer. If several ports use the address, any one of their endpoints is given.
@@ -79,6 +83,12 @@ type Input struct {
 	Bound map[netip.Addr]bool
 	// Ejections lists the endpoints that do not answer. It is ignored unless the Service has outlier detection.
 	Ejections Ejections
+	// Others is what the plan must know of other Services.
+	Others cluster.Others
+	// FormerPools lists the Service's pools that the kernel has. The plan keeps them until they have drained.
+	FormerPools []PoolRecord
+	// TakenMarks lists the keys that no pool may have, because they are another Service's or a neighbour's.
+	TakenMarks []ipvs.Key
 }
 
 // For works out what one Service needs on this node, from the Service's objects (in) and the facts about the node.
@@ -86,7 +96,7 @@ type Input struct {
 // It returns the zero Plan if the Service is nil or is not proxied, such as a headless one. If the Service exceeds a
 // size limit, only Plan.TooLarge is set. For never fails: an invalid value is left out and described in Plan.Problems.
 //
-// For modifies neither argument, and equal arguments give equal plans. It looks at no other Service, so two plans can
+// For modifies neither argument, and equal arguments give equal plans. Two plans can
 // want the same virtual server. Claim.Beats settles that.
 func For(in Input, node *Node) Plan {
 	if in.Service == nil || in.Service.Skip != 0 {
@@ -115,6 +125,7 @@ type planner struct {
 	slices    []*cluster.Slice
 	bound     map[netip.Addr]bool
 	ejections Ejections
+	others    cluster.Others
 	node      *Node
 	// slicePorts maps a port's name and protocol to the slices that have such a port, each with its port number.
 	slicePorts map[portName][]slicePort
@@ -127,6 +138,12 @@ type planner struct {
 	// direct is a second planner, for the endpoints and settings of frontends that use direct server return. It writes to
 	// the same Plan, and is nil until it is needed.
 	direct *planner
+	// forDirect is set in that second planner.
+	forDirect bool
+
+	formerPools []PoolRecord
+	takenMarks  []ipvs.Key
+	pools       map[ipvs.Key]*Pool // the pools of the plan; nil unless mayHavePools is true
 
 	plan *Plan
 	keys sets.Set[ipvs.Key] // the keys that addKey has seen
@@ -154,6 +171,13 @@ func (c familyCount) of(ipv6 bool) int {
 
 func newPlanner(in Input, node *Node) *planner {
 	p := &planner{service: in.Service, slices: in.Slices, bound: in.Bound, node: node, slicePorts: map[portName][]slicePort{}, plan: &Plan{}}
+	p.others = in.Others
+	p.formerPools = in.FormerPools
+	p.takenMarks = in.TakenMarks
+	if p.mayHavePools() {
+		p.pools = map[ipvs.Key]*Pool{}
+	}
+	ranges := rangePorts(in.Service)
 	if in.Service.Balancing.DetectsOutliers(node.OutlierDetection) {
 		p.ejections = in.Ejections
 	}
@@ -161,6 +185,10 @@ func newPlanner(in Input, node *Node) *planner {
 		ipv6 := count(slice.Endpoints, func(e cluster.Endpoint) bool { return e.Addr.Is6() })
 		endpoints := familyCount{len(slice.Endpoints) - ipv6, ipv6}
 		p.endpoints = familyCount{p.endpoints.ipv4 + endpoints.ipv4, p.endpoints.ipv6 + endpoints.ipv6}
+		for _, port := range ranges {
+			name := portName{port.Name, port.Protocol}
+			p.slicePorts[name] = append(p.slicePorts[name], slicePort{slice, 0, endpoints})
+		}
 		for _, port := range slice.Ports {
 			name := portName{port.Name, port.Protocol}
 			if have := p.slicePorts[name]; len(have) == 0 || have[len(have)-1].slice != slice {
@@ -203,11 +231,20 @@ func (p *planner) problem(format string, args ...any) {
 func (p *planner) addFamily(clusterIP netip.Addr) {
 	ipv6 := clusterIP.Is6()
 	addrs := p.addresses(clusterIP)
-	for i := range p.service.Ports {
-		port := &p.service.Ports[i]
-		first := len(p.plan.Frontends)
-		p.addFrontends(&addrs, port, p.choose(ipv6, port))
-		p.countDropped(ipv6, p.plan.Frontends[first:])
+	firstOfFamily := len(p.plan.Frontends)
+	var c choice
+	for _, ports := range [...][]cluster.ServicePort{p.service.Ports, rangePorts(p.service)} {
+		for i := range ports {
+			port := &ports[i]
+			first := len(p.plan.Frontends)
+			c = p.choose(ipv6, port)
+			p.addFrontends(&addrs, port, c)
+			p.countDropped(ipv6, p.plan.Frontends[first:])
+			p.addPoolsOfPort(clusterIP, port, c, p.plan.Frontends[first:])
+		}
+	}
+	if p.sharesOnePool() {
+		p.useOnePool(clusterIP, c, p.plan.Frontends[firstOfFamily:]) // the port ranges were planned last
 	}
 	if port := p.service.HealthCheckPort; port != 0 && p.service.ExternalLocal {
 		p.plan.HealthCheckPort = port

@@ -118,6 +118,9 @@ func reservesOtherwise(before, after *Node, service *cluster.Service) bool {
 		key := ipvs.Key{Addr: netip.AddrPortFrom(addr, port), Protocol: protocol}
 		return before.holder(key, kind) != after.holder(key, kind)
 	}
+	if len(service.Balancing.PortRanges) > 0 && service.HasExternalAddr() && reservesOtherwiseInRanges(before, after, service) {
+		return true
+	}
 	if len(service.Ports)*(len(service.ExternalIPs)+len(service.Ingress)) > maxVirtualServers {
 		return true // planning rejects so large a Service faster than the search below would end
 	}

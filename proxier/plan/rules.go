@@ -2,7 +2,10 @@ package plan
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
@@ -12,12 +15,52 @@ type ruleMatches struct {
 	// list holds the Service's rules and then a default rule, which matches every endpoint.
 	list       []cluster.WeightRule
 	node, zone string
-	known      map[*cluster.Endpoint]int
+	// selected has the endpoints of each Service that a rule names.
+	selected map[string]endpointSet
+	known    map[*cluster.Endpoint]int
 }
 
-func newRuleMatches(asked []cluster.WeightRule, node *Node) *ruleMatches {
+func newRuleMatches(asked []cluster.WeightRule, selected map[string][]*cluster.Slice, node *Node) *ruleMatches {
 	list := append(slices.Clone(asked), cluster.WeightRule{Subject: cluster.Anything, Weight: defaultWeight})
-	return &ruleMatches{list: list, node: node.Name, zone: node.Object.Zone, known: map[*cluster.Endpoint]int{}}
+	m := &ruleMatches{list: list, node: node.Name, zone: node.Object.Zone, selected: map[string]endpointSet{}, known: map[*cluster.Endpoint]int{}}
+	for _, rule := range asked {
+		if rule.Subject == cluster.ServiceName {
+			m.selected[rule.Pattern] = newEndpointSet(selected[rule.Pattern])
+		}
+	}
+	return m
+}
+
+// matches reports whether a rule applies to an endpoint, as seen from a node in a zone.
+func (m *ruleMatches) matches(rule cluster.WeightRule, endpoint *cluster.Endpoint, node, zone string) bool {
+	if rule.Subject == cluster.ServiceName {
+		return m.selected[rule.Pattern].has(endpoint)
+	}
+	return rule.Matches(endpoint, node, zone)
+}
+
+// endpointSet holds the endpoints of a Service, ready or not.
+type endpointSet struct {
+	pods  sets.Set[string]
+	podAt map[netip.Addr]string // the pod is "" if the slice names none
+}
+
+func newEndpointSet(endpointSlices []*cluster.Slice) endpointSet {
+	set := endpointSet{pods: sets.New[string](), podAt: map[netip.Addr]string{}}
+	for _, slice := range endpointSlices {
+		for _, endpoint := range slice.Endpoints {
+			set.pods.Insert(endpoint.Pod)
+			set.podAt[endpoint.Addr] = endpoint.Pod
+		}
+	}
+	return set
+}
+
+// has compares the pods' names where both are known, and otherwise the addresses.
+// The names also match if the two Services have different IP families, and they tell pods on one host's network apart.
+func (s endpointSet) has(endpoint *cluster.Endpoint) bool {
+	pod, hasAddr := s.podAt[endpoint.Addr]
+	return endpoint.Pod != "" && s.pods.Has(endpoint.Pod) || hasAddr && (pod == "" || endpoint.Pod == "")
 }
 
 // first returns the index in list of the first rule that matches the endpoint. The answer is cached, since an endpoint
@@ -25,7 +68,7 @@ func newRuleMatches(asked []cluster.WeightRule, node *Node) *ruleMatches {
 func (m *ruleMatches) first(endpoint *cluster.Endpoint) int {
 	i, known := m.known[endpoint]
 	if !known {
-		i = slices.IndexFunc(m.list, func(rule cluster.WeightRule) bool { return rule.Matches(endpoint, m.node, m.zone) })
+		i = slices.IndexFunc(m.list, func(rule cluster.WeightRule) bool { return m.matches(rule, endpoint, m.node, m.zone) })
 		m.known[endpoint] = i
 	}
 	return i
@@ -37,7 +80,7 @@ func (m *ruleMatches) skipRelative(first int, endpoint *cluster.Endpoint) int {
 	if !m.list[first].Relative() {
 		return first
 	}
-	return first + slices.IndexFunc(m.list[first:], func(rule cluster.WeightRule) bool { return rule.Matches(endpoint, "", "") })
+	return first + slices.IndexFunc(m.list[first:], func(rule cluster.WeightRule) bool { return m.matches(rule, endpoint, "", "") })
 }
 
 // checkRules reports the weight rules that apply to no endpoint, ready or not. Such a rule is often a typing error, which
@@ -47,6 +90,9 @@ func (p *planner) checkRules() {
 	asked := p.service.Balancing.Weights
 	if p.rules == nil || len(asked) == 0 || p.endpoints == (familyCount{}) {
 		return
+	}
+	if hasShares(asked) && p.node.DrawFault != "" {
+		p.problem("shares hold only roughly on nodes where %s", p.node.DrawFault)
 	}
 	// usedHere marks the rules that apply to some endpoint, as seen from this node. used marks the rules that would apply
 	// without same-node and same-zone. Those two rules match different endpoints on each node, so they do not make a later
@@ -73,7 +119,7 @@ func (p *planner) checkRules() {
 			p.problem("%s that an earlier rule does not take", unmatched)
 		case !used[i] && rule.Pattern != "":
 			p.problem("%s", unmatched)
-		case rule.Subject == cluster.PodName && slices.ContainsFunc(asked[:i], cluster.WeightRule.Relative):
+		case namesPods(rule) && slices.ContainsFunc(asked[:i], cluster.WeightRule.Relative):
 			p.problem("%s on the nodes where an earlier same-node or same-zone takes it; put it first", unmatched)
 		case rule.Subject == cluster.SameZone && (!zoned || p.node.Object.Zone == ""):
 			p.problem("%s where Nodes lack the label topology.kubernetes.io/zone", unmatched)
@@ -85,6 +131,6 @@ func (p *planner) checkRules() {
 
 func (p *planner) anyEndpointMatches(rule cluster.WeightRule) bool {
 	return slices.ContainsFunc(p.slices, func(slice *cluster.Slice) bool {
-		return slices.ContainsFunc(slice.Endpoints, func(e cluster.Endpoint) bool { return rule.Matches(&e, "", "") })
+		return slices.ContainsFunc(slice.Endpoints, func(e cluster.Endpoint) bool { return p.rules.matches(rule, &e, "", "") })
 	})
 }

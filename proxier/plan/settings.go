@@ -19,14 +19,12 @@ func (p *planner) chooseSettings(name string) {
 	// (ip_vs_ovf_schedule), so the usual weight of 1 would refuse an endpoint's third connection.
 	if len(asked.Weights) > 0 || asked.SlowStart > 0 || name == "ovf" && asked.Scheduler == name {
 		const ignored = "weights and slow start are ignored"
-		switch weighted := ipvs.WeightedScheduler(name); {
+		switch weighted := p.weightedScheduler(name); {
 		case weighted == "":
 			p.problem("%s: the scheduler %s cannot follow them; use mh", ignored, name)
-		case hasShares(asked.Weights) && !ipvs.SchedulerSharesByWeight(weighted):
-			p.problem("%s: the scheduler %s cannot follow percentages; use wrr", ignored, name)
 		case p.available(weighted, ignored):
 			name = weighted
-			p.rules = newRuleMatches(asked.Weights, p.node)
+			p.rules = newRuleMatches(asked.Weights, p.others.Selected, p.node)
 		}
 	}
 
@@ -35,6 +33,21 @@ func (p *planner) chooseSettings(name string) {
 		p.settings.Flags |= ipvs.Persistent
 		p.settings.Timeout = p.service.AffinitySeconds
 	}
+}
+
+// weightedScheduler returns the scheduler that follows the Service's weights in place of the named one, or "" if there is none.
+//
+// Percentages need wrr or mh: the other schedulers go by the number of open connections, or ignore weights. Where pools
+// hold the shares, the named scheduler still picks within each group, so its replacement is no problem.
+func (p *planner) weightedScheduler(name string) string {
+	weighted := ipvs.WeightedScheduler(name)
+	if !hasShares(p.service.Balancing.Weights) || weighted == "wrr" || weighted == "mh" {
+		return weighted
+	}
+	if obstacle := p.whyNoGroups(); obstacle != "" {
+		p.problem("wrr is used in place of the scheduler %s, which cannot follow percentages %s", name, obstacle)
+	}
+	return "wrr"
 }
 
 // ftpPort is FTP's control port. IPVS treats a virtual server on this port specially, even without the module
@@ -85,7 +98,7 @@ func (p *planner) schedulerFlags(name string) ipvs.Flags {
 	asked := p.service.Balancing.Flags
 	switch {
 	case !ipvs.SchedulerHasFlags(name):
-		if asked != nil && *asked != 0 && !p.defaultsToMaglev() {
+		if asked != nil && *asked != 0 && !p.defaultsToMaglev() && !p.drawsGroups() {
 			p.problem("scheduler flags are ignored: only mh and sh have any, and the scheduler is %s", name)
 		}
 		return 0

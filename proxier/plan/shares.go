@@ -11,6 +11,11 @@ func hasShares(rules []cluster.WeightRule) bool {
 	return slices.ContainsFunc(rules, func(rule cluster.WeightRule) bool { return rule.Share > 0 })
 }
 
+// namesPods reports whether a rule selects certain pods, such as a canary's, and not a place.
+func namesPods(rule cluster.WeightRule) bool {
+	return rule.Subject == cluster.PodName || rule.Subject == cluster.ServiceName
+}
+
 // weightsByRule returns, for each rule, the weight that each of its endpoints gets. matched[i] is the number of endpoints
 // that may get new connections and whose first matching rule is rule i.
 func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
@@ -27,7 +32,7 @@ func weightsByRule(rules []cluster.WeightRule, matched []int) []uint32 {
 // sharesByRule returns, for each rule, the fraction of all connections that its endpoints get together.
 //
 // Rules with a percentage get that percentage. Rules with a plain weight divide the rest. If a rule matches no endpoint, its
-// share goes to the other rules in proportion. Rules with a percentage that select pods by name get a part of that share
+// share goes to the other rules in proportion. Rules with a percentage that select pods, by name or by Service, get a part of that share
 // only if no other rule can take it: the loss of a zone must not send more traffic to a canary pod.
 func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	left := cluster.WholeShare
@@ -36,7 +41,7 @@ func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	for i, rule := range rules {
 		left -= rule.Share
 		plain += float64(rule.Weight) * float64(matched[i])
-		if matched[i] > 0 && rule.Subject == cluster.PodName {
+		if matched[i] > 0 && namesPods(rule) {
 			ofPods += rule.Share
 		} else if matched[i] > 0 {
 			ofOthers += rule.Share
@@ -57,7 +62,7 @@ func sharesByRule(rules []cluster.WeightRule, matched []int) []float64 {
 	for i, rule := range rules {
 		switch {
 		case matched[i] == 0:
-		case rule.Share > 0 && rule.Subject == cluster.PodName:
+		case rule.Share > 0 && namesPods(rule):
 			shares[i] = pods * float64(rule.Share) / float64(ofPods)
 		case rule.Share > 0:
 			shares[i] = (1 - pods) * float64(rule.Share) / others

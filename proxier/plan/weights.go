@@ -42,7 +42,7 @@ func (p *planner) weigh(endpoints Endpoints) {
 	if ipvs.SchedulerTakesTurns(p.settings.Scheduler) && !hasShares(p.rules.list) { // wholeWeights has already chosen the cycle for percentages
 		shortenCycle(weights)
 	}
-	if p.settings.Scheduler == "mh" && !fitMaglev(weights) {
+	if p.settings.Scheduler == "mh" && !fitMaglev(weights) && !p.drawsGroups() {
 		p.problem("weights are narrowed: under mh no endpoint gets more than %d times another's share; use wrr for more", ipvs.MaglevTurns)
 	}
 	for i := range endpoints {

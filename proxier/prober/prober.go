@@ -24,9 +24,10 @@ type Kernel struct {
 	Addrs       func() []netip.Addr
 	Listeners   func() ([]host.Listener, error)
 	SourcePorts func() (func(port uint16) bool, error)
-	// CheckScheduler and CheckTunnel say why the kernel cannot do something. Each may have the kernel run modprobe.
+	// CheckScheduler, CheckTunnel and CheckDraws say why the kernel cannot do something. Each may have the kernel run modprobe.
 	CheckScheduler func(name string) error
 	CheckTunnel    func(ipv6 bool) error
+	CheckDraws     func() error
 }
 
 // Request says what a probe is to read, besides the addresses.
@@ -76,6 +77,9 @@ func (p *Prober) Probe(request Request) plan.Facts {
 	p.last.Checked.Schedulers |= request.RefusedSchedulers
 	p.last.MissingSchedulers |= request.RefusedSchedulers
 	p.checkTunnels(request.Modules.Tunnel)
+	if request.Modules.Draws && (!p.last.Checked.Draws || request.ForgetMissing) {
+		p.checkDraws()
+	}
 	return p.last
 }
 
@@ -131,5 +135,13 @@ func (p *Prober) checkTunnels(wanted plan.PerFamily[bool]) {
 		if err := p.kernel.CheckTunnel(ipv6); err != nil {
 			*p.last.TunnelFaults.Of(ipv6) = err.Error()
 		}
+	}
+}
+
+func (p *Prober) checkDraws() {
+	p.last.Checked.Draws = true
+	p.last.DrawFault = ""
+	if err := p.kernel.CheckDraws(); err != nil {
+		p.last.DrawFault = err.Error()
 	}
 }

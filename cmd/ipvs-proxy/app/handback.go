@@ -83,7 +83,7 @@ func tryHandBack(ctx context.Context, cfg *config.Config, kernel *node.Kernel, l
 	if written, err := kernel.KubeProxyHasRules(); !written {
 		return notWritten, err
 	}
-	return "", kernel.RemoveOwn()
+	return "", kernel.HandBackToIPVSMode(ctx)
 }
 
 // findKubeProxy returns the mode and metrics address of the kube-proxy that runs here, or an empty mode. Besides

@@ -16,6 +16,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/hostfirewall"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // RemoveAll removes the objects that ipvs-proxy or kube-proxy's IPVS mode has made in the kernel. Of the sysctls, it
@@ -123,7 +124,7 @@ func (k *Kernel) ourVirtualServers() (ours evidence, keys []ipvs.Key, err error)
 	}
 	servers, err := k.IPVS.VirtualServers()
 	for _, server := range servers {
-		if ours.covers(server.Key) {
+		if ours.covers(server.Key) || plan.IsPool(server.Key, server.Settings) {
 			keys = append(keys, server.Key)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/perpacket"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/ping"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/pools"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/rejected"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
@@ -51,6 +52,7 @@ func (k *Kernel) featuresWith(fromKubeProxy feature.Feature, store *cluster.Stor
 			NodeName: k.Config.NodeName, AllServices: k.Config.OutlierDetection, HealthzPort: k.Config.HealthzAddress.Port(),
 		}),
 		rejected.New(k.Rules),
+		pools.New(k.Rules, store, withIPv6),
 		nodeselector.New(k.Rules, withIPv6),
 		ping.New(k.Rules, withIPv6),
 		perpacket.New(k.Rules, k.perPacketTable, withIPv6),
@@ -92,6 +94,7 @@ func (k *Kernel) NewProber(addrs func() []netip.Addr, log *zap.Logger) *prober.P
 		SourcePorts:    k.Ports.SourcePorts,
 		CheckScheduler: k.IPVS.CheckScheduler,
 		CheckTunnel:    k.Direct().Check,
+		CheckDraws:     k.Rules.CheckDraws,
 	}, log)
 }
 

@@ -2,7 +2,10 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -10,6 +13,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // LacksNFTables reports whether the kernel has no nftables at all.
@@ -32,6 +36,48 @@ func (k *Kernel) ServiceFamilies() ([]corev1.IPFamily, error) {
 		}
 	}
 	return families, nil
+}
+
+// HandBackToIPVSMode gives the node to kube-proxy's IPVS mode. Without our rules, the pools get no new connections.
+// Their open connections get the drain timeout to end, and the pools are then deleted.
+func (k *Kernel) HandBackToIPVSMode(ctx context.Context) error {
+	if err := k.RemoveOwn(); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(k.Config.DrainTimeout)
+	for {
+		busy, err := k.deletePools(time.Now().After(deadline))
+		if err != nil || !busy {
+			return err
+		}
+		if !wait.Sleep(ctx, time.Second) {
+			return fmt.Errorf("the virtual servers of port ranges and shares are left; run hand-back again: %w", ctx.Err())
+		}
+	}
+}
+
+// deletePools deletes the pools that have no established connection, or all pools. It reports whether some are left.
+func (k *Kernel) deletePools(all bool) (left bool, err error) {
+	servers, err := k.IPVS.VirtualServers()
+	if err != nil {
+		return false, err
+	}
+	var ops []ipvs.Op
+	for _, server := range servers {
+		if !plan.IsPool(server.Key, server.Settings) {
+			continue
+		}
+		reals, err := k.IPVS.RealServers(server.Key)
+		if err != nil {
+			return false, err
+		}
+		if !all && slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return r.Active > 0 }) {
+			left = true
+		} else {
+			ops = append(ops, ipvs.Op{Verb: ipvs.DeleteVirtual, Key: server.Key})
+		}
+	}
+	return left, errors.Join(k.IPVS.Apply(ops)...)
 }
 
 // HandBackToOtherMode gives the node to kube-proxy's iptables or nftables mode, which use none of our objects. It first

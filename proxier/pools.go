@@ -1,0 +1,87 @@
+package proxier
+
+import (
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+)
+
+// A pool is a virtual server that matches a packet's mark, and that has the real servers for some frontends (plan/pools.go).
+// It is claimed, diffed, drained and audited like any other virtual server. This file has what the loop must know beyond that.
+
+// planWithFreeMarks plans a Service so that none of its pools has the mark of another Service's pool or of a neighbour's virtual server.
+// A mark is a hash of 30 bits, so a second plan is rarely needed.
+func (t *serviceTable) planWithFreeMarks(r *round, old *service, in plan.Input) *service {
+	for {
+		next := t.planWithModules(r, old, in)
+		known := len(in.TakenMarks)
+		for i := range next.plan.Pools {
+			if key := next.plan.Pools[i].Key; t.servers.isAnothers(key, in.Service.Name) {
+				in.TakenMarks = append(in.TakenMarks, key)
+			}
+		}
+		if len(in.TakenMarks) == known {
+			return next
+		}
+	}
+}
+
+// isAnothers reports whether the key of a pool belongs to another Service or to a neighbour.
+func (t *serverTable) isAnothers(key ipvs.Key, name cluster.Name) bool {
+	if server := t.byKey[key]; server != nil {
+		return slices.ContainsFunc(server.claims, func(c plan.Claim) bool { return c.Service.Name != name })
+	}
+	found, exists, err := t.kernel.IPVS.VirtualServer(key)
+	return err == nil && exists && !plan.IsPool(key, found.Settings)
+}
+
+// withPools reports whether a condition holds for a virtual server, or for one of the pools that get its new connections.
+func (t *serverTable) withPools(server *virtualServer, holds func(*virtualServer) bool) bool {
+	if holds(server) {
+		return true
+	}
+	return server.want != nil && server.want.Choice != nil && slices.ContainsFunc(server.want.Choice.Shares, func(share plan.PoolShare) bool {
+		pool := t.byKey[share.Pool]
+		return pool != nil && pool.want != nil && holds(pool)
+	})
+}
+
+// served returns the wanted virtual servers of the frontends whose connections a pool has. For any other virtual server it returns nil.
+func (t *serverTable) served(pool *virtualServer) (frontends []*virtualServer) {
+	if pool.want == nil || pool.want.Pool == nil {
+		return nil
+	}
+	for _, key := range pool.want.Pool.Serves {
+		if server := t.byKey[key]; server != nil && server.want != nil && server.owner.Name == pool.owner.Name {
+			frontends = append(frontends, server)
+		}
+	}
+	return frontends
+}
+
+// lacksChoice reports whether the rules may still send a frontend's new connections to other pools than its plan has.
+func (o *sharedObjects) lacksChoice(server *virtualServer) bool {
+	if server.want.Choice == nil {
+		return false
+	}
+	for _, element := range o.features.elementsOf(server.want) {
+		if element.Set.Forwards() && o.elements.state(element) != present {
+			return true
+		}
+	}
+	return false
+}
+
+// passOnSweep moves a pool's due sweep to the frontends that it serves, since conntrack lists the flows under their addresses.
+func (f *staleFlows) passOnSweep(pool *virtualServer) {
+	due := pool.flows
+	pool.flows = dueSweep{}
+	for _, server := range f.servers.served(pool) {
+		server.flows.stale = server.flows.stale || due.stale && (server.key.Protocol == ipvs.UDP || ejectsMore(nil, server.want))
+		server.flows.drainBegan = server.flows.drainBegan || due.drainBegan
+		server.flows.cut = append(server.flows.cut, due.cut...)
+		f.sweepFlows(server)
+	}
+}
