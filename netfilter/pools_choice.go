@@ -52,6 +52,9 @@ func (c PoolChoice) Draws() (draws []Draw) {
 	return draws
 }
 
+// Equal reports whether two choices are the same.
+func (c PoolChoice) Equal(other PoolChoice) bool { return c == other }
+
 func (c PoolChoice) String() string {
 	var texts []string
 	for _, draw := range c.Draws() {

@@ -29,6 +29,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/perpacket"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/ping"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/pools"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/takeover"
 )
@@ -173,6 +174,7 @@ func (r *rig) newFeatures() []feature.Feature {
 		}),
 		nodeselector.New(listedSets{r.tap.inner}, true),
 		ping.New(listedSets{r.tap.inner}, true),
+		pools.New(listedSets{r.tap.inner}, r.store, true),
 		perpacket.New(listedSets{r.tap.inner}, r.perPacketTable, true),
 	}
 }
@@ -180,7 +182,7 @@ func (r *rig) newFeatures() []feature.Feature {
 func (r *rig) newProber(log *zap.Logger) *prober.Prober {
 	return prober.New(prober.Kernel{
 		Addrs: r.host.Addrs, Listeners: r.host.listeners, SourcePorts: r.host.SourcePorts,
-		CheckScheduler: r.checkScheduler, CheckTunnel: r.checkTunnel,
+		CheckScheduler: r.checkScheduler, CheckTunnel: r.checkTunnel, CheckDraws: func() error { return nil },
 	}, log)
 }
 

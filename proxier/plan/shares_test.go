@@ -170,7 +170,7 @@ func TestARuleThatMatchesNothingIsTold(t *testing.T) {
 		"behind a wider rule":        {rules: rules{rule(cluster.PodName, "c*", 5), canary}, pods: "canary-1", problem: `the weight rule "pod:canary-*" matches no endpoint that an earlier rule does not take`},
 		"same-node behind the star":  {rules: rules{rest, share(cluster.SameNode, "", 10)}, pods: "here", problem: `the weight rule "same-node" matches no endpoint that an earlier rule does not take`},
 		"a node without a zone":      {rules: rules{share(cluster.SameZone, "", 80)}, pods: "web", edit: func(s *scene) { s.object.Zone = "" }, problem: `the weight rule "same-zone" matches no endpoint where Nodes lack the label topology.kubernetes.io/zone`},
-		"a scheduler that ranks":     {rules: rules{canary}, pods: "canary-1", edit: func(s *scene) { s.service.Balancing.Scheduler = "fo" }, problem: "weights and slow start are ignored: the scheduler fo cannot follow percentages; use wrr"},
+		"a scheduler that ranks":     {rules: rules{canary}, pods: "canary-1", edit: func(s *scene) { s.service.Balancing.Scheduler = "fo"; s.service.AffinitySeconds = 60 }, problem: "wrr is used in place of the scheduler fo, which cannot follow percentages under ClientIP affinity"},
 		"none on this node":          {rules: rules{share(cluster.SameNode, "", 80)}, pods: "web", idle: `the weight rule "same-node" matches no endpoint from this node`},
 		"a star with nothing left":   {rules: rules{canary, rest}, pods: "canary-1"},
 		"a canary that is not ready": {rules: rules{canary}, pods: "canary-1 web", edit: func(s *scene) { s.slices[0].Endpoints[0].Ready = false }},
