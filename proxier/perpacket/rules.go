@@ -1,6 +1,8 @@
 package perpacket
 
 import (
+	"github.com/google/nftables"
+
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
@@ -11,6 +13,12 @@ var Frontends = netfilter.DeclareSet(44, netfilter.SetSpec{Name: "per-packet", K
 // forgetPriority is the priority by which our main table points a datagram out to the Table.
 // It is a traffic class with the major number 0xffff, which the kernel reserves, so no queue uses it.
 const forgetPriority = 0xffff4970
+
+// The priorities of the two chains in the output hook: the main table's, and the Table's.
+const (
+	pointOutInOutput = nft.BeforeDNAT + 1
+	forgetInOutput   = nft.BeforeDNAT + 2
+)
 
 // rules is the feature's netfilter.Extension. It says which IP families have the rules.
 type rules struct{ ipv4, ipv6 bool }
@@ -29,10 +37,18 @@ func (all rules) Needs(f nft.Family) netfilter.Needs {
 	return netfilter.Needs{Sets: []netfilter.Set{Frontends}}
 }
 
-func (rules) AddChains(*netfilter.Ruleset) {}
+// AddChains points out the node's own datagrams. That cannot wait for the nat chains, because a pool
+// (netfilter/pools.go) takes the packet's priority directly after them.
+func (all rules) AddChains(r *netfilter.Ruleset) {
+	if all.isOn(r.Family) {
+		output := r.BaseChain("per-packet-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, pointOutInOutput)
+		output.Add(nft.CtStatus(nft.StatusConfirmed), nft.Accept)
+		r.ForDestinationsIn(output, Frontends, nft.ChangePriority(forgetPriority))
+	}
+}
 
 func (all rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
-	if all.isOn(r.Family) && (at == netfilter.GuardFromNetwork || at == netfilter.GuardFromNode) {
+	if all.isOn(r.Family) && at == netfilter.GuardFromNetwork {
 		c.Add(r.DestinationIn(Frontends), nft.ChangePriority(forgetPriority))
 	}
 }

@@ -29,13 +29,13 @@ type Table struct {
 // Name returns the table's name, with its family.
 func (t Table) Name() string { return fmt.Sprintf("nftables table %s %s", t.Family, tableName) }
 
-// chains run after the nat chains that set forgetPriority, and before IPVS.
+// chains run after the chains that set forgetPriority, and before IPVS.
 func (t Table) chains() []*nft.Chain {
 	r := &netfilter.Ruleset{Family: t.Family}
 	setTimeout := nft.Clause{&expr.Objref{Type: unix.NFT_OBJECT_CT_TIMEOUT, Name: timeoutName}}
 	for _, c := range []*nft.Chain{
 		r.BaseChain("prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nft.AfterDNAT),
-		r.BaseChain("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeOutputIPVS),
+		r.BaseChain("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, forgetInOutput),
 	} {
 		c.Add(nft.PriorityIs(forgetPriority), setTimeout, nft.ChangePriority(0))
 	}
