@@ -55,6 +55,9 @@ type SetSpec struct {
 	Key  KeyLayout
 	// IsMap gives each element a value: the address and port in Element.Target.
 	IsMap bool
+	// Closes is for a set by which rules close frontends to some clients. The proxier adds
+	// such a set's elements before it creates virtual servers, and removes them after it deletes virtual servers.
+	Closes bool
 	// Tag, if set, extends a FrontendKey by four bytes that it derives from the address in Element.Target.
 	// A map can then hold several targets for one frontend. nft prints the tag as a packet's priority.
 	Tag func(target netip.Addr) [4]byte
@@ -129,6 +132,9 @@ func countedSets() []Set { return slices.DeleteFunc(declaredSets(), Set.expires)
 
 // String returns the set's name in the kernel.
 func (s Set) String() string { return setSpecs[s].Name }
+
+// Closes returns the set's SetSpec.Closes.
+func (s Set) Closes() bool { return setSpecs[s].Closes }
 
 // Forwards reports whether an element of the set sends a frontend's clients somewhere else than to its own virtual server.
 func (s Set) Forwards() bool {

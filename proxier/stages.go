@@ -29,6 +29,7 @@ func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []s
 		o.addEntries(otherEntries, waitsForNothing),
 		o.removeEntries(masqueradeExemptions, o.waitsForVirtualServerDeletion),
 
+		o.closingStage(present),
 		servers.addChosenStage(o.waitsForGuardAndDeclaration),
 		addStage(o.elements, o.waitsForGuard),
 		// Binding an address is what sends its packets to IPVS.
@@ -38,11 +39,12 @@ func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []s
 		servers.drainStage(waitsForChosenRealServer),
 		o.addHeldEntries(masqueradeExemptions, o.waitsForRemoteEndpointsToDrain),
 
-		removeStage(o.elements, o.waitsForFeatures),
+		{write: o.removeOtherElements, removes: true},
 		{write: servers.drainStage(o.waitsUnlessUnchosenPool).write, removes: true},
 		removeStage(o.routes, waitsForNothing),
 		removeStage(o.addresses, o.waitsForRouteRemoval),
 		{write: servers.deleteOrphans, removes: true},
+		o.closingStage(absent),
 		o.removeEntries(otherEntries, o.waitsForUnbinding),
 		o.removeEntries(masqueradeExemptions, o.waitsForVirtualServerDeletion),
 		o.removeEntries(declarations, o.waitsForDeletionOrLocalEntry),

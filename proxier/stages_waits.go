@@ -87,9 +87,9 @@ func (o *sharedObjects) waitsForGuardAndDeclaration(server *virtualServer) bool 
 	return o.lacksGuard(server) || !server.state.exists() && server.want.Pool == nil && !o.isDeclared(server.key)
 }
 
-// lacksGuard reports whether a virtual server has source ranges that the kernel does not enforce yet.
+// lacksGuard reports whether a virtual server has source ranges or a node selector that the kernel does not enforce yet.
 func (o *sharedObjects) lacksGuard(server *virtualServer) bool {
-	return server.want.Guarded() && (!o.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, server.key)) || o.rules == nil)
+	return o.isOpenToOutside(server) || server.want.Guarded() && (!o.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, server.key)) || o.rules == nil)
 }
 
 // waitsForGuard holds back an element that sends clients to the ClusterIP or to a pool, while the frontend's source ranges are not enforced.

@@ -8,9 +8,9 @@ import (
 
 var (
 	// Unexposed holds the frontends that only pods and nodes may reach on this node.
-	Unexposed = netfilter.DeclareSet(40, netfilter.SetSpec{Name: "unexposed", Key: netfilter.FrontendKey})
+	Unexposed = netfilter.DeclareSet(40, netfilter.SetSpec{Name: "unexposed", Key: netfilter.FrontendKey, Closes: true})
 	// Inside holds the addresses of the nodes and the ranges of the pods.
-	Inside = netfilter.DeclareSet(41, netfilter.SetSpec{Name: "inside", Key: netfilter.SourceRangeKey})
+	Inside = netfilter.DeclareSet(41, netfilter.SetSpec{Name: "inside", Key: netfilter.SourceRangeKey, Closes: true})
 )
 
 // rules is the feature's netfilter.Extension.
