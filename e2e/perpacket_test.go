@@ -43,6 +43,10 @@ func TestPerPacketSpreadsOneSocket(t *testing.T) {
 		}
 	}
 	wantEvenly(t, s, s.Outside, local.LoadBalancerIP(), s.PodA, s.PodB)
+	for _, steered := range []*rig.Host{s.Client, s.Node1.Host} {
+		wantEvenly(t, s, steered, local.LoadBalancerIP(), backends...)
+		wantEvenly(t, s, steered, local.NodePort(s.Node1), backends...)
+	}
 	s.Reaches(s.Outside, logs.LoadBalancerIP(), backends...) // TCP is as ever
 
 	s.Start(s.Node1)

@@ -27,6 +27,7 @@ func (r *Ruleset) classify(guards guardChains) {
 	r.pinLast(last)
 
 	steer := r.Chain("steer")
+	r.extend(BeforeSteer, steer)
 	steer.Add(r.dnatBy(steerBypassTo))
 	r.pickForRouted(steer, steeredPickCopy)
 	r.toTargetPorts(steer, SteerToTargetPorts)

@@ -65,6 +65,9 @@ const (
 	// A rule here must not accept or return, which would skip that check. It may jump to a chain of its own.
 	GuardFromNetwork Place = "guard-from-network"
 	GuardFromNode    Place = "guard-from-node"
+	// BeforeSteer is at the start of the nat chain "steer". It sees the first packet of a flow from a pod or from this node,
+	// just before our DNAT sends that flow to the ClusterIP. An accept here skips the DNAT.
+	BeforeSteer Place = "before-steer"
 	// BeforeRefusal is in the filter chain "verdict-input", ahead of IPVS. It sees the packets that are neither established nor related.
 	// An accept here skips the rest of the chain. That includes the refusals for a port that no Service declares,
 	// and for a frontend (an address, protocol and port of a Service) without endpoints.
@@ -85,7 +88,7 @@ const (
 	BeforeMasquerade Place = "before-masquerade"
 )
 
-var allPlaces = []Place{BeforePin, BeforeEstablished, GuardFromNetwork, GuardFromNode, BeforeRefusal, BeforeInputFirewall, AcceptedClient, Unscheduled, BeforeMasquerade}
+var allPlaces = []Place{BeforePin, BeforeEstablished, GuardFromNetwork, GuardFromNode, BeforeSteer, BeforeRefusal, BeforeInputFirewall, AcceptedClient, Unscheduled, BeforeMasquerade}
 
 // extend lets each Extension append its rules for a place to c.
 func (r *Ruleset) extend(at Place, c *nft.Chain) {

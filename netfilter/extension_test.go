@@ -27,6 +27,7 @@ func TestEachPlaceIsInTheChainsThatItsCommentNames(t *testing.T) {
 		GuardFromNetwork:    {"guard-prerouting-ranges"},
 		GuardFromNode:       {"guard-output-ranges"},
 		AcceptedClient:      {"accept-client"},
+		BeforeSteer:         {"steer"},
 		BeforeRefusal:       {"verdict-input"},
 		BeforeInputFirewall: {"accept-input"},
 		Unscheduled:         {"unscheduled"},

@@ -73,11 +73,27 @@ var abortOrShutdown = append(nft.ProtocolIs(ipvs.SCTP),
 // setDestinationBy rewrites a packet's destination to the value that a map has for it, without NAT.
 // The transport checksum becomes wrong, so the packet must never be delivered.
 func setDestinationBy(f nft.Family, set Set) nft.Clause {
+	return rewriteDestination(f, set, nft.IPChecksum)
+}
+
+// SteerDatagramsWithoutNAT adds rules that address a UDP datagram for a frontend in the set to that frontend's
+// target in SteerTo, and accept it. Conntrack does not learn of that.
+func (r *Ruleset) SteerDatagramsWithoutNAT(c *nft.Chain, set Set) {
+	isUDP := nft.ProtocolIs(ipvs.UDP)
+	r.forRanges(c, isUDP, r.rangeIn(set), r.loadClusterIP(), nft.Clause{r.WriteAddr(r.DestOffset, nft.Register, nft.AllChecksums)}, nft.Accept)
+	c.Add(isUDP, r.DestinationIn(set), rewriteDestination(r.Family, SteerTo, nft.AllChecksums), nft.Accept)
+}
+
+// rewriteDestination writes the address and port that a map has for the packet's destination. AllChecksums is only for UDP.
+func rewriteDestination(f nft.Family, set Set, correct nft.Checksums) nft.Clause {
 	addr := f.WordsAfterAddr(2) // the first register after the key
 	port := addr + f.AddrLen/4
-	setAddr := f.WriteAddr(f.DestOffset, addr, nft.IPChecksum)
+	setAddr := f.WriteAddr(f.DestOffset, addr, correct)
 	setPort := nft.Overwrite(nft.LoadPort(0))
 	setPort.SourceRegister = port
+	if correct == nft.AllChecksums {
+		setPort = nft.WriteUDPPort(port)
+	}
 	// The second lookup fills both registers. Without the first lookup, nft could not list a rule that reads the port's register.
 	return append(f.LoadDestination(), set.loadValue(port), set.loadValue(addr), setAddr, setPort)
 }

@@ -45,6 +45,15 @@ func (f Family) WriteAddr(offset, from uint32, correct Checksums) *expr.Payload 
 	return field
 }
 
+// WriteUDPPort writes the destination port from a register. It corrects the datagram's checksum, unless the sender has left that out.
+func WriteUDPPort(from uint32) *expr.Payload {
+	field := Overwrite(LoadPort(0))
+	field.SourceRegister = from
+	field.CsumType = noChecksumPlaceholder
+	field.CsumFlags = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
+	return field
+}
+
 // SetAddr is WriteAddr for a fixed address.
 func (f Family) SetAddr(offset uint32, addr netip.Addr, correct Checksums) Clause {
 	return Clause{&expr.Immediate{Register: Register, Data: addr.AsSlice()}, f.WriteAddr(offset, Register, correct)}

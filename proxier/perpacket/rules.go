@@ -48,7 +48,15 @@ func (all rules) AddChains(r *netfilter.Ruleset) {
 }
 
 func (all rules) AddRules(r *netfilter.Ruleset, at netfilter.Place, c *nft.Chain) {
-	if all.isOn(r.Family) && at == netfilter.GuardFromNetwork {
+	if !all.isOn(r.Family) {
+		return
+	}
+	switch at {
+	case netfilter.GuardFromNetwork:
 		c.Add(r.DestinationIn(Frontends), nft.ChangePriority(forgetPriority))
+	case netfilter.BeforeSteer:
+		// Under ipvs.OnePacket, IPVS does not record the real server in the conntrack entry (ip_vs_update_conntrack). After a DNAT,
+		// the output hook would therefore address the datagram to the ClusterIP once more, when IPVS has already forwarded it.
+		r.SteerDatagramsWithoutNAT(c, Frontends)
 	}
 }
