@@ -62,8 +62,9 @@ func (t *serverTable) served(pool *virtualServer) (frontends []*virtualServer) {
 }
 
 // lacksChoice reports whether the rules may still send a frontend's new connections to other pools than its plan has.
+// A frontend whose virtual server is not created yet has had no other pools.
 func (o *sharedObjects) lacksChoice(server *virtualServer) bool {
-	if server.want.Choice == nil {
+	if server.want.Choice == nil || !server.state.exists() && !server.state.unknown() {
 		return false
 	}
 	for _, element := range o.features.elementsOf(server.want) {
