@@ -58,13 +58,13 @@ const (
 	// An accept here skips the rest of the chain, which drops invalid TCP segments and checks the source ranges.
 	// The copy of that check in our second table (owned.go) still runs.
 	BeforeEstablished Place = "before-established"
-	// GuardFromNetwork and GuardFromNode are at the start of the chains "guard-prerouting-ranges" and "guard-output-ranges", just
-	// ahead of the check of source ranges. They see a flow's first packet before our DNAT, unless another program has translated
-	// the flow. They also see untracked packets, and the later packets of a flow that has had neither a reply nor a DNAT.
+	// GuardFromNetwork is at the start of the chain "guard-prerouting-ranges", just ahead of the check of source ranges.
+	// It sees a flow's first packet before our DNAT, unless another program has translated the flow. It also sees
+	// untracked packets, and the later packets of a flow that has had neither a reply nor a DNAT.
+	// A packet for a port range has its frontend's port there.
 	//
 	// A rule here must not accept or return, which would skip that check. It may jump to a chain of its own.
 	GuardFromNetwork Place = "guard-from-network"
-	GuardFromNode    Place = "guard-from-node"
 	// BeforeSteer is at the start of the nat chain "steer". It sees the first packet of a flow from a pod or from this node,
 	// just before our DNAT sends that flow to the ClusterIP. An accept here skips the DNAT.
 	BeforeSteer Place = "before-steer"
@@ -88,7 +88,7 @@ const (
 	BeforeMasquerade Place = "before-masquerade"
 )
 
-var allPlaces = []Place{BeforePin, BeforeEstablished, GuardFromNetwork, GuardFromNode, BeforeSteer, BeforeRefusal, BeforeInputFirewall, AcceptedClient, Unscheduled, BeforeMasquerade}
+var allPlaces = []Place{BeforePin, BeforeEstablished, GuardFromNetwork, BeforeSteer, BeforeRefusal, BeforeInputFirewall, AcceptedClient, Unscheduled, BeforeMasquerade}
 
 // extend lets each Extension append its rules for a place to c.
 func (r *Ruleset) extend(at Place, c *nft.Chain) {

@@ -25,7 +25,6 @@ func TestEachPlaceIsInTheChainsThatItsCommentNames(t *testing.T) {
 		BeforePin:           {"pin-prerouting", "pin-output"},
 		BeforeEstablished:   {"guard-prerouting"},
 		GuardFromNetwork:    {"guard-prerouting-ranges"},
-		GuardFromNode:       {"guard-output-ranges"},
 		AcceptedClient:      {"accept-client"},
 		BeforeSteer:         {"steer"},
 		BeforeRefusal:       {"verdict-input"},

@@ -41,16 +41,15 @@ func (r *Ruleset) guards() guardChains {
 	nodeRanges.Add(r.InIPSet(kubeproxy.SourceIP), nft.Return)
 	nodeRanges.Add(nft.GoTo(ranges.Name))
 
-	enforce := func(hookName string, at Place, ranges *nft.Chain) *nft.Chain {
-		// Usually a frontend that is in our set Guarded, but not in the ipset of guarded frontends, has lost that entry in a flush.
-		ours := r.UnlessLifted(ranges)
-		c := r.Chain("guard-" + hookName + "-ranges")
-		r.extend(at, c)
+	enforce := func(c, ranges *nft.Chain) *nft.Chain {
 		c.Add(r.InIPSet(kubeproxy.Guarded), nft.GoTo(ranges.Name))
-		c.Add(r.DestinationIn(Guarded), nft.GoTo(ours.Name))
+		// Usually a frontend that is in our set Guarded, but not in the ipset of guarded frontends, has lost that entry in a flush.
+		c.Add(r.DestinationIn(Guarded), nft.GoTo(r.UnlessLifted(ranges).Name))
 		return c
 	}
-	return guardChains{network: enforce("prerouting", GuardFromNetwork, ranges), node: enforce("output", GuardFromNode, nodeRanges)}
+	network := r.Chain("guard-prerouting-ranges")
+	r.extend(GuardFromNetwork, network)
+	return guardChains{network: enforce(network, ranges), node: enforce(r.Chain("guard-output-ranges"), nodeRanges)}
 }
 
 // UnlessLifted returns a chain that leads to check, unless kube-proxy serves the node again. Then the chain returns.
