@@ -53,7 +53,7 @@ func TestSummariesCountRealServers(t *testing.T) {
 	var want []Summary
 	for _, vs := range samples {
 		must(t, c.Apply([]Op{{Verb: CreateVirtual, Key: vs.Key, Settings: vs.Settings}})...)
-		if vs.Key.Fwmark != 0 || vs.Key.Addr.Addr().Is6() {
+		if vs.Key.Addr.Addr().Is6() {
 			continue
 		}
 		for port := range want {

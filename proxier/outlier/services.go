@@ -32,20 +32,20 @@ type endpoint struct {
 }
 
 // tcpPort returns the TCP port on which to probe the endpoint, given the port with unanswered connections. It prefers
-// that same port, then a TCP port with the same number, then any TCP port. It returns 0 if the endpoint has no TCP
-// port.
+// that same port, then a TCP port with the same number, then any TCP port. A port of a TCP range comes last, since nothing
+// may listen there. It returns 0 if the endpoint has no TCP port.
 func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
-	if suspected.Name == plan.RangesPortName && suspected.Protocol == ipvs.TCP {
-		port = suspected.Port // a declared port is better, since nothing may listen on this one
-	}
 	for _, have := range e.ports {
 		switch {
 		case have.Protocol != ipvs.TCP:
 		case have.Name == suspected.Name && suspected.Protocol == ipvs.TCP:
 			return have.Port
-		case port == 0, port == suspected.Port && suspected.Name == plan.RangesPortName, have.Port == suspected.Port:
+		case port == 0, have.Port == suspected.Port:
 			port = have.Port
 		}
+	}
+	if port == 0 && suspected.Name == plan.RangesPortName && suspected.Protocol == ipvs.TCP {
+		return suspected.Port
 	}
 	return port
 }
