@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
@@ -418,12 +419,30 @@ func (f fakeRules) Add(elements []netfilter.Element) []error {
 		if f.elements == nil || !f.hasSetOf(element) {
 			return unix.ENOENT
 		}
-		maps.DeleteFunc(f.elements, func(have netfilter.Element, _ bool) bool {
-			return have.Set == element.Set && have.Key == element.Key && (have.Set == netfilter.SteerTo || have.Set == direct.DeliverTo && have.Target.Addr() == element.Target.Addr())
-		})
+		maps.DeleteFunc(f.elements, func(have netfilter.Element, _ bool) bool { return replaces(element, have) })
 		f.elements[element] = true
 		return nil
 	})
+}
+
+// replaces reports whether netfilter.Client.Add deletes the element old to make room for added.
+func replaces(added, old netfilter.Element) bool {
+	if added.Set != old.Set {
+		return false
+	}
+	switch added.Set {
+	case netfilter.PortRanges:
+		ports := func(e netfilter.Element) cluster.PortRange {
+			return portRange(e.Key.Protocol, e.Key.Addr.Port(), e.LastPort)
+		}
+		return added.Key.Addr.Addr() == old.Key.Addr.Addr() && ports(added).Overlaps(ports(old))
+	case netfilter.Pools:
+		return added.Key.Fwmark == old.Key.Fwmark && added.Key.Addr.Addr().Is6() == old.Key.Addr.Addr().Is6()
+	case direct.DeliverTo:
+		return added.Key == old.Key && added.Target.Addr() == old.Target.Addr()
+	default:
+		return added.Key == old.Key && (added.Set.Forwards() || added.Set == netfilter.TargetPorts)
+	}
 }
 
 func (f fakeRules) Remove(elements []netfilter.Element) []error {

@@ -25,7 +25,7 @@ func (r *rig) deleteUndeclared() {
 	kernel := r.dump()
 	ownership := Ownership{Networks: r.host.Networks(), HasEntry: func(e kubeproxy.SetEntry) bool { return slices.Contains(kernel.entries, e) }}
 	for _, virtual := range kernel.virtuals {
-		if ownership.IsForeign(virtual.Key) {
+		if virtual.Key.Fwmark == 0 && ownership.IsForeign(virtual.Key) {
 			r.tamper(ipvs.Op{Verb: ipvs.DeleteVirtual, Key: virtual.Key})
 		}
 	}

@@ -32,6 +32,8 @@ var (
 		{Weights: []cluster.WeightRule{{Subject: cluster.NodeName, Pattern: thisNode, Weight: 0}}},
 		{Weights: []cluster.WeightRule{{Subject: cluster.NodeName, Pattern: thisNode, Weight: 33}}, SlowStart: 5 * time.Second},
 		{Weights: []cluster.WeightRule{{Subject: cluster.SameNode, Share: 8000}}, SlowStart: 5 * time.Second},
+		{Weights: []cluster.WeightRule{{Subject: cluster.ServiceName, Pattern: "api", Share: 1000}}, Scheduler: "sed"},
+		{Weights: []cluster.WeightRule{{Subject: cluster.ServiceName, Pattern: "web", Share: 3000}, {Subject: cluster.SameNode, Share: 500}}, Scheduler: "sh"},
 	}
 )
 
@@ -71,6 +73,7 @@ func drawService(t *rapid.T, name string) *cluster.Service {
 	s.Balancing.UDPPerPacket = pick(t, "per packet", false, true)
 	s.Balancing.SourceRanges = pick(t, "annotated ranges", nil, nil, rangePool[:3], rangePool[3:])
 	s.Balancing.NodeSelector = pick(t, "node selector", nil, nil, edgeNodes)
+	s.Balancing.PortRanges = pick(t, "port ranges", portRangeChoices...)
 	s.Balancing.Ping = pick(t, "ping", false, true)
 	return s
 }
@@ -217,7 +220,11 @@ func nth[T any](items []T, n int) []T {
 func onVirtual(op ipvs.Op) func(*rig, dump, int) {
 	return func(r *rig, d dump, n int) {
 		for _, virtual := range nth(d.virtuals, n) {
+			op := op
 			op.Key = virtual.Key
+			if virtual.Key.Fwmark != 0 {
+				op.Settings.Flags = virtual.Settings.Flags & ipvs.Sched3 // without that flag, a restarted proxy takes a pool for a neighbour's
+			}
 			r.tamper(op)
 		}
 	}

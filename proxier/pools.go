@@ -5,6 +5,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
@@ -34,7 +35,10 @@ func (t *serverTable) isAnothers(key ipvs.Key, name cluster.Name) bool {
 		return slices.ContainsFunc(server.claims, func(c plan.Claim) bool { return c.Service.Name != name })
 	}
 	found, exists, err := t.kernel.IPVS.VirtualServer(key)
-	return err == nil && exists && !plan.IsPool(key, found.Settings)
+	if err != nil {
+		return t.foreign.Has(key)
+	}
+	return exists && !plan.IsPool(key, found.Settings)
 }
 
 // withPools reports whether a condition holds for a virtual server, or for one of the pools that get its new connections.
@@ -73,6 +77,74 @@ func (o *sharedObjects) lacksChoice(server *virtualServer) bool {
 		}
 	}
 	return false
+}
+
+// poolsOf returns the pools among which an element chooses. Most elements have none.
+func poolsOf(e netfilter.Element) (pools []ipvs.Key) {
+	for _, draw := range e.Choice.Draws() {
+		pools = append(pools, ipvs.MarkKey(draw.Mark, e.Key.Addr.Addr().Is6()))
+	}
+	return pools
+}
+
+// lacksChosenRealServer reports whether a pool does not yet forward to any of the endpoints that its plan has chosen.
+func (t *serverTable) lacksChosenRealServer(key ipvs.Key) bool {
+	pool := t.byKey[key]
+	return pool == nil || pool.want == nil || waitsForChosenRealServer(pool)
+}
+
+// keepFormerChoice reports whether an unwanted element is a choice of pools that must stay, because the frontend's new choice is not written yet.
+// The new choice replaces it, even by a write that seems to fail. So the state of an element that stays becomes unknown.
+func (o *sharedObjects) keepFormerChoice(e netfilter.Element) bool {
+	server := o.servers.byKey[e.Key]
+	if len(poolsOf(e)) == 0 || server == nil || server.want == nil || !o.lacksChoice(server) {
+		return false
+	}
+	o.elements.store(e, record{state: unknown})
+	return true
+}
+
+// waitsUnlessUnchosenPool lets only a retired pool drain, and only once the rules no longer send connections there.
+func (o *sharedObjects) waitsUnlessUnchosenPool(server *virtualServer) bool {
+	return !server.want.Retired() || o.waitsForFormerChoice(server)
+}
+
+// waitsForFormerChoice holds a pool back while the kernel may still have a choice that names it.
+func (o *sharedObjects) waitsForFormerChoice(server *virtualServer) bool {
+	if server.key.Fwmark == 0 {
+		return false
+	}
+	for element := range o.elements.waiting.backoffs {
+		if slices.Contains(poolsOf(element), server.key) {
+			o.servers.retry(server, errHeldBack)
+			return true
+		}
+	}
+	return false
+}
+
+// addPortRanges completes what the kernel holds of the frontends with port ranges: their ranges, and the real servers of their pools.
+func (o *sharedObjects) addPortRanges(programmed map[ipvs.Key]plan.Programmed) {
+	pools := map[ipvs.Key][]ipvs.Key{}
+	for e, record := range o.elements.records {
+		if e.Set == netfilter.ChoosePool && record.state == present {
+			pools[e.Key] = poolsOf(e)
+		}
+	}
+	for e, record := range o.elements.records {
+		key := ipvs.Key{Addr: e.Target, Protocol: e.Key.Protocol}
+		found, exists := programmed[key]
+		if e.Set != netfilter.PortRanges || record.state != present || !exists {
+			continue
+		}
+		if len(found.Ranges) == 0 {
+			for _, pool := range pools[key] {
+				found.RealServers = append(found.RealServers, programmed[pool].RealServers...)
+			}
+		}
+		found.Ranges = append(found.Ranges, cluster.PortRange{Protocol: key.Protocol, First: e.Key.Addr.Port(), Last: e.LastPort})
+		programmed[key] = found
+	}
 }
 
 // passOnSweep moves a pool's due sweep to the frontends that it serves, since conntrack lists the flows under their addresses.

@@ -159,7 +159,7 @@ func (h *history) checkPlans() {
 	h.betweenSyncs(func() {
 		table := h.proxier.services
 		for name, s := range table.byName {
-			in := plan.Input{Service: s.object, Slices: s.slices, Ejections: h.proxier.features.describe(name).Ejections}
+			in := plan.Input{Service: s.object, Slices: s.slices, Others: h.store.Others(s.object), Ejections: h.proxier.features.describe(name).Ejections}
 			if table.node.Peers.Known && !reflect.DeepEqual(plan.For(in, table.node).Frontends, s.plan.Frontends) {
 				stale = append(stale, name)
 			}

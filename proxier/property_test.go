@@ -19,8 +19,8 @@ import (
 
 // After any events, changes of the node, silent endpoints, failed calls, drift and restarts, the kernel holds what a
 // fresh start would have written. On the way there, no plan is stale; no write opens a guarded
-// address, binds another node's, takes a daemon's port, or leaves a Service without an endpoint; no
-// healthy UDP flow is swept and no stale one stays; and a predecessor's rules go
+// address, binds another node's, takes a daemon's port, or leaves a Service without an endpoint; every
+// chosen pool forwards; no port range covers another's port; no healthy UDP flow is swept and no stale one stays; and a predecessor's rules go
 // only once ours can take their place.
 func TestAnyHistoryEndsAsAFreshStart(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -51,6 +51,7 @@ func play(r *rig, steps []step) {
 	for _, s := range steps {
 		s.do(h)
 		h.checkPlans()
+		h.checkRanges()
 		h.openFlows()
 	}
 	h.settle()
@@ -97,6 +98,7 @@ func (h *history) settle() {
 			}
 		}
 	}
+	h.checkRetiredPools(settled)
 	h.checkFlows(settled)
 	expect(h.t, "ready", h.proxier.Status().Ready, true)
 	if h.old != nil {
@@ -202,6 +204,9 @@ func (h *history) watchWrites() {
 	var known []string
 	for key := range keys {
 		known = append(known, key.String())
+		if key.Fwmark != 0 {
+			continue // see checkChoices
+		}
 		if !slices.ContainsFunc(h.goals, func(d dump) bool { return !usable(d.reals[key]) }) {
 			alwaysUsable = append(alwaysUsable, key)
 		}
@@ -211,7 +216,9 @@ func (h *history) watchWrites() {
 	}
 	k := h.tap.inner
 	goals := h.goals
+	pooled := alwaysPooled(goals)
 	h.tap.setAfterWrite(func(write string) {
+		checkChoices(h.t, k, pooled, write)
 		if text, binds := strings.CutPrefix(write, "bind "); binds && !slices.ContainsFunc(goals, func(d dump) bool { return slices.Contains(d.addrs, ip(text)) }) {
 			h.t.Errorf("%q takes an address that is a node's, or may be", write)
 		}

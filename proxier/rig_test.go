@@ -303,7 +303,7 @@ func expect[T any](t tester, what string, got, want T) {
 func (r *rig) expectAsFresh() {
 	r.t.Helper()
 	fresh := r.fresh()
-	expect(r.t, "kernel, against a fresh start's", r.dump().lines(), fresh.dump().lines())
+	expect(r.t, "kernel, against a fresh start's", r.dump().withoutDrainingPools().lines(), fresh.dump().lines())
 	expect(r.t, "tables, against a fresh start's", r.exposureTables(), fresh.exposureTables())
 	if r.fake != nil {
 		expect(r.t, "rules, against a fresh start's", r.exposureExtensions(), fresh.exposureExtensions())

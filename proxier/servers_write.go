@@ -37,11 +37,16 @@ func (t *serverTable) drainStage(mustWait func(*virtualServer) bool) stage {
 	}}
 }
 
-// deleteOrphans is the write stage that deletes the virtual servers that no Service wants.
-func (t *serverTable) deleteOrphans(r *round) {
+// deleteOrphansStage returns the write stage that deletes the virtual servers that no Service wants.
+// It skips a virtual server for which mustWait is true.
+func (t *serverTable) deleteOrphansStage(mustWait func(*virtualServer) bool) stage {
+	return stage{write: func(r *round) { t.deleteOrphans(r, mustWait) }, removes: true}
+}
+
+func (t *serverTable) deleteOrphans(r *round, mustWait func(*virtualServer) bool) {
 	gone := func(s *virtualServer) bool { return !s.state.exists() && !s.state.unknown() }
 	t.write(r, r.orphans, func(ops []ipvs.Op, s *virtualServer) []ipvs.Op {
-		if gone(s) {
+		if gone(s) || mustWait(s) {
 			return ops
 		}
 		s.state.deleting()

@@ -182,6 +182,7 @@ func (t *serviceTable) planService(r *round, old *service, now plan.Input) *serv
 	default:
 		return next
 	}
+	last.Others = t.store.Others(last.Service)
 	last, next.plan = plan.LastGood(last, now, t.node)
 	next.object = last.Service
 	next.slices = last.Slices

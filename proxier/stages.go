@@ -31,7 +31,7 @@ func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []s
 
 		o.closingStage(present),
 		servers.addChosenStage(o.waitsForGuardAndDeclaration),
-		addStage(o.elements, o.waitsForGuard),
+		addStage(o.elements, o.waitsForGuardAndPools),
 		// Binding an address is what sends its packets to IPVS.
 		addStage(o.addresses, o.waitsForGuardedVirtualServer),
 		{write: o.allowFragments},
@@ -43,7 +43,7 @@ func writeStages(o *sharedObjects, servers *serverTable, ports *sharedPorts) []s
 		{write: servers.drainStage(o.waitsUnlessUnchosenPool).write, removes: true},
 		removeStage(o.routes, waitsForNothing),
 		removeStage(o.addresses, o.waitsForRouteRemoval),
-		{write: servers.deleteOrphans, removes: true},
+		servers.deleteOrphansStage(o.waitsForFormerChoice),
 		o.closingStage(absent),
 		o.removeEntries(otherEntries, o.waitsForUnbinding),
 		o.removeEntries(masqueradeExemptions, o.waitsForVirtualServerDeletion),

@@ -32,7 +32,7 @@ func (o *sharedObjects) writeElementsOf(r *round, to presence, selected func(net
 	}
 	rest := slices.DeleteFunc(slices.Clone(*queue), selected)
 	*queue = slices.DeleteFunc(*queue, func(e netfilter.Element) bool { return !selected(e) })
-	o.elements.writeQueued(r, to, func(e netfilter.Element) bool { return to == absent && o.waitsForFeatures(r)(e) })
+	o.elements.writeQueued(r, to, func(e netfilter.Element) bool { return to == absent && o.waitsForFeaturesAndChoice(r)(e) })
 	*queue = append(*queue, rest...)
 }
 

@@ -92,10 +92,11 @@ func (o *sharedObjects) lacksGuard(server *virtualServer) bool {
 	return o.isOpenToOutside(server) || server.want.Guarded() && (!o.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, server.key)) || o.rules == nil)
 }
 
-// waitsForGuard holds back an element that sends clients to the ClusterIP or to a pool, while the frontend's source ranges are not enforced.
-func (o *sharedObjects) waitsForGuard(*round) func(netfilter.Element) bool {
+// waitsForGuardAndPools holds back an element that sends clients to the ClusterIP or to a pool, while the frontend's source
+// ranges are not enforced. It also holds back a choice of pools until each of those pools forwards.
+func (o *sharedObjects) waitsForGuardAndPools(*round) func(netfilter.Element) bool {
 	return func(e netfilter.Element) bool {
-		return e.Set.Forwards() && o.lacksGuard(o.servers.byKey[e.Key])
+		return e.Set.Forwards() && (o.lacksGuard(o.servers.byKey[e.Key]) || slices.ContainsFunc(poolsOf(e), o.servers.lacksChosenRealServer))
 	}
 }
 
@@ -135,23 +136,10 @@ func waitsForChosenRealServer(server *virtualServer) bool {
 		!slices.ContainsFunc(server.reals, func(r realServer) bool { return r.phase != draining && r.weight > 0 })
 }
 
-// waitsForFeatures keeps an element that no plan wants while a feature still needs it.
-func (o *sharedObjects) waitsForFeatures(r *round) func(netfilter.Element) bool {
-	return func(e netfilter.Element) bool { return o.features.keep(e, r.Now) }
-}
-
-// waitsUnlessUnchosenPool lets only a retired pool drain, and only once the rules no longer send connections there.
-func (o *sharedObjects) waitsUnlessUnchosenPool(server *virtualServer) bool {
-	if !server.want.Retired() {
-		return true
-	}
-	for element := range o.elements.waiting.backoffs {
-		if element.Set.Forwards() && slices.Contains(server.want.Pool.Serves, element.Key) {
-			o.servers.retry(server, errHeldBack)
-			return true
-		}
-	}
-	return false
+// waitsForFeaturesAndChoice keeps an element that no plan wants while a feature still needs it.
+// It also keeps a former choice of pools until the new choice is written.
+func (o *sharedObjects) waitsForFeaturesAndChoice(r *round) func(netfilter.Element) bool {
+	return func(e netfilter.Element) bool { return o.features.keep(e, r.Now) || o.keepFormerChoice(e) }
 }
 
 // waitsForRouteRemoval keeps an address whose route could not be removed.
@@ -187,7 +175,7 @@ func (o *sharedObjects) waitsForDeletionOrLocalEntry(r *round) func(kubeproxy.Se
 func (o *sharedObjects) waitsForFormerRealServers(*round) func(kubeproxy.SetEntry) bool {
 	return func(e kubeproxy.SetEntry) bool {
 		server := o.servers.byKey[keyOfEntry(e.Entry)]
-		return server != nil && (server.want == nil || o.servers.withPools(server, (*virtualServer).mayUseUnchosen))
+		return server != nil && (server.want == nil || o.servers.withPools(server, (*virtualServer).mayUseUnchosen) || o.lacksChoice(server))
 	}
 }
 

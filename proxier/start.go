@@ -198,5 +198,6 @@ func (p *Proxier) adopted() map[ipvs.Key]plan.Programmed {
 			}
 		}
 	}
+	p.shared.addPortRanges(all)
 	return all
 }

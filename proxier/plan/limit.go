@@ -85,7 +85,7 @@ func count[T any](items []T, counts func(T) bool) (n int) {
 // LastGood plans a Service that has become too large. last is the latest version that was within the limits, and now is
 // the present version. LastGood returns the input that it planned, and the plan.
 //
-// The input is last, without the addresses and allocated ports that now lacks, and with its source ranges narrowed by
+// The input is last, without the addresses, allocated ports and parts of port ranges that now lacks, and with its source ranges narrowed by
 // stillAdmitted. It has the node selector of now, if now has one. It uses the present endpoints if the Service still has all its former ports and the result is within the
 // limits.
 func LastGood(last, now Input, node *Node) (Input, Plan) {
@@ -99,6 +99,9 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 	}
 	service.ExternalIPs = slices.DeleteFunc(slices.Clone(service.ExternalIPs), func(addr netip.Addr) bool { return !externalIPs.Has(addr) })
 	service.Ingress = slices.DeleteFunc(slices.Clone(service.Ingress), func(in cluster.Ingress) bool { return !ingress.Has(in) })
+	// The store tells only which ports of the present ranges belong to others.
+	lostPorts := subtract(service.Balancing.PortRanges, slices.Clone(now.Service.Balancing.PortRanges))
+	service.Balancing.PortRanges = subtract(service.Balancing.PortRanges, lostPorts)
 	service.SourceRanges = stillAdmitted(service.SourceRanges, now.Service.SourceRanges)
 	service.Balancing.SourceRanges = stillAdmitted(service.Balancing.SourceRanges, now.Service.Balancing.SourceRanges)
 	if selector := now.Service.Balancing.NodeSelector; selector != nil {
@@ -121,6 +124,7 @@ func LastGood(last, now Input, node *Node) (Input, Plan) {
 	// The present slices list only the Service's present ports. If a former port is gone, they would leave that port
 	// with no endpoint, so the former slices are used.
 	now.Service = &service
+	now.Others.Selected = last.Others.Selected
 	if samePorts {
 		if plan := For(now, node); plan.TooLarge == "" {
 			return now, plan
@@ -152,10 +156,12 @@ type Programmed struct {
 	RealServers []netip.AddrPort // only the real servers that get new connections
 	// SourceRanges is empty if every client may connect.
 	SourceRanges []netip.Prefix
+	// Ranges is set if the virtual server stands for port ranges. RealServers then holds those of its pools.
+	Ranges []cluster.PortRange
 }
 
 // FromKernel is for a Service that is already too large when the proxy starts. It reconstructs the Service's last good
-// version from the virtual servers in the kernel. The result has the ports that the kernel has on the Service's
+// version from the virtual servers in the kernel. The result has the ports and port ranges that the kernel has on the Service's
 // ClusterIPs.
 func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	type number struct {
@@ -176,10 +182,18 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	service := *now.Service
 	service.Ports = nil
 	service.SourceRanges = nil
+	service.Balancing.PortRanges = nil
 	last := Input{Service: &service}
+	var rangesByFamily PerFamily[[]cluster.PortRange]
 	seen := sets.New[number]()
 	for key, found := range kernel {
 		if !slices.Contains(service.ClusterIPs, key.Addr.Addr()) {
+			continue
+		}
+		if len(found.Ranges) > 0 {
+			ranges := rangesByFamily.Of(key.Addr.Addr().Is6())
+			*ranges = append(*ranges, found.Ranges...)
+			last.Slices = append(last.Slices, slicesOf(cluster.ServicePort{Name: RangesPortName, Protocol: key.Protocol}, found.RealServers, origins)...)
 			continue
 		}
 		n := number{key.Addr.Port(), key.Protocol}
@@ -196,6 +210,8 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	if len(service.Ports) == 0 {
 		return last
 	}
+	service.Balancing.PortRanges = slices.Concat(rangesByFamily.IPv4, subtract(rangesByFamily.IPv6, rangesByFamily.IPv4))
+	slices.SortFunc(service.Balancing.PortRanges, cluster.PortRange.Compare)
 	slices.SortFunc(service.Ports, func(a, b cluster.ServicePort) int { return int(a.Port) - int(b.Port) })
 
 	// lookUp reports whether the kernel has all the Service's ports on an address. If not, the address belongs to

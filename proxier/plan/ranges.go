@@ -49,6 +49,9 @@ func (f *Frontend) Serves(port uint16) bool {
 // It reports false if no port is left.
 func (p *planner) cutRanges(f *Frontend) bool {
 	addr := f.Key.Addr.Addr()
+	if kind, _ := kindOf(p.service, addr); kind != f.Kind {
+		return false // the Service has this address twice, and the other kind has the ranges
+	}
 	wanted := slices.DeleteFunc(slices.Clone(p.service.Balancing.PortRanges), func(r cluster.PortRange) bool { return r.Protocol != f.Key.Protocol })
 	if f.Placement != Bound && f.Kind != ClusterIP {
 		p.plan.SharedRanges = append(p.plan.SharedRanges, wanted...)
