@@ -194,3 +194,30 @@ func TestDumpWarnsOnANodeThatIsCutOff(t *testing.T) {
 	waitForAge(func(seconds float64) bool { return seconds == 0 })
 	wantExit(t, dump(s, s.Node2, "--status"), 0, "is current")
 }
+
+func TestDumpShowsRangesAndShares(t *testing.T) {
+	s := rig.Begin(t)
+	web := s.Service("web").Annotated("weights", "service:next=25%").Annotated("node-selector", "!spot").WithEndpoints(rig.Ready(s.PodA), rig.Ready(s.FarA))
+	media := withRanges(s.Service("media"), "9000-9999").WithEndpoints(rig.Ready(s.FarB)).With(func(svc *corev1.Service) {
+		svc.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
+	})
+	empty := withRanges(s.Service("empty"), "9000-9999")
+	s.Apply(web, s.Service("next").WithEndpoints(rig.Ready(s.FarA)), media, empty)
+	s.Hold(s.Client, media.ClusterIP().At(inRange), s.FarB)
+	s.Hold(s.Client, media.ClusterIP(), s.FarB)
+	s.Expect(rig.From(s.Client, empty.ClusterIP().At(inRange)).Refused())
+
+	bare := func(args ...string) rig.Exit {
+		return s.Exec(s.Node1, rig.OnlyArguments(append([]string{"ipvsctl-dump"}, args...)...))
+	}
+	wantExit(t, bare("default/web"), 0, `fallback for its pools`, `FWM \d+ +default/web +tcp +pool +rr .*service:next gets 25%`)
+	wantExit(t, bare("default/web", "--explain"), 0, `service:next gets 25%, the other endpoints get 75%`, `node1\) gets 75%`)
+	wantExit(t, bare(), 0, `tcp/9000-9999, served by its pools`, `default/media +all ports +pool`, s.FarB.Name+` +node2 +ready +1 +[12]`)
+	wantExit(t, bare("default/media", "--connections"), 0,
+		fmt.Sprintf(`:%d +default/media +\S+:%[1]d +%s`, inRange, s.FarB.Name), fmt.Sprintf(`:%d +default/media +\S+:%d +%s`, rig.ServicePort, rig.BackendPort, s.FarB.Name))
+	wantExit(t, bare("default/empty", "--rejected"), 0, `tcp/9000-9999 +default/empty +no_endpoint`)
+	wantExit(t, bare("--diff"), 0, "in step")
+	s.Stop(s.Node1)
+	wantExit(t, dump(s, s.Node1, "default/web"), 0, `pool +rr .*service:next gets 25%`)
+	s.Start(s.Node1)
+}

@@ -83,18 +83,16 @@ func (l featureLoop) OwnersOfAddresses(addrs []netip.Addr) map[netip.Addr]cluste
 		return nil
 	}
 	asked := sets.New(addrs...)
-	best := map[netip.Addr]plan.Claim{}
+	claims := func(yield func(plan.Claim) bool) {
+		for key, server := range l.p.servers.byKey {
+			if server.owner != nil && asked.Has(key.Addr.Addr()) && !yield(plan.Claim{Service: server.owner, Frontend: server.want}) {
+				return
+			}
+		}
+	}
 	owners := map[netip.Addr]cluster.Name{}
-	for key, server := range l.p.servers.byKey {
-		addr := key.Addr.Addr()
-		if server.owner == nil || !asked.Has(addr) {
-			continue
-		}
-		claim := plan.Claim{Service: server.owner, Frontend: server.want}
-		if other, found := best[addr]; !found || claim.Beats(other) {
-			best[addr] = claim
-			owners[addr] = claim.Service.Name
-		}
+	for addr, claim := range plan.OwnersOfAddresses(claims) {
+		owners[addr] = claim.Service.Name
 	}
 	return owners
 }

@@ -117,7 +117,7 @@ func (p *plugin) explainService(ctx context.Context, name cluster.Name, node, fr
 		return p.printExplanations(report)
 	}
 
-	objects := &serviceObjects{service: service}
+	objects := &serviceObjects{service: service, selected: slicesByService{}}
 	objects.readPods(ctx, api)
 	if askErr != nil {
 		report.Unseen = append(report.Unseen, "The nodes, because "+askErr.Error()+".")
@@ -125,6 +125,7 @@ func (p *plugin) explainService(ctx context.Context, name cluster.Name, node, fr
 	}
 	if len(report.Groups) == 0 {
 		objects.readSlices(ctx, api)
+		objects.readSelected(ctx, api)
 		if err := objects.explainWithoutNode(report, from); err != nil {
 			return err
 		}

@@ -54,7 +54,12 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 		name := cluster.Name{Namespace: service.Namespace, Name: service.Name}
 		report := newExplainReport(name)
 		report.addFindings(declared.warnings)
-		objects := &serviceObjects{service: service, slices: m.slices[name], slicesKnown: len(m.slices[name]) > 0}
+		objects := &serviceObjects{service: service, slices: m.slices[name], slicesKnown: len(m.slices[name]) > 0, selected: slicesByService{}}
+		for _, other := range objects.selectedServices() {
+			if inFile := m.slices[cluster.Name{Namespace: name.Namespace, Name: other}]; len(inFile) > 0 {
+				objects.selected[other] = inFile
+			}
+		}
 		if noCluster == nil {
 			noCluster = objects.readCluster(ctx, api)
 		}
@@ -95,6 +100,7 @@ func (o *serviceObjects) readCluster(ctx context.Context, api *apiClient) error 
 	}
 	// The file may change the selector or the ports, so the applied slices count only for a Service without a selector.
 	o.readPods(ctx, api)
+	o.readSelected(ctx, api)
 	if !o.slicesKnown && len(o.service.Spec.Selector) == 0 {
 		o.readSlices(ctx, api)
 	}

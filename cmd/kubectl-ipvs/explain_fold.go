@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -105,7 +106,7 @@ func withoutOwnEndpoints(lines []output.Line) []output.Line {
 			if name != "" {
 				line.Text = name + " is used only if it is on the node itself."
 			}
-			if !strings.HasPrefix(line.Text, "These shares hold") { // it is about the shares that have been left out
+			if !explain.IsAboutShares(line) { // the shares have been left out
 				general = append(general, line)
 			}
 		}

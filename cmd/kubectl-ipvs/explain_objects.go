@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/cluster/source"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
@@ -27,9 +28,14 @@ type serviceObjects struct {
 	slicesKnown bool
 	pods        []*corev1.Pod
 	podsKnown   bool
+	// selected has the slices of the Services that weight rules name, as far as they are known.
+	selected slicesByService
 	// unseen says what could not be read, and why.
 	unseen []string
 }
+
+// slicesByService has the name of a Service, without its namespace, as its key.
+type slicesByService map[string][]*discoveryv1.EndpointSlice
 
 // readPods lists the pods that the Service selects and that have not ended.
 func (o *serviceObjects) readPods(ctx context.Context, api *apiClient) {
@@ -50,12 +56,41 @@ func (o *serviceObjects) readPods(ctx context.Context, api *apiClient) {
 }
 
 func (o *serviceObjects) readSlices(ctx context.Context, api *apiClient) {
-	selected := selection{namespace: o.service.Namespace, labels: discoveryv1.LabelServiceName + "=" + o.service.Name}
-	err := listObjects(ctx, api, sliceResource, selected, func(slice *discoveryv1.EndpointSlice) { o.slices = append(o.slices, slice) })
+	var err error
+	o.slices, err = listSlices(ctx, api, o.service.Namespace, o.service.Name)
 	o.slicesKnown = err == nil
 	if err != nil {
 		o.unseen = append(o.unseen, fmt.Sprintf("The Service's slices: %v.", err))
 	}
+}
+
+// selectedServices returns the NAME of each weight rule service:NAME.
+func (o *serviceObjects) selectedServices() (names []string) {
+	service, _ := source.ConvertService(o.service, nil)
+	for _, rule := range service.Balancing.Weights {
+		if rule.Subject == cluster.ServiceName {
+			names = append(names, rule.Pattern)
+		}
+	}
+	return names
+}
+
+// readSelected lists the slices that selected lacks. The explanation says which it could not see.
+func (o *serviceObjects) readSelected(ctx context.Context, api *apiClient) {
+	for _, name := range o.selectedServices() {
+		if _, known := o.selected[name]; known {
+			continue
+		}
+		if found, err := listSlices(ctx, api, o.service.Namespace, name); err == nil {
+			o.selected[name] = found
+		}
+	}
+}
+
+func listSlices(ctx context.Context, api *apiClient, namespace, service string) (found []*discoveryv1.EndpointSlice, err error) {
+	selected := selection{namespace: namespace, labels: discoveryv1.LabelServiceName + "=" + service}
+	err = listObjects(ctx, api, sliceResource, selected, func(slice *discoveryv1.EndpointSlice) { found = append(found, slice) })
+	return found, err
 }
 
 // explainWithoutNode adds to the report the explanation that is true of any node. from is a value of ipvsctl-dump's --from,
@@ -76,7 +111,13 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 		endpointSlices = assumedSlices(o.service)
 	}
 	service, converted := source.ConvertService(o.service, endpointSlices)
-	explanation := explain.WithoutNode(service, converted, client)
+	selected := map[string][]*cluster.Slice{}
+	if o.slicesKnown || o.podsKnown { // an assumed endpoint is in no other Service's slices
+		for name, itsSlices := range o.selected {
+			_, selected[name] = source.ConvertService(o.service, itsSlices)
+		}
+	}
+	explanation := explain.WithoutNode(service, converted, selected, client)
 	if !o.slicesKnown && !o.podsKnown {
 		explanation.Lines = withoutEndpointLists(explanation.Lines)
 		report.Unseen = append(report.Unseen, "The endpoints. This assumes that a pod is ready.")

@@ -212,6 +212,18 @@ func TestExplainFileUsesThePodsThatItWouldSelect(t *testing.T) {
 	runWith(t, s.kubeconfig, strings.Replace(webManifest, "app: web", "app: wbe", 1), "explain -f -").has(exitFindings, "app=wbe matches no running pod")
 }
 
+func TestExplainFileKnowsTheServiceThatARuleNames(t *testing.T) {
+	s := newStandIn(t, 1)
+	s.addPod("shop", "web-0", "node000", "10.1.0.1", "web")
+	s.addPod("shop", "web-1", "node000", "10.1.0.2", "web")
+	file := strings.Replace(webManifest, "  name: web", "  name: web\n  annotations: {ipvs-proxy/weights: \"service:next=10%\"}", 1)
+	const slice = `---
+{kind: EndpointSlice, metadata: {name: next-1, labels: {kubernetes.io/service-name: next}}, addressType: IPv4, endpoints: [{addresses: [10.1.0.2]}]}`
+	runWith(t, s.kubeconfig, file+slice, "explain -f -").has(0, "web-1 (10.1.0.2:8080 on node000) gets 10%")
+	s.forbids = func(resource, _ string) bool { return strings.Contains(resource, "endpointslices") }
+	runWith(t, s.kubeconfig, file, "explain -f -").has(0, "The endpoints of the Service next").lacks("matches no endpoint")
+}
+
 func TestExplainFileGoesOnAfterAServiceWithABadName(t *testing.T) {
 	s := newStandIn(t, 1)
 	s.addPod("shop", "web-0", "node000", "10.1.0.1", "web")

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 )
 
@@ -113,6 +114,8 @@ func keyOfRejection(r output.Rejection) rejectionKey {
 // rejectionSum is the rejections with one key, on all nodes.
 type rejectionSum struct {
 	rejectionKey
+	// PortRanges is set if Frontend stands for these ranges.
+	PortRanges []string `json:"portRanges,omitempty"`
 	clientName
 	Packets uint64    `json:"packets"`
 	Last    time.Time `json:"last"`
@@ -149,6 +152,9 @@ func (s *rejectionSums) add(node string, rejections []output.Rejection) {
 			sum = &rejectionSum{rejectionKey: key}
 			s.byKey[key] = sum
 			s.rows[others]++
+		}
+		if key != others {
+			sum.PortRanges = r.PortRanges
 		}
 		sum.ClientPod = cmp.Or(sum.ClientPod, r.ClientPod)
 		sum.Packets += r.Packets
@@ -196,7 +202,7 @@ func printRejections(out io.Writer, sums []*rejectionSum) {
 		frontend := "-"
 		if s.Client.IsValid() {
 			client = s.Client.String()
-			frontend = s.Protocol + " " + s.Frontend.String()
+			frontend = explain.Destination(output.Rejection{Protocol: s.Protocol, Frontend: s.Frontend, PortRanges: s.PortRanges})
 		}
 		rows = append(rows, []string{
 			ageOf(s.Last) + " ago", shortName(s.Namespace, s.Name), frontend, s.Reason, client, s.describe(),

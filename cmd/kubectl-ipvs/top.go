@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 )
 
@@ -182,7 +183,7 @@ func (r *topReport) print(out io.Writer) {
 			if e.Share != nil {
 				share = percent(*e.Share)
 			}
-			rows = append(rows, slices.Concat([]string{"  " + e.Address.String(), orDash(e.Pod), orDash(e.Node)}, e.cells(), []string{share, percent(e.AskedShare)}))
+			rows = append(rows, slices.Concat([]string{"  " + explain.RealServer(e.Address), orDash(e.Pod), orDash(e.Node)}, e.cells(), []string{share, percent(e.AskedShare)}))
 		}
 	}
 	if len(r.Services) > 0 {

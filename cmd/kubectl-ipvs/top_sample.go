@@ -42,8 +42,8 @@ type nodeTraffic struct {
 type endpointTraffic struct {
 	key         unique.Handle[endpointKey]
 	connections uint64
-	// askedShare is the fraction of the virtual server's connections that the Service asks for, and ofConnections is the
-	// number of the virtual server's new connections.
+	// askedShare is the fraction of ofConnections that the Service asks for. ofConnections counts the new connections
+	// of the virtual server, or of all pools that divide a port's connections.
 	askedShare    float64
 	ofConnections uint64
 }
@@ -51,11 +51,12 @@ type endpointTraffic struct {
 // realServerKey names a real server on one node. The nodes share the memory of equal keys.
 type realServerKey struct {
 	protocol      string
+	fwmark        uint32
 	virtual, real netip.AddrPort
 }
 
 func keyOfRealServer(v *output.VirtualServer, r *output.RealServer) unique.Handle[realServerKey] {
-	return unique.Make(realServerKey{v.Protocol, netip.AddrPortFrom(v.Address, v.Port), netip.AddrPortFrom(r.Address, r.Port)})
+	return unique.Make(realServerKey{v.Protocol, v.Fwmark, netip.AddrPortFrom(v.Address, v.Port), netip.AddrPortFrom(r.Address, r.Port)})
 }
 
 // measureTraffic reads a node's counters twice, interval apart. It leaves out the virtual servers without new connections,
@@ -77,36 +78,46 @@ func measureTraffic(ctx context.Context, f *fleet, pod proxyPod, s scope, interv
 	}
 
 	traffic := &nodeTraffic{}
-	second, err := ask(ctx, f, pod, tableQuery(s, func(v *output.VirtualServer) { traffic.add(v, before, s.Name != "") }))
+	pools := map[string][]*output.VirtualServer{} // by the first virtual server that they serve
+	second, err := ask(ctx, f, pod, tableQuery(s, func(v *output.VirtualServer) {
+		if v.Pool != nil && len(v.Pool.Serves) > 0 {
+			pools[v.Pool.Serves[0]] = append(pools[v.Pool.Serves[0]], v)
+		} else {
+			traffic.add(before, s.Name != "" && len(v.Pools) == 0, v) // a virtual server with pools is idle by design
+		}
+	}))
+	for _, siblings := range pools {
+		traffic.add(before, s.Name != "", siblings...)
+	}
 	traffic.view = second.view
 	traffic.elapsed = second.arrived.Sub(first.arrived)
 	return traffic, cmp.Or(err, second.check())
 }
 
-func (t *nodeTraffic) add(v *output.VirtualServer, before map[unique.Handle[realServerKey]]uint64, evenIfIdle bool) {
+// add adds the real servers of one virtual server, or of the pools that divide one port's connections.
+func (t *nodeTraffic) add(before map[unique.Handle[realServerKey]]uint64, evenIfIdle bool, servers ...*output.VirtualServer) {
 	var total uint64
-	grown := make([]uint64, len(v.RealServers))
-	for i := range v.RealServers {
-		r := &v.RealServers[i]
-		grown[i] = r.Counters.Connections
-		if last := before[keyOfRealServer(v, r)]; last <= grown[i] { // otherwise the real server has been created anew
-			grown[i] -= last
+	var endpoints []endpointTraffic
+	for _, v := range servers {
+		port := servicePort{v.Service.Namespace, v.Service.Name, v.Service.PortName}
+		for i := range v.RealServers {
+			r := &v.RealServers[i]
+			e := endpointTraffic{key: unique.Make(endpointKey{port, netip.AddrPortFrom(r.Address, r.Port), r.Pod, r.Node}), connections: r.Counters.Connections}
+			if last := before[keyOfRealServer(v, r)]; last <= e.connections { // otherwise the real server has been created anew
+				e.connections -= last
+			}
+			if r.AskedShare != nil {
+				e.askedShare = *r.AskedShare
+			}
+			total += e.connections
+			endpoints = append(endpoints, e)
 		}
-		total += grown[i]
 	}
 	if total == 0 && !evenIfIdle {
 		return
 	}
-	port := servicePort{v.Service.Namespace, v.Service.Name, v.Service.PortName}
-	for i, r := range v.RealServers {
-		e := endpointTraffic{
-			key:           unique.Make(endpointKey{port, netip.AddrPortFrom(r.Address, r.Port), r.Pod, r.Node}),
-			connections:   grown[i],
-			ofConnections: total,
-		}
-		if r.AskedShare != nil {
-			e.askedShare = *r.AskedShare
-		}
+	for _, e := range endpoints {
+		e.ofConnections = total
 		t.endpoints = append(t.endpoints, e)
 	}
 }

@@ -118,6 +118,36 @@ func TestTopCountsBetweenTwoReadings(t *testing.T) {
 	s.run(t, "top").has(exitFindings, "70 70.0% 60.0%", "30 30.0% 40.0%", "100 new connections between two readings", "(node001): the proxy is of an older release")
 }
 
+func TestTopShowsAStarvedPoolBesideItsSibling(t *testing.T) {
+	s := newStandIn(t, 1)
+	var readings atomic.Uint64
+	s.dump = func(context.Context, string, []string) execResult {
+		table := webTable([]uint64{0}, []float64{1})
+		table.VirtualServers[0].Pools = []uint32{1, 2}
+		for i, pod := range []string{"canary", "stable"} {
+			pool := webTable([]uint64{uint64(i) * 100 * readings.Load()}, []float64{0.1 + 0.8*float64(i)}).VirtualServers[0]
+			pool.Fwmark = uint32(i + 1)
+			pool.Pool = &output.Pool{Serves: []string{"TCP 10.96.0.10:80"}}
+			pool.RealServers[0].Pod = pod
+			pool.RealServers[0].Node = "node000"
+			table.VirtualServers = append(table.VirtualServers, pool)
+		}
+		readings.Add(1)
+		return jsonResult(table)
+	}
+	s.run(t, "top").has(0, "canary node000 0.0 0 0.0% 10.0%", " 100 100.0% 90.0%")
+}
+
+func TestRejectedNamesPortRanges(t *testing.T) {
+	s := newStandIn(t, 1)
+	s.dump = func(context.Context, string, []string) execResult {
+		ranged := rejection("10.1.0.9", "no_endpoint", 3)
+		ranged.PortRanges = []string{"tcp/80-90"}
+		return jsonResult(output.Rejections{Rejections: []output.Rejection{ranged}})
+	}
+	s.run(t, "rejected web").has(0, "shop/web 10.96.0.10 tcp/80-90 no_endpoint")
+}
+
 func TestTopWeighsEachNodesAskedShareByItsTraffic(t *testing.T) {
 	totals := trafficTotals{}
 	for elapsed, table := range map[time.Duration]output.Table{
@@ -125,7 +155,7 @@ func TestTopWeighsEachNodesAskedShareByItsTraffic(t *testing.T) {
 		3900 * time.Millisecond: webTable([]uint64{40, 0}, []float64{1, 0}),
 	} {
 		traffic := &nodeTraffic{elapsed: elapsed}
-		traffic.add(&table.VirtualServers[0], nil, false)
+		traffic.add(nil, false, &table.VirtualServers[0])
 		totals.add(traffic)
 	}
 	var out strings.Builder

@@ -110,7 +110,7 @@ func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
 	reals := map[cluster.Name]int{}
 	byName := map[cluster.Name]*cluster.Service{}
 	for _, claim := range claims {
-		reals[claim.Service.Name] += len(claim.Frontend.Endpoints)
+		reals[claim.Service.Name] += len(claim.Frontend.RealServers())
 		byName[claim.Service.Name] = claim.Service
 	}
 	room := realsPerNode
@@ -124,7 +124,24 @@ func withinCap(claims []plan.Claim) (kept []plan.Claim, omitted int) {
 			room -= reals[service.Name]
 		}
 	}
-	return slices.DeleteFunc(claims, func(c plan.Claim) bool { return byName[c.Service.Name] == nil || len(c.Frontend.Endpoints) == 0 }), omitted
+	return slices.DeleteFunc(claims, func(c plan.Claim) bool { return byName[c.Service.Name] == nil || len(possibleReals(c.Frontend)) == 0 }), omitted
+}
+
+// possibleReals returns the endpoints that a virtual server may have as real servers. In a pool, any endpoint of its port may drain.
+func possibleReals(f *plan.Frontend) plan.Endpoints {
+	if f.Pool != nil {
+		return f.Pool.All
+	}
+	return f.RealServers()
+}
+
+// weightOf returns a real server's weight among all endpoints of its port. A weight in a pool counts only within that pool,
+// so it is scaled to the endpoint's weight in the frontend, which reflects the shares.
+func weightOf(f *plan.Frontend, planned *plan.Endpoint, have ipvs.RealServer) uint64 {
+	if f.Pool == nil || planned.Weight == 0 {
+		return uint64(have.Weight)
+	}
+	return uint64(have.Weight) * uint64(f.Pool.All.Find(have.Addr).Weight) / uint64(planned.Weight)
 }
 
 func (e *endpoints) count(claims []plan.Claim) error {
@@ -136,7 +153,7 @@ func (e *endpoints) count(claims []plan.Claim) error {
 			return err
 		}
 		for _, have := range found {
-			planned := claim.Frontend.Endpoints.Find(have.Addr)
+			planned := claim.Frontend.EndpointOf(have.Addr)
 			server := realServer{claim.Frontend.Key, have.Addr}
 			if _, repeated := last[server]; repeated || planned == nil {
 				continue
@@ -151,7 +168,7 @@ func (e *endpoints) count(claims []plan.Claim) error {
 			if e.last[server] <= gain { // otherwise the real server was re-created, and counts from 0
 				gain -= e.last[server]
 			}
-			totals[of] = endpointFigures{total.connections + gain, total.active + uint64(have.Active), max(total.weight, uint64(have.Weight))}
+			totals[of] = endpointFigures{total.connections + gain, total.active + uint64(have.Active), max(total.weight, weightOf(claim.Frontend, planned, have))}
 		}
 	}
 	e.keepUnlisted(claims, last, totals)
@@ -164,7 +181,7 @@ func (e *endpoints) count(claims []plan.Claim) error {
 // during a write can miss an entry.
 func (e *endpoints) keepUnlisted(claims []plan.Claim, last map[realServer]uint64, totals map[endpoint]endpointFigures) {
 	for _, claim := range claims {
-		for _, planned := range claim.Frontend.Endpoints {
+		for _, planned := range possibleReals(claim.Frontend) {
 			of := endpoint{PortOf(claim), planned.Addr, planned.Origin.Pod}
 			server := realServer{claim.Frontend.Key, planned.Addr}
 			before, known := e.last[server]

@@ -79,3 +79,34 @@ func TestServicesPastTheCapAreLeftOutWhole(t *testing.T) {
 		t.Errorf("want all but the largest and the one with no room, read %v and got:\n%s", read, text)
 	}
 }
+
+func TestPoolsCountOnceAndKeepTheWeightsComparable(t *testing.T) {
+	// web-0 has a share of 10%, web-1 has the rest, and web-2 drains in a retired pool.
+	ranged := claimOf(web, clusterIP, 3)
+	ranged.Frontend.Ranges = []cluster.PortRange{{Protocol: ipvs.TCP, First: 80, Last: 90}}
+	all := ranged.Frontend.Endpoints
+	all[0].Weight = 1
+	all[1].Weight = 9
+	m := New(cluster.NewStore(), "v1")
+	m.ExportEndpoints(func(key ipvs.Key) ([]ipvs.RealServer, error) {
+		if key.Fwmark == 0 {
+			t.Error("the empty virtual server of a range was read")
+			return nil, nil
+		}
+		i := key.Fwmark - 1
+		return []ipvs.RealServer{{Addr: all[i].Addr, Weight: 100 * min(1, all[i].Weight), Stats: ipvs.Stats{Connections: 5}}}, nil
+	})
+	m.Exported(clusterIP, ranged)
+	var want []string
+	for i, e := range all {
+		pool := claimOf(web, ipvs.MarkKey(uint32(i+1), false), 0)
+		pool.Frontend.Pool = &plan.Pool{All: all, Retired: e.Weight == 0}
+		if e.Weight > 0 {
+			pool.Frontend.Endpoints = plan.Endpoints{{Addr: e.Addr, Origin: e.Origin, Weight: 100}}
+		}
+		m.Exported(pool.Frontend.Key, pool)
+		labels := fmt.Sprintf(`{endpoint_address="%s",endpoint_pod="web-%d",name="web",port="80",protocol="TCP",service_namespace="default"} `, e.Addr, i)
+		want = append(want, "ipvs_proxy_endpoint_connections_total"+labels+"5", fmt.Sprint("ipvs_proxy_endpoint_weight", labels, e.Weight))
+	}
+	wantLines(t, m, want...)
+}

@@ -27,7 +27,7 @@ func Omissions(service *cluster.Service, node *Node) []string {
 
 	var all []string
 	omit := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
-	if len(service.Ports) == 0 {
+	if len(service.Ports) == 0 && len(service.Balancing.PortRanges) == 0 {
 		omit("It has no usable port.")
 	}
 	for _, clusterIP := range service.ClusterIPs {

@@ -110,7 +110,7 @@ func (p *planner) checkRules() {
 		}
 	}
 	for i, rule := range asked {
-		unmatched := fmt.Sprintf("the weight rule %q matches no endpoint", rule.Selector())
+		unmatched := MatchesNoEndpoint(rule)
 		takenEarlier := slices.ContainsFunc(asked[:i], func(earlier cluster.WeightRule) bool {
 			return earlier.Subject == cluster.Anything || earlier.Selector() == rule.Selector()
 		})
@@ -127,6 +127,11 @@ func (p *planner) checkRules() {
 			p.plan.IdleRules = append(p.plan.IdleRules, unmatched+" from this node")
 		}
 	}
+}
+
+// MatchesNoEndpoint returns the problem that a plan has for a weight rule that applies to no endpoint.
+func MatchesNoEndpoint(rule cluster.WeightRule) string {
+	return fmt.Sprintf("the weight rule %q matches no endpoint", rule.Selector())
 }
 
 func (p *planner) anyEndpointMatches(rule cluster.WeightRule) bool {

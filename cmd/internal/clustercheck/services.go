@@ -60,7 +60,7 @@ func PlanInputs(store *cluster.Store) (inputs []plan.Input) {
 	for _, service := range store.Services() {
 		if service.Skip == 0 {
 			_, slices := store.Service(service.Name)
-			inputs = append(inputs, plan.Input{Service: service, Slices: slices})
+			inputs = append(inputs, plan.Input{Service: service, Slices: slices, Others: store.Others(service)})
 		}
 	}
 	return inputs

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -51,18 +52,23 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 		return
 	}
 	e.say(1, "Of the new connections that are balanced here:")
-	total := f.Endpoints.TotalWeight()
+	e.explainGroups(f)
+	totals := map[*plan.Frontend]uint64{}
+	for _, balancer := range e.balancers(f) {
+		totals[balancer.Frontend] = balancer.Endpoints.TotalWeight()
+	}
 	traffic := e.trafficOf(alike)
 	for _, endpoint := range endpoints {
-		e.say(2, fmt.Sprintf("%s %s: it %s.", Endpoint(endpoint), e.share(f, endpoint, total), endpoint.Why()))
+		e.say(2, fmt.Sprintf("%s %s: it %s.", Endpoint(endpoint), e.share(f, endpoint.Addr, totals), endpoint.Why()))
 		if e.scope == thisNode {
 			e.explainPeriod(f, endpoint)
-			e.explainTraffic(traffic[endpoint.Addr])
+			e.explainTraffic(f, traffic[endpoint.Addr])
 		}
 		e.explainSuspect(endpoint)
 	}
-	cycle := f.Endpoints.Cycle()
-	if f.Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) && !e.isLocalOnAnyNode(f) {
+	balancers := e.balancers(f)
+	cycle := balancers[0].Endpoints.Cycle()
+	if len(balancers) == 1 && balancers[0].Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) && !e.isLocalOnAnyNode(f) {
 		e.say(1, fmt.Sprintf("These shares hold over every %d connections, of which the heaviest endpoints get the first.", cycle))
 	}
 }
@@ -71,14 +77,20 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 // must also be longer than twice the number of endpoints.
 const longCycle = 20
 
-func (e *explainer) share(f *plan.Frontend, endpoint plan.Endpoint, totalWeight uint64) string {
-	switch name := f.Settings.Scheduler; {
-	case endpoint.Weight == 0:
+// share says how many of a frontend's new connections an endpoint gets. totals has the sum of the weights in each balancer.
+func (e *explainer) share(f *plan.Frontend, addr netip.AddrPort, totals map[*plan.Frontend]uint64) string {
+	balancer, endpoint := e.balancerOf(f, addr)
+	if endpoint == nil {
 		return "gets none"
+	}
+	inGroup := balancer.Fraction < 1
+	switch name := balancer.Settings.Scheduler; {
 	case e.isLocalOnAnyNode(f):
 		return "gets only those that reach its own node"
-	case name == "rr" || name == "wrr":
-		return fmt.Sprintf("gets %.3g%%", 100*float64(endpoint.Weight)/float64(totalWeight))
+	case name == "rr" || name == "wrr" || inGroup && len(balancer.Endpoints) == 1:
+		return fmt.Sprintf("gets %.3g%%", 100*balancer.Fraction*float64(endpoint.Weight)/float64(totals[balancer.Frontend]))
+	case inGroup:
+		return fmt.Sprintf("may get some of its group's %.4g%%, with weight %d", 100*balancer.Fraction, endpoint.Weight)
 	default:
 		return fmt.Sprintf("may get some, with weight %d", endpoint.Weight)
 	}
@@ -88,8 +100,15 @@ func (e *explainer) explainPeriod(f *plan.Frontend, endpoint plan.Endpoint) {
 	if e.Period == nil {
 		return
 	}
-	if period := e.Period(f, endpoint.Addr); period != "" {
-		e.say(3, "It "+period+".")
+	servers := e.virtualServersOf(f)
+	if balancer, chosen := e.balancerOf(f, endpoint.Addr); chosen != nil {
+		servers = []*plan.Frontend{balancer.Frontend} // it may also drain in a pool that it has left
+	}
+	for _, server := range servers {
+		if period := e.Period(server, server.RealServerFor(endpoint.Addr)); period != "" {
+			e.say(3, "It "+period+".")
+			return
+		}
 	}
 }
 

@@ -70,6 +70,7 @@ const (
 type explainer struct {
 	Input
 	scope scope
+	pools map[ipvs.Key][]plan.PoolUse // the result of Plan.PoolsByFrontend
 	lines []output.Line
 }
 
@@ -78,6 +79,7 @@ func (e *explainer) say(depth int, sentence string) {
 }
 
 func (e *explainer) explain() []output.Line {
+	e.pools = e.Plan.PoolsByFrontend()
 	var where string
 	if e.scope == thisNode {
 		where = " on node " + e.Node.Name
@@ -158,11 +160,12 @@ func (e *explainer) explainFrontends(shared []string) {
 		}
 		told[paragraph{e.name(f), winner}] = true
 		e.say(0, "")
-		e.say(0, fmt.Sprintf("%s, its %s for port %s:", e.name(f), kindWords[f.Kind], portName(f.Port)))
+		e.say(0, fmt.Sprintf("%s, its %s for %s:", e.name(f), kindWords[f.Kind], portName(f.Port)))
 		if lost {
 			e.say(1, fmt.Sprintf("It is not programmed: Service %s has this address and port.", winner))
 			continue
 		}
+		e.explainRanges(f)
 		e.explainPaths(f)
 		e.explainPing(f)
 		for _, sentence := range e.settings(f) {
@@ -196,11 +199,11 @@ func (e *explainer) name(f *plan.Frontend) string {
 	addr := f.Key.Addr.Addr()
 	switch {
 	case addr == unassignedIP4 || addr == unassignedIP6:
-		return fmt.Sprintf("%s CLUSTER-IP:%d", f.Key.Protocol, f.Key.Addr.Port())
+		return fmt.Sprintf("%s CLUSTER-IP:%s", f.Key.Protocol, portsOf(f))
 	case e.scope != thisNode && f.Kind == plan.NodePort && !addr.IsLoopback():
 		return fmt.Sprintf("%s %s:%d", f.Key.Protocol, nodeAddress(addr), f.Key.Addr.Port())
 	default:
-		return f.Key.String()
+		return strings.TrimSuffix(f.Key.String(), fmt.Sprint(f.Key.Addr.Port())) + portsOf(f)
 	}
 }
 
@@ -215,8 +218,12 @@ func nodeAddress(addr netip.Addr) string {
 var kindWords = [...]string{plan.ClusterIP: "ClusterIP", plan.NodePort: "NodePort", plan.LoadBalancer: "load-balancer IP", plan.ExternalIP: "external IP"}
 
 func portName(port *cluster.ServicePort) string {
-	if port.Name == "" {
-		return fmt.Sprint(port.Port)
+	switch port.Name {
+	case plan.RangesPortName:
+		return "the port ranges"
+	case "":
+		return fmt.Sprint("port ", port.Port)
+	default:
+		return fmt.Sprintf("port %d (%s)", port.Port, port.Name)
 	}
-	return fmt.Sprintf("%d (%s)", port.Port, port.Name)
 }

@@ -41,7 +41,7 @@ func TestANodeSelectorDropsNoOtherNode(t *testing.T) {
 		in.From = From{Addr: ip(from)}
 		wantText(t, Explain(in), pattern)
 	}
-	wantText(t, WithoutNode(service, slices, From{}), "Only the nodes that match", "!leaves this node out")
+	wantText(t, WithoutNode(service, slices, nil, From{}), "Only the nodes that match", "!leaves this node out")
 }
 
 func TestPerPacketIsExplained(t *testing.T) {

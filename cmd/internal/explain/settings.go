@@ -11,25 +11,57 @@ import (
 // settings returns the sentences about a frontend's scheduler, affinity and slow start. The frontends of one Service can
 // differ in these: under session affinity TCP port 21 has its own scheduler, and so has direct server return.
 func (e *explainer) settings(f *plan.Frontend) []string {
-	bare := ipvs.Settings{Scheduler: f.Settings.Scheduler, Flags: f.Settings.Flags &^ ipvs.Persistent}
-	sentences := []string{fmt.Sprintf("Its scheduler is %s: a new connection goes to %s.", Settings(bare), ipvs.SchedulerPicks(bare.Scheduler))}
+	sentences := e.schedulers(f)
+	balancer := e.balancers(f)[0] // the pools of one frontend differ only in their schedulers
 	if f.PerPacket() {
 		sentences = append(sentences, "Each datagram counts as a new connection, and replies do not come back through the Service.")
 	}
-	if f.Settings.Flags&ipvs.Persistent != 0 {
-		sentences = append(sentences, fmt.Sprintf("A client stays with its endpoint until it has been away for %d s.", f.Settings.Timeout))
+	if balancer.Settings.Flags&ipvs.Persistent != 0 {
+		sentences = append(sentences, fmt.Sprintf("A client stays with its endpoint until it has been away for %d s.", balancer.Settings.Timeout))
 	}
-	if f.Ramp.Period > 0 {
-		sentences = append(sentences, fmt.Sprintf("A new endpoint climbs to its weight over %v.", f.Ramp.Period))
+	if balancer.JoinsPorts() {
+		sentences = append(sentences, "A client has the same endpoint on all ports, port ranges and protocols of one address.")
+	}
+	if balancer.Ramp.Period > 0 {
+		sentences = append(sentences, fmt.Sprintf("A new endpoint climbs to its weight over %v.", balancer.Ramp.Period))
 	}
 	return sentences
+}
+
+// schedulers names the scheduler that picks a frontend's endpoints, or each group's if those differ.
+func (e *explainer) schedulers(f *plan.Frontend) []string {
+	if e.lacksScheduler(f) {
+		return nil
+	}
+	var texts, ofGroups []string
+	for _, balancer := range e.balancers(f) {
+		bare := ipvs.Settings{Scheduler: balancer.Settings.Scheduler, Flags: plan.WithoutPoolFlag(balancer.Key, balancer.Settings).Flags &^ ipvs.Persistent}
+		text := fmt.Sprintf("scheduler is %s: a new connection goes to %s.", Settings(bare), ipvs.SchedulerPicks(bare.Scheduler))
+		texts = append(texts, "Its "+text)
+		if balancer.Pool != nil {
+			ofGroups = append(ofGroups, fmt.Sprintf("For %s, the %s", Group(balancer.Pool), text))
+		}
+	}
+	if texts = slices.Compact(texts); len(texts) > 1 {
+		return ofGroups
+	}
+	return texts
+}
+
+// lacksScheduler reports whether a frontend has no pools only because it has no endpoint. The scheduler of its own virtual
+// server is then not the one that its connections will meet.
+func (e *explainer) lacksScheduler(f *plan.Frontend) bool {
+	return f.Verdict != plan.Forward && !f.Direct && plan.HoldsSharesInPools(e.Service, e.Node)
 }
 
 // sharedSettings returns the sentences of settings that are true of every frontend.
 func (e *explainer) sharedSettings() (shared []string) {
 	for i := range e.Plan.Frontends {
+		if e.lacksScheduler(&e.Plan.Frontends[i]) {
+			continue
+		}
 		own := e.settings(&e.Plan.Frontends[i])
-		if i == 0 {
+		if shared == nil {
 			shared = own
 			continue
 		}

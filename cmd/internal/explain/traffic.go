@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/rejection"
@@ -15,30 +17,60 @@ import (
 // This file says what the traffic shows: IPVS's counters, and the packets that were rejected.
 
 // Silent reports whether clients have lately sent TCP packets to a real server, and IPVS has seen no reply. It is always
-// false unless the real server forwards by NAT.
-func Silent(virtual ipvs.Key, r *ipvs.RealServer) bool {
-	return virtual.Protocol == ipvs.TCP && r.Forwarding == ipvs.Masquerade && r.Stats.PacketRateIn > 0 && r.Stats.ByteRateOut == 0
+// false unless the real server forwards by NAT, and in a pool whose replies may pass IPVS by. planned is the virtual server's plan, or nil.
+func Silent(virtual ipvs.Key, planned *plan.Frontend, r *ipvs.RealServer) bool {
+	isTCP := virtual.Protocol == ipvs.TCP
+	if planned != nil && planned.Pool != nil {
+		isTCP = planned.Protocol() == ipvs.TCP && !planned.Pool.HasDNAT
+	}
+	return isTCP && r.Forwarding == ipvs.Masquerade && r.Stats.PacketRateIn > 0 && r.Stats.ByteRateOut == 0
 }
 
-// trafficOf sums the counters of each real server over several frontends.
+// trafficOf sums the counters of each endpoint over frontends with the same endpoints, and over their pools.
 func (e *explainer) trafficOf(frontends []*plan.Frontend) map[netip.AddrPort]ipvs.Stats {
-	sums := map[netip.AddrPort]ipvs.Stats{}
+	servers := sets.New[*plan.Frontend]() // frontends share their pools
 	for _, f := range frontends {
-		for _, r := range e.RealServers[f.Key] {
-			sum := sums[r.Addr]
-			sum.Connections += r.Stats.Connections
-			sum.PacketsIn += r.Stats.PacketsIn
-			sum.PacketsOut += r.Stats.PacketsOut
-			sums[r.Addr] = sum
+		servers.Insert(e.virtualServersOf(f)...)
+	}
+	sums := map[netip.AddrPort]ipvs.Stats{}
+	for server := range servers {
+		counted := map[netip.AddrPort]*ipvs.Stats{}
+		for i, r := range e.RealServers[server.Key] {
+			counted[r.Addr] = &e.RealServers[server.Key][i].Stats
+		}
+		for _, endpoint := range frontends[0].Endpoints {
+			if stats := counted[server.RealServerFor(endpoint.Addr)]; stats != nil {
+				sum := sums[endpoint.Addr]
+				sum.Connections += stats.Connections
+				sum.PacketsIn += stats.PacketsIn
+				sum.PacketsOut += stats.PacketsOut
+				sums[endpoint.Addr] = sum
+			}
 		}
 	}
 	return sums
 }
 
-func (e *explainer) explainTraffic(sum ipvs.Stats) {
+func (e *explainer) explainTraffic(f *plan.Frontend, sum ipvs.Stats) {
+	var where string
+	if e.balancers(f)[0].JoinsPorts() {
+		where = ", on all ports together"
+	}
 	if sum.Connections > 0 {
-		e.say(3, fmt.Sprintf("So far IPVS has sent it %s with %s, and has seen %s in reply.",
-			count(sum.Connections, "connection"), count(sum.PacketsIn, "packet"), count(sum.PacketsOut, "packet")))
+		e.say(3, fmt.Sprintf("So far IPVS has sent it %s with %s, and has seen %s in reply%s.",
+			count(sum.Connections, "connection"), count(sum.PacketsIn, "packet"), count(sum.PacketsOut, "packet"), where))
+	}
+}
+
+// Destination names where rejected packets went, as in "TCP 10.96.0.10:80" or "10.96.0.20 udp/10000-20000".
+func Destination(r output.Rejection) string {
+	switch len(r.PortRanges) {
+	case 0:
+		return r.Protocol + " " + r.Frontend.String()
+	case 1:
+		return fmt.Sprint(r.Frontend.Addr(), " ", r.PortRanges[0])
+	default:
+		return fmt.Sprintf("%s %s and %d more", r.Frontend.Addr(), r.PortRanges[0], len(r.PortRanges)-1)
 	}
 }
 
@@ -67,7 +99,7 @@ func (e *explainer) explainRejections() {
 		if r.ClientPod != "" {
 			client = r.ClientPod + " (" + client + ")"
 		}
-		e.say(1, fmt.Sprintf("%s from %s to %s %s, the last at %s: %s.", count(r.Packets, "packet"), client, r.Protocol, r.Frontend, Moment(r.Last), r.Reason))
+		e.say(1, fmt.Sprintf("%s from %s to %s, the last at %s: %s.", count(r.Packets, "packet"), client, Destination(r), Moment(r.Last), r.Reason))
 	}
 	if more := len(e.Rejections) - mostRejections; more > 0 {
 		e.say(1, fmt.Sprintf("--rejected lists %d more.", more))
@@ -81,11 +113,10 @@ func (e *explainer) findings() (found []string) {
 		addr     netip.AddrPort
 	}
 	frontends := map[target]*plan.Frontend{}
-	for i := range e.Plan.Frontends {
-		f := &e.Plan.Frontends[i]
+	for f := range e.Plan.VirtualServers {
 		frontends[target{f.Key.Protocol.String(), f.Key.Addr}] = f
 		for _, r := range e.RealServers[f.Key] {
-			if endpoint := f.Endpoints.Find(r.Addr); endpoint != nil && Silent(f.Key, &r) {
+			if endpoint := f.EndpointOf(r.Addr); endpoint != nil && Silent(f.Key, f, &r) {
 				found = append(found, Endpoint(*endpoint)+" gets packets and does not reply: check the pod, its network policies and the way to its node.")
 			}
 		}
@@ -112,10 +143,13 @@ func (e *explainer) findings() (found []string) {
 func finding(r output.Rejection, f *plan.Frontend) string {
 	connections := "Connections"
 	if f != nil {
-		connections += " to port " + portName(f.Port)
+		connections += " to " + portName(f.Port)
 	}
 	switch rejection.Name(r.Reason) {
 	case rejection.RefusedByEndpoint:
+		if f != nil && len(f.Ranges) > 0 {
+			return connections + " reach the pods, and pods answer with a reset. They must listen on the port that the client asks for, and not only on localhost."
+		}
 		return fmt.Sprintf("%s reach the pods, and pods answer with a reset. Check the Service's targetPort: the pods must listen on %s, and not only on localhost.",
 			connections, cmp.Or(targetPorts(f), "that port"))
 	case rejection.NoEndpoint:

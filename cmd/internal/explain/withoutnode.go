@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -20,8 +21,8 @@ var (
 
 // WithoutNode explains a Service from the Service and its slices alone, as far as that is true of every node with the
 // default settings. The result's Unseen says what is left open. The Service may be one that is not applied yet, and so has
-// no ClusterIP.
-func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, from From) output.Explanation {
+// no ClusterIP. selected has the slices of each Service that a weight rule names, as far as they could be read.
+func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, selected map[string][]*cluster.Slice, from From) output.Explanation {
 	// A Local policy gives each node a plan of its own. So plan without it, and put the policy into words.
 	planned := *service
 	planned.InternalLocal = false
@@ -33,14 +34,21 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, from
 		}
 	}
 	node := standInNode()
-	made := plan.For(plan.Input{Service: &planned, Slices: endpointSlices}, node)
+	made := plan.For(plan.Input{Service: &planned, Slices: endpointSlices, Others: cluster.Others{Selected: selected}}, node)
+	var unread []string
+	for _, rule := range service.Balancing.Weights {
+		if _, known := selected[rule.Pattern]; rule.Subject == cluster.ServiceName && !known {
+			made.Problems = slices.DeleteFunc(made.Problems, func(problem string) bool { return problem == plan.MatchesNoEndpoint(rule) })
+			unread = append(unread, fmt.Sprintf("The endpoints of the Service %s. The shares above are those without the rule %q.", rule.Pattern, rule.Selector()))
+		}
+	}
 
 	planned.InternalLocal = service.InternalLocal
 	planned.ExternalLocal = service.ExternalLocal
 	e := explainer{Input: Input{Service: &planned, Slices: endpointSlices, Node: node, Plan: &made, From: from}, scope: anyNode}
 	return output.Explanation{
 		Namespace: service.Name.Namespace, Name: service.Name.Name, View: output.NewFreshness(output.SourceCluster, 0),
-		Lines: e.explain(), Unseen: e.unseen(),
+		Lines: e.explain(), Unseen: append(unread, e.unseen()...),
 	}
 }
 

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -14,10 +15,7 @@ import (
 
 // Endpoint names an endpoint, as in "web-1 (10.244.1.1:8080 on node1)".
 func Endpoint(endpoint plan.Endpoint) string {
-	name := endpoint.Addr.String()
-	if endpoint.Reason == plan.NoPort {
-		name = endpoint.Addr.Addr().String()
-	}
+	name := RealServer(endpoint.Addr)
 	if node := endpoint.Origin.Node; node != "" {
 		name += " on " + node
 	}
@@ -25,6 +23,14 @@ func Endpoint(endpoint plan.Endpoint) string {
 		return pod + " (" + name + ")"
 	}
 	return name
+}
+
+// RealServer spells the address of an endpoint or a real server. It leaves out port 0, which stands for no one port.
+func RealServer(addr netip.AddrPort) string {
+	if addr.Port() == 0 {
+		return addr.Addr().String()
+	}
+	return addr.String()
 }
 
 // Settings describes a virtual server's settings, as in "mh (mh-fallback, affinity 60s)".

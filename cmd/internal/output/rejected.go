@@ -22,6 +22,8 @@ type Rejection struct {
 
 	Protocol string         `json:"protocol"`
 	Frontend netip.AddrPort `json:"frontend"`
+	// PortRanges is set if the packets went to any port of these ranges. Frontend then has the lowest port.
+	PortRanges []string `json:"portRanges,omitempty"`
 	// Namespace and Name are the frontend's Service. They are empty if no Service has the frontend.
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`

@@ -24,7 +24,7 @@ type VirtualServer struct {
 	Address  netip.Addr `json:"address"`
 	Port     uint16     `json:"port"`
 	Fwmark   uint32     `json:"fwmark,omitempty"`
-	// Kind is ClusterIP, NodePort, LoadBalancer or ExternalIP. If Service is nil, it is orphan, foreign or unknown.
+	// Kind is ClusterIP, NodePort, LoadBalancer, ExternalIP or pool. If Service is nil, it is pool, orphan, foreign or unknown.
 	Kind            string   `json:"kind"`
 	Service         *Service `json:"service,omitempty"`
 	Scheduler       string   `json:"scheduler"`
@@ -33,6 +33,25 @@ type VirtualServer struct {
 	Traffic
 	RealServers []RealServer `json:"realServers"`
 	Ejected     []Ejected    `json:"ejected,omitempty"`
+
+	// PortRanges holds all ports of a virtual server that stands for port ranges. Port is the lowest of them.
+	PortRanges []string `json:"portRanges,omitempty"`
+	// Pools has the Fwmark of each pool that gets the new connections in place of this virtual server.
+	Pools []uint32 `json:"pools,omitempty"`
+	// Pool is set if this is a pool, and its Service is known.
+	Pool *Pool `json:"pool,omitempty"`
+}
+
+// Pool describes a virtual server that matches a packet's mark, and has the real servers for port ranges or for one share.
+type Pool struct {
+	// Group is the selector of the weight rule whose endpoints the pool has. It is empty for the endpoints without a percentage.
+	Group string `json:"group,omitempty"`
+	// Share is the fraction, from 0 to 1, that the pool gets of the new connections to the virtual servers in Serves.
+	Share float64 `json:"share"`
+	// Serves names virtual servers, as in "TCP 10.96.0.10:80". The pools that divide their connections have the same list.
+	Serves []string `json:"serves"`
+	// Retired is set if the pool only waits for its connections to end.
+	Retired bool `json:"retired,omitempty"`
 }
 
 // Service names the Service and the port that want a virtual server.
@@ -63,6 +82,7 @@ type RealServer struct {
 	Weight uint32 `json:"weight"`
 	// AskedShare is the fraction, from 0 to 1, of the virtual server's new connections that the Service asks this node
 	// to send to the real server, once slow start is over. It is nil if no Service is known to want the virtual server.
+	// In a pool, it is a fraction of the new connections to the virtual servers in Pool.Serves.
 	AskedShare *float64 `json:"askedShare,omitempty"`
 	Active     uint32   `json:"active"`
 	Inactive   uint32   `json:"inactive"`

@@ -31,12 +31,17 @@ func (c *command) showConnections(ctx context.Context, out io.Writer) error {
 		g.add(bold, "CLIENT", "VIRTUAL SERVER", "SERVICE", "REAL SERVER", "POD", "STATE", "AGE", "EXPIRES")
 	}
 	err = c.kernel.Connections(func(entry ipvs.Connection) error {
-		owner := n.ofKey(entry.Key).owner
-		pod := n.endpointAt(entry.Key, entry.Real).Pod
+		winner, err := c.claimOf(n, entry)
+		if err != nil {
+			return err
+		}
+		owner := cmp.Or(winner.service, n.byAddr[entry.Key.Addr.Addr()])
+		pod := winner.endpointAt(entry.Real).Pod
+		entry.Key = askedFor(winner, entry.Key)
 		if !c.filter.admitsConnection(entry, owner, pod) {
 			return ctx.Err()
 		}
-		found, err := c.describeConnection(entry, n.winners[entry.Key], pod)
+		found, err := c.describeConnection(entry, winner, pod)
 		if err != nil {
 			return err
 		}
@@ -58,6 +63,30 @@ func (c *command) showConnections(ctx context.Context, out io.Writer) error {
 		c.writeGaps(out)
 	}
 	return err
+}
+
+// claimOf returns the frontend of a connection, or the zero claim. A translated target port may also be another frontend's
+// port or target port. Conntrack then knows which port the client asked for.
+func (c *command) claimOf(n *names, entry ipvs.Connection) (claim, error) {
+	claims := append(n.claimsAt(entry.Key), n.byTargetPort[entry.Key]...)
+	if len(claims) == 0 {
+		return claim{}, nil
+	}
+	for _, other := range claims[1:] {
+		start, err := c.kernel.FlowStart(uint8(entry.Key.Protocol), entry.Client, askedFor(other, entry.Key).Addr)
+		if err != nil || !start.IsZero() {
+			return other, err
+		}
+	}
+	return claims[0], nil
+}
+
+// askedFor undoes the translation of a frontend's port in the key that IPVS has for a connection.
+func askedFor(winner claim, seen ipvs.Key) ipvs.Key {
+	if winner.Frontend != nil && winner.Frontend.TargetPort != 0 {
+		return winner.Frontend.Key
+	}
+	return seen
 }
 
 func (f filter) admitsConnection(entry ipvs.Connection, owner *service, pod string) bool {

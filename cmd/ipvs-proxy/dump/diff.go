@@ -114,7 +114,7 @@ func (d *differences) addServers(k Kernel, n *names, ops []ipvs.Op) error {
 	var realsOf ipvs.Key
 	for _, op := range ops {
 		o := n.ofKey(op.Key)
-		virtual := "virtual server " + op.Key.String()
+		virtual := "virtual server " + n.virtualServerName(op.Key)
 		switch op.Verb {
 		case ipvs.CreateVirtual:
 			d.add(missing, o, virtual)
@@ -155,11 +155,11 @@ func (d *differences) addReal(n *names, op ipvs.Op, have ipvs.RealServer) {
 }
 
 func (n *names) realServer(op ipvs.Op) string {
-	name := op.Real.String()
-	if pod := n.endpointAt(op.Key, op.Real).Pod; pod != "" {
+	name := explain.RealServer(op.Real)
+	if pod := n.winners[op.Key].endpointAt(op.Real).Pod; pod != "" {
 		name += " (" + pod + ")"
 	}
-	return fmt.Sprintf("real server %s of %s", name, op.Key)
+	return fmt.Sprintf("real server %s of %s", name, n.virtualServerName(op.Key))
 }
 
 // addShared adds the addresses, set entries and nftables elements.

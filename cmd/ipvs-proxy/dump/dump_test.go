@@ -27,8 +27,13 @@ var update = flag.Bool("update", false, "rewrite the golden files")
 
 func newCommand(t *testing.T, args string) *command {
 	t.Helper()
-	o, flags, err := parse(strings.Fields(args +
-		" --manifests=testdata/cluster --hostname-override node1 --cluster-cidr=10.244.0.0/16 --ipvs-exclude-cidrs=172.16.0.0/12"))
+	return newCommandIn(t, "testdata/cluster", args)
+}
+
+func newCommandIn(t *testing.T, manifests, args string) *command {
+	t.Helper()
+	o, flags, err := parse(strings.Fields(args + " --manifests=" + manifests +
+		" --hostname-override node1 --cluster-cidr=10.244.0.0/16 --ipvs-exclude-cidrs=172.16.0.0/12"))
 	if err != nil {
 		t.Fatal(err)
 	}

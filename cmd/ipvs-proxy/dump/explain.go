@@ -71,8 +71,8 @@ func (c *command) addService(in explain.Input, s *service) (_ explain.Input, err
 		return ""
 	}
 	in.RealServers = map[ipvs.Key][]ipvs.RealServer{}
-	for i := range s.plan.Frontends {
-		key := s.plan.Frontends[i].Key
+	for f := range s.plan.VirtualServers {
+		key := f.Key
 		if _, lost := s.view.LostTo[key]; lost {
 			continue
 		}

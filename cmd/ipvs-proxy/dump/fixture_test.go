@@ -99,7 +99,7 @@ func fixedKernel() Kernel {
 		},
 		HasIPv6: func() bool { return true },
 		ProxierOptions: func(store *cluster.Store) (proxier.Options, error) {
-			return proxier.Options{Store: store, IPv6: true, Prober: fixedProber(), Kernel: proxier.Kernel{Rules: (*netfilter.Client)(nil), Device: fixedDevice{}}}, nil
+			return proxier.Options{Store: store, IPv6: true, Prober: fixedProber(), Kernel: proxier.Kernel{Rules: (*netfilter.Client)(nil), Device: fixedDevice{}, IPVS: fixedIPVS{}}}, nil
 		},
 
 		RejectedClients: func() ([]netfilter.RejectedClient, bool, error) { return nil, false, nil },
@@ -151,12 +151,21 @@ func (fixedDevice) Addresses() ([]netip.Addr, error) {
 	return []netip.Addr{web.Addr.Addr(), ingress.Addr.Addr()}, nil
 }
 
-// fixedProber finds one address, no daemon and every scheduler.
+// fixedIPVS is like fixedDevice. No mark is taken.
+type fixedIPVS struct{ *ipvs.Client }
+
+func (fixedIPVS) VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error) {
+	return ipvs.VirtualServer{}, false, nil
+}
+
+// fixedProber finds one address, no daemon and every module.
 func fixedProber() *prober.Prober {
 	return prober.New(prober.Kernel{
 		Addrs:          func() []netip.Addr { return []netip.Addr{nodePort.Addr.Addr()} },
 		Listeners:      given([]host.Listener(nil)),
 		SourcePorts:    given(func(uint16) bool { return false }),
 		CheckScheduler: func(string) error { return nil },
+		CheckTunnel:    func(bool) error { return nil },
+		CheckDraws:     func() error { return nil },
 	}, zap.NewNop())
 }

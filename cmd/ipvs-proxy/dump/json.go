@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/explain"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
 	"github.com/ipvs-proxy/ipvs-proxy/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
 
 // This file fills the documents of package output, for -o json.
@@ -28,7 +30,7 @@ func (c claim) toJSON() *output.Service {
 	if c.Service == nil {
 		return nil
 	}
-	return &output.Service{Namespace: c.Service.Name.Namespace, Name: c.Service.Name.Name, PortName: c.Frontend.Port.Name}
+	return &output.Service{Namespace: c.Service.Name.Namespace, Name: c.Service.Name.Name, PortName: c.portName()}
 }
 
 func failedWriteOf(failed *proxier.FailedWrite) output.FailedWrite {
@@ -80,7 +82,8 @@ func (s *virtualServer) toJSON() output.VirtualServer {
 		Fwmark:         s.Key.Fwmark,
 		Kind:           s.kind,
 		Scheduler:      s.Settings.Scheduler,
-		SchedulerFlags: ipvs.SchedulerFlagNames(s.Settings),
+		SchedulerFlags: ipvs.SchedulerFlagNames(plan.WithoutPoolFlag(s.Key, s.Settings)),
+		Pool:           s.claim.poolToJSON(),
 		Traffic:        trafficOf(s.Stats),
 		RealServers:    make([]output.RealServer, len(s.reals)),
 	}
@@ -101,11 +104,18 @@ func (s *virtualServer) toJSON() output.VirtualServer {
 		}
 	}
 	if frontend := s.claim.Frontend; frontend != nil {
+		v.PortRanges = explain.Ranges(frontend.Ranges)
+		if frontend.Choice != nil {
+			for _, share := range frontend.Choice.Shares {
+				v.Pools = append(v.Pools, share.Pool.Fwmark)
+			}
+		}
+		fraction := s.claim.fraction()
 		total := frontend.Endpoints.TotalWeight()
 		for i, r := range s.reals {
 			var share float64
 			if endpoint := frontend.Endpoints.Find(r.Addr); endpoint != nil && endpoint.Weight > 0 {
-				share = float64(endpoint.Weight) / float64(total)
+				share = fraction * float64(endpoint.Weight) / float64(total)
 			}
 			v.RealServers[i].AskedShare = &share
 		}

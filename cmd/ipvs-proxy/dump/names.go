@@ -17,6 +17,10 @@ type names struct {
 	selected []*service // the Services that the filter selects, sorted by name
 
 	winners map[ipvs.Key]claim
+	// withRanges has the winners with port ranges. byTargetPort has those whose port is translated before IPVS sees it,
+	// under the key that IPVS then sees.
+	withRanges   map[netip.Addr][]claim
+	byTargetPort map[ipvs.Key][]claim
 	// byAddr and byEntry name one Service for an address or an ipset entry. Among several, they prefer a selected
 	// Service.
 	byAddr  map[netip.Addr]*service
@@ -29,6 +33,7 @@ type service struct {
 	view     *proxier.ServiceView
 	reals    map[realKey]*proxier.RealView // view.Reals, by key
 	plan     *plan.Plan                    // view.Plan
+	pools    map[ipvs.Key][]plan.PoolUse   // plan.PoolsByFrontend()
 	selected bool
 }
 
@@ -50,7 +55,10 @@ type namedEntry struct {
 // readNames indexes the running proxy's view of the cluster. Without that view, it plans the listed Services in this process
 // and indexes the result.
 func (c *command) readNames() (*names, error) {
-	n := &names{view: c.proxyView, winners: map[ipvs.Key]claim{}, byAddr: map[netip.Addr]*service{}, byEntry: map[namedEntry]*service{}}
+	n := &names{
+		view: c.proxyView, winners: map[ipvs.Key]claim{}, withRanges: map[netip.Addr][]claim{}, byTargetPort: map[ipvs.Key][]claim{},
+		byAddr: map[netip.Addr]*service{}, byEntry: map[namedEntry]*service{},
+	}
 	if n.view == nil {
 		var err error
 		if n.view, err = c.dryView(); err != nil {
@@ -59,7 +67,7 @@ func (c *command) readNames() (*names, error) {
 	}
 	slices.SortFunc(n.services, func(a, b *proxier.ServiceView) int { return a.Object.Name.Compare(b.Object.Name) })
 	for _, view := range n.services {
-		s := &service{Service: view.Object, view: view, plan: &view.Plan}
+		s := &service{Service: view.Object, view: view, plan: &view.Plan, pools: view.Plan.PoolsByFrontend()}
 		if len(view.Reals) > 0 {
 			s.reals = make(map[realKey]*proxier.RealView, len(view.Reals))
 		}
@@ -78,24 +86,26 @@ func (c *command) readNames() (*names, error) {
 func (f filter) selects(s *service) bool {
 	return f.admitsName(s.Name) && (f.pod == "" || hasPod(s.view, f.pod)) &&
 		(!f.addr.IsValid() || slices.ContainsFunc(s.plan.Frontends, func(frontend plan.Frontend) bool {
-			return f.admitsAddr(frontend.Key.Addr) || slices.ContainsFunc(frontend.Endpoints, func(e plan.Endpoint) bool { return f.admitsAddr(e.Addr) })
+			return f.admitsFrontend(&frontend) || slices.ContainsFunc(frontend.Endpoints, func(e plan.Endpoint) bool { return f.admitsAddr(e.Addr) })
 		}))
 }
 
-// endpointAt returns the endpoint behind a real server. For an endpoint that has left its EndpointSlices, only Pod may be
-// set. For an unknown real server, the result is zero.
-func (n *names) endpointAt(key ipvs.Key, addr netip.AddrPort) (known cluster.Endpoint) {
-	winner, found := n.winners[key]
-	if !found {
-		return known
+// endpointAt returns the endpoint behind a real server of the claimed virtual server, or of one of its pools. For an endpoint
+// that has left its EndpointSlices, only Pod may be set. For an unknown real server, the result is zero.
+func (c claim) endpointAt(addr netip.AddrPort) cluster.Endpoint {
+	if c.Frontend == nil {
+		return cluster.Endpoint{}
 	}
-	if endpoint := winner.Frontend.Endpoints.Find(addr); endpoint != nil {
-		return *endpoint.Origin
+	for _, server := range append([]plan.PoolUse{{Frontend: c.Frontend}}, c.service.pools[c.Frontend.Key]...) {
+		realServer := server.RealServerFor(addr)
+		if endpoint := server.EndpointOf(realServer); endpoint != nil {
+			return *endpoint.Origin
+		}
+		if view := c.service.reals[realKey{server.Key, realServer}]; view != nil {
+			return cluster.Endpoint{Pod: view.Pod}
+		}
 	}
-	if view := winner.service.reals[realKey{key, addr}]; view != nil {
-		known.Pod = view.Pod
-	}
-	return known
+	return cluster.Endpoint{}
 }
 
 func (n *names) add(s *service) {
@@ -109,10 +119,13 @@ func (n *names) add(s *service) {
 		}
 	}
 	entries := proxier.HealthCheckEntries(s.plan)
-	for i := range s.plan.Frontends {
-		frontend := &s.plan.Frontends[i]
+	for frontend := range s.plan.VirtualServers {
 		if _, lost := s.view.LostTo[frontend.Key]; !lost {
 			n.winners[frontend.Key] = claim{plan.Claim{Service: s.Service, Frontend: frontend}, s}
+			n.indexPorts(n.winners[frontend.Key])
+		}
+		if frontend.Pool != nil {
+			continue
 		}
 		if frontend.Placement == plan.Bound {
 			prefer(n.byAddr, frontend.Key.Addr.Addr(), s)
@@ -141,8 +154,8 @@ type object struct {
 // ofKey describes a virtual server. If no Service wants the virtual server, its owner is the Service that has its
 // address, if any.
 func (n *names) ofKey(key ipvs.Key) object {
-	if winner, found := n.winners[key]; found {
-		return object{key.Addr, winner.service}
+	if claims := n.claimsAt(key); len(claims) > 0 {
+		return object{key.Addr, claims[0].service}
 	}
 	return object{key.Addr, n.byAddr[key.Addr.Addr()]}
 }

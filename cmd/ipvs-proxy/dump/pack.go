@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -14,14 +16,28 @@ import (
 // endpoints, and each endpoint's Origin points into an EndpointSlice. gob would send a full copy for every pointer, so
 // indexes replace the pointers.
 type packedView struct {
-	// View has frontends without Endpoints and SteeredEndpoints.
+	// View has no NodeSelector, and none of the lists of endpoints that listsOf names.
 	View proxier.ServiceView
 	// Lists holds each distinct list of endpoints once.
 	Lists []packedEndpoints
-	// ListOf has two indexes into Lists for each frontend: for Endpoints and for SteeredEndpoints. -1 means none.
+	// ListOf has an index into Lists for each result of listsOf. -1 means none.
 	ListOf []int
 	// Balancing is the Service's Balancing as JSON, if that has a pointer: gob turns a pointer to zero into nil.
 	Balancing []byte
+	// NodeSelector is the selector as text, if HasNodeSelector is set. The selector that matches no node has no text, and so has a field.
+	NodeSelector                   string
+	HasNodeSelector, SelectsNoNode bool
+}
+
+// listsOf returns every field of a plan's frontends and pools that holds a list of endpoints.
+func listsOf(p *plan.Plan) (lists []*plan.Endpoints) {
+	for f := range p.VirtualServers {
+		lists = append(lists, &f.Endpoints, &f.SteeredEndpoints)
+		if f.Pool != nil {
+			lists = append(lists, &f.Pool.All)
+		}
+	}
+	return lists
 }
 
 // packedEndpoints is one list of endpoints. gob sends lists of numbers much faster than lists of structs.
@@ -50,7 +66,15 @@ func originsOf(v *proxier.ServiceView) []*cluster.Endpoint {
 // pack prepares a view for sending. It modifies nothing that the view points to.
 func pack(v *proxier.ServiceView) *packedView {
 	p := &packedView{View: *v}
-	if b := &v.Object.Balancing; b.Flags != nil || b.DrainTimeout != nil || b.OutlierDetection != nil {
+	if selector := v.Object.Balancing.NodeSelector; selector != nil {
+		_, selectsAny := selector.Requirements()
+		p.NodeSelector = selector.String()
+		p.HasNodeSelector = true
+		p.SelectsNoNode = !selectsAny
+		p.View.Object = new(*v.Object)
+		p.View.Object.Balancing.NodeSelector = nil
+	}
+	if b := &p.View.Object.Balancing; b.Flags != nil || b.DrainTimeout != nil || b.OutlierDetection != nil {
 		p.Balancing, _ = json.Marshal(b) // it has no field that could fail
 	}
 	origins := originsOf(v)
@@ -75,11 +99,13 @@ func pack(v *proxier.ServiceView) *packedView {
 		return listIndex[id]
 	}
 	p.View.Plan.Frontends = slices.Clone(v.Plan.Frontends)
-	for i := range p.View.Plan.Frontends {
-		f := &p.View.Plan.Frontends[i]
-		p.ListOf = append(p.ListOf, indexOf(f.Endpoints), indexOf(f.SteeredEndpoints))
-		f.Endpoints = nil
-		f.SteeredEndpoints = nil
+	p.View.Plan.Pools = slices.Clone(v.Plan.Pools)
+	for i := range p.View.Plan.Pools {
+		p.View.Plan.Pools[i].Pool = new(*v.Plan.Pools[i].Pool)
+	}
+	for _, list := range listsOf(&p.View.Plan) {
+		p.ListOf = append(p.ListOf, indexOf(*list))
+		*list = nil
 	}
 	return p
 }
@@ -122,19 +148,23 @@ func (p *packedView) unpack() (*proxier.ServiceView, error) {
 	for i := range p.Lists {
 		lists[i] = p.Lists[i].unpack(origins)
 	}
-	listAt := func(index int) plan.Endpoints {
-		if index < 0 {
-			return nil
+	for i, list := range listsOf(&v.Plan) {
+		if index := p.ListOf[i]; index >= 0 {
+			*list = lists[index]
 		}
-		return lists[index]
-	}
-	for i := range v.Plan.Frontends {
-		v.Plan.Frontends[i].Endpoints = listAt(p.ListOf[2*i])
-		v.Plan.Frontends[i].SteeredEndpoints = listAt(p.ListOf[2*i+1])
 	}
 	p.Lists = nil // v points into p, and would keep these lists in memory
-	if p.Balancing == nil {
-		return v, nil
+	asked := &v.Object.Balancing
+	if p.Balancing != nil {
+		if err := json.Unmarshal(p.Balancing, asked); err != nil {
+			return nil, err
+		}
 	}
-	return v, json.Unmarshal(p.Balancing, &v.Object.Balancing)
+	var err error
+	if p.SelectsNoNode {
+		asked.NodeSelector = labels.Nothing()
+	} else if p.HasNodeSelector {
+		asked.NodeSelector, err = labels.Parse(p.NodeSelector)
+	}
+	return v, err
 }

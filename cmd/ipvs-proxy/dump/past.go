@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"time"
@@ -20,7 +21,7 @@ type past struct {
 // pastOf returns the past of one of a frontend's endpoints. It returns the zero value unless the view shows that
 // the endpoint warms up, drains or is ejected.
 func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
-	endpoint := f.Endpoints.Find(addr)
+	endpoint := cmp.Or(f.Endpoints.Find(addr), f.EndpointOf(addr))
 	view := s.reals[realKey{f.Key, addr}]
 	switch {
 	case endpoint != nil && endpoint.Reason == plan.Ejected:

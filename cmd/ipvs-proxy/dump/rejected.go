@@ -68,6 +68,9 @@ func (c *command) readRejections(ctx context.Context, n *names) (output.Rejectio
 			rejection.Namespace = owner.Name.Namespace
 			rejection.Name = owner.Name.Name
 		}
+		if frontend := n.winners[r.Destination].Frontend; frontend != nil {
+			rejection.PortRanges = explain.Ranges(frontend.Ranges)
+		}
 		found.Rejections[i] = rejection
 	}
 	return found, nil
@@ -76,14 +79,19 @@ func (c *command) readRejections(ctx context.Context, n *names) (output.Rejectio
 // destinations returns a function that names the Service of a rejected packet's destination, as the metrics do.
 // A port that no Service declares belongs to the Service with the best claim on its address.
 func (n *names) destinations() func(ipvs.Key) object {
-	best := map[netip.Addr]claim{}
-	for key, winner := range n.winners {
-		if other, found := best[key.Addr.Addr()]; winner.Frontend.Placement == plan.Bound && (!found || winner.Beats(other.Claim)) {
-			best[key.Addr.Addr()] = winner
+	owners := plan.OwnersOfAddresses(func(yield func(plan.Claim) bool) {
+		for _, winner := range n.winners {
+			if !yield(winner.Claim) {
+				return
+			}
 		}
-	}
+	})
 	return func(key ipvs.Key) object {
-		return object{key.Addr, cmp.Or(n.winners[key].service, best[key.Addr.Addr()].service)}
+		owner := n.winners[key].service
+		if best, found := owners[key.Addr.Addr()]; owner == nil && found {
+			owner = n.winners[best.Frontend.Key].service
+		}
+		return object{key.Addr, owner}
 	}
 }
 
@@ -100,7 +108,7 @@ func (c *command) writeRejections(out io.Writer, found output.Rejections) {
 		if r.Name != "" {
 			service = r.Namespace + "/" + r.Name
 		}
-		g.add(plain, r.Client.String(), orDash(pod), r.Protocol+" "+r.Frontend.String(), service, r.Reason,
+		g.add(plain, r.Client.String(), orDash(pod), explain.Destination(r), service, r.Reason,
 			strconv.FormatUint(r.Packets, 10), explain.Age(r.Last).String()+" ago")
 	}
 	if len(found.Rejections) > 0 {

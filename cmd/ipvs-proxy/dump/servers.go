@@ -23,6 +23,7 @@ type virtualServer struct {
 }
 
 const (
+	kindPool    = "pool"    // it has the real servers for port ranges or for a share
 	kindOrphan  = "orphan"  // no Service wants it
 	kindForeign = "foreign" // no Service wants it, and it is another program's
 	kindUnknown = "unknown" // the cluster cannot be read
@@ -72,7 +73,7 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(found, func(a, b ipvs.VirtualServer) int { return a.Key.Compare(b.Key) })
+	slices.SortFunc(found, func(a, b ipvs.VirtualServer) int { return n.compareKeys(a.Key, b.Key) })
 	ownership, err := c.ownership(n)
 	if err != nil {
 		return nil, err
@@ -88,7 +89,7 @@ func (c *command) readServers(n *names) ([]virtualServer, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.filter.admitsAddr(virtual.Key.Addr) || slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return c.filter.admitsAddr(r.Addr) }) {
+		if n.admitsKey(c.filter, virtual.Key) || slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return c.filter.admitsAddr(r.Addr) }) {
 			if server := n.name(virtual, reals, ownership); c.filter.pod == "" || server.hasPod(c.filter.pod) {
 				servers = append(servers, server)
 			}
@@ -119,6 +120,8 @@ func (s *virtualServer) hasPod(pod string) bool {
 func (n *names) name(virtual ipvs.VirtualServer, reals []ipvs.RealServer, ownership proxier.Ownership) virtualServer {
 	server := virtualServer{VirtualServer: virtual, claim: n.winners[virtual.Key]}
 	switch {
+	case server.claim.pool() != nil, plan.IsPool(virtual.Key, virtual.Settings):
+		server.kind = kindPool
 	case server.claim.Frontend != nil:
 		server.kind = server.claim.Frontend.Kind.String()
 	case ownership.IsForeign(virtual.Key):
@@ -137,11 +140,11 @@ func (n *names) name(virtual ipvs.VirtualServer, reals []ipvs.RealServer, owners
 }
 
 func (n *names) nameReal(virtual *virtualServer, found ipvs.RealServer) realServer {
-	server := realServer{RealServer: found, endpoint: n.endpointAt(virtual.Key, found.Addr)}
+	server := realServer{RealServer: found, endpoint: virtual.claim.endpointAt(found.Addr)}
 	frontend := virtual.claim.Frontend
 	var endpoint *plan.Endpoint
 	if frontend != nil {
-		endpoint = frontend.Endpoints.Find(found.Addr)
+		endpoint = frontend.EndpointOf(found.Addr)
 		server.past = virtual.claim.service.pastOf(frontend, found.Addr)
 	}
 	switch {

@@ -71,14 +71,14 @@ func (c *command) writeTable(out io.Writer, servers []virtualServer) {
 		port := "-"
 		if server.claim.Service != nil {
 			service = server.claim.Service.Name.String()
-			port = orDash(server.claim.Frontend.Port.Name)
+			port = orDash(server.claim.portName())
 		}
 		cells := figures([]string{server.Key.String(), service, port, server.kind, server.Settings.Scheduler}, active, inactive, &server.Stats)
 		g.add(kindStyles[server.kind], append(cells, strings.Join(server.remarks(), ", "))...)
 		for _, r := range server.reals {
-			cells := []string{"  -> " + r.Addr.String(), orDash(r.endpoint.Pod), orDash(r.endpoint.Node), string(r.state), number(r.Weight)}
+			cells := []string{"  -> " + explain.RealServer(r.Addr), orDash(r.endpoint.Pod), orDash(r.endpoint.Node), string(r.state), number(r.Weight)}
 			cells = figures(cells, r.Active, r.Inactive, &r.Stats)
-			if explain.Silent(server.Key, &r.RealServer) {
+			if explain.Silent(server.Key, server.claim.Frontend, &r.RealServer) {
 				g.add(red, append(cells, "does not reply")...)
 			} else {
 				g.add(stateStyles[r.state], cells...)
@@ -138,8 +138,9 @@ func (s *virtualServer) notes() (lines []string) {
 
 // remarks lists what is unusual about a virtual server.
 func (s *virtualServer) remarks() []string {
-	remarks := explain.Extras(s.Settings)
+	remarks := explain.Extras(plan.WithoutPoolFlag(s.Key, s.Settings))
 	if frontend := s.claim.Frontend; frontend != nil {
+		remarks = append(remarks, s.claim.poolRemarks()...)
 		if frontend.Local {
 			remarks = append(remarks, "policy Local")
 		}

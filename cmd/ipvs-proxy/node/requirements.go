@@ -62,6 +62,7 @@ func (k *Kernel) Extras() []Requirement {
 			return without(k.outlierTraffic().Check(), "outlier detection will eject nothing")
 		}},
 		{"counters", "available", func() error { return without(k.Rules.CheckCounting(), "rejected packets will not be counted") }},
+		{"share rules", "available", func() error { return without(k.Rules.CheckDraws(), "shares in percent will hold only roughly") }},
 		{"sockets", "can be listed", func() error {
 			_, err := host.Listeners()
 			return without(err, "a Service could take a daemon's port, and any user could pass for kube-proxy")
