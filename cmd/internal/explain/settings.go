@@ -42,7 +42,8 @@ func (e *explainer) schedulers(f *plan.Frontend) []string {
 			ofGroups = append(ofGroups, fmt.Sprintf("For %s, the %s", Group(balancer.Pool), text))
 		}
 	}
-	if texts = slices.Compact(texts); len(texts) > 1 {
+	texts = slices.Compact(texts)
+	if len(texts) > 1 {
 		return ofGroups
 	}
 	return texts
