@@ -87,6 +87,16 @@ func poolsOf(e netfilter.Element) (pools []ipvs.Key) {
 	return pools
 }
 
+// countChooser adds an element to the choosers of its pools if change is 1, and removes it if change is -1.
+func (o *sharedObjects) countChooser(e netfilter.Element, change int32) {
+	for _, pool := range poolsOf(e) {
+		o.choosers[pool] += change
+		if o.choosers[pool] == 0 {
+			delete(o.choosers, pool)
+		}
+	}
+}
+
 // lacksChosenRealServer reports whether a pool does not yet forward to any of the endpoints that its plan has chosen.
 func (t *serverTable) lacksChosenRealServer(key ipvs.Key) bool {
 	pool := t.byKey[key]
@@ -114,13 +124,15 @@ func (o *sharedObjects) waitsForFormerChoice(server *virtualServer) bool {
 	if server.key.Fwmark == 0 {
 		return false
 	}
+	// A frontend that has passed to a large Service keeps its former choice until its turn comes.
+	isChosen := o.choosers[server.key] > 0
 	for element := range o.elements.waiting.backoffs {
-		if slices.Contains(poolsOf(element), server.key) {
-			o.servers.retry(server, errHeldBack)
-			return true
-		}
+		isChosen = isChosen || slices.Contains(poolsOf(element), server.key)
 	}
-	return false
+	if isChosen {
+		o.servers.retry(server, errHeldBack)
+	}
+	return isChosen
 }
 
 // addPortRanges completes what the kernel holds of the frontends with port ranges: their ranges, and the real servers of their pools.

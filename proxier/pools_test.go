@@ -184,3 +184,17 @@ func TestAFrontendKeepsItsPoolsWhileTheNewOnesCannotBeWritten(t *testing.T) {
 		})
 	}
 }
+
+func TestRemovingTheRangesKeepsTheConnectionsOfAPortWithAffinity(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.startWith(put(svc("web", webIP, withAffinity, withRanges(mediaPorts))), endpoints("web", ready(podA)))
+		pool := r.pools()[0]
+		r.fake.setConnections(podA, 1, 0)
+		r.apply(put(svc("web", webIP, withAffinity)))
+		r.wait(syncPeriod)
+		r.expectWeights(pool, weights{podA: 0})
+		r.fake.endConnections()
+		r.wait(2 * longestPollWait)
+		expect(t, "pools", r.pools(), nil)
+	})
+}

@@ -20,8 +20,8 @@ import (
 // After any events, changes of the node, silent endpoints, failed calls, drift and restarts, the kernel holds what a
 // fresh start would have written. On the way there, no plan is stale; no write opens a guarded
 // address, binds another node's, takes a daemon's port, or leaves a Service without an endpoint; every
-// chosen pool forwards; no port range covers another's port; no healthy UDP flow is swept and no stale one stays; and a predecessor's rules go
-// only once ours can take their place.
+// chosen pool forwards; no port range covers another's port; no healthy UDP flow is swept and
+// no stale one stays; and a predecessor's rules go only once ours can take their place.
 func TestAnyHistoryEndsAsAFreshStart(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		steps := histories.Draw(t, "history")
@@ -222,7 +222,9 @@ func (h *history) watchWrites() {
 		if text, binds := strings.CutPrefix(write, "bind "); binds && !slices.ContainsFunc(goals, func(d dump) bool { return slices.Contains(d.addrs, ip(text)) }) {
 			h.t.Errorf("%q takes an address that is a node's, or may be", write)
 		}
-		if text, creates := strings.CutPrefix(write, "create virtual server "); creates && !slices.Contains(known, strings.Split(text, " (")[0]) {
+		text, creates := strings.CutPrefix(write, "create virtual server ")
+		takesPort := creates && !strings.HasPrefix(text, "FWM")
+		if takesPort && !slices.Contains(known, strings.Split(text, " (")[0]) {
 			h.t.Errorf("%q takes a port that no goal gives to a Service", write)
 		}
 		for _, key := range alwaysUsable {

@@ -29,6 +29,8 @@ type sharedObjects struct {
 	routes    *countedTable[ipvs.SourceRoute]
 	tables    tableGroups
 	datagrams datagramAddrs
+	// choosers counts, for each pool, the wanted elements that name it.
+	choosers map[ipvs.Key]int32
 
 	// rulesWereGone is set when rules or ipset entries were found missing. It is cleared once
 	// the loop has requested a check of the conntrack entries that were made meanwhile.
@@ -49,6 +51,7 @@ func newSharedObjects(options Options, servers *serverTable, report reporter) *s
 		addresses: newCountedTable(options.Kernel.addressTable()),
 		routes:    newCountedTable(options.Kernel.routeTable()),
 		datagrams: newDatagramAddrs(),
+		choosers:  map[ipvs.Key]int32{},
 	}
 	o.addresses.onWritten = o.addressWritten
 	o.addresses.onMissing = servers.sweepFlowsTo
@@ -103,6 +106,7 @@ func (o *sharedObjects) count(frontend *plan.Frontend, change int32) {
 func (o *sharedObjects) countElements(elements []netfilter.Element, change int32) {
 	for _, element := range elements {
 		o.elements.count(element, change)
+		o.countChooser(element, change)
 	}
 }
 

@@ -178,6 +178,9 @@ func newPlanner(in Input, node *Node) *planner {
 		p.pools = map[ipvs.Key]*Pool{}
 	}
 	ranges := rangePorts(in.Service)
+	if p.mayHaveLostRanges() {
+		ranges = []cluster.ServicePort{lostRanges}
+	}
 	if in.Service.Balancing.DetectsOutliers(node.OutlierDetection) {
 		p.ejections = in.Ejections
 	}
@@ -245,6 +248,8 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 	}
 	if p.sharesOnePool() {
 		p.useOnePool(clusterIP, c, p.plan.Frontends[firstOfFamily:]) // the port ranges were planned last
+	} else if p.mayHaveLostRanges() {
+		p.retirePools(clusterIP, &lostRanges, p.choose(ipv6, &lostRanges).cluster, p.plan.Frontends[firstOfFamily:])
 	}
 	if port := p.service.HealthCheckPort; port != 0 && p.service.ExternalLocal {
 		p.plan.HealthCheckPort = port

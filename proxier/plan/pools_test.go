@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -209,5 +210,25 @@ func TestAffinityJoinsAllPortsInOnePool(t *testing.T) {
 	})
 	if p = For(in, newScene().node()); p.Frontends[0].Choice != nil || !strings.Contains(fmt.Sprint(p.Problems), "same target port") {
 		t.Errorf("with two target ports: got the choice %+v and the problems %q", p.Frontends[0].Choice, p.Problems)
+	}
+}
+
+func TestARangeOnALoadBalancerIPKeepsTheSocketsOfAHostNetworkEndpoint(t *testing.T) {
+	for endpoint, want := range map[string]string{
+		"10.0.1.1 here":  "[tcp/1001-4999 tcp/5001-6000 tcp/10249 tcp/10251]",
+		"192.0.2.1 here": "[tcp/1001-6000 tcp/10249 tcp/10251]",
+	} {
+		s := newScene()
+		s.service.Ingress = []cluster.Ingress{{Addr: addrs("192.0.2.1")[0]}}
+		s.service.Balancing.PortRanges = []cluster.PortRange{tcpRange(1000, 6000), tcpRange(10249, 10251)}
+		s.slice(endpoint)
+		s.daemons = Daemons{}
+		for _, socket := range []string{"192.0.2.1:1000", "192.0.2.1:5000"} {
+			s.daemons[ipvs.Key{Addr: netip.MustParseAddrPort(socket), Protocol: ipvs.TCP}] = true
+		}
+		frontends := s.plan().Frontends
+		if got := fmt.Sprint(frontends[len(frontends)-1].Ranges); got != want {
+			t.Errorf("with the endpoint %s: got %s, want %s", endpoint, got, want)
+		}
 	}
 }

@@ -139,9 +139,14 @@ func (p *planner) portsOfNode(f *Frontend) (taken []takenPorts) {
 			candidates = append(candidates, daemon.Addr.Port())
 		}
 	}
+	// A host-network endpoint's own sockets must stay in the range, or the source ranges would not guard them (see reservedFor).
+	keepsDaemons := f.Kind == LoadBalancer && f.Placement != Bound && p.hasEndpointOnNodeAddr(addr.Is6())
 	slices.Sort(candidates)
 	for _, port := range slices.Compact(candidates) {
 		holder := n.holder(ipvs.Key{Addr: netip.AddrPortFrom(addr, port), Protocol: f.Key.Protocol}, f.Kind)
+		if holder == aDaemon && keepsDaemons && port >= firstUnprivilegedPort {
+			holder = ""
+		}
 		if f.Kind == LoadBalancer && f.Key.Protocol == ipvs.TCP && port == n.HealthzPort {
 			holder = "the proxy" // some load balancers probe it on their own address
 		}
@@ -150,6 +155,18 @@ func (p *planner) portsOfNode(f *Frontend) (taken []takenPorts) {
 		}
 	}
 	return taken
+}
+
+// firstUnprivilegedPort keeps a range from taking the port of a system daemon such as sshd.
+const firstUnprivilegedPort = 1024
+
+// hasEndpointOnNodeAddr reports whether the Service has a host-network endpoint, on any node, in an IP family.
+func (p *planner) hasEndpointOnNodeAddr(ipv6 bool) bool {
+	return slices.ContainsFunc(p.slices, func(slice *cluster.Slice) bool {
+		return slices.ContainsFunc(slice.Endpoints, func(e cluster.Endpoint) bool {
+			return e.Addr.Is6() == ipv6 && p.node.placement(e.Addr, LoadBalancer) != Bound
+		})
+	})
 }
 
 // subtract returns the parts of ranges that lie in no hole. ranges must be sorted, and must not overlap. subtract sorts holes.

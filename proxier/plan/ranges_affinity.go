@@ -19,6 +19,14 @@ func (p *planner) sharesOnePool() bool {
 	return p.service.AffinitySeconds != 0 && len(p.service.Balancing.PortRanges) > 0
 }
 
+// lostRanges stands for the port ranges of a Service that no longer has any. Its protocol does not matter.
+var lostRanges = cluster.ServicePort{Name: RangesPortName, Protocol: ipvs.TCP}
+
+// mayHaveLostRanges reports whether a former pool for all ports may be left. It must drain, since it has the declared ports' connections.
+func (p *planner) mayHaveLostRanges() bool {
+	return p.service.AffinitySeconds != 0 && len(p.service.Balancing.PortRanges) == 0 && len(p.formerPools) > 0
+}
+
 // useOnePool gives all frontends of one IP family, but for the NodePorts, the same pools. ranges holds the endpoints of the port ranges.
 func (p *planner) useOnePool(clusterIP netip.Addr, ranges choice, frontends []Frontend) {
 	port := p.commonPort()

@@ -51,6 +51,9 @@ func (d Daemons) listensOn(key ipvs.Key, wildcard bool) (listens, root bool) {
 // reservedFor names the program that already has the frontend's address and port. It returns "" if the frontend may be
 // programmed. A load-balancer IP is programmed in spite of a daemon if the Service has a host-network endpoint on that port.
 func (n *Node) reservedFor(f *Frontend) string {
+	if len(f.Ranges) > 0 {
+		return "" // cutRanges has left out the reserved ports
+	}
 	holder := n.holder(f.Key, f.Kind)
 	if holder == aDaemon && f.Kind == LoadBalancer && n.hasHostNetworkEndpoint(f) {
 		return "" // without the frontend, clients would reach the daemon with no check of the source ranges
