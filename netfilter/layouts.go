@@ -1,6 +1,7 @@
 package netfilter
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"maps"
@@ -26,15 +27,18 @@ type layout interface {
 
 // writeInOrder writes elements in the order of SetSpec.order, or in the reverse order if they are to be removed.
 // It calls plain for the elements of the sets without a layout. It returns one error, or nil, for each element.
+//
+// If adding a pool's mark or chain fails, the later elements that lead to pools are not added: a packet would get no mark, or keep it.
 func (c *Client) writeInOrder(elements []Element, add bool, plain func([]Element) []error) []error {
 	type batch struct {
 		order  int
+		toPool bool
 		set    Set        // only with a layout
 		family nft.Family // only with a layout
 	}
 	indexes := map[batch][]int{}
 	for i, e := range elements {
-		b := batch{order: setSpecs[e.Set].order}
+		b := batch{order: setSpecs[e.Set].order, toPool: e.Set.leadsToPool()}
 		if setSpecs[e.Set].layout != nil {
 			b.set = e.Set
 			b.family = nft.FamilyOf(e.Key.Addr.Addr())
@@ -47,7 +51,14 @@ func (c *Client) writeInOrder(elements []Element, add bool, plain func([]Element
 	}
 
 	errs := make([]error, len(elements))
+	var poolErr error
 	for _, b := range batches {
+		if add && b.toPool && poolErr != nil {
+			for _, i := range indexes[b] {
+				errs[i] = poolErr
+			}
+			continue
+		}
 		some := make([]Element, len(indexes[b]))
 		for n, i := range indexes[b] {
 			some[n] = elements[i]
@@ -58,6 +69,9 @@ func (c *Client) writeInOrder(elements []Element, add bool, plain func([]Element
 		}
 		for n, err := range write(some) {
 			errs[indexes[b][n]] = err
+			if b.order < 0 {
+				poolErr = cmp.Or(poolErr, err)
+			}
 		}
 	}
 	return errs

@@ -89,3 +89,19 @@ func TestAFrontendsChainLivesWithItsElement(t *testing.T) {
 		t.Errorf("a chain is left:\n%s", rules)
 	}
 }
+
+func TestNoPortIsTranslatedForAPoolWhoseChainIsMissing(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	c, _ := withPools(t)
+	frontend := tcp("203.0.113.1:80")
+	refusedByTheKernel := Element{Set: ChoosePoolByOriginalPort, Key: frontend, Choice: NewPoolChoice(Draw{1, 1 << 30})}
+	testutil.Run(t, "nft 'flush chain ip ipvs-proxy choose-pool; delete map ip ipvs-proxy choose-pool-by-original-port'")
+	unrelated := Element{Set: Refused, Key: tcp("203.0.113.1:81")}
+	errs := c.Add([]Element{{Set: TargetPorts, Key: frontend, Target: tcp("203.0.113.1:8080").Addr}, refusedByTheKernel, unrelated})
+	if errs[0] == nil || errs[1] == nil || errs[2] != nil {
+		t.Errorf("got the errors %v, want one for each element but the last", errs)
+	}
+	wantListed(t, c, "after the failure", unrelated)
+}

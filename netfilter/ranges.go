@@ -129,3 +129,12 @@ func (r *Ruleset) toTargetPorts(c *nft.Chain, by Set) {
 		c.Add(r.HasMarker(), r.dnatBy(by))
 	}
 }
+
+// exemptTargetPorts ends a chain of verdicts for a flow that TargetPorts has translated. The packet's port may be another frontend's,
+// whose verdict must not apply. Its own frontend has endpoints, or it would not be in that map.
+func (r *Ruleset) exemptTargetPorts(c *nft.Chain) {
+	if r.needs().TargetPorts {
+		c.Add(r.loadOriginalPortKey(), nft.Clause{paused.Lookup()}, r.DropAs(SchedulerChange))
+		c.Add(r.loadOriginalPortKey(), TargetPorts.hasKey(r.Family), nft.Return)
+	}
+}

@@ -138,7 +138,11 @@ func (s Set) Closes() bool { return setSpecs[s].Closes }
 
 // Forwards reports whether an element of the set sends a frontend's clients somewhere else than to its own virtual server.
 func (s Set) Forwards() bool {
-	return s == SteerTo || s == SteerToTargetPorts || s == ChoosePool || s == ChoosePoolByOriginalPort
+	return s == SteerTo || s.leadsToPool()
+}
+
+func (s Set) leadsToPool() bool {
+	return s == ChoosePool || s == ChoosePoolByOriginalPort || s == TargetPorts || s == SteerToTargetPorts
 }
 
 func (s Set) holdsMarks() bool { return setSpecs[s].Key == markKey }

@@ -28,6 +28,7 @@ func (r *Ruleset) verdicts() {
 
 	noEndpoints := r.Chain("no-endpoints")
 	r.steerResetCopies(noEndpoints)
+	r.exemptTargetPorts(noEndpoints)
 	noEndpoints.Add(r.DestinationIn(Refused), r.HasMarker(), r.refuseAs(NoEndpoint))
 	noEndpoints.Add(r.DestinationIn(Dropped), r.HasMarker(), r.DropAs(NoLocalEndpoint))
 	r.forRanges(noEndpoints, r.rangeIn(Refused), r.refuseAs(NoEndpoint))
