@@ -160,6 +160,9 @@ func (o options) jobs(n int) []job.Job {
 			jobs = append(jobs, job.Job{Contender: c, Services: n, Steps: []job.Step{job.FirstBoot}, Profile: o.profile && c == report.Ours})
 		}
 	}
+	if n == o.sizes[0] {
+		jobs = append(jobs, job.Job{Contender: report.Ours, Services: n, Steps: []job.Step{job.ColdStart, job.PortRanges, job.Shares}, Changes: changes})
+	}
 	for _, peer := range o.peers {
 		switch {
 		case peer == report.NFTables && n <= o.peerMax:

@@ -34,14 +34,14 @@ func (t *trial) deadEndpoint(ctx context.Context) error {
 	}
 	var ejections []float64
 	for i, length := range rounds {
-		endpoints := []netip.Addr{t.spare(), t.spare(), t.spare()}
+		endpoints := t.spareEndpoints(3)
 		var err error
 		if i == 0 {
 			err = t.api.CreateSlice(ctx, fleet.Outlier, 0, endpoints)
 		} else {
 			err = t.api.SetEndpoints(ctx, fleet.Outlier, endpoints...)
 		}
-		if err := errors.Join(err, t.awaitAnswerFrom(endpoints), t.proxy.settle()); err != nil {
+		if err := errors.Join(err, t.awaitAnswerFrom(fleet.Outlier.Addr(), endpoints), t.proxy.settle()); err != nil {
 			return err
 		}
 		lastLate, failed, err := t.connectWhileSilent(endpoints[0], length)
@@ -57,10 +57,10 @@ func (t *trial) deadEndpoint(ctx context.Context) error {
 	return nil
 }
 
-func (t *trial) awaitAnswerFrom(endpoints []netip.Addr) error {
+func (t *trial) awaitAnswerFrom(target netip.AddrPort, endpoints []netip.Addr) error {
 	return t.client.Do(func() error {
 		return t.proxy.until(func() error {
-			got, err := ask(fleet.Outlier.Addr(), probeHandshake)
+			got, err := ask(target, probeHandshake)
 			if err == nil && !slices.Contains(endpoints, got) {
 				return errors.New("an old endpoint still answers")
 			}

@@ -31,6 +31,8 @@ var steps = map[job.Step]struct {
 	job.Restart:       {report.Restart, (*trial).restart},
 	job.Memory:        {report.Memory, (*trial).memory},
 	job.DeadEndpoint:  {report.Ejection, (*trial).deadEndpoint},
+	job.PortRanges:    {report.RangeChange, (*trial).portRanges},
+	job.Shares:        {report.BigShare1000, (*trial).shares},
 	job.Audit:         {report.AuditP99, (*trial).audit},
 	job.Idle:          {report.IdleCPU, (*trial).idle},
 	job.Dump:          {report.Dump, (*trial).dump},

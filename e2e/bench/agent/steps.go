@@ -30,6 +30,14 @@ func (t *trial) spare() netip.Addr {
 	return fleet.Spare(t.spares)
 }
 
+func (t *trial) spareEndpoints(count int) []netip.Addr {
+	addrs := make([]netip.Addr, count)
+	for i := range addrs {
+		addrs[i] = t.spare()
+	}
+	return addrs
+}
+
 func tcpKey(s fleet.Service) ipvs.Key { return ipvs.Key{Addr: s.Addr(), Protocol: ipvs.TCP} }
 
 func (t *trial) floor(context.Context) error {

@@ -35,7 +35,18 @@ const (
 	UDP
 	Outlier // has outlier detection
 	Direct  // has direct server return, on DirectIP
+	OnePort
+	FirstRange // has a range of 10,000 ports, which includes BackendPort
+	Range      // has the same range
+	SmallShare // gives Canary its share
+	BigShare   // does the same
 )
+
+// CanaryPercent is the share of Canary.
+const CanaryPercent = 10
+
+// Canary is the endpoint that has a share in the Services SmallShare and BigShare.
+var Canary = netip.MustParseAddr("10.149.0.1")
 
 // DirectIP is the external IP of the Service Direct.
 const DirectIP = "203.0.113.90"
@@ -97,6 +108,12 @@ func (s Service) object() *corev1.Service {
 	if s == Outlier {
 		meta.Annotations = map[string]string{"ipvs-proxy/outlier-detection": "true"}
 	}
+	if s == FirstRange || s == Range {
+		meta.Annotations = map[string]string{"ipvs-proxy/port-ranges": "tcp/1000-10999"}
+	}
+	if s == SmallShare || s == BigShare {
+		meta.Annotations = map[string]string{"ipvs-proxy/weights": fmt.Sprintf("pod:%s=%d%%", podName(Canary), CanaryPercent)}
+	}
 	var externalIPs []string
 	if s == Direct {
 		meta.Annotations = map[string]string{"ipvs-proxy/forwarding": "direct"}
@@ -125,11 +142,13 @@ func (s Service) slice(name string, addrs []netip.Addr) *discoveryv1.EndpointSli
 			Addresses:  []string{addr.String()},
 			NodeName:   &nodeName,
 			Conditions: discoveryv1.EndpointConditions{Ready: new(true), Serving: new(true), Terminating: new(false)},
-			TargetRef:  &corev1.ObjectReference{Kind: "Pod", Namespace: "default", Name: "pod-" + addr.String()},
+			TargetRef:  &corev1.ObjectReference{Kind: "Pod", Namespace: "default", Name: podName(addr)},
 		})
 	}
 	return slice
 }
+
+func podName(addr netip.Addr) string { return "pod-" + addr.String() }
 
 func node(name, addr, podCIDR string) *corev1.Node {
 	return &corev1.Node{

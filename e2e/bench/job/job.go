@@ -21,6 +21,8 @@ const (
 	Restart       Step = "restart"
 	Memory        Step = "memory"
 	DeadEndpoint  Step = "dead-endpoint"
+	PortRanges    Step = "port-ranges"
+	Shares        Step = "shares"
 	Audit         Step = "audit"
 	Idle          Step = "idle"
 	Dump          Step = "dump"
@@ -31,7 +33,7 @@ const (
 )
 
 // Basics are the steps that need no option.
-var Basics = []Step{Floor, Direct, Packets, FirstBoot, ColdStart, RestartWrites, Rate, Change, Restart, Memory, DeadEndpoint}
+var Basics = []Step{Floor, Direct, Packets, FirstBoot, ColdStart, RestartWrites, Rate, Change, Restart, Memory, DeadEndpoint, PortRanges, Shares}
 
 // Extras are the steps that only ipvs-proxy takes, at one size, in this order.
 var Extras = []Step{Audit, Idle, Dump, Burst, BigService, UDP, DeleteAll}

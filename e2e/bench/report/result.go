@@ -84,6 +84,21 @@ var (
 	Guest           = figure("The guest", "set-up")
 )
 
+// The figures of port ranges and shares.
+var (
+	PortObjects       = figure("A Service with one port, in the kernel", "objects")
+	RangeObjects      = figure("The same with a range of 10,000 ports", "objects")
+	FirstRangeObjects = figure("The same as the node's first range", "objects")
+	PortChange        = figure("Change of a Service with one port", "ms")
+	RangeChange       = figure("Change of one with a range too", "ms")
+	PortCPU           = figure("Change of a Service with one port, CPU", "ms")
+	RangeCPU          = figure("Change of one with a range too, CPU", "ms")
+	SmallShare300     = figure("A share beside 20 endpoints, worst error over 300 connections", "points")
+	SmallShare1000    = figure("A share beside 20 endpoints, worst error over 1,000 connections", "points")
+	BigShare300       = figure("A share beside 1,000 endpoints, worst error over 300 connections", "points")
+	BigShare1000      = figure("A share beside 1,000 endpoints, worst error over 1,000 connections", "points")
+)
+
 // A ChainCost is the figures of one of our base chains. They include the chains that the base chain jumps to.
 type ChainCost struct {
 	Chain                                                string

@@ -57,6 +57,11 @@ func (r *Run) comparisons(n int) []comparison {
 		{"Direct return: connections of 1,000 that outlive their first node", ours(Survivors), true, 1000},
 		{"Direct return: bytes through the first node, % of the nftables mode's", 100 * ours(FirstNodeBytes) / r.median(FirstNodeBytes, NFTables, n), false, 3},
 		{"Direct return: connections lost in a rolling update", ours(RollingLosses), false, 0},
+		{"A range of 10,000 ports: kernel objects that it adds / those of one port", ours(RangeObjects)/ours(PortObjects) - 1, false, 2},
+		{"A range of 10,000 ports: time that it adds to a change / that of one port", ours(RangeChange)/ours(PortChange) - 1, false, 2},
+		{"A range of 10,000 ports: CPU that it adds to a change / that of one port", ours(RangeCPU)/ours(PortCPU) - 1, false, 2},
+		{"A share beside 20 endpoints: points of error over any 1,000 connections", ours(SmallShare1000), false, 3},
+		{"A share beside 1,000 endpoints: points of error over any 1,000 connections", ours(BigShare1000), false, 3},
 	}
 	if peer := r.samples(Rate, IPVS, n); len(peer) > 0 {
 		all = append(all, comparison{"New connections: ours / IPVS mode (bound: its slowest repeat)", ours(Rate) / Median(peer), true, slices.Min(peer) / Median(peer)})
