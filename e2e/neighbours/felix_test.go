@@ -28,12 +28,14 @@ type felixSetup struct {
 func TestFelixIPTables(t *testing.T) {
 	c, _ := takeOverBesideFelix(t, felixSetup{mode: "iptables", backend: "nft", listRules: "iptables-nft-save"})
 	c.runMatrix()
+	c.runMatrixOfRanges()
 }
 
 func TestFelixLegacyIPTables(t *testing.T) {
 	options := []rig.Option{rig.LegacyIPTables()}
 	c, _ := takeOverBesideFelix(t, felixSetup{mode: "iptables", backend: "legacy", options: options, listRules: "iptables-legacy-save"})
 	c.runMatrix()
+	c.runMatrixOfRanges()
 }
 
 // Beside kube-proxy's nftables mode, Felix chooses its own nftables dataplane.
@@ -50,6 +52,7 @@ func TestFelixNFTables(t *testing.T) {
 		t.Errorf("Felix has left its nftables dataplane:\n%s", rules)
 	}
 	c.runMatrix()
+	c.runMatrixOfRanges()
 }
 
 const felixInSync = "Completed first update to dataplane"

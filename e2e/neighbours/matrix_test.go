@@ -211,9 +211,14 @@ func (c *cluster) runMatrix() {
 	c.t.Helper()
 	c.waitForTunnels()
 	answered, unanswered := c.cells(func(path) bool { return true })
+	c.tryCells("the matrix", answered, unanswered)
+}
+
+func (c *cluster) tryCells(what string, answered, unanswered []cell) {
+	c.t.Helper()
 	// The two kinds run apart, so that no answer is slow for lack of CPU and passes for silence.
 	failures := slices.Concat(tryAll(answered, 24), tryAll(unanswered, 64))
-	c.t.Logf("after %v, the matrix has run: %d cells must be answered, %d must not, %d failed", c.elapsed(), len(answered), len(unanswered), len(failures))
+	c.t.Logf("after %v, %s has run: %d cells must be answered, %d must not, %d failed", c.elapsed(), what, len(answered), len(unanswered), len(failures))
 	if err := errors.Join(failures...); err != nil {
 		c.t.Error(err)
 	}
