@@ -187,6 +187,16 @@ func TestPortRangesShareTheirAffinityWithTheDeclaredPorts(t *testing.T) {
 	s.Uploads(flow)
 	s.SeenAs(s.Outside, call.LoadBalancerIP(), s.Outside)
 	s.Refused(s.Client, call.ClusterIP().At(rig.BackendPort))
+
+	// The declared port is translated to a port that another Service, which has no endpoint, declares on the same address.
+	empty := s.Service("empty").DualStack().With(externalIPsOf(call.ExternalIP().Addrs)).With(func(svc *corev1.Service) {
+		for i := range svc.Spec.Ports {
+			svc.Spec.Ports[i].Port = rig.BackendPort
+		}
+	})
+	s.Apply(empty)
+	s.Refused(s.Outside, call.ExternalIP().At(rig.BackendPort))
+	meetInOnePod(s.Outside, call.ExternalIP())
 	s.Run(s.Node1.Host, "nft list ruleset")
 }
 

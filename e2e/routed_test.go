@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/rig"
 )
@@ -23,16 +24,11 @@ func pinNeighbours(s *rig.Scenario, pod *rig.Host, device string) {
 	s.RunAtEnd(pod, unpin, "eth0")
 }
 
-// Amazon's VPC CNI routes a pod with a security group by a table of its own, ahead of the table of
-// local addresses, and the main table has no route to it (amazon-vpc-cni-k8s#2982).
-func TestPodRoutedBeforeTheLocalTableReachesServices(t *testing.T) {
-	s := rig.Begin(t)
-	web := balancerOf(s, "web", s.FarA, s.FarB).With(policyExternalLocal)
-	empty := balancerOf(s, "empty")
-	s.Apply(web, empty)
-	waitBalancerBound(s, s.Node1, web)
-	const device = "veth-podB"
-	pinNeighbours(s, s.PodB, device)
+const routedDevice = "veth-podB"
+
+// routeBeforeLocalTable has Node1 route all packets of PodB to Node2, and waits until PodB reaches the Service even so.
+func routeBeforeLocalTable(s *rig.Scenario, web *rig.Service) {
+	pinNeighbours(s, s.PodB, routedDevice)
 	for _, family := range rig.Families {
 		ip := "ip -" + strings.TrimPrefix(string(family), "IPv")
 		s.RunAtEnd(s.Node1.Host, `%s -batch - <<-END
@@ -49,7 +45,7 @@ func TestPodRoutedBeforeTheLocalTableReachesServices(t *testing.T) {
 			rule delete pref 0
 			rule add pref 10 iif %s lookup 101
 			rule add pref 30 iif lo from %s to %s prohibit
-			END`, ip, s.Node2.Addrs.In(family), device, web.ClusterIP().Addrs.In(family), s.PodB.Addrs.In(family))
+			END`, ip, s.Node2.Addrs.In(family), routedDevice, web.ClusterIP().Addrs.In(family), s.PodB.Addrs.In(family))
 	}
 	// IPVS would send the requests through the output hook, by the node's own routes and around the security group.
 	addNeighbourTable(s, s.Node1, `chain own-routes { type filter hook output priority 0; ip saddr %s drop; ip6 saddr %s drop; }`,
@@ -62,6 +58,17 @@ func TestPodRoutedBeforeTheLocalTableReachesServices(t *testing.T) {
 			return nil
 		})
 	}
+}
+
+// Amazon's VPC CNI routes a pod with a security group by a table of its own, ahead of the table of
+// local addresses, and the main table has no route to it (amazon-vpc-cni-k8s#2982).
+func TestPodRoutedBeforeTheLocalTableReachesServices(t *testing.T) {
+	s := rig.Begin(t)
+	web := balancerOf(s, "web", s.FarA, s.FarB).With(policyExternalLocal)
+	empty := balancerOf(s, "empty")
+	s.Apply(web, empty)
+	waitBalancerBound(s, s.Node1, web)
+	routeBeforeLocalTable(s, web)
 
 	s.Expect(
 		rig.From(s.PodB, web.ClusterIP()).Reaches(s.FarA, s.FarB).As(s.PodB),
@@ -71,7 +78,24 @@ func TestPodRoutedBeforeTheLocalTableReachesServices(t *testing.T) {
 		t.Errorf("nft does not list the rules for the pod:\n%s", rules)
 	}
 	report := s.Exec(s.Node1, rig.Subcommand("check")).Output
-	if !strings.Contains(report, "IPv4 from "+device+" is routed ahead of the local table") {
-		t.Errorf("check does not name %s:\n%s", device, report)
+	if !strings.Contains(report, "IPv4 from "+routedDevice+" is routed ahead of the local table") {
+		t.Errorf("check does not name %s:\n%s", routedDevice, report)
 	}
+}
+
+func TestPodRoutedBeforeTheLocalTableReachesRangesAndShares(t *testing.T) {
+	s := rig.Begin(t)
+	media := withRanges(balancerOf(s, "media", s.FarA, s.FarB), "9000-9999").With(policyExternalLocal)
+	split := withShare(balancerOf(s, "split", s.FarA, s.FarB), s.FarA)
+	call := withRanges(balancerOf(s, "call", s.FarA), "9000-9999").WithAffinity(time.Minute)
+	s.Apply(media, split, call)
+	waitBalancerBound(s, s.Node1, call)
+	routeBeforeLocalTable(s, media)
+
+	s.Expect(
+		rig.From(s.PodB, media.ClusterIP().At(inRange)).Reaches(s.FarA, s.FarB).As(s.PodB),
+		rig.From(s.PodB, media.LoadBalancerIP().At(inRange)).Reaches(s.FarA, s.FarB).As(s.PodB),
+		rig.From(s.PodB, split.ClusterIP()).Reaches(s.FarA, s.FarB).As(s.PodB),
+		rig.From(s.PodB, call.ClusterIP()).Reaches(s.FarA).As(s.PodB),
+		rig.From(s.PodB, call.ClusterIP().At(inRange)).Reaches(s.FarA).As(s.PodB))
 }

@@ -114,6 +114,33 @@ func upgradeAndGoBack(t *testing.T, release fetch.Release) {
 	s.Expect(rig.From(s.FarClient, guarded.LoadBalancerIP()).Reaches(s.PodA))
 }
 
+// The release serves a share by the weights of one virtual server, and this version by pools.
+func TestUpgradeKeepsTheConnectionsOfAShare(t *testing.T) {
+	rig.Slow(t)
+	s := rig.BeginBare(t)
+	web := withShare(balancerOf(s, "web", s.PodA, s.FarA), s.FarA)
+	s.Apply(web)
+	routeToNode2(s, web)
+	s.Start(s.Node2, rig.Released())
+	waitBalancerBound(s, s.Node2, web)
+
+	paths := []rig.Path{
+		rig.From(s.FarClient, web.ClusterIP()).Reaches(s.PodA, s.FarA).As(s.FarClient),
+		rig.From(s.Outside, web.LoadBalancerIP()).Reaches(s.PodA, s.FarA),
+		rig.From(s.Outside, web.NodePort(s.Node2)).Reaches(s.PodA, s.FarA),
+	}
+	held := slices.Concat(s.HoldPaths(paths...), s.HoldPaths(paths...)) // twice, so that both endpoints have some
+	s.Throughout(held, paths, func() {
+		s.Start(s.Node2)
+		s.Logs(s.Node2, "In step with the cluster")
+	})
+	if len(poolsOf(s, s.Node2)) == 0 {
+		t.Error("the share has no pools")
+	}
+	s.Sync()
+	s.Keeps(held)
+}
+
 // The accepts in the host's iptables are replaced under traffic.
 func TestUpgradeBehindAFirewallAndBack(t *testing.T) {
 	rig.Slow(t)

@@ -88,7 +88,11 @@ func (l *lab) test(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := fetch.Install(ctx, append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod)...); err != nil {
+	tools := append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod)
+	if options.scenarios && !options.short {
+		tools = append(tools, fetch.SIPp)
+	}
+	if err := fetch.Install(ctx, tools...); err != nil {
 		return err
 	}
 	if options.neighbours != "" {

@@ -34,6 +34,9 @@ var NetworkTools = []Tool{
 	{"nft", "nftables"},
 }
 
+// SIPp makes and takes the calls of the scenario with SIP.
+var SIPp = Tool{"sipp", "sip-tester"}
+
 // ContainerTools are what a kubelet in the guest runs pods with.
 var ContainerTools = []Tool{
 	{"containerd", "containerd"},

@@ -45,6 +45,9 @@ func (s *Scenario) HoldSpread(target Target, atLeast int, backends ...*Host) (he
 	return held
 }
 
+// Close ends the flow.
+func (h HeldFlow) Close() { h.flow.Close() }
+
 // Keeps fails the test unless each flow still has its first backend, and that backend still sees the same client address.
 func (s *Scenario) Keeps(held []HeldFlow) {
 	s.t.Helper()
