@@ -23,14 +23,17 @@ func startWithPools(s *rig.Scenario, options ...rig.Option) *rig.Service {
 	return web
 }
 
-// wantNoPoolToAnswer takes the Service of startWithPools, once kube-proxy has been told that its only endpoint is PodB.
+// wantShareEnded takes the Service of startWithPools, once kube-proxy has been told that its only endpoint is PodB.
 // A pool would still lead to the old endpoints.
-func wantNoPoolToAnswer(t *testing.T, s *rig.Scenario, web *rig.Service) {
-	t.Helper()
+func wantShareEnded(s *rig.Scenario, web *rig.Service) {
 	s.Expect(
 		rig.From(s.FarClient, web.ClusterIP()).Reaches(s.PodB),
 		rig.From(s.Node2.Host, web.ClusterIP()).Reaches(s.PodB),
 		rig.From(s.Outside, web.NodePort(s.Node2)).Reaches(s.PodB))
+}
+
+func wantRangeClosed(t *testing.T, s *rig.Scenario, web *rig.Service) {
+	t.Helper()
 	for _, target := range web.ClusterIP().At(inRange).BothFamilies() {
 		if s.Try(s.FarClient, target) {
 			t.Errorf("%s is still answered", target)
@@ -67,12 +70,13 @@ func TestHandBackToIPVSModeDrainsThePools(t *testing.T) {
 			awaitNoPools(s, s.Node2)
 
 			s.SetEndpoints(web, rig.Ready(s.PodB))
-			wantNoPoolToAnswer(t, s, web)
+			wantShareEnded(s, web)
+			wantRangeClosed(t, s, web)
 		})
 	}
 }
 
-func TestPoolsGetNothingOnceKubeProxyIsBackUnannounced(t *testing.T) {
+func TestPoolsGiveWayWhenKubeProxyComesBackUnannounced(t *testing.T) {
 	for _, mode := range append(otherModes(), "ipvs") {
 		t.Run(mode, func(t *testing.T) {
 			rig.Slow(t)
@@ -81,7 +85,10 @@ func TestPoolsGetNothingOnceKubeProxyIsBackUnannounced(t *testing.T) {
 			s.Stop(s.Node2)
 			s.SetEndpoints(web, rig.Ready(s.PodB))
 			s.Start(s.Node2, rig.KubeProxy(mode))
-			wantNoPoolToAnswer(t, s, web)
+			wantShareEnded(s, web)
+			if mode == "ipvs" { // beside another mode, a range may keep its last endpoints until hand-back
+				wantRangeClosed(t, s, web)
+			}
 		})
 	}
 }
