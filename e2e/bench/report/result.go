@@ -84,6 +84,16 @@ var (
 	Guest           = figure("The guest", "set-up")
 )
 
+// The mean costs of traffic. ViaService and Straight are the fewest instructions that any one connection took.
+// An exchange is one byte to the server and one byte back, on an open connection through a Service.
+var (
+	MeanViaService         = figure("A connection through a Service, the mean", "instructions")
+	MeanStraight           = figure("A connection straight to a pod, the mean", "instructions")
+	MeanExchange           = figure("An exchange in a long flow, the mean", "instructions")
+	OffloadedExchange      = figure("An exchange in a long flow with offload, the mean", "instructions")
+	OffloadShortConnection = figure("A short connection through a Service with offload, the mean", "instructions")
+)
+
 // The figures of port ranges and shares.
 var (
 	PortObjects       = figure("A Service with one port, in the kernel", "objects")
