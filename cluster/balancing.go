@@ -29,6 +29,8 @@ type Balancing struct {
 	PortRanges []PortRange
 	// UDPPerPacket has each datagram balanced anew.
 	UDPPerPacket bool
+	// Offload has the later packets of long flows forwarded by an nftables flowtable.
+	Offload bool
 	// SourceRanges lists the clients that may reach the NodePorts, external IPs and load-balancer IPs. It is nil without the
 	// annotation. With it, each IP family has at least one range: NoSource4 or NoSource6, if the annotation gives it no valid one.
 	SourceRanges []netip.Prefix
