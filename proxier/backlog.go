@@ -101,16 +101,16 @@ func (t *serverTable) enqueueNow(server *virtualServer) {
 
 func (s *virtualServer) awaitsWrite() bool { return s.isQueued(toWrite) || s.isQueued(toWriteInTurn) }
 
-// hasBacklog reports whether some virtual server still waits for its turn, or for a change of its scheduler.
+// hasBacklog reports whether some virtual server still waits for its turn, for its first read, or for a change of its scheduler.
 func (t *serverTable) hasBacklog() bool {
-	return !t.queue.isEmpty(toWriteInTurn) || !t.queue.isEmpty(toChangeScheduler)
+	return !t.queue.isEmpty(toWriteInTurn) || !t.queue.isEmpty(toRead) || !t.queue.isEmpty(toChangeScheduler)
 }
 
 // takeTurn moves virtual servers of large Services to the class toWrite, until the sync's budget for slow work is spent.
-// It stops at half of the budget if schedulers wait to be changed or real servers wait to be sorted.
+// It stops at half of the budget if schedulers wait to be changed, or real servers wait to be read or sorted.
 func (t *serverTable) takeTurn(r *round) {
 	share := budget(1)
-	if !t.queue.isEmpty(toChangeScheduler) || !t.queue.isEmpty(toSort) {
+	if !t.queue.isEmpty(toRead) || !t.queue.isEmpty(toChangeScheduler) || !t.queue.isEmpty(toSort) {
 		share = 0.5
 	}
 	for r.budget < share {

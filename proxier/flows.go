@@ -253,9 +253,9 @@ func (f *staleFlows) sweepSteeredFlows(server *virtualServer) {
 }
 
 // sweepUntranslatedFlows has the flows of the wanted virtual servers checked, after missing rules or ipset entries have been restored.
-// It skips a virtual server whose own sweep is still due.
+// It waits for the end of the read-back, and skips a virtual server whose own sweep is still due.
 func (f *staleFlows) sweepUntranslatedFlows() {
-	if !f.shared.rulesWereGone || !f.shared.ready() || !f.shared.sets.settled() {
+	if !f.shared.rulesWereGone || !f.shared.ready() || !f.shared.sets.settled() || !f.servers.queue.isEmpty(toRead) {
 		return
 	}
 	f.shared.rulesWereGone = false

@@ -60,7 +60,7 @@ func (g givenEjections) Describe(service cluster.Name, observed *feature.Observe
 // syncOnce reads what the kernel holds, and syncs until every Service in the store has been written once. It is used in place of Run.
 // It does not wait to retry a failed write.
 func (p *Proxier) syncOnce(ctx context.Context) error {
-	if err := p.adopt(ctx); err != nil {
+	if err := p.adopt(ctx, nil); err != nil {
 		return err
 	}
 	if err := p.prepare(ctx); err != nil {

@@ -31,6 +31,9 @@ const (
 	// toWriteInTurn is toWrite for a large Service, which is written over several syncs. The due time is not a time of the clock,
 	// but a counter that makes large Services take turns. See backlog.
 	toWriteInTurn
+	// toRead is toWrite for a virtual server whose real servers have not been read since the start, and that seems to be in step.
+	// The due time only orders the entries. See postponeReads.
+	toRead
 	// toChangeScheduler is for a virtual server that may still have another scheduler than the wanted one.
 	toChangeScheduler
 	// toSort is for a virtual server whose real servers may still be out of order.
@@ -106,7 +109,8 @@ func (q *workQueue) takeAll(c class, by dueTime) (servers []*virtualServer) {
 	return servers
 }
 
-func (q *workQueue) isEmpty(c class) bool { return len(q.classes[c].entries) == 0 }
+func (q *workQueue) count(c class) int    { return len(q.classes[c].entries) }
+func (q *workQueue) isEmpty(c class) bool { return q.count(c) == 0 }
 
 // each yields the virtual servers of a class, in no particular order. The class must not change meanwhile.
 func (q *workQueue) each(c class) iter.Seq[*virtualServer] {

@@ -1,7 +1,6 @@
 package proxier
 
 import (
-	"context"
 	"net/netip"
 	"time"
 
@@ -78,8 +77,8 @@ func (t *serverTable) remove(server *virtualServer) {
 	}
 }
 
-// adopt replaces the table with the virtual and real servers that the kernel has.
-func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
+// adopt replaces the table with the virtual servers that the kernel has. It leaves their real servers unread.
+func (t *serverTable) adopt(ownership Ownership) error {
 	found, err := t.kernel.IPVS.VirtualServers()
 	if err != nil {
 		return err
@@ -87,18 +86,12 @@ func (t *serverTable) adopt(ctx context.Context, ownership Ownership) error {
 	t.byKey = make(map[ipvs.Key]*virtualServer, len(found))
 	t.ipv4 = 0
 	for _, virtual := range found {
-		if ctx.Err() != nil {
-			return nil
-		}
 		if !plan.IsPool(virtual.Key, virtual.Settings) && t.leaveIfForeign(virtual.Key, ownership) {
 			continue
 		}
 		server := t.ensure(virtual.Key)
-		reals, err := t.kernel.IPVS.RealServers(virtual.Key)
-		server.learn(true, virtual.Settings, reals)
-		if err != nil {
-			server.state.distrust() // the first sync reads it again
-		}
+		server.settings = virtual.Settings
+		server.state.listed()
 	}
 	return nil
 }

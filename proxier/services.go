@@ -103,6 +103,9 @@ func (t *serviceTable) moveClaims(r *round, old, next *service, terminated []net
 	for frontend := range old.plan.VirtualServers {
 		server := t.servers.byKey[frontend.Key]
 		server.claims = slices.DeleteFunc(server.claims, func(c plan.Claim) bool { return c.Frontend == frontend })
+		if len(terminated) > 0 {
+			t.servers.readBack(server)
+		}
 		server.markTerminating(terminated)
 	}
 	// The new frontends are queued before the old ones. A large Service, which takes several syncs, then never unbinds an address that both use.

@@ -47,7 +47,7 @@ const freshFor = 10 * time.Second
 
 // adoptAndWait reads the kernel, and then waits until the cluster has been listed. Both take a while, so they overlap.
 func (p *Proxier) adoptAndWait(ctx context.Context, synced <-chan struct{}) error {
-	if err := p.adopt(ctx); err != nil {
+	if err := p.adopt(ctx, synced); err != nil {
 		return err
 	}
 	read := time.Now()
@@ -61,7 +61,7 @@ func (p *Proxier) adoptAndWait(ctx context.Context, synced <-chan struct{}) erro
 			p.shared.freeAPIServer(p.store.Peers().APIServer)
 		case <-synced:
 			if time.Since(read) > freshFor {
-				return p.adopt(ctx)
+				return p.adopt(ctx, synced)
 			}
 			return nil
 		}
@@ -69,11 +69,16 @@ func (p *Proxier) adoptAndWait(ctx context.Context, synced <-chan struct{}) erro
 }
 
 // adopt reads what an earlier proxy has left in the kernel. The ipsets come first: they show which virtual servers are another program's.
-func (p *Proxier) adopt(ctx context.Context) error {
+// It stops reading real servers once synced is closed. If synced is nil, it reads them all.
+func (p *Proxier) adopt(ctx context.Context, synced <-chan struct{}) error {
 	if err := p.shared.adopt(); err != nil {
 		return err
 	}
-	return cmp.Or(p.servers.adopt(ctx, p.ownership()), ctx.Err())
+	if err := p.servers.adopt(p.ownership()); err != nil {
+		return err
+	}
+	p.servers.readBackUntil(ctx, synced)
+	return ctx.Err()
 }
 
 // prepare starts the features, and writes the sysctls, kube-ipvs0, the ipsets and the rules.
@@ -109,7 +114,8 @@ func (p *Proxier) prepare(ctx context.Context) error {
 	return nil
 }
 
-// firstSync plans every Service, and queues every virtual server. It writes them, but may leave parts of large Services to later syncs.
+// firstSync plans every Service, and queues every virtual server. It writes them, but may leave
+// parts of large Services, and unread virtual servers that seem to be in step, to later syncs.
 // The urgent Services are written first: the API server's Service and the cluster's DNS, which pods need as they start.
 func (p *Proxier) firstSync() {
 	r := p.begin()
@@ -134,8 +140,10 @@ func (p *Proxier) firstSync() {
 			p.startup.behind.Insert(key)
 		}
 	}
+	p.servers.postponeReads(p.services)
 	p.complete(r)
-	if behind := len(p.startup.behind); behind > 0 && (len(r.failures) > 0 || !p.services.node.Peers.Known) {
+	behind := len(p.startup.behind) - p.servers.queue.count(toRead)
+	if behind > 0 && (len(r.failures) > 0 || !p.services.node.Peers.Known) {
 		p.report.Log.Warn("The first sync is not all in the kernel, so the proxy is not ready", zap.Int("virtualServers", behind))
 	}
 }
@@ -173,6 +181,7 @@ func (p *Proxier) writeUrgent(r *round) {
 func (p *Proxier) adopted() map[ipvs.Key]plan.Programmed {
 	all := make(map[ipvs.Key]plan.Programmed, len(p.servers.byKey))
 	for key, server := range p.servers.byKey {
+		p.servers.readBack(server)
 		var found plan.Programmed
 		for _, have := range server.reals {
 			if have.weight > 0 {

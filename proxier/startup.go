@@ -41,7 +41,7 @@ func (s *startup) advance(r *round, process *progress) *feature.Startup {
 		switch server := s.servers.byKey[key]; {
 		case server == nil || len(server.claims) == 0:
 			s.behind.Delete(key)
-		case server.want == nil || server.state.filling():
+		case server.want == nil || server.state.filling() || server.state.unread():
 			reached.WaitsForTurn = true
 		case s.forwards(server):
 			s.behind.Delete(key)
@@ -68,7 +68,7 @@ func (s *startup) forwards(server *virtualServer) bool {
 func (s *startup) isWritten(server *virtualServer) bool {
 	want := server.want
 	settled := !server.state.retrying || s.anyRealServer && errors.Is(server.backoff.cause, unix.EINVAL)
-	return want != nil && (server.state.exists() || want.Retired()) && settled && !want.AwaitsPeers && s.shared.lacks(want) == nil
+	return want != nil && (server.state.exists() || want.Retired()) && !server.state.unread() && settled && !want.AwaitsPeers && s.shared.lacks(want) == nil
 }
 
 // becomeReady makes the proxy ready, if nothing of the first sync is behind and no feature objects.

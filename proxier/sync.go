@@ -72,6 +72,9 @@ func (p *Proxier) complete(r *round) {
 	p.shared.keepPrerequisites(r, p.rulesConfig())
 
 	p.servers.takeTurn(r)
+	if !r.First {
+		p.servers.takeReads(r)
+	}
 	r.batch = p.takeQueue(r)
 	for _, stage := range p.stages {
 		stage.write(r)
@@ -84,7 +87,7 @@ func (p *Proxier) complete(r *round) {
 	p.servers.queueFollowUps(r)
 	p.healthChecks.publish(r, p.services.byName)
 	r.RulesInstalled = p.shared.rules != nil
-	r.HasBacklog = !p.servers.queue.isEmpty(toWriteInTurn)
+	r.HasBacklog = !p.servers.queue.isEmpty(toWriteInTurn) || !p.servers.queue.isEmpty(toRead)
 	r.Startup = p.startup.advance(r, &p.progress)
 	for _, f := range p.features {
 		f.AfterWrites(&r.Sync)
@@ -125,7 +128,13 @@ func (p *Proxier) takeRetries(r *round) {
 func (p *Proxier) takeQueue(r *round) []*virtualServer {
 	first := len(r.wanted)
 	for _, server := range p.servers.queue.takeAll(toWrite, dueNever) {
+		if r.First && server.isQueued(toRead) {
+			p.assignWinner(server) // or this sync would remove its address and ipset entries, as unwanted
+			continue
+		}
+		p.servers.queue.remove(server, toRead)
 		server.state.taken()
+		p.servers.readBack(server)
 		readable := !server.state.needsRead() || p.servers.reread(r, server)
 		old := server.want
 		p.assignWinner(server)

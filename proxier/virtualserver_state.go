@@ -21,19 +21,35 @@ const (
 type trust uint8
 
 const (
-	trusted   trust = iota
-	doubted         // a check beside the loop has asked for a new read; a difference is reported as someone else's change
-	untrusted       // a call has failed, or it was never read, so a difference is expected
+	trusted     trust = iota
+	doubted           // a check beside the loop has asked for a new read; a difference is reported as someone else's change
+	realsUnread       // it was listed at start, and its real servers are still to be read
+	untrusted         // a call has failed, or it was never read, so a difference is expected
 )
 
 func (s serverState) exists() bool    { return s.existence != serverAbsent }
 func (s serverState) filling() bool   { return s.existence == serverFilling }
 func (s serverState) needsRead() bool { return s.trust != trusted }
-func (s serverState) unknown() bool   { return s.trust == untrusted }
+func (s serverState) unknown() bool   { return s.trust >= realsUnread }
+func (s serverState) unread() bool    { return s.trust == realsUnread }
 
 func (s *serverState) awaitRetry() { s.retrying = true }
-func (s *serverState) doubt()      { s.trust = max(s.trust, doubted) }
 func (s *serverState) distrust()   { s.trust = untrusted }
+
+// doubt is called when a check beside the loop asks for a new read of the whole virtual server.
+func (s *serverState) doubt() {
+	if s.unknown() {
+		s.trust = untrusted
+	} else {
+		s.trust = doubted
+	}
+}
+
+// listed is called when the list of virtual servers at start has this one.
+func (s *serverState) listed() {
+	s.trust = realsUnread
+	s.existence = serverPresent
+}
 
 // taken is called when a sync takes the virtual server from the queue.
 func (s *serverState) taken() { s.retrying = false }
