@@ -98,6 +98,26 @@ func TestAServiceThatOutgrowsTheLimitKeepsItsLastGoodState(t *testing.T) {
 	}
 }
 
+func TestTheLastGoodStateHasNoPortOfAServiceThatSharesItsClusterIP(t *testing.T) {
+	onPort81 := func(s *cluster.Service) { s.Ports[0].Port = 81 }
+	for name, options := range map[string][]option{
+		"external IP":       {externalIP(webIP)},
+		"local external IP": {externalIP(webIP), externalLocal},
+		"load-balancer IP":  {loadBalancer(webIP)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(_ *testing.T, r *rig) {
+				r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)),
+					put(svc("api", apiIP, append(options, onPort81)...)), endpoints("api", here(ready(podB))))
+				r.apply(put(svc("web", webIP, morePorts(250), moreExternalIPs(250))))
+				r.stop()
+				r.start()
+				r.expectWrites()
+			})
+		})
+	}
+}
+
 func TestTheLastGoodStateFollowsEndpointsThatFit(t *testing.T) {
 	onFake(t, func(_ *testing.T, r *rig) {
 		r.startWith(put(svc("web", webIP)), endpoints("web", ready(podA)))

@@ -21,9 +21,6 @@ func (h *history) takeOver() {
 	h.drifted = false
 	h.old = &checkedPredecessor{t: h.t, kernel: h.tap.inner, tunnels: h.tunnels}
 	h.options.Predecessor = h.old
-	if len(h.tooLarge) > 0 {
-		h.ignoreGoals() // see outgrow
-	}
 	h.restart(nil)
 }
 

@@ -182,13 +182,15 @@ func (p *Proxier) adopted() map[ipvs.Key]plan.Programmed {
 	all := make(map[ipvs.Key]plan.Programmed, len(p.servers.byKey))
 	for key, server := range p.servers.byKey {
 		p.servers.readBack(server)
+		inSet := func(kind kubeproxy.SetKind) bool { return p.shared.sets.has(kubeproxy.EntryFor(kind, key)) }
 		var found plan.Programmed
+		found.External = !inSet(kubeproxy.ClusterIP) && (inSet(kubeproxy.ExternalIP) || inSet(kubeproxy.ExternalIPLocal) || inSet(kubeproxy.LoadBalancer))
 		for _, have := range server.reals {
 			if have.weight > 0 {
 				found.RealServers = append(found.RealServers, have.addr)
 			}
 		}
-		if p.shared.sets.has(kubeproxy.EntryFor(kubeproxy.Guarded, key)) {
+		if inSet(kubeproxy.Guarded) {
 			found.SourceRanges = []netip.Prefix{cluster.NoSource4}
 			if key.Addr.Addr().Is6() {
 				found.SourceRanges[0] = cluster.NoSource6

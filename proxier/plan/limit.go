@@ -158,11 +158,13 @@ type Programmed struct {
 	SourceRanges []netip.Prefix
 	// Ranges is set if the virtual server stands for port ranges. RealServers then holds those of its pools.
 	Ranges []cluster.PortRange
+	// External is set if the virtual server was written for an external or load-balancer IP.
+	External bool
 }
 
 // FromKernel is for a Service that is already too large when the proxy starts. It reconstructs the Service's last good
 // version from the virtual servers in the kernel. The result has the ports and port ranges that the kernel has on the Service's
-// ClusterIPs.
+// ClusterIPs, except those of another Service that uses such an address as its external or load-balancer IP.
 func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	type number struct {
 		port     uint16
@@ -187,7 +189,7 @@ func FromKernel(now Input, kernel map[ipvs.Key]Programmed, node *Node) Input {
 	var rangesByFamily PerFamily[[]cluster.PortRange]
 	seen := sets.New[number]()
 	for key, found := range kernel {
-		if !slices.Contains(service.ClusterIPs, key.Addr.Addr()) {
+		if found.External || !slices.Contains(service.ClusterIPs, key.Addr.Addr()) {
 			continue
 		}
 		if len(found.Ranges) > 0 {
