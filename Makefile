@@ -104,7 +104,7 @@ option = $(if $($(1)),--$(2)="$($(1))")
 bench: bin/bench ## Measure against kube-proxy and the bare kernel [SIZES=100,2000 PEERS=none BASELINE=COMMIT OUT=DIR; see docs/testing.md]
 	bin/bench $(strip $(call option,SIZES,sizes) $(call option,PEERS,peers) $(call option,BASELINE,baseline) $(call option,PEER_MAX,peer-max) \
 		$(call option,RATE_PEER_SIZES,rate-peer-sizes) $(call option,EXTRAS_SIZE,extras-size) $(call option,EXTRAS,extras) \
-		$(call option,ONLY,only) $(call option,OUT,out) $(call option,MERGE,merge) $(call option,PROFILE,profile) $(call option,PROXY,proxy))
+		$(call option,ONLY,only) $(call option,NFT,nft) $(call option,OUT,out) $(call option,MERGE,merge) $(call option,PROFILE,profile) $(call option,PROXY,proxy))
 
 bench-plugin: ## Measure the plug-in's time and memory against 300 stand-in nodes, on Linux
 	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -run='^$$' -bench=ThreeHundredNodes -benchtime=1x ./cmd/kubectl-ipvs

@@ -30,6 +30,9 @@ func run(o options) error {
 			return fmt.Errorf("%d is not among the sizes %v", n, o.sizes)
 		}
 	}
+	if err := o.checkSelections(); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(o.out, 0o755); err != nil {
 		return err
 	}

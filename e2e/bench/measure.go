@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -26,11 +25,11 @@ import (
 type bench struct {
 	options
 	dir, kernel, agent, kubeProxy, released string
+	newestNFT                               string // empty unless kube-proxy is to run it
 	cluster                                 *controlplane.ControlPlane
 	api                                     *fleet.Client
 	services, slices                        int // how many the API server holds
 	results                                 report.Run
-	unread                                  []byte // the agent's unfinished line
 }
 
 func (b *bench) measure(ctx context.Context) error {
@@ -104,6 +103,11 @@ func (b *bench) preparePrograms(ctx context.Context) (err error) {
 		if b.kubeProxy, err = fetch.Kubernetes(ctx, "kube-proxy"); err != nil {
 			return err
 		}
+		if b.nft != machineNFT {
+			if b.newestNFT, err = fetch.NewestNFT(ctx); err != nil {
+				return fmt.Errorf("%w; NFT=machine needs no download", err)
+			}
+		}
 	}
 	b.results.Setup, err = b.describe(ctx)
 	return err
@@ -166,6 +170,9 @@ func (b *bench) runJob(ctx context.Context, j job.Job) error {
 		j.Program = b.released
 	case report.IPVS, report.NFTables:
 		j.Program = b.kubeProxy
+		j.NFT = b.newestNFT
+	case report.MachineNFT:
+		j.Program = b.kubeProxy
 	case report.Floor:
 	}
 	before := len(b.results.Results)
@@ -194,29 +201,23 @@ func (b *bench) inGuest(ctx context.Context, j job.Job) error {
 		return err
 	}
 	defer g.Close()
-	b.unread = nil
-	status, err := g.Run(ctx, guest.Command{Args: []string{b.agent, string(argument)}}, b, os.Stderr)
+	var stopNodes func()
+	messages := &messageReader{handle: func(message job.Message) (err error) {
+		if message.CreateNodes {
+			stopNodes, err = b.startNodes(ctx, j)
+			return err
+		}
+		b.add(*message.Result)
+		return nil
+	}}
+	status, err := g.Run(ctx, guest.Command{Args: []string{b.agent, string(argument)}}, messages, os.Stderr)
+	if stopNodes != nil {
+		stopNodes()
+	}
 	if err == nil && status != 0 {
 		return fmt.Errorf("the agent ended with status %d", status)
 	}
 	return err
-}
-
-// Write parses the agent's output, which has one result on each line.
-func (b *bench) Write(p []byte) (int, error) {
-	b.unread = append(b.unread, p...)
-	for {
-		line, rest, whole := bytes.Cut(b.unread, []byte("\n"))
-		if !whole {
-			return len(p), nil
-		}
-		var result report.Result
-		if err := json.Unmarshal(line, &result); err != nil {
-			return 0, err
-		}
-		b.unread = rest
-		b.add(result)
-	}
 }
 
 func (b *bench) add(result report.Result) {

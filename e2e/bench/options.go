@@ -17,11 +17,22 @@ import (
 // fullSize is the largest size at which a contender takes every step.
 const fullSize = 10_000
 
+// An nftChoice says which nft kube-proxy runs.
+type nftChoice string
+
+const (
+	newestNFT  nftChoice = "newest"
+	machineNFT nftChoice = "machine"
+	bothNFTs   nftChoice = "both" // the newest, and the peer report.MachineNFT too
+)
+
 type options struct {
 	sizes, ratePeerSizes, extrasSizes []int
 	peers                             []report.Contender
 	peerMax                           int
-	extras, only                      []job.Step
+	extras                            []job.Step
+	only                              []selection
+	nft                               nftChoice
 	baseline                          string // a git revision that replaces the latest release
 	out, proxy                        string
 	merge                             []string
@@ -29,7 +40,7 @@ type options struct {
 }
 
 func parseOptions(args []string) options {
-	o := options{sizes: []int{100, 500}, peers: []report.Contender{report.IPVS, report.NFTables}, extras: job.Extras}
+	o := options{sizes: []int{100, 500}, peers: []report.Contender{report.IPVS, report.NFTables}, extras: job.Extras, nft: newestNFT}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.Func("sizes", "numbers of Services (default 100,500)", listOf(&o.sizes, parseSize))
 	flags.Func("peers", "some of ipvs,nftables,released, or none (default ipvs,nftables)", listOf(&o.peers, parsePeer))
@@ -38,7 +49,14 @@ func parseOptions(args []string) options {
 	flags.Func("rate-peer-sizes", "larger sizes at which the IPVS mode runs for its connection rate", listOf(&o.ratePeerSizes, parseSize))
 	flags.Func("extras-size", "the size at which to measure the extras", listOf(&o.extrasSizes, parseSize))
 	flags.Func("extras", fmt.Sprint("some of ", job.Extras, " (default all)"), listOf(&o.extras, parseExtra))
-	flags.Func("only", "the steps to keep, such as change,restart (default all)", listOf(&o.only, parseStep))
+	flags.Func("only", "the steps to keep, each at every size or at one, such as change,restart:2000 (default all)", listOf(&o.only, parseSelection))
+	flags.Func("nft", "the nft for kube-proxy: newest, machine or both (default newest)", func(word string) error {
+		o.nft = nftChoice(word)
+		if all := []nftChoice{newestNFT, machineNFT, bothNFTs}; !slices.Contains(all, o.nft) {
+			return fmt.Errorf("%q is none of %v", word, all)
+		}
+		return nil
+	})
 	flags.Func("merge", "results to merge, in place of measuring", listOf(&o.merge, func(s string) (string, error) { return s, nil }))
 	flags.StringVar(&o.out, "out", "dist/bench", "the folder for the results")
 	flags.StringVar(&o.proxy, "proxy", "", "a binary to measure in place of ./cmd/ipvs-proxy")
@@ -46,6 +64,9 @@ func parseOptions(args []string) options {
 	_ = flags.Parse(args) // Parse exits on an error
 	slices.Sort(o.sizes)
 	o.sizes = slices.Compact(o.sizes)
+	if i := slices.Index(o.peers, report.NFTables); i >= 0 && o.nft == bothNFTs {
+		o.peers = slices.Insert(o.peers, i+1, report.MachineNFT)
+	}
 	if o.baseline != "" && !slices.Contains(o.peers, report.Released) {
 		o.peers = append(o.peers, report.Released)
 	}
@@ -102,27 +123,6 @@ func parseExtra(word string) (job.Step, error) {
 	return job.Step(word), nil
 }
 
-func parseStep(word string) (job.Step, error) {
-	if all := slices.Concat(job.Basics, job.Extras); !slices.Contains(all, job.Step(word)) {
-		return "", fmt.Errorf("%q is none of %v", word, all)
-	}
-	return job.Step(word), nil
-}
-
-// narrow removes the steps that --only does not name, and the jobs that have no named step.
-// A job keeps its cold start, because its other steps need a running proxy.
-func (o options) narrow(jobs []job.Job) []job.Job {
-	if len(o.only) == 0 {
-		return jobs
-	}
-	for i := range jobs {
-		jobs[i].Steps = slices.DeleteFunc(slices.Clone(jobs[i].Steps), func(s job.Step) bool { return s != job.ColdStart && !slices.Contains(o.only, s) })
-	}
-	return slices.DeleteFunc(jobs, func(j job.Job) bool {
-		return !slices.ContainsFunc(j.Steps, func(s job.Step) bool { return slices.Contains(o.only, s) })
-	})
-}
-
 // directJobs returns the jobs that measure direct return on three nodes. They run while the cluster has no other Service.
 func (o options) directJobs() (jobs []job.Job) {
 	for _, c := range []report.Contender{report.NFTables, report.Ours} {
@@ -153,7 +153,7 @@ func (o options) jobs(n int) []job.Job {
 	}
 	jobs := []job.Job{{Contender: report.Floor, Services: n, Steps: []job.Step{job.Floor}}}
 	for _, c := range append(slices.Clone(o.peers), report.Ours) {
-		if n == o.sizes[0] && (n <= o.peerMax || !c.IsKubeProxy()) {
+		if n == o.sizes[0] && c != report.MachineNFT && (n <= o.peerMax || !c.IsKubeProxy()) {
 			jobs = append(jobs, job.Job{Contender: c, Services: n, Steps: []job.Step{job.Packets}})
 		}
 		if n == o.firstBootSize() {
@@ -163,6 +163,7 @@ func (o options) jobs(n int) []job.Job {
 	if n == o.sizes[0] {
 		jobs = append(jobs, job.Job{Contender: report.Ours, Services: n, Steps: []job.Step{job.ColdStart, job.PortRanges, job.Shares}, Changes: changes})
 	}
+	jobs = append(jobs, o.stressJobs(n)...)
 	for _, peer := range o.peers {
 		switch {
 		case peer == report.NFTables && n <= o.peerMax:
@@ -177,11 +178,7 @@ func (o options) jobs(n int) []job.Job {
 	if n <= fullSize {
 		ours = slices.Insert(ours, 1, job.RestartWrites)
 	}
-	for _, extra := range job.Extras {
-		if slices.Contains(o.extrasSizes, n) && slices.Contains(o.extras, extra) {
-			ours = append(ours, extra)
-		}
-	}
+	ours = append(ours, o.extrasAt(n, job.ScaleExtras...)...)
 	if slices.Contains(o.peers, report.Released) {
 		jobs = append(jobs, job.Job{Contender: report.Released, Services: n, Steps: ours, Changes: changes})
 	}
@@ -194,4 +191,30 @@ func (o options) jobs(n int) []job.Job {
 		ours = append(ours, job.DeadEndpoint)
 	}
 	return append(jobs, job.Job{Contender: report.Ours, Services: n, Steps: ours, Changes: changes, Profile: o.profile})
+}
+
+// extrasAt returns those of the given extras that run at a size.
+func (o options) extrasAt(n int, extras ...job.Step) []job.Step {
+	if !slices.Contains(o.extrasSizes, n) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(extras), func(extra job.Step) bool { return !slices.Contains(o.extras, extra) })
+}
+
+// stressJobs returns the jobs for job.StressExtras. Of kube-proxy, only the connections that a dead node makes fail can be compared.
+// Only the tree runs beside many Nodes, because that takes minutes and is judged against the tree's own figures.
+func (o options) stressJobs(n int) (jobs []job.Job) {
+	add := func(c report.Contender, extras ...job.Step) {
+		if steps := o.extrasAt(n, extras...); len(steps) > 0 {
+			jobs = append(jobs, job.Job{Contender: c, Services: n, Steps: append([]job.Step{job.ColdStart}, steps...)})
+		}
+	}
+	if slices.Contains(o.peers, report.NFTables) && n <= o.peerMax {
+		add(report.NFTables, job.DeadNode)
+	}
+	if slices.Contains(o.peers, report.Released) {
+		add(report.Released, job.HostSockets, job.ManyDead, job.DeadNode)
+	}
+	add(report.Ours, job.StressExtras...)
+	return jobs
 }

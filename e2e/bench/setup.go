@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
 )
@@ -38,10 +41,13 @@ func (b *bench) describe(ctx context.Context) ([]string, error) {
 	}
 	if b.kubeProxy != "" {
 		var versions []string
-		for _, program := range []string{b.kubeProxy, "iptables", "ipset", "nft"} {
+		for _, program := range []string{b.kubeProxy, "iptables", "ipset", cmp.Or(b.newestNFT, "nft")} {
 			versions = append(versions, firstLine(ctx, program, "--version"))
 		}
 		lines = append(lines, "kube-proxy: "+strings.Join(versions, "; "))
+	}
+	if slices.Contains(b.peers, report.MachineNFT) {
+		lines = append(lines, "This machine's nft: "+firstLine(ctx, "nft", "--version"))
 	}
 	return lines, nil
 }

@@ -40,6 +40,11 @@ var steps = map[job.Step]struct {
 	job.BigService:    {report.BigChange, (*trial).bigService},
 	job.UDP:           {report.UDPRemoval, (*trial).udpRemoval},
 	job.DeleteAll:     {report.DeleteAll, (*trial).deleteAll},
+	job.HostSockets:   {report.SocketsCPU, (*trial).hostSockets},
+	job.ManyDead:      {report.ManyDeadLongest, (*trial).manyDead},
+	job.DeadNode:      {report.DeadNodeAll, (*trial).deadNode},
+	job.Nodes:         {report.NodesStartCPU, (*trial).nodes},
+	job.NodesAtRest:   {report.NodesCPU, (*trial).nodesAtRest},
 }
 
 // A trial is a job under way.
@@ -78,7 +83,7 @@ func run(ctx context.Context) error {
 		step := steps[name]
 		if err := step.measure(t, ctx); err != nil {
 			t.emit(report.Result{Figure: step.figure, Failure: err.Error()})
-			if name == job.ColdStart {
+			if name == job.ColdStart || name == job.FirstBoot || name == job.Nodes { // the later steps depend on these
 				break
 			}
 		}
@@ -89,6 +94,11 @@ func run(ctx context.Context) error {
 func (t *trial) setUp() (err error) {
 	if t.Contender == report.Floor {
 		return shell("modprobe -a ip_vs ip_vs_rr dummy")
+	}
+	if t.NFT != "" {
+		if err := os.Setenv("PATH", filepath.Dir(t.NFT)+":"+os.Getenv("PATH")); err != nil {
+			return err
+		}
 	}
 	if t.api, err = fleet.NewClient(filepath.Join(t.Share, controlplane.AdminKubeconfig), nil); err != nil || t.Steps[0] == job.Direct {
 		return err
@@ -109,7 +119,11 @@ func (t *trial) emit(result report.Result) { t.emitFor(t.Contender, result) }
 func (t *trial) emitFor(contender report.Contender, result report.Result) {
 	result.Contender = contender
 	result.Services = t.Services
-	if err := json.NewEncoder(os.Stdout).Encode(result); err != nil {
+	tellHost(job.Message{Result: &result})
+}
+
+func tellHost(message job.Message) {
+	if err := json.NewEncoder(os.Stdout).Encode(message); err != nil {
 		log.Fatal(err)
 	}
 }

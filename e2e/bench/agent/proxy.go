@@ -15,7 +15,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/fleet"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/job"
-	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/controlplane"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/process"
 )
@@ -42,9 +41,10 @@ nftables: {syncPeriod: %[5]s}
 `
 
 var (
-	cpuUsage = regexp.MustCompile(`usage_usec (\d+)`)
-	peakRSS  = regexp.MustCompile(`VmHWM:\s*(\d+)`)
-	inStep   = regexp.MustCompile(`In step with the cluster.*?writes\D+(\d+)`)
+	cpuUsage   = regexp.MustCompile(`usage_usec (\d+)`)
+	peakRSS    = regexp.MustCompile(`VmHWM:\s*(\d+)`)
+	currentRSS = regexp.MustCompile(`VmRSS:\s*(\d+)`)
+	inStep     = regexp.MustCompile(`In step with the cluster.*?writes\D+(\d+)`)
 )
 
 // A proxy is the contender's process, in a cgroup that counts its helpers' CPU too.
@@ -82,7 +82,7 @@ func installProxy(j job.Job) (*proxy, error) {
 func (p *proxy) launch(syncPeriod time.Duration) (time.Time, error) {
 	p.kill()
 	mode := "ipvs"
-	if p.job.Contender == report.NFTables {
+	if p.job.Contender.IsNFTablesMode() {
 		mode = "nftables"
 	}
 	config := fmt.Sprintf(configFormat, mode, fleet.PodCIDR, filepath.Join(p.job.Share, controlplane.ProxyKubeconfig), p.job.Profile, syncPeriod)
@@ -128,12 +128,17 @@ func (p *proxy) kill() {
 }
 
 func (p *proxy) notePeak() error {
-	if p.cmd == nil {
-		return errors.New("the proxy is not running")
-	}
-	peak, err := readNumber(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), peakRSS)
+	peak, err := p.status(peakRSS)
 	p.peakKiB = max(p.peakKiB, peak)
 	return err
+}
+
+// status reads a number from the process's status in /proc.
+func (p *proxy) status(field *regexp.Regexp) (int, error) {
+	if p.cmd == nil {
+		return 0, errors.New("the proxy is not running")
+	}
+	return readNumber(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), field)
 }
 
 func (p *proxy) cpu() (time.Duration, error) {
@@ -143,6 +148,16 @@ func (p *proxy) cpu() (time.Duration, error) {
 
 // cpuOf returns the CPU that the proxy uses from the start of f until it is quiet again.
 func (p *proxy) cpuOf(f func() error) (time.Duration, error) {
+	return p.cpuDuring(func() error {
+		if err := f(); err != nil {
+			return err
+		}
+		return p.settle()
+	})
+}
+
+// cpuDuring returns the CPU that the proxy uses while f runs.
+func (p *proxy) cpuDuring(f func() error) (time.Duration, error) {
 	before, err := p.cpu()
 	if err != nil {
 		return 0, err
@@ -150,11 +165,17 @@ func (p *proxy) cpuOf(f func() error) (time.Duration, error) {
 	if err := f(); err != nil {
 		return 0, err
 	}
-	if err := p.settle(); err != nil {
-		return 0, err
-	}
 	after, err := p.cpu()
 	return after - before, err
+}
+
+// cpuPercent waits for the length of window, and returns the percentage of one CPU that the proxy has used meanwhile.
+func (p *proxy) cpuPercent(window time.Duration) (float64, error) {
+	used, err := p.cpuDuring(func() error {
+		time.Sleep(window)
+		return p.notePeak() // fails if the proxy has ended, which would look like no use
+	})
+	return 100 * used.Seconds() / window.Seconds(), err
 }
 
 // quietWindow is how long the proxy must use almost no CPU to count as quiet.

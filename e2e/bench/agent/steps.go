@@ -109,6 +109,9 @@ func (t *trial) timeStart(ctx context.Context, answered, quiet report.Figure) er
 		return err
 	}
 	t.record(answered, time.Since(began).Seconds())
+	if quiet == (report.Figure{}) && len(t.Steps) == 1 {
+		return nil // kube-proxy's IPVS mode stays busy for minutes, and no step waits for that
+	}
 	if err = t.proxy.settle(); err == nil && quiet != (report.Figure{}) {
 		t.record(quiet, (time.Since(began) - t.proxy.quietWindow()).Seconds())
 	}

@@ -21,6 +21,7 @@ import (
 
 const (
 	servicesPath = "/api/v1/namespaces/default/services"
+	nodesPath    = "/api/v1/nodes"
 	slicesPath   = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 	protobuf     = "application/vnd.kubernetes.protobuf"
 	magic        = "k8s\x00" // begins a protobuf body
@@ -109,10 +110,9 @@ func (c *Client) Connect(ctx context.Context) error {
 
 // CreateNodes creates the guest's Node, and the edge nodes.
 func (c *Client) CreateNodes(ctx context.Context) error {
-	const path = "/api/v1/nodes"
-	err := c.write(ctx, http.MethodPost, path, node(NodeName, NodeIP, PodCIDR))
+	err := c.write(ctx, http.MethodPost, nodesPath, node(NodeName, NodeIP, PodCIDR))
 	for n := EdgeNode(1); n <= EdgeNodes; n++ {
-		err = errors.Join(err, c.write(ctx, http.MethodPost, path, node(n.Name(), n.Addr(), n.Pod(0).String()+"/24")))
+		err = errors.Join(err, c.write(ctx, http.MethodPost, nodesPath, node(n.Name(), n.Addr(), n.Pod(0).String()+"/24")))
 	}
 	return err
 }
@@ -141,10 +141,13 @@ func (c *Client) SetEndpoints(ctx context.Context, s Service, endpoints ...netip
 }
 
 // DeleteServices deletes every Service of the benchmark, but not their slices.
-func (c *Client) DeleteServices(ctx context.Context) error {
+func (c *Client) DeleteServices(ctx context.Context) error { return c.deleteShards(ctx, servicesPath) }
+
+// deleteShards deletes the objects of a collection that have shardLabel.
+func (c *Client) deleteShards(ctx context.Context, collection string) error {
 	return Each(ctx, 0, shards, func(ctx context.Context, shard int) (err error) {
 		for range 10 {
-			if err = c.write(ctx, http.MethodDelete, servicesPath+selector(shardLabel, fmt.Sprint(shard)), nil); !errors.Is(err, errTimeout) && !errors.Is(err, io.EOF) {
+			if err = c.write(ctx, http.MethodDelete, collection+selector(shardLabel, fmt.Sprint(shard)), nil); !errors.Is(err, errTimeout) && !errors.Is(err, io.EOF) {
 				break
 			}
 		}
@@ -174,9 +177,10 @@ func (c *Client) Restore(ctx context.Context) error {
 }
 
 // DeleteExtras deletes the Services that steps have added for themselves, such as Big and UDP, with their slices.
+// It also deletes the workers.
 func (c *Client) DeleteExtras(ctx context.Context) error {
 	extras := selector(stateLabel, "extra")
-	return errors.Join(c.write(ctx, http.MethodDelete, servicesPath+extras, nil), c.write(ctx, http.MethodDelete, slicesPath+extras, nil))
+	return errors.Join(c.write(ctx, http.MethodDelete, servicesPath+extras, nil), c.write(ctx, http.MethodDelete, slicesPath+extras, nil), c.deleteShards(ctx, nodesPath))
 }
 
 func selector(label, value string) string { return "?labelSelector=" + label + "%3D" + value }

@@ -21,7 +21,7 @@ const (
 )
 
 const (
-	shardLabel = "bench/shard" // lets Services be deleted in parallel
+	shardLabel = "bench/shard" // lets Services and Nodes be deleted in parallel
 	stateLabel = "bench/state" // "changed" or "extra" on what a job leaves behind
 	shards     = 8
 )
@@ -40,6 +40,16 @@ const (
 	Range      // has the same range
 	SmallShare // gives Canary its share
 	BigShare   // does the same
+	Offloaded  // has offload
+)
+
+// The series of Services that a step adds for itself.
+const (
+	// FirstSpread is the first of SpreadServices Services with outlier detection.
+	FirstSpread    Service = MaxServices + 100
+	SpreadServices         = 100
+	// FirstNodePort and every later Service also have a UDP port, and are of the type NodePort.
+	FirstNodePort = FirstSpread + SpreadServices
 )
 
 // CanaryPercent is the share of Canary.
@@ -105,7 +115,10 @@ func (s Service) meta(name string) metav1.ObjectMeta {
 
 func (s Service) object() *corev1.Service {
 	meta := s.meta(s.Name())
-	if s == Outlier {
+	if s == Offloaded {
+		meta.Annotations = map[string]string{"ipvs-proxy/offload": "true"}
+	}
+	if s == Outlier || s >= FirstSpread && s < FirstSpread+SpreadServices {
 		meta.Annotations = map[string]string{"ipvs-proxy/outlier-detection": "true"}
 	}
 	if s == FirstRange || s == Range {
@@ -119,11 +132,16 @@ func (s Service) object() *corev1.Service {
 		meta.Annotations = map[string]string{"ipvs-proxy/forwarding": "direct"}
 		externalIPs = []string{DirectIP}
 	}
-	return &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
+	service := &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
 		ExternalIPs: externalIPs,
 		ClusterIP:   s.Addr().Addr().String(),
 		Ports:       []corev1.ServicePort{{Name: "main", Port: int32(s.Addr().Port()), Protocol: s.protocol()}},
 	}}
+	if s >= FirstNodePort {
+		service.Spec.Type = corev1.ServiceTypeNodePort
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "media", Port: 5004, Protocol: corev1.ProtocolUDP})
+	}
+	return service
 }
 
 func (s Service) slice(name string, addrs []netip.Addr) *discoveryv1.EndpointSlice {
@@ -135,6 +153,9 @@ func (s Service) slice(name string, addrs []netip.Addr) *discoveryv1.EndpointSli
 	slice.Labels[discoveryv1.LabelServiceName] = s.Name()
 	for _, addr := range addrs {
 		nodeName := "node2"
+		if worker, found := workerOf(addr); found {
+			nodeName = worker.Name()
+		}
 		if s == Direct {
 			nodeName = EdgeNode(addr.As4()[2]).Name()
 		}

@@ -34,16 +34,25 @@ func (r *Run) Markdown() string {
 		}
 	}
 
-	if slices.ContainsFunc(r.Results, isOfReleased) {
-		fmt.Fprintf(&b, "\nAgainst %s. The ratio is of the medians.\n\n", r.releasedName())
-		head("Figure", "Services", string(Ours), r.releasedName(), "Ours / "+r.releasedName())
+	// compare writes a row for each figure that the contender other has.
+	compare := func(one, other Contender) {
 		for _, f := range figures {
 			for _, n := range r.sizes() {
-				if released := r.spread(f, Released, n); released != "" {
-					row(f.String(), fmt.Sprint(n), r.spread(f, Ours, n), released, ratio(r.median(f, Ours, n), r.median(f, Released, n)))
+				if cell := r.spread(f, other, n); cell != "" {
+					row(f.String(), fmt.Sprint(n), r.spread(f, one, n), cell, ratio(r.median(f, one, n), r.median(f, other, n)))
 				}
 			}
 		}
+	}
+	if slices.ContainsFunc(r.Results, isOfReleased) {
+		fmt.Fprintf(&b, "\nAgainst %s. The ratio is of the medians.\n\n", r.releasedName())
+		head("Figure", "Services", string(Ours), r.releasedName(), "Ours / "+r.releasedName())
+		compare(Ours, Released)
+	}
+	if slices.ContainsFunc(r.Results, func(result Result) bool { return result.Contender == MachineNFT }) {
+		b.WriteString("\nkube-proxy's nftables mode with two versions of nft. The ratio is of the medians.\n\n")
+		head("Figure", "Services", "The newest nft", "This machine's nft", "Newest / this machine's")
+		compare(NFTables, MachineNFT)
 	}
 
 	b.WriteString("\nTargets whose figures were all measured.\n\n")

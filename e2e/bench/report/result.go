@@ -18,13 +18,18 @@ const (
 	IPVS     Contender = "kube-proxy ipvs"
 	NFTables Contender = "kube-proxy nftables"
 	Floor    Contender = "kernel floor"
+	// MachineNFT is the nftables mode once more, with this machine's nft in place of the newest.
+	MachineNFT Contender = "kube-proxy nftables, this machine's nft"
 )
 
-// contenders are the columns of the first table. The release has a table of its own.
+// contenders are the columns of the first table. Released and MachineNFT each have a table of their own.
 var contenders = []Contender{Ours, IPVS, NFTables, Floor}
 
 // IsKubeProxy reports whether c is one of kube-proxy's modes.
-func (c Contender) IsKubeProxy() bool { return c == IPVS || c == NFTables }
+func (c Contender) IsKubeProxy() bool { return c == IPVS || c.IsNFTablesMode() }
+
+// IsNFTablesMode reports whether c is kube-proxy's nftables mode, with any nft.
+func (c Contender) IsNFTablesMode() bool { return c == NFTables || c == MachineNFT }
 
 // A Figure is a measured quantity.
 type Figure struct {
@@ -107,6 +112,29 @@ var (
 	SmallShare1000    = figure("A share beside 20 endpoints, worst error over 1,000 connections", "points")
 	BigShare300       = figure("A share beside 1,000 endpoints, worst error over 300 connections", "points")
 	BigShare1000      = figure("A share beside 1,000 endpoints, worst error over 1,000 connections", "points")
+)
+
+// The figures of many dead endpoints, many sockets and many Nodes.
+var (
+	ManyDeadLongest = figure("50 of 200 endpoints die, the longest from a first lost SYN to the ejection", "s")
+	ManyDeadAll     = figure("50 of 200 endpoints die, until all are ejected", "s")
+	ManyDeadCPU     = figure("50 of 200 endpoints die, CPU", "s")
+	DeadNodeAll     = figure("A node dies, until its 100 pods are ejected", "s")
+	DeadNodeOpened  = figure("A node dies, opened meanwhile", "connections")
+	DeadNodeFailed  = figure("A node dies, failed meanwhile", "connections")
+	DeadNodeCPU     = figure("A node dies, CPU afterwards", "% of one")
+	NoSocketsCPU    = figure("CPU at rest without UDP sockets", "% of one")
+	SocketsCPU      = figure("CPU at rest beside 15,000 UDP sockets", "% of one")
+	NoSocketsChange = figure("A new Service without UDP sockets", "ms")
+	SocketsChange   = figure("A new Service beside 15,000 UDP sockets, the slowest", "ms")
+	NoNodesCPU      = figure("With outlier detection, CPU at rest", "% of one")
+	NodesStartCPU   = figure("Beside 5,000 Nodes, CPU during their first probes", "% of one")
+	NodesCPU        = figure("Beside 5,000 Nodes, CPU at rest", "% of one")
+	NoNodesMemory   = figure("With outlier detection, resident memory", "MiB")
+	NodesMemory     = figure("Beside 5,000 Nodes, resident memory", "MiB")
+	NoNodesPeak     = figure("With outlier detection, peak memory", "MiB")
+	NodesPeak       = figure("Beside 5,000 Nodes, peak memory", "MiB")
+	NodeStatuses    = figure("Statuses that the 5,000 Nodes post", "per second")
 )
 
 // A ChainCost is the figures of one of our base chains. They include the chains that the base chain jumps to.
