@@ -1,6 +1,10 @@
 package nlsock
 
-import "os"
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
 
 // A Datagram holds the replies that the kernel wrote in one step of a dump.
 type Datagram[T any] struct {
@@ -35,7 +39,8 @@ func Datagrams[T any](c *Client, b *Batch, decode func(payload []byte) (T, error
 					return nil // the list had already ended, and an insertion made the kernel repeat an item
 				}
 				current = s.received
-				all = append(all, Datagram[T]{Full: s.lastWasFull()})
+				// The replies of a dump have about the same length.
+				all = append(all, Datagram[T]{Items: make([]T, 0, s.lastLength/(unix.NLMSG_HDRLEN+len(payload))), Full: s.lastWasFull()})
 			}
 			item, err := decode(payload)
 			last := &all[len(all)-1]

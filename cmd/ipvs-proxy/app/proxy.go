@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -29,6 +30,9 @@ const gcPercent = 70
 func proxy(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
+	}
+	if !cfg.Profiling {
+		runtime.MemProfileRate = 0 // nobody can read the heap profile, and its samples cost time and memory
 	}
 	from, err := node.NewSource(cfg, versionString(), log, false)
 	if err != nil {
