@@ -178,8 +178,11 @@ func (r *apiRun) sliceWatcher() *watcher[*discoveryv1.EndpointSlice, cluster.Sli
 		contact:   r.contact,
 		resource:  "endpointslices",
 		newObject: func() *discoveryv1.EndpointSlice { return &discoveryv1.EndpointSlice{} },
-		labels:    "!" + labelProxyName + ",!" + corev1.IsHeadlessService,
-		convert:   (&converter{ignore: r.cfg.Ignore}).slice,
+		reuse: func(slice *discoveryv1.EndpointSlice) {
+			*slice = discoveryv1.EndpointSlice{Endpoints: slice.Endpoints[:0]}
+		},
+		labels:  "!" + labelProxyName + ",!" + corev1.IsHeadlessService,
+		convert: (&converter{ignore: r.cfg.Ignore}).slice,
 		set: func(_ cluster.Name, slice *cluster.Slice) {
 			r.store.SetSlice(slice)
 			r.noteAPIEndpoints()

@@ -44,12 +44,17 @@ func (w *watcher[O, V]) decodeList(result rest.Result) (runtime.Object, error) {
 		return result.Get()
 	}
 	list := &metav1.List{}
+	obj := w.newObject()
 	listField := func(number protowire.Number, data []byte) error {
 		switch number {
 		case fieldListMeta:
 			return list.ListMeta.Unmarshal(data)
 		case fieldItems:
-			obj := w.newObject()
+			if w.reuse != nil {
+				w.reuse(obj)
+			} else {
+				obj = w.newObject()
+			}
 			if err := obj.Unmarshal(data); err != nil {
 				return err
 			}

@@ -42,8 +42,10 @@ type watcher[O object, V any] struct {
 	contact   *contact // nil if the resource does not count towards the age of the store
 	resource  string
 	newObject func() O
-	labels    string
-	fields    string
+	// reuse, if set, empties an object but keeps its largest array, so that the next item of a list can be decoded into the object.
+	reuse  func(O)
+	labels string
+	fields string
 	// fieldsOptional allows the watcher to drop the field selector if the server rejects it. Servers before
 	// Kubernetes 1.31 cannot select Services by spec.clusterIP (kubernetes/kubernetes#123905).
 	fieldsOptional bool

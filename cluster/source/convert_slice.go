@@ -18,7 +18,7 @@ func (c *converter) slice(in *discoveryv1.EndpointSlice) *cluster.Slice {
 		return nil
 	}
 	out := &cluster.Slice{Name: c.name(&in.ObjectMeta), Service: service}
-	// Only a metric uses the trigger time, so a malformed time is not reported.
+	// Only a metric and the order of reads at a restart use the trigger time, so a malformed time is not reported.
 	if text, ok := in.Annotations[corev1.EndpointsLastChangeTriggerTime]; ok {
 		if triggered, err := time.Parse(time.RFC3339Nano, text); err == nil {
 			out.Triggered = triggered.UTC()
