@@ -20,6 +20,7 @@ type peer struct {
 	podCIDRs []netip.Prefix
 }
 
+// convertPeer may use only the fields that a peerNode has.
 func convertPeer(node *corev1.Node) *peer {
 	object := convertNode(node)
 	return &peer{addrs: peerAddrs(node), kubelet: object.Kubelet(), sources: slices.Concat(object.Addrs, object.Annotated), podCIDRs: object.PodCIDRs}
@@ -102,7 +103,7 @@ func (r *apiRun) awaitPeers(ctx context.Context) bool {
 	return true
 }
 
-func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
+func (r *apiRun) peerWatcher() *watcher[*peerNode, peer] {
 	var nodes map[cluster.Name]*peer
 	publish := func() {
 		r.peers.setNodes(nodes)
@@ -116,16 +117,16 @@ func (r *apiRun) peerWatcher() *watcher[*corev1.Node, peer] {
 		}
 		return node
 	}
-	return &watcher[*corev1.Node, peer]{
-		client:    r.core,
+	return &watcher[*peerNode, peer]{
+		client:    r.peerClient(),
 		outage:    r.outage,
 		resource:  "nodes",
-		newObject: func() *corev1.Node { return &corev1.Node{} },
-		convert: func(node *corev1.Node) *peer {
+		newObject: func() *peerNode { return &peerNode{} },
+		convert: func(node *peerNode) *peer {
 			if node.Name == r.cfg.NodeName {
 				return nil
 			}
-			return convertPeer(node)
+			return convertPeer(node.node())
 		},
 		set: func(name cluster.Name, node *peer) {
 			// Nearly every update is a heartbeat, and must not cost a pass over all nodes.
