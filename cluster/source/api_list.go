@@ -1,14 +1,17 @@
 package source
 
 import (
-	"bytes"
+	"bufio"
+	"errors"
 	"fmt"
+	"io"
+	"reflect"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
+	"sigs.k8s.io/json"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
@@ -35,17 +38,37 @@ func (c *compact[V]) GetObjectKind() schema.ObjectKind { return schema.EmptyObje
 func (c *compact[V]) DeepCopyObject() runtime.Object { return c }
 
 // decodeList decodes the answer to a list request. The reflector sends such a request when the server cannot
-// stream a list. Decoding the whole list at once would set the proxy's peak memory, so each item of a protobuf
-// list is decoded and converted on its own. A JSON list is decoded whole.
-func (w *watcher[O, V]) decodeList(result rest.Result) (runtime.Object, error) {
-	body, err := result.Raw()
-	envelope, isProtobuf := bytes.CutPrefix(body, []byte(protobufMagic))
-	if err != nil || !isProtobuf {
-		return result.Get()
-	}
+// stream a list. The whole answer would set the proxy's peak memory, so each item of a protobuf list is read,
+// decoded and converted on its own. A JSON list is read whole.
+func (w *watcher[O, V]) decodeList(body io.Reader) (runtime.Object, error) {
 	list := &metav1.List{}
+	in := bufio.NewReaderSize(body, 32<<10)
+	magic, err := in.Peek(len(protobufMagic))
+	switch {
+	case err != nil:
+	case string(magic) == protobufMagic:
+		_, _ = in.Discard(len(magic)) // the bytes are in the buffer
+		err = w.decodeProtobufList(&fieldReader{in: in}, list)
+	default:
+		err = w.decodeJSONList(in, list)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("decode the list of %s: %w", w.resource, err)
+	}
+	// An answer with no content must not count as an empty list, because that would delete every Service.
+	if list.ResourceVersion == "" {
+		return nil, fmt.Errorf("the list of %s has no resource version", w.resource)
+	}
+	return list, nil
+}
+
+func (w *watcher[O, V]) decodeProtobufList(envelope *fieldReader, list *metav1.List) error {
 	obj := w.newObject()
-	listField := func(number protowire.Number, data []byte) error {
+	listField := func(number protowire.Number, size int64) error {
+		data, err := envelope.content(size)
+		if err != nil {
+			return err
+		}
 		switch number {
 		case fieldListMeta:
 			return list.ListMeta.Unmarshal(data)
@@ -62,37 +85,29 @@ func (w *watcher[O, V]) decodeList(result rest.Result) (runtime.Object, error) {
 		}
 		return nil
 	}
-	err = eachField(envelope, func(number protowire.Number, data []byte) error {
-		if number != fieldRaw {
-			return nil
+	return envelope.each(untilEOF, func(number protowire.Number, size int64) error {
+		if number == fieldRaw {
+			return envelope.each(size, listField)
 		}
-		return eachField(data, listField)
+		_, err := envelope.content(size)
+		return err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("decode the list of %s: %w", w.resource, err)
-	}
-	// An answer with no content must not count as an empty list, because that would delete every Service.
-	if list.ResourceVersion == "" {
-		return nil, fmt.Errorf("the list of %s has no resource version", w.resource)
-	}
-	return list, nil
 }
 
-// eachField visits the length-delimited fields of a protobuf message, without copying them.
-func eachField(message []byte, visit func(protowire.Number, []byte) error) error {
-	for len(message) > 0 {
-		number, kind, size := protowire.ConsumeField(message)
-		if size < 0 {
-			return protowire.ParseError(size)
+func (w *watcher[O, V]) decodeJSONList(body io.Reader, list *metav1.List) error {
+	var whole struct {
+		Metadata metav1.ListMeta `json:"metadata"`
+		Items    []O             `json:"items"`
+	}
+	if err := json.NewDecoderCaseSensitivePreserveInts(body).Decode(&whole); err != nil {
+		return err
+	}
+	list.ListMeta = whole.Metadata
+	for _, obj := range whole.Items {
+		if reflect.ValueOf(obj).IsNil() {
+			return errors.New("an item is null")
 		}
-		if kind == protowire.BytesType {
-			_, _, tagSize := protowire.ConsumeTag(message)
-			data, _ := protowire.ConsumeBytes(message[tagSize:])
-			if err := visit(number, data); err != nil {
-				return err
-			}
-		}
-		message = message[size:]
+		list.Items = append(list.Items, runtime.RawExtension{Object: w.compactObject(obj)})
 	}
 	return nil
 }

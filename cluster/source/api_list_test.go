@@ -1,17 +1,15 @@
 package source
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 )
@@ -22,13 +20,10 @@ func decodeSlices(t *testing.T, items []discoveryv1.EndpointSlice) func() []runt
 	raw, rawErr := (&discoveryv1.EndpointSliceList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}, Items: items}).Marshal()
 	envelope, err := (&runtime.Unknown{Raw: raw}).Marshal()
 	must(t, errors.Join(rawErr, err))
-	content := rest.ClientContentConfig{ContentType: runtime.ContentTypeProtobuf, Negotiator: runtime.NewClientNegotiator(newCodecs(), discoveryv1.SchemeGroupVersion)}
-	client, err := rest.NewRESTClient(&url.URL{Host: "localhost"}, "", content, nil, &http.Client{Transport: cannedBody(append([]byte(protobufMagic), envelope...))})
-	must(t, err)
-	answer := client.Get().Do(t.Context())
+	answer := append([]byte(protobufMagic), envelope...)
 	watcher := (&apiRun{API: &API{}}).sliceWatcher()
 	return func() []runtime.RawExtension {
-		list, err := watcher.decodeList(answer)
+		list, err := watcher.decodeList(bytes.NewReader(answer))
 		must(t, err)
 		return list.(*metav1.List).Items
 	}
@@ -74,5 +69,20 @@ func TestAListOfSlicesGrowsOneArrayOfEndpoints(t *testing.T) {
 	more := allocations(endpoints) - allocations(1)
 	if want := float64(2*(endpoints-1) + 1); more > want {
 		t.Errorf("%d more endpoints cost a slice %v more allocations, want at most %v", endpoints-1, more, want)
+	}
+}
+
+func TestAListThatIsCutShortIsRefused(t *testing.T) {
+	items := []discoveryv1.EndpointSlice{listedSlice("a", 1), listedSlice("b", 1)}
+	raw, rawErr := (&discoveryv1.EndpointSliceList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}, Items: items}).Marshal()
+	envelope, err := (&runtime.Unknown{Raw: raw}).Marshal()
+	must(t, errors.Join(rawErr, err))
+	answer := append([]byte(protobufMagic), envelope...)
+	watcher := (&apiRun{API: &API{}}).sliceWatcher()
+
+	for size := range bytes.Index(answer, raw) + len(raw) {
+		if _, err := watcher.decodeList(bytes.NewReader(answer[:size])); err == nil {
+			t.Errorf("the first %d of %d bytes count as a list", size, len(answer))
+		}
 	}
 }

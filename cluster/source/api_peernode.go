@@ -25,14 +25,6 @@ type peerNode struct {
 	} `json:"status"`
 }
 
-// peerNodeList is for a list in JSON. decodeList reads a list in protobuf without it.
-type peerNodeList struct {
-	metav1.TypeMeta
-	metav1.ListMeta `json:"metadata"`
-
-	Items []peerNode `json:"items"`
-}
-
 // Field numbers, from generated.proto in k8s.io/api/core/v1 and in k8s.io/apimachinery/pkg/apis/meta/v1.
 const (
 	fieldNodeMetadata protowire.Number = 1
@@ -97,15 +89,11 @@ func (n *peerNode) node() *corev1.Node {
 // DeepCopyObject has nothing to copy, since a decoded Node is never modified.
 func (n *peerNode) DeepCopyObject() runtime.Object { return n }
 
-// DeepCopyObject has nothing to copy, since a decoded list is never modified.
-func (l *peerNodeList) DeepCopyObject() runtime.Object { return l }
-
 // peerClient returns a client like a.core, and on the same connection, that decodes each Node as a peerNode.
 func (a *API) peerClient() *rest.RESTClient {
 	version := corev1.SchemeGroupVersion
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypeWithName(version.WithKind("Node"), &peerNode{})
-	scheme.AddKnownTypeWithName(version.WithKind("NodeList"), &peerNodeList{})
 	metav1.AddToGroupVersion(scheme, version)
 	content := rest.ClientContentConfig{
 		ContentType:        cmp.Or(a.cfg.ContentType, runtime.ContentTypeProtobuf),

@@ -98,11 +98,15 @@ func (w *watcher[O, V]) pause(ctx context.Context) {
 
 func (w *watcher[O, V]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	w.outage.throttle(ctx)
-	list, err := w.decodeList(w.request(options).Do(ctx))
+	body, err := w.request(options).Stream(ctx)
 	if w.dropFields(err) {
 		return w.list(ctx, options)
 	}
-	return list, err
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	return w.decodeList(body)
 }
 
 // watch opens a watch. It repeats the request if the server rejects an optional field selector, and after a refused

@@ -3,10 +3,7 @@ package source
 import (
 	"bytes"
 	"errors"
-	"io"
-	"net/http"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -15,8 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -110,13 +105,6 @@ func FuzzAddressesAreUsableAndGuardsFailClosed(f *testing.F) {
 	})
 }
 
-// cannedBody answers every request with itself, and opens no connection.
-type cannedBody []byte
-
-func (b cannedBody) RoundTrip(*http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(b))}, nil
-}
-
 func FuzzProtobufListsAgreeWithTheGeneratedDecoder(f *testing.F) {
 	var service corev1.Service
 	err := yaml.Unmarshal([]byte(balancedYAML), &service)
@@ -124,19 +112,12 @@ func FuzzProtobufListsAgreeWithTheGeneratedDecoder(f *testing.F) {
 	if err := errors.Join(err, rawErr); err != nil {
 		f.Fatal(err)
 	}
-	content := rest.ClientContentConfig{
-		ContentType: runtime.ContentTypeProtobuf,
-		Negotiator:  runtime.NewClientNegotiator(serializer.NewCodecFactory(runtime.NewScheme()).WithoutConversion(), corev1.SchemeGroupVersion),
-	}
 	testutil.Seed(f, raw)
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		envelope, err := (&runtime.Unknown{Raw: raw}).Marshal()
 		must(t, err)
-		client, err := rest.NewRESTClient(&url.URL{Host: "localhost"}, "", content, nil,
-			&http.Client{Transport: cannedBody(append([]byte(protobufMagic), envelope...))})
-		must(t, err)
 		services := watcher[*corev1.Service, cluster.Service]{newObject: func() *corev1.Service { return new(corev1.Service) }, convert: new(converter).service}
-		got, err := services.decodeList(client.Get().Do(t.Context()))
+		got, err := services.decodeList(bytes.NewReader(append([]byte(protobufMagic), envelope...)))
 
 		var want corev1.ServiceList
 		wantErr := want.Unmarshal(raw)
