@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -107,5 +109,55 @@ func TestTheProxyIsReadyOnlyAfterTheReadBack(t *testing.T) {
 		expect(t, "ready at each read", readyAtRead, slices.Repeat([]bool{false}, servicesToReadBack))
 		expect(t, "ready", r.proxier.Status().Ready, true)
 		r.expectAsFresh()
+	})
+}
+
+func TestAHealthCheckDoesNotFailDuringTheReadBack(t *testing.T) {
+	const port = 30999
+	onFake(t, func(t *testing.T, r *rig) {
+		checked := func(s *cluster.Service) { s.HealthCheckPort = port }
+		r.apply(put(svc("web", webIP, nodePort(30001), loadBalancer(publicIP), externalLocal, checked)), endpoints("web", here(ready(podB))))
+		stopWithManyServices(r)
+		var counts []int
+		r.tap.setFault(func(text string) fault {
+			check, published := r.host.published()[port]
+			if published && readsRealServers(text) {
+				counts = append(counts, check.LocalEndpoints)
+			}
+			return noFault
+		})
+		r.start()
+		expect(t, "local endpoints during the reads", slices.Compact(counts), []int{1})
+	})
+}
+
+func TestAnEndpointThatTerminatesAndLeavesBeforeItIsReadGetsADeadline(t *testing.T) {
+	onFake(t, func(_ *testing.T, r *rig) {
+		key := startBusy(r, ipvs.TCP)
+		r.stop()
+		var once sync.Once
+		r.tap.setFault(func(text string) fault {
+			if text == "read summaries" { // the first sync has taken the store's changes by now
+				once.Do(func() {
+					endpoints("web", terminating(podA), stable)(r)
+					endpoints("web", stable)(r)
+				})
+			}
+			return noFault
+		})
+		r.start()
+		staysUntilIdleOrTimeout.whileBusy(r, key)
+	})
+}
+
+func TestFlowsThatBeganWithoutTheRulesAreSweptAfterTheReadBack(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.apply(put(svc("web", webIP, over(ipvs.UDP))), endpoints("web", ready(podA)))
+		stopWithManyServices(r)
+		r.flushFirewall()
+		r.fake.addFlows(flowsTo(podA)[0])
+		r.start()
+		r.wait(5 * time.Second)
+		expect(t, "flows", r.fake.udpFlows(), nil)
 	})
 }
