@@ -46,6 +46,7 @@ func (n *fakeNetwork) silence(addrs ...netip.Addr) {
 
 func (n *fakeNetwork) Check() error                                   { return n.lacks }
 func (*fakeNetwork) Listen([]netip.Addr) error                        { return nil }
+func (*fakeNetwork) AlsoListen([]netip.Addr) error                    { return nil }
 func (*fakeNetwork) Answering() (map[netip.Addr]time.Duration, error) { return nil, nil }
 
 func (n *fakeNetwork) Unanswered() (all []outlier.Unanswered, err error) {

@@ -20,6 +20,7 @@ type check struct {
 	// holds the probes of the suspect's node. It is empty until they start, and stays empty if that node has never answered,
 	// since its silence would prove nothing.
 	endpoint, node probes
+	nodeProbedAt   time.Time
 
 	// listensOnly is set if the check sends the suspect no probe, and only watches for answers to clients. This is done
 	// when the last probe was reset but clients still get no answer. A closed port would reset the clients too, so a
@@ -37,6 +38,8 @@ type check struct {
 	// is neither this node nor the suspect's.
 	sibling, otherNode probes
 	siblingIs          endpoint
+	// spares are probed in the sibling's place, since the sibling may be dead too.
+	spares []spareSibling
 	// hasRemoteSibling is set if pickSibling met a sibling that is not on this node.
 	hasRemoteSibling bool
 }
@@ -46,11 +49,16 @@ func (d *detector) beginCheck(r *record, now time.Time) {
 		began: now, port: r.endpoint.tcpPort(r.suspicion.port),
 		listensOnly: r.doubtsReset(now), ignoresReset: r.isEjected() && r.ejection.probesDenied,
 	}
+	tries := allTries
+	if r.isEjected() {
+		tries = oneTry
+	}
 	if !c.listensOnly {
-		c.endpoint = d.prober.probe(r.endpoint.Addr, c.port)
+		c.endpoint = d.prober.probe(tries, r.endpoint.Addr, c.port)
 	}
 	if c.port == 0 || r.isEjected() && r.ejection.Evidence == plan.NodeSilent {
-		c.node = d.nodes.probe(r.endpoint.Node)
+		c.node = d.nodes.probe(r.endpoint.Node, tries, now)
+		c.nodeProbedAt = now
 	}
 	r.beginCheck(c)
 }
@@ -72,8 +80,9 @@ func (c *check) endpointOutcome(now time.Time) outcome {
 
 // siblingAnswers reports whether the sibling has answered its probe. Under listensOnly a reset is no answer, because a
 // firewall is forging resets.
-func (c *check) siblingAnswers() bool {
-	outcome := c.sibling.outcome()
+func (c *check) siblingAnswers() bool { return c.isSiblingsAnswer(c.sibling.outcome()) }
+
+func (c *check) isSiblingsAnswer(outcome outcome) bool {
 	return outcome == accepted || outcome == reset && !c.listensOnly
 }
 
@@ -94,8 +103,8 @@ func (d *detector) advance(r *record, now time.Time) (awaitsAssessment bool) {
 	if c == nil {
 		return false
 	}
-	if len(c.sibling) > 0 && !c.siblingAnswers() {
-		r.listenToSibling(c.siblingIs.Addr)
+	if len(c.sibling) > 0 {
+		d.followSibling(r, now)
 	}
 	switch {
 	case c.node.outcome().hostIsUp() && (!c.widened || c.port == 0):
@@ -127,7 +136,8 @@ func (c *check) isPending(now time.Time) bool {
 
 // widen starts the probes for comparison: of a sibling, of the suspect's node, and of a third node. No sibling is probed if
 // the suspect has no TCP port, or if a policy seems to deny its probes. A third node is probed only if the suspect's node
-// is.
+// is, and has not answered yet. The sibling or the node is not probed again if it has just answered another check, after
+// the suspect's connections began to go unanswered.
 func (d *detector) widen(r *record, now time.Time) {
 	c := r.check
 	c.widened = true
@@ -135,70 +145,13 @@ func (d *detector) widen(r *record, now time.Time) {
 		c.siblingIs, c.hasRemoteSibling = d.pickSibling(r, now)
 	}
 	if c.siblingIs.Endpoint != nil {
-		c.sibling = d.prober.probe(c.siblingIs.Addr, c.siblingIs.tcpPort(r.suspicion.port))
+		c.sibling = d.prober.probeUnlessAnswered(r.suspicion.since, allTries, c.siblingIs.Addr, c.siblingIs.tcpPort(r.suspicion.port))
 	}
 	if c.port != 0 {
-		c.node = d.nodes.probe(r.endpoint.Node)
+		c.node = d.nodes.probe(r.endpoint.Node, allTries, r.suspicion.since)
+		c.nodeProbedAt = now
 	}
-	if len(c.node) > 0 {
-		c.otherNode = d.nodes.probeOther(r.endpoint.Node)
-	}
-}
-
-// siblingsLookedAt is how many endpoints pickSibling examines before it settles for the best so far. It goes on while it has
-// found no useful sibling. The search follows map order, so it starts at a random endpoint.
-const siblingsLookedAt = 64
-
-// siblingRank orders a suspect's siblings by how much an answer from them would prove. Higher is better.
-type siblingRank uint8
-
-const (
-	useless      siblingRank = iota
-	deniesProbes             // probes do not reach the sibling, so only its answers to clients count
-	onThisNode
-	onSuspectsNode
-	onThirdNode
-)
-
-// pickSibling returns the sibling with the highest rank among those that it examines, or the zero endpoint if none is
-// useful. hasRemote says whether the search met a sibling on another node than this one.
-func (d *detector) pickSibling(r *record, now time.Time) (best endpoint, hasRemote bool) {
-	bestRank := useless
-	looked := 0
-	for addr, e := range r.service.endpoints {
-		if !r.isSibling(addr) || e.tcpPort(r.suspicion.port) == 0 {
-			continue
-		}
-		hasRemote = hasRemote || e.Node != d.NodeName
-		rank := d.rankSibling(r, e, now)
-		if rank > bestRank {
-			best = e
-			bestRank = rank
-		}
-		looked++
-		if rank == onThirdNode || looked >= siblingsLookedAt && bestRank != useless {
-			break
-		}
-	}
-	return best, hasRemote
-}
-
-func (d *detector) rankSibling(r *record, e endpoint, now time.Time) siblingRank {
-	other := r.service.records[e.Addr]
-	local := e.Node == d.NodeName
-	suspected := other != nil && other.wasSuspected(now) && other.suspicion.port.Protocol == r.suspicion.port.Protocol
-	switch {
-	case other != nil && other.isSilent(now) && !other.isHeld(), suspected && other.check != nil:
-		return useless
-	case local && suspected: // clients get no answer from this sibling either
-		return useless
-	case other != nil && other.probesDenied(now):
-		return deniesProbes
-	case local:
-		return onThisNode
-	case e.Node == r.endpoint.Node:
-		return onSuspectsNode
-	default:
-		return onThirdNode
+	if len(c.node) > 0 && !c.node.outcome().hostIsUp() {
+		c.otherNode = d.nodes.probeOther(r.endpoint.Node, now)
 	}
 }

@@ -7,7 +7,6 @@ package outlier
 
 import (
 	"context"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -23,8 +22,8 @@ const (
 	pollPeriod = 200 * time.Millisecond
 	// suspectAfter is how long an endpoint must leave connections unanswered to become a suspect.
 	suspectAfter = 300 * time.Millisecond
-	// listenAgainAfter is how often Traffic.Listen is repeated with an unchanged list that is not empty. That restores the
-	// nftables rules of Listen if another program has flushed them.
+	// listenAgainAfter is how often Traffic.Listen is repeated while its list is not empty. That drops the addresses that are
+	// no longer wanted, and restores the nftables rules of Listen if another program has flushed them.
 	listenAgainAfter = 5 * time.Second
 )
 
@@ -34,6 +33,8 @@ type Traffic interface {
 	Check() error
 	Unanswered() ([]Unanswered, error)
 	Listen(suspects []netip.Addr) error
+	// AlsoListen adds to the addresses of Listen, at less cost. It fails if Listen has none in the same IP family.
+	AlsoListen(suspects []netip.Addr) error
 	Answering() (map[netip.Addr]time.Duration, error)
 }
 
@@ -71,8 +72,10 @@ type detector struct {
 	nodes    *nodeTable
 	prober   *prober
 	limits   *limits
+	// nodeChecks has the other nodes that are silent or lately were, by name.
+	nodeChecks map[string]*nodeCheck
 
-	listening  []netip.Addr // sorted
+	listening  sets.Set[netip.Addr]
 	listenedAt time.Time
 	// answeredAt has the time at which each address in listening last answered a client. Answers older than a few
 	// seconds are left out.
@@ -97,6 +100,7 @@ func detect(ctx context.Context, options Options, report func(Changes)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d := &detector{Options: options, services: newServiceTable(options), prober: newProber(ctx, options.Dial, &probes), limits: newLimits()}
+	d.nodeChecks = map[string]*nodeCheck{}
 	d.nodes = newNodeTable(options, d.prober)
 	defer func() { _ = d.Traffic.Listen(nil) }() // if this fails, the next start removes the rules
 
@@ -127,7 +131,7 @@ func (d *detector) poll(now time.Time) error {
 	}
 	records := d.services.update(now, slices.DeleteFunc(unanswered, func(u Unanswered) bool { return u.For < suspectAfter }))
 
-	d.prober.nextPoll()
+	d.prober.nextPoll(now)
 	d.limits.forgetIdle(now)
 	d.nodes.update(now)
 	var decided []*record
@@ -137,13 +141,14 @@ func (d *detector) poll(now time.Time) error {
 		}
 	}
 	d.decide(decided, records, now)
+	d.checkNodes(records, now)
 	for _, s := range d.services.byName {
 		s.keepCapacity(now)
 	}
 	// Checks are rate-limited, so new suspects go before the endpoints that are already ejected.
 	for _, ejected := range [...]bool{false, true} {
 		for _, r := range records {
-			if r.isEjected() == ejected && r.checkDue(now) && d.limits.allowCheck(r.service.name.Namespace, now) {
+			if r.isEjected() == ejected && r.checkDue(now) && !d.nodeSpeaksFor(r) && d.limits.allowCheck(r.service.name.Namespace, now) {
 				d.beginCheck(r, now)
 			}
 		}
@@ -169,9 +174,10 @@ func (d *detector) answeredSince(addr netip.Addr, since time.Time) bool {
 }
 
 // listen tells the kernel whose answers to clients it must record: the endpoints that have missed a probe, and up to two
-// siblings of each (other endpoints of its Service) that have not answered a probe either.
+// siblings of each (other endpoints of its Service) that have not answered a probe either. It adds the endpoints of the
+// nodes that are being checked.
 func (d *detector) listen(records []*record, now time.Time) error {
-	wanted := sets.New[netip.Addr]()
+	wanted := sets.New(d.addrsOnCheckedNodes()...)
 	for _, r := range records {
 		if r.wantsListening(now) {
 			wanted.Insert(r.endpoint.Addr)
@@ -179,13 +185,20 @@ func (d *detector) listen(records []*record, now time.Time) error {
 		}
 	}
 	wanted.Delete(netip.Addr{})
-	addrs := slices.SortedFunc(maps.Keys(wanted), netip.Addr.Compare)
-	if slices.Equal(addrs, d.listening) && (len(addrs) == 0 || now.Sub(d.listenedAt) < listenAgainAfter) {
+	if len(wanted)+len(d.listening) == 0 {
 		return nil
 	}
-	d.listening = addrs
+	if len(wanted) > 0 && len(d.listening) > 0 && now.Sub(d.listenedAt) < listenAgainAfter {
+		added := wanted.Difference(d.listening).UnsortedList()
+		// If AlsoListen fails, the table is missing, and Listen writes it.
+		if len(added) == 0 || d.Traffic.AlsoListen(added) == nil {
+			d.listening.Insert(added...)
+			return nil
+		}
+	}
+	d.listening = wanted
 	d.listenedAt = now
-	return d.Traffic.Listen(addrs)
+	return d.Traffic.Listen(wanted.UnsortedList())
 }
 
 func (d *detector) takeChanges(now time.Time) (found Changes, changed bool) {

@@ -378,3 +378,12 @@ func TestOutcomeOfAConnection(t *testing.T) {
 		}
 	}
 }
+
+func TestADeadSiblingDelaysNoEjection(t *testing.T) {
+	inWorld(t, threeNodes, func(w *world) {
+		w.service("web", farA, farB, third)
+		w.setSilent(true, farA, third) // the sibling on a third node is the first choice
+		w.keepConnecting(enough, ipvs.TCP, farA)
+		w.want(farA, out, "once the next sibling has answered")
+	})
+}

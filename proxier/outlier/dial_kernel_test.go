@@ -36,7 +36,7 @@ func TestAProbeTellsEachICMPErrorFromAReset(t *testing.T) {
 	for target, o := range want {
 		go func() {
 			failure := ""
-			if got := try(t.Context(), DialTCP, target); got != o {
+			if got := try(t.Context(), DialTCP, target, allTries); got != o {
 				failure = fmt.Sprintf("%s has the outcome %d, want %d", target, got, o)
 			}
 			failures <- failure

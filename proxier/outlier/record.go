@@ -88,6 +88,8 @@ type ejection struct {
 	trialAt time.Time
 	// answers is set while the endpoint answers again and only waits for holdUntil. Such an endpoint is called held.
 	answers bool
+	// onlyWithNode is set if the check of the endpoint's node has ejected it, and not a check of its own.
+	onlyWithNode bool
 }
 
 func (r *record) isEjected() bool                { return r.ejection != nil }
@@ -255,17 +257,39 @@ func (r *record) alive(now time.Time, why plan.NotEjected) {
 
 // foundSilent ends a check that got no answer.
 func (r *record) foundSilent(now time.Time, why plan.NotEjected) {
+	r.stayedSilent(r.check.began, now)
+	r.endCheck(now, why)
+}
+
+// stayedSilent records that nothing has answered the probes that began at probedAt.
+func (r *record) stayedSilent(probedAt, now time.Time) {
 	e := r.ejection
 	if e != nil {
 		e.answers = false
 	}
-	if e != nil && !e.Dead && r.check.began.Sub(e.silentSince) >= deadAfter {
+	if e != nil && !e.Dead && probedAt.Sub(e.silentSince) >= deadAfter {
 		// If the probes are or once were denied, their silence is no reason to reset connections. A silent node is.
 		e.Dead = r.deniedAt.IsZero() && !e.probesDenied || e.Evidence == plan.NodeSilent
 		r.service.changed = r.service.changed || e.Dead
 	}
 	r.silentAt = now
-	r.endCheck(now, why)
+}
+
+// ejectWithNode ejects the endpoint only because its node has been silent since the given time.
+func (r *record) ejectWithNode(a assessment, since, now time.Time) {
+	r.endCheck(now, 0)
+	r.eject(a, now)
+	r.ejection.silentSince = since
+	r.ejection.onlyWithNode = true
+}
+
+// neighbourAnswered records that another endpoint on the same node has answered, so the node lives. If nothing but the
+// node's silence has ejected this endpoint, it returns when its hold ends.
+func (r *record) neighbourAnswered(now time.Time) {
+	if r.ejection.onlyWithNode {
+		r.ejection.trialAt = now
+		r.alive(now, 0)
+	}
 }
 
 func (r *record) eject(a assessment, now time.Time) {

@@ -66,7 +66,10 @@ func TestOnlyASegmentThatIsNewCountsAsAnAnswer(t *testing.T) {
 	repeated := connect(deaf)
 	testutil.Run(t, fmt.Sprintf(`nft 'add table ip deaf; add chain ip deaf in { type filter hook input priority 0; }
 		add rule ip deaf in ip saddr %[1]s counter; add rule ip deaf in ip daddr %[1]s drop'`, deaf))
-	must(t, c.Listen([]netip.Addr{pushing, deaf}))
+	if c.AlsoListen([]netip.Addr{pushing}) == nil {
+		t.Error("AlsoListen succeeded without a table")
+	}
+	must(t, c.Listen([]netip.Addr{deaf}), c.AlsoListen([]netip.Addr{pushing}))
 
 	_, err := repeated.Write([]byte("x"))
 	must(t, err)

@@ -94,14 +94,39 @@ func addSuspectChains(r *netfilter.Ruleset) {
 // listenToSuspects has the kernel note the answers of these addresses, and of no others. With no address, it removes the tables.
 func listenToSuspects(kernel *nft.Client, suspects []netip.Addr) error {
 	for _, f := range nft.Families(true) {
-		var elements []nftables.SetElement
-		for _, addr := range suspects {
-			if nft.FamilyOf(addr) == f {
-				elements = append(elements, nftables.SetElement{Key: addr.AsSlice()})
+		if err := writeSuspectsTable(kernel, f, elementsOf(f, suspects)); err != nil {
+			return fmt.Errorf("write nftables table %s %s: %w", f, suspectsTable, err)
+		}
+	}
+	return nil
+}
+
+// addSuspects adds addresses to the tables of listenToSuspects. It fails if an address's family has no table.
+func addSuspects(suspects []netip.Addr) error {
+	return nft.Transact(func(conn *nftables.Conn) error {
+		for _, f := range nft.Families(true) {
+			if err := queueSuspects(conn, f, elementsOf(f, suspects)); err != nil {
+				return err
 			}
 		}
-		if err := writeSuspectsTable(kernel, f, elements); err != nil {
-			return fmt.Errorf("write nftables table %s %s: %w", f, suspectsTable, err)
+		return nil
+	})
+}
+
+func elementsOf(f nft.Family, addrs []netip.Addr) (elements []nftables.SetElement) {
+	for _, addr := range addrs {
+		if nft.FamilyOf(addr) == f {
+			elements = append(elements, nftables.SetElement{Key: addr.AsSlice()})
+		}
+	}
+	return elements
+}
+
+func queueSuspects(conn *nftables.Conn, f nft.Family, suspects []nftables.SetElement) error {
+	set := suspectAddrs(f).In(f.Table(suspectsTable))
+	for some := range slices.Chunk(suspects, nft.ElementsPerTransaction) {
+		if err := conn.SetAddElements(set, some); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -121,14 +146,8 @@ func writeSuspectsTable(kernel *nft.Client, f nft.Family, suspects []nftables.Se
 			return err
 		}
 		nft.QueueChains(conn, table, r.Chains())
-		set := suspectAddrs(f).In(table)
-		conn.FlushSet(set)
-		for some := range slices.Chunk(suspects, nft.ElementsPerTransaction) {
-			if err := conn.SetAddElements(set, some); err != nil {
-				return err
-			}
-		}
-		return nil
+		conn.FlushSet(suspectAddrs(f).In(table))
+		return queueSuspects(conn, f, suspects)
 	})
 }
 

@@ -1,6 +1,7 @@
 package outlier
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ type service struct {
 	// ready counts the ready endpoints, by familyIndex.
 	ready   [2]int
 	records map[netip.Addr]*record
+	// lastAnswered is the endpoint that last answered a probe as a suspect's sibling.
+	lastAnswered netip.Addr
 	// changed is set if the ejections have changed since the last report. suspectsChanged is the same for the suspects
 	// that are not ejected.
 	changed, suspectsChanged bool
@@ -54,7 +57,7 @@ func (e endpoint) tcpPort(suspected cluster.SlicePort) (port uint16) {
 const ownersFreshFor = 10 * time.Second
 
 // serviceTable holds the records, one for each present or recent suspect of each Service. It reads the store only for
-// endpoints that have left connections unanswered.
+// endpoints that have left connections unanswered, or whose node is silent.
 type serviceTable struct {
 	store       *cluster.Store
 	allServices bool
@@ -102,7 +105,7 @@ func (t *serviceTable) update(now time.Time, unanswered []Unanswered) (records [
 func (t *serviceTable) refresh(s *service) {
 	object, endpointSlices := t.store.Service(s.name)
 	var uid string
-	if object != nil && object.Skip == 0 && object.Balancing.DetectsOutliers(t.allServices) {
+	if t.detectsOutliers(object) {
 		uid = object.UID
 		s.ranges = object.Balancing.PortRanges
 	} else {
@@ -193,28 +196,78 @@ func findPort(ports []cluster.SlicePort, ranges []cluster.PortRange, key ipvs.Ke
 }
 
 func (t *serviceTable) suspect(name cluster.Name, u Unanswered, now time.Time) {
-	hasRoom := t.records < maxRecords && t.ofNamespace[name.Namespace] < maxRecordsOfNamespace
-	s := t.byName[name]
-	addr := u.Endpoint.Addr.Addr()
-	if s == nil && hasRoom {
-		s = &service{name: name, records: map[netip.Addr]*record{}}
-		t.refresh(s)
-		t.byName[name] = s
-	}
+	s := t.serviceOf(name)
 	if s == nil {
 		return
 	}
-	e := s.endpoints[addr]
-	port, isOwn := findPort(e.ports, s.ranges, u.Endpoint)
-	isOwn = isOwn && e.Endpoint != nil
-	if isOwn && s.records[addr] == nil && hasRoom {
+	addr := u.Endpoint.Addr.Addr()
+	port, isOwn := findPort(s.endpoints[addr].ports, s.ranges, u.Endpoint)
+	if !isOwn {
+		return
+	}
+	if r := t.recordOf(name, addr); r != nil {
+		r.suspect(suspicion{port: port, since: now.Add(-u.For), seen: now, connections: u.Connections})
+	}
+}
+
+func (t *serviceTable) hasRoom(namespace string) bool {
+	return t.records < maxRecords && t.ofNamespace[namespace] < maxRecordsOfNamespace
+}
+
+// serviceOf returns a Service's state, which it adds if need be. It returns nil if there is no room for another record.
+func (t *serviceTable) serviceOf(name cluster.Name) *service {
+	if t.byName[name] == nil && t.hasRoom(name.Namespace) {
+		t.byName[name] = &service{name: name, records: map[netip.Addr]*record{}}
+		t.refresh(t.byName[name])
+	}
+	return t.byName[name]
+}
+
+// recordOf returns an endpoint's record, which it adds if need be. It returns nil if there is no room, if the Service has
+// no such endpoint, or if the Service has no outlier detection.
+func (t *serviceTable) recordOf(name cluster.Name, addr netip.Addr) *record {
+	s := t.serviceOf(name)
+	if s == nil {
+		return nil
+	}
+	if e, found := s.endpoints[addr]; found && s.records[addr] == nil && t.hasRoom(name.Namespace) {
 		s.records[addr] = &record{service: s, endpoint: e}
 		t.records++
 		t.ofNamespace[name.Namespace]++
 	}
-	if r := s.records[addr]; isOwn && r != nil {
-		r.suspect(suspicion{port: port, since: now.Add(-u.For), seen: now, connections: u.Connections})
+	return s.records[addr]
+}
+
+// serviceEndpoint names an endpoint of one Service. tcpPort is 0 if it has no TCP port.
+type serviceEndpoint struct {
+	service cluster.Name
+	addr    netip.Addr
+	tcpPort uint16
+}
+
+// endpointsOn searches all slices for a node's ready or serving endpoints, in the Services that have outlier detection. It
+// returns them in random order, and no more than there can be records.
+func (t *serviceTable) endpointsOn(node string) []serviceEndpoint {
+	found := map[serviceEndpoint]bool{}
+	ofNamespace := map[string]int{}
+	for _, slice := range t.store.Slices() {
+		for i := range slice.Endpoints {
+			e := &slice.Endpoints[i]
+			if e.Node != node || !e.Ready && !e.Serving || len(found) >= maxRecords || ofNamespace[slice.Name.Namespace] >= maxRecordsOfNamespace {
+				continue
+			}
+			if object, _ := t.store.Service(slice.Owner()); t.detectsOutliers(object) {
+				found[serviceEndpoint{slice.Owner(), e.Addr, endpoint{e, slice.Ports}.tcpPort(cluster.SlicePort{})}] = true
+				ofNamespace[slice.Name.Namespace]++
+			}
+		}
 	}
+	return slices.Collect(maps.Keys(found))
+}
+
+// detectsOutliers reports whether a Service, which may be nil, has outlier detection.
+func (t *serviceTable) detectsOutliers(object *cluster.Service) bool {
+	return object != nil && object.Skip == 0 && object.Balancing.DetectsOutliers(t.allServices)
 }
 
 func (t *serviceTable) forget(s *service, addr netip.Addr) {

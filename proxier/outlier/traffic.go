@@ -23,6 +23,9 @@ func (n NFTables) Listen(suspects []netip.Addr) error {
 	return listenToSuspects(n.Rules.Kernel(), suspects)
 }
 
+// AlsoListen implements Traffic.
+func (NFTables) AlsoListen(suspects []netip.Addr) error { return addSuspects(suspects) }
+
 // Answering implements Traffic.
 func (n NFTables) Answering() (map[netip.Addr]time.Duration, error) {
 	return readAnswering(n.Rules.Kernel())

@@ -42,6 +42,8 @@ type world struct {
 	silent     map[netip.Addr]bool  // to the node's probes
 	denials    map[netip.Addr]error // what a firewall answers to them
 	dialled    map[netip.AddrPort]int
+	// tableWrites counts the calls of Listen.
+	tableWrites int
 
 	ejected   map[string]plan.Ejections
 	suspects  map[string]plan.Suspects
@@ -183,6 +185,16 @@ func (w *world) Unanswered() (all []Unanswered, _ error) {
 func (w *world) Listen(addrs []netip.Addr) error {
 	defer w.lock()()
 	w.listening = addrs
+	w.tableWrites++
+	return nil
+}
+
+func (w *world) AlsoListen(addrs []netip.Addr) error {
+	defer w.lock()()
+	if len(w.listening) == 0 {
+		return syscall.ENOENT
+	}
+	w.listening = slices.Concat(w.listening, addrs)
 	return nil
 }
 

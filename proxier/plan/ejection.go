@@ -29,7 +29,7 @@ const (
 func (e Ejection) String() string {
 	text := "is ejected: it left connections unanswered, and then this node's probes"
 	if e.Evidence == NodeSilent {
-		text = "is ejected: it left connections unanswered, and its node did not answer this node's probes"
+		text = "is ejected: its node did not answer this node's probes"
 	}
 	if e.Dead {
 		text += "; it stayed silent, so its connections were reset"
