@@ -20,7 +20,8 @@ type check struct {
 	// holds the probes of the suspect's node. It is empty until they start, and stays empty if that node has never answered,
 	// since its silence would prove nothing.
 	endpoint, node probes
-	nodeProbedAt   time.Time
+	// nodeProbedAt is the time of the poll that filled in node.
+	nodeProbedAt time.Time
 
 	// listensOnly is set if the check sends the suspect no probe, and only watches for answers to clients. This is done
 	// when the last probe was reset but clients still get no answer. A closed port would reset the clients too, so a

@@ -145,15 +145,28 @@ func (d *detector) poll(now time.Time) error {
 	for _, s := range d.services.byName {
 		s.keepCapacity(now)
 	}
-	// Checks are rate-limited, so new suspects go before the endpoints that are already ejected.
+	d.beginChecks(records, now)
+	return d.listen(records, now)
+}
+
+// beginChecks begins the checks that are due. Checks are rate-limited, so new suspects go before the endpoints that are already ejected.
+func (d *detector) beginChecks(records []*record, now time.Time) {
+	records = slices.DeleteFunc(slices.Clone(records), d.nodeSpeaksFor)
+	var silentPause time.Duration
+	for _, r := range records {
+		// The endpoints of a node that has come back must not wait for each other.
+		if r.isEjected() && !r.isHeld() && d.nodeChecks[r.endpoint.Node] == nil {
+			silentPause += pausePerEjected
+		}
+	}
+	silentPause = min(max(silentPause, pauseWhileEjected), longestPauseWhileEjected)
 	for _, ejected := range [...]bool{false, true} {
 		for _, r := range records {
-			if r.isEjected() == ejected && r.checkDue(now) && !d.nodeSpeaksFor(r) && d.limits.allowCheck(r.service.name.Namespace, now) {
+			if r.isEjected() == ejected && r.checkDue(now, silentPause) && d.limits.allowCheck(r.service.name.Namespace, now) {
 				d.beginCheck(r, now)
 			}
 		}
 	}
-	return d.listen(records, now)
 }
 
 func (d *detector) readAnswers(now time.Time) error {

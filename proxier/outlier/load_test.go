@@ -46,8 +46,13 @@ func TestAQuarterOfALargeServiceDies(t *testing.T) {
 			t.Errorf("%d SYNs and %d writes of the whole table, want at most 500 and 3", syns, tableWrites)
 		}
 
+		w.wait(time.Minute)
+		if syns, _ := w.takeWork(); syns > 10*60 {
+			t.Errorf("%d SYNs in the next minute, want at most ten a second", syns)
+		}
+
 		w.setSilent(false, pods...)
-		w.wait(firstHold + time.Second)
+		w.wait(7 * time.Second)
 		w.wantEjected(0, "once they answer")
 	})
 }

@@ -14,8 +14,9 @@ const (
 	// between checks of a suspect that is not ejected doubles up to a limit. The limit is higher for UDP and SCTP, where a
 	// client that expects no reply keeps a healthy endpoint under suspicion.
 	firstPause, longestPause, longestPauseWithoutTCP = time.Second, 4 * time.Second, 16 * time.Second
-	// pauseWhileEjected is the fixed pause between checks of an ejected endpoint.
-	pauseWhileEjected = time.Second
+	// pauseWhileEjected is the usual pause between checks of an ejected endpoint. While many are ejected and silent, the
+	// pause is pausePerEjected for each of them, up to longestPauseWhileEjected.
+	pauseWhileEjected, pausePerEjected, longestPauseWhileEjected = time.Second, 100 * time.Millisecond, 5 * time.Second
 
 	// deadAfter is how long an ejected endpoint must be silent before its open connections are reset.
 	deadAfter = 15 * time.Second
@@ -175,13 +176,16 @@ func (r *record) suspect(next suspicion) {
 	}
 }
 
-func (r *record) checkDue(now time.Time) bool {
+// checkDue reports whether the next check should begin. silentPause is the pause for an endpoint that is ejected and silent.
+func (r *record) checkDue(now time.Time, silentPause time.Duration) bool {
 	rested := now.Sub(r.lastChecked)
 	switch {
 	case r.check != nil:
 		return false
-	case r.isEjected():
+	case r.isHeld():
 		return rested >= pauseWhileEjected
+	case r.isEjected():
+		return rested >= silentPause
 	case r.recheck:
 		return true
 	case r.suspicion.port.Protocol == ipvs.TCP:
