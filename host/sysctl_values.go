@@ -71,7 +71,7 @@ func wanted(opts SysctlOptions, release string, cpus int) []setting {
 			setting{name: "net.netfilter.nf_conntrack_max", value: entries, limit: true},
 			// This sysctl is the module's parameter hashsize. Unlike the parameter,
 			// it is readable by anyone and needs no writable /sys.
-			setting{name: "net.netfilter.nf_conntrack_buckets", value: entries / 4, limit: true})
+			setting{name: conntrackBuckets, value: entries / 4, limit: true})
 	}
 	return settings
 }

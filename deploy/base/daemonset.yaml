@@ -43,6 +43,7 @@ spec:
         volumeMounts:
         - {name: config, mountPath: /etc/ipvs-proxy, readOnly: true}
         - {name: xtables-lock, mountPath: /run/xtables.lock, readOnly: true}
+        - {name: node-root, mountPath: /host, readOnly: true}
       containers:
       - name: ipvs-proxy
         image: localhost/ipvs-proxy:dev
@@ -106,6 +107,9 @@ spec:
       # The container's own /proc/sys is read-only. Through this, the proxy puts back a sysctl that something resets.
       - name: net-sysctls
         hostPath: {path: /proc/sys/net, type: Directory}
+      # The init container reads the node's modprobe.d and modules here, to load ip_vs with a large connection table.
+      - name: node-root
+        hostPath: {path: /, type: Directory}
       # For the socket on which ipvsctl-dump asks the proxy.
       - name: run
         emptyDir: {}

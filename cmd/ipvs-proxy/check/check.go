@@ -142,6 +142,9 @@ func (r *report) kernel(cfg *config.Config) *node.Kernel {
 	for _, warning := range kernel.Settings.Sysctls.Warnings() {
 		r.warn("sysctls", warning)
 	}
+	if current, wanted, err := kernel.Settings.Sysctls.ConnTabBits(); err == nil { // a container may have no /sys
+		r.connectionTable(current, wanted)
+	}
 	for _, extra := range kernel.Extras() {
 		if err := extra.Check(); err != nil {
 			r.warn(extra.Name, err.Error())

@@ -35,11 +35,19 @@ type Kernel struct {
 // Open returns a client for each part of the kernel, and changes nothing. It fails, naming the fix, if the kernel
 // has no IPVS. The caller must call Close.
 func Open(cfg *config.Config) (*Kernel, error) {
+	loadIPVS(cfg)
 	client, err := ipvs.Open()
 	if err != nil {
 		return nil, withFix(err, `run "modprobe ip_vs" on this node`)
 	}
 	return newKernel(cfg, client), nil
+}
+
+// loadIPVS loads ip_vs with a large connection table where that is possible. Otherwise ipvs.Open has the kernel load it.
+func loadIPVS(cfg *config.Config) {
+	flows := conntrack.New()
+	defer flows.Close()
+	host.NewSysctls(host.SysctlOptions{Conntrack: cfg.Conntrack}).LoadIPVS(flows.Check)
 }
 
 func newKernel(cfg *config.Config, client *ipvs.Client) *Kernel {

@@ -51,6 +51,7 @@ spec:
           {{- toYaml .Values.resources | nindent 10 }}
         volumeMounts:
         {{- include "ipvs-proxy.volumeMounts" . | nindent 8 }}
+        - {name: node-root, mountPath: /host, readOnly: true}
       containers:
       - name: ipvs-proxy
         {{- include "ipvs-proxy.image" . | nindent 8 }}
@@ -117,6 +118,9 @@ spec:
       # The container's own /proc/sys is read-only. Through this, the proxy puts back a sysctl that something resets.
       - name: net-sysctls
         hostPath: {path: /proc/sys/net, type: Directory}
+      # The init container reads the node's modprobe.d and modules here, to load ip_vs with a large connection table.
+      - name: node-root
+        hostPath: {path: /, type: Directory}
       # For the socket on which ipvsctl-dump asks the proxy.
       - name: run
         emptyDir: {}
