@@ -15,7 +15,7 @@ import (
 // DaemonProber uses the last good result of that read. It is not safe for concurrent use.
 type DaemonProber struct {
 	// In production, these two fields are the functions [Listeners] and [LocalPorts.SourcePorts].
-	Listeners   func() ([]Listener, error)
+	Listeners   func([]PortRange) ([]Listener, error)
 	SourcePorts func() (func(port uint16) bool, error)
 
 	probed       bool
@@ -26,26 +26,29 @@ type DaemonProber struct {
 // firstProbeBackoff gives the first probe a few tries, because that probe has no earlier result to fall back on.
 var firstProbeBackoff = wait.Backoff{Steps: 5, Duration: 100 * time.Millisecond}
 
-// Probe returns the address, port and protocol of each listener. The value is true if even a NodePort must not
-// take the listener's port: root owns the socket, and the socket cannot be a UDP client.
-// With an error, the map is still the best answer known, and the caller should use it.
-func (p *DaemonProber) Probe() (daemons map[ipvs.Key]bool, err error) {
+// Probe returns the address, port and protocol of each listener on the ports, which are as for [Listeners].
+// The value is true if even a NodePort must not take the listener's port: root owns the socket, and the socket
+// cannot be a UDP client. With an error, the map is still the best answer known, and the caller should use it.
+func (p *DaemonProber) Probe(ports []PortRange) (daemons map[ipvs.Key]bool, err error) {
 	if p.probed {
-		return p.probe()
+		return p.probe(ports)
 	}
 	p.probed = true
 	// When the tries run out, the last probe's error says more than the backoff's.
 	_ = wait.ExponentialBackoff(firstProbeBackoff, func() (done bool, _ error) {
-		daemons, err = p.probe()
+		daemons, err = p.probe(ports)
 		// ENOENT means that a module is missing, which another try does not fix.
 		return err == nil || errors.Is(err, unix.ENOENT), nil
 	})
 	return daemons, err
 }
 
-func (p *DaemonProber) probe() (map[ipvs.Key]bool, error) {
+func (p *DaemonProber) probe(ports []PortRange) (map[ipvs.Key]bool, error) {
 	// Read the sockets before the range of source ports, so that no listed socket got its port from a newer range.
-	found, listErr := p.Listeners()
+	found, listErr := p.Listeners(ports)
+	if listErr != nil && !errors.As(listErr, new(*UnreadError)) {
+		listErr = &UnreadError{Protocols: []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP}, Err: listErr}
+	}
 	isSourcePort, portsErr := p.SourcePorts()
 	if portsErr == nil {
 		p.isSourcePort = isSourcePort
@@ -54,13 +57,13 @@ func (p *DaemonProber) probe() (map[ipvs.Key]bool, error) {
 	daemons := map[ipvs.Key]bool{}
 	var lastGood []Listener
 	for _, l := range p.lastGood {
-		if isUnread(listErr, l.Protocol) {
+		if IsUnread(listErr, l.Protocol) {
 			lastGood = append(lastGood, l)
 			p.add(daemons, l)
 		}
 	}
 	for _, l := range found {
-		if !isUnread(listErr, l.Protocol) {
+		if !IsUnread(listErr, l.Protocol) {
 			lastGood = append(lastGood, l)
 		}
 		p.add(daemons, l)
@@ -78,10 +81,8 @@ func (p *DaemonProber) add(daemons map[ipvs.Key]bool, l Listener) {
 	daemons[key] = daemons[key] || l.UID == 0 && !mayBeClient
 }
 
-// isUnread reports whether err, an error from Listeners, means that the protocol's sockets were not all listed.
-func isUnread(err error, protocol ipvs.Protocol) bool {
-	if unread, ok := errors.AsType[*UnreadError](err); ok {
-		return slices.Contains(unread.Protocols, protocol)
-	}
-	return err != nil
+// IsUnread reports whether err, an error from Probe, means that the protocol's sockets were not all listed.
+func IsUnread(err error, protocol ipvs.Protocol) bool {
+	unread, ok := errors.AsType[*UnreadError](err)
+	return ok && slices.Contains(unread.Protocols, protocol)
 }

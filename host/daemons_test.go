@@ -26,7 +26,7 @@ type fakeSockets struct {
 
 func (f *fakeSockets) prober() *DaemonProber {
 	return &DaemonProber{
-		Listeners: func() ([]Listener, error) { return f.found, f.listErr },
+		Listeners: func([]PortRange) ([]Listener, error) { return f.found, f.listErr },
 		SourcePorts: func() (func(uint16) bool, error) {
 			if f.portsErr != nil {
 				return nil, f.portsErr
@@ -38,7 +38,7 @@ func (f *fakeSockets) prober() *DaemonProber {
 
 func expectDaemons(t *testing.T, p *DaemonProber, want map[ipvs.Key]bool) {
 	t.Helper()
-	if got, _ := p.Probe(); !maps.Equal(got, want) {
+	if got, _ := p.Probe(AllPorts()); !maps.Equal(got, want) {
 		t.Errorf("daemons = %v, want %v", got, want)
 	}
 }
@@ -85,7 +85,7 @@ func TestTheFirstProbeOutlastsAShortFailure(t *testing.T) {
 		sshd := listenerOn(ipvs.TCP, "0.0.0.0:22")
 		p := new(fakeSockets).prober()
 		reads := 0
-		p.Listeners = func() ([]Listener, error) {
+		p.Listeners = func([]PortRange) ([]Listener, error) {
 			reads++
 			if reads < 3 {
 				return nil, errors.New("no memory")

@@ -26,6 +26,13 @@ type Listener struct {
 	Tunnel bool
 }
 
+// CheckListeners returns the reason why the kernel cannot list its sockets, or nil. It makes the kernel load the modules for that.
+func CheckListeners() error {
+	// No socket has port 0, so the answers are empty.
+	_, err := Listeners([]PortRange{{Protocol: ipvs.TCP}, {Protocol: ipvs.UDP}, {Protocol: ipvs.SCTP}})
+	return err
+}
+
 // UnreadError reports the protocols whose sockets could not all be listed.
 type UnreadError struct {
 	Protocols []ipvs.Protocol
@@ -39,16 +46,24 @@ func (e *UnreadError) Unwrap() error { return e.Err }
 // connected. A dual-stack socket is listed for both families. If a protocol cannot be read,
 // Listeners returns the other protocols' sockets together with an [UnreadError].
 //
-// The kernel filters by socket state, so established TCP connections cost nothing.
+// Listeners asks only about the given ports, which must be sorted and must not overlap. If there are many ranges, it may
+// also return sockets on the ports between them. It does not ask about a protocol that has no range.
+//
+// The kernel filters by port and by state, so established TCP connections cost nothing. It does visit every UDP socket.
 // The request does not make the kernel load the module sctp.
-func Listeners() ([]Listener, error) {
+func Listeners(ports []PortRange) ([]Listener, error) {
 	nl := nlsock.NewForShortDumps(unix.NETLINK_SOCK_DIAG)
 	defer nl.Close()
 	var all []Listener
 	var unread UnreadError
 	for _, protocol := range []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP} {
+		ranges := slices.DeleteFunc(slices.Clone(ports), func(r PortRange) bool { return r.Protocol != protocol })
+		if len(ranges) == 0 {
+			continue
+		}
+		filter := portFilter(joinNearest(ranges))
 		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-			err := nl.Query(listenersRequest(family, protocol), func(_ uint16, payload []byte) error {
+			err := nl.Query(listenersRequest(family, protocol, filter), func(_ uint16, payload []byte) error {
 				found, err := decodeListener(payload, protocol)
 				all = append(all, found...)
 				return err
@@ -91,7 +106,7 @@ const (
 	sizeofSockaddrStorage = 128
 )
 
-func listenersRequest(family uint8, protocol ipvs.Protocol) *nlsock.Batch {
+func listenersRequest(family uint8, protocol ipvs.Protocol, filter []byte) *nlsock.Batch {
 	state := unix.BPF_TCP_LISTEN
 	if protocol == ipvs.UDP {
 		state = unix.BPF_TCP_CLOSE // the state of an unconnected UDP socket; a connected socket is "established"
@@ -102,6 +117,7 @@ func listenersRequest(family uint8, protocol ipvs.Protocol) *nlsock.Batch {
 	binary.NativeEndian.PutUint32(header[offReqStates:], 1<<state)
 	var b nlsock.Batch
 	b.Begin(unix.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, header)
+	b.Bytes(inetDiagReqBytecode, filter)
 	return &b
 }
 

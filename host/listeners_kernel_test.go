@@ -47,6 +47,55 @@ func bind(t *testing.T, protocol ipvs.Protocol, text string, v6Only int) int {
 	return fd
 }
 
+func TestListenersAreListedOnlyOnTheGivenPorts(t *testing.T) {
+	if !testutil.Isolate(t) {
+		return
+	}
+	for _, port := range []int{999, 1000, 1001, 1999, 2000, 2005, 2010, 2011, 30000, 30078, 65535} {
+		bind(t, ipvs.UDP, fmt.Sprint("0.0.0.0:", port), 0)
+		must(t, unix.Listen(bind(t, ipvs.TCP, fmt.Sprint("0.0.0.0:", port), 0), 1))
+	}
+	ports := []PortRange{{ipvs.TCP, 65535, 65535}, {ipvs.UDP, 1000, 1000}, {ipvs.UDP, 2000, 2010}}
+	for port := uint16(30000); port <= 30078; port += 2 { // more ranges than a filter holds
+		ports = append(ports, PortRange{ipvs.UDP, port, port})
+	}
+
+	found, err := Listeners(ports)
+	must(t, err)
+	var got []string
+	for _, l := range found {
+		got = append(got, fmt.Sprint(l.Protocol, " ", l.Addr.Port()))
+	}
+	slices.Sort(got)
+	want := []string{"TCP 65535", "UDP 1000", "UDP 2000", "UDP 2005", "UDP 2010", "UDP 30000", "UDP 30078"}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("listeners (-want +got):\n%s", diff)
+	}
+}
+
+// BenchmarkListenersBeside15000Sockets compares a read of all ports with a read of one port on which nothing listens.
+func BenchmarkListenersBeside15000Sockets(b *testing.B) {
+	for port := range 15000 {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		if err == nil {
+			b.Cleanup(func() { _ = unix.Close(fd) })
+			err = unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: 11000 + port})
+		}
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
+	for name, ports := range map[string][]PortRange{"all": AllPorts(), "UDP": {{ipvs.UDP, 53, 53}}, "TCP": {{ipvs.TCP, 53, 53}}} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if _, err := Listeners(ports); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
 func TestReadListsOnlyWhatTakesNewClients(t *testing.T) {
 	for _, protocol := range []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP} {
 		t.Run(protocol.String(), func(t *testing.T) {
@@ -72,7 +121,7 @@ func TestReadListsOnlyWhatTakesNewClients(t *testing.T) {
 			testutil.DropPrivileges(t)
 			listen("127.0.0.1:2009", 0)
 
-			found, err := Listeners()
+			found, err := Listeners(AllPorts())
 			must(t, err)
 			var got []string
 			for _, l := range found {

@@ -40,7 +40,7 @@ func TestTheSocketOfAKernelTunnelIsToldFromAProgramsSocket(t *testing.T) {
 	testutil.Run(t, "ip link add tunnel up type vxlan id 1 dstport 51820")
 	bind(t, ipvs.UDP, "0.0.0.0:51821", 0)
 
-	found, err := Listeners()
+	found, err := Listeners(AllPorts())
 	must(t, err)
 	tunnels := map[uint16]bool{}
 	for _, l := range found {

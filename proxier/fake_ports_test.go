@@ -4,12 +4,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 )
 
 // fakePorts has the node's sockets and its range of source ports.
 type fakePorts struct {
 	sockets []host.Listener
+	asked   []host.PortRange // by the last read of the sockets
 	// firstSourcePort starts a range that ends with the last port. If it is 0 there is none.
 	firstSourcePort uint16
 	reserved        []uint16
@@ -34,13 +36,16 @@ func (h *fakeHost) listen(sockets ...host.Listener) {
 	h.editPorts(func(p *fakePorts) { p.sockets = sockets })
 }
 
-func (h *fakeHost) listeners() ([]host.Listener, error) {
+func (h *fakeHost) listeners(asked []host.PortRange) ([]host.Listener, error) {
+	h.editPorts(func(p *fakePorts) { p.asked = asked })
 	ports := h.readPorts()
 	time.Sleep(ports.listTakes)
 	if ports.listErr != nil {
 		return nil, ports.listErr
 	}
-	return ports.sockets, nil
+	return slices.DeleteFunc(slices.Clone(ports.sockets), func(l host.Listener) bool {
+		return !slices.ContainsFunc(asked, func(r host.PortRange) bool { return cluster.PortRange(r).Contains(l.Protocol, l.Addr.Port()) })
+	}), nil
 }
 
 func (p fakePorts) isSourcePort(port uint16) bool {

@@ -52,7 +52,8 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 
 // takeChanges takes the store's changes. It syncs them at once if only EndpointSlices or Nodes have changed.
 // A changed Service may want a port on which a program of this node has just begun to listen. So if a Service has changed,
-// takeChanges returns false, and all the changes wait until the prober has read the listening sockets.
+// takeChanges returns false, and all the changes wait for the prober. It reads the listening sockets only if a changed
+// Service has a NodePort or an external address.
 func (p *Proxier) takeChanges() (synced bool) {
 	changes := p.store.Take()
 	if changes.ServiceEvents == 0 {
@@ -60,7 +61,7 @@ func (p *Proxier) takeChanges() (synced bool) {
 		return true
 	}
 	probe := p.probes.want()
-	probe.Listeners = true
+	probe.Listeners = probe.Listeners || len(p.services.daemonPortsOf(&changes)) > 0
 	probe.changes = new(changes)
 	p.progress.waitingSince(changes.Since)
 	p.status.publish(p.progress)

@@ -19,6 +19,8 @@ type sharedPorts struct {
 	local LocalPorts
 	log   *zap.Logger
 
+	daemons daemonPorts
+
 	users map[plan.SharedPort]int // how many plans have each port
 	// rangeUsers counts the plans that want each port range on a node's address.
 	rangeUsers map[cluster.PortRange]int
@@ -34,6 +36,7 @@ func newSharedPorts(options Options) *sharedPorts {
 		log:   options.Log,
 		users: map[plan.SharedPort]int{},
 
+		daemons:    daemonPorts{byService: map[cluster.Name]plan.PortSet{}},
 		rangeUsers: map[cluster.PortRange]int{},
 		changed:    true, // an earlier proxy may have left reservations
 	}

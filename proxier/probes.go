@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -65,6 +66,7 @@ func (p *Proxier) startProbe() {
 	q.next = nil
 	if q.running.Listeners {
 		q.running.HealthCheckPorts = sets.KeySet(p.healthChecks.byPort)
+		q.running.Ports = new(p.services.ports.daemons.wanted().Union(p.services.daemonPortsOf(q.running.changes)))
 	}
 	q.requests <- q.running.Request
 }
@@ -85,8 +87,15 @@ func (w worker) runProber(ctx context.Context, node *prober.Prober, requests <-c
 // takeFacts ends the running probe. It plans the changes that have waited for the probe, and the Services that the new facts affect.
 // If a changed Service needs a module that nobody has checked, all the changes wait for one more probe, so that they stay in order.
 func (p *Proxier) takeFacts(facts plan.Facts) {
-	changes := p.probes.running.changes
+	ended := p.probes.running
+	changes := ended.changes
 	p.probes.running = nil
+	if !p.acceptListeners(ended) {
+		next := p.probes.want()
+		next.Listeners = true
+		next.changes = cmp.Or(changes, next.changes)
+		return
+	}
 	node := p.services.node.WithFacts(facts)
 	if needed := p.services.modulesFor(changes, node); !facts.Checked.Contains(needed) {
 		p.probes.wantModules(needed)
@@ -109,6 +118,21 @@ func (p *Proxier) takeFacts(facts plan.Facts) {
 		}
 		p.planChanges(r, r.Changes)
 	})
+}
+
+// acceptListeners reports whether the sockets that are known after a probe cover the ports of all planned and changed Services.
+// They may not if a Service has changed again while the probe ran. The probe's facts must then be dropped.
+func (p *Proxier) acceptListeners(ended *probe) bool {
+	daemons := &p.services.ports.daemons
+	changed := p.services.daemonPortsOf(ended.changes)
+	if !ended.Listeners {
+		return daemons.areListed(changed)
+	}
+	if !ended.Ports.Contains(changed...) || !ended.Ports.Contains(daemons.wanted()...) {
+		return false
+	}
+	daemons.listed = ended.Ports
+	return true
 }
 
 // modulesFor returns the modules that the changed Services will need on a node. changes may be nil.

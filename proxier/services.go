@@ -66,8 +66,8 @@ func newServiceTable(options Options, servers *serverTable, shared *sharedObject
 func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change) {
 	object, endpointSlices := t.store.Service(name)
 	old := cmp.Or(t.byName[name], &service{})
-	if t.probeAtOnce == nil && !t.node.CanPlan(object) {
-		// The store has a newer version, which needs a kernel module that the prober has not checked yet.
+	if t.probeAtOnce == nil && !t.canPlan(object) {
+		// The store has a newer version, which needs a kernel module or a port that the prober has not checked yet.
 		// Keep the old version for now. The Service's change is still pending, and is planned after that check.
 		object = old.object
 	}
@@ -84,6 +84,7 @@ func (t *serviceTable) replan(r *round, name cluster.Name, change cluster.Change
 	next.backlog = t.servers.backlogFor(name, old, &next.plan)
 
 	t.moveClaims(r, old, next, change.Terminated)
+	t.ports.daemons.set(name, object, next.object)
 	t.count(&next.plan, 1)
 	t.count(&old.plan, -1)
 	t.healthChecks.move(old, next)

@@ -45,14 +45,14 @@ func taken(addr netip.AddrPort) bool {
 // Such a socket belongs to root, or to a process with CAP_NET_ADMIN.
 // It answers true on a kernel that cannot list its sockets.
 func privilegedListener(addr netip.AddrPort) bool {
-	all, err := host.Listeners()
-	if err != nil && !slices.ContainsFunc(all, func(l host.Listener) bool { return l.Protocol == ipvs.TCP }) {
+	all, err := host.Listeners([]host.PortRange{{Protocol: ipvs.TCP, First: addr.Port(), Last: addr.Port()}})
+	if err != nil && len(all) == 0 {
 		return true
 	}
 	return slices.ContainsFunc(all, func(l host.Listener) bool {
 		bound := l.Addr.Addr()
 		covers := bound == addr.Addr() || bound.IsUnspecified() && bound.Is4() == addr.Addr().Is4()
-		return l.Protocol == ipvs.TCP && l.Addr.Port() == addr.Port() && covers && (l.UID == 0 || host.HeldWithNetAdmin(l.Inode))
+		return covers && (l.UID == 0 || host.HeldWithNetAdmin(l.Inode))
 	})
 }
 

@@ -11,8 +11,10 @@ import (
 	"slices"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/host"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
@@ -22,7 +24,7 @@ import (
 type Kernel struct {
 	// Addrs returns the addresses on the node's devices, except kube-ipvs0.
 	Addrs       func() []netip.Addr
-	Listeners   func() ([]host.Listener, error)
+	Listeners   func([]host.PortRange) ([]host.Listener, error)
 	SourcePorts func() (func(port uint16) bool, error)
 	// CheckScheduler, CheckTunnel and CheckDraws say why the kernel cannot do something. Each may have the kernel run modprobe.
 	CheckScheduler func(name string) error
@@ -34,6 +36,8 @@ type Kernel struct {
 type Request struct {
 	// Listeners asks the probe to read the listening sockets.
 	Listeners bool
+	// Ports, unless it is nil, limits that read. The sockets on other ports are then forgotten.
+	Ports *plan.PortSet
 	// HealthCheckPorts are TCP ports on which the proxy itself listens. A NodePort need not give way
 	// to those listeners: a health-check port may become another Service's NodePort a moment later.
 	HealthCheckPorts sets.Set[uint16]
@@ -54,6 +58,8 @@ type Prober struct {
 	log     *zap.Logger
 
 	last plan.Facts
+	// known holds the ports for which the last read of the listening sockets had an answer. It is nil before the first read.
+	known *plan.PortSet
 	// listenersFailed keeps a lasting failure from being logged more than once.
 	listenersFailed bool
 }
@@ -68,7 +74,7 @@ func New(kernel Kernel, log *zap.Logger) *Prober {
 func (p *Prober) Probe(request Request) plan.Facts {
 	p.last.Local = p.readAddresses()
 	if request.Listeners {
-		p.last.Daemons = p.readDaemons(request.HealthCheckPorts)
+		p.last.Daemons = p.readDaemons(request)
 	}
 	if request.ForgetMissing {
 		p.forgetMissing(request.Modules.Tunnel)
@@ -88,18 +94,57 @@ func (p *Prober) readAddresses() []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(p.kernel.Addrs()), func(addr netip.Addr) bool { return addr == ipvs.TunnelEnd(addr.Is6()) })
 }
 
-func (p *Prober) readDaemons(healthCheckPorts sets.Set[uint16]) plan.Daemons {
-	daemons, err := p.daemons.Probe()
+func (p *Prober) readDaemons(request Request) plan.Daemons {
+	ports := host.AllPorts()
+	if request.Ports != nil {
+		ports = nil
+		for _, r := range *request.Ports {
+			ports = append(ports, host.PortRange(r))
+		}
+	}
+	daemons, err := p.daemons.Probe(ports)
 	if err != nil && !p.listenersFailed {
-		p.log.Warn("Cannot read all the ports that this node's programs listen on, so a Service could take a new program's port", zap.Error(err))
+		p.log.Warn("Cannot read all the ports that this node's programs listen on, so a Service could take a new program's port, and a Service's new port may have to wait", zap.Error(err))
 	}
 	p.listenersFailed = err != nil
 	for key := range daemons {
-		if key.Protocol == ipvs.TCP && healthCheckPorts.Has(key.Addr.Port()) {
+		if key.Protocol == ipvs.TCP && request.HealthCheckPorts.Has(key.Addr.Port()) {
 			daemons[key] = false
 		}
 	}
+	p.assumeDaemons(daemons, ports, err)
 	return daemons
+}
+
+// assumeDaemons adds a daemon for each of the ports that neither this read nor the last one has an answer for. A new Service then
+// waits for a read that succeeds. err is the error of this read.
+//
+// It assumes nothing after the first read, so that a restart removes no virtual server, and on a kernel that can never list its sockets.
+func (p *Prober) assumeDaemons(daemons plan.Daemons, ports []host.PortRange, err error) {
+	mayAssume := p.known != nil && !errors.Is(err, unix.ENOENT)
+	var known []cluster.PortRange
+	for _, r := range ports {
+		if !mayAssume || !host.IsUnread(err, r.Protocol) {
+			known = append(known, cluster.PortRange(r))
+			continue
+		}
+		for number := int(r.First); number <= int(r.Last); number++ {
+			if port := cluster.OnePort(r.Protocol, uint16(number)); p.known.Contains(port) {
+				known = append(known, port)
+			} else {
+				p.addOnEveryAddress(daemons, r.Protocol, port.First)
+			}
+		}
+	}
+	p.known = new(plan.NewPortSet(known))
+}
+
+func (p *Prober) addOnEveryAddress(daemons plan.Daemons, protocol ipvs.Protocol, port uint16) {
+	for _, addr := range slices.Concat(p.last.Local, []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}) {
+		if !addr.IsLinkLocalUnicast() {
+			daemons[ipvs.Key{Addr: netip.AddrPortFrom(addr, port), Protocol: protocol}] = true
+		}
+	}
 }
 
 func (p *Prober) forgetMissing(tunnels plan.PerFamily[bool]) {

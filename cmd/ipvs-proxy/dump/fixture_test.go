@@ -162,7 +162,7 @@ func (fixedIPVS) VirtualServer(ipvs.Key) (ipvs.VirtualServer, bool, error) {
 func fixedProber() *prober.Prober {
 	return prober.New(prober.Kernel{
 		Addrs:          func() []netip.Addr { return []netip.Addr{nodePort.Addr.Addr()} },
-		Listeners:      given([]host.Listener(nil)),
+		Listeners:      func([]host.PortRange) ([]host.Listener, error) { return nil, nil },
 		SourcePorts:    given(func(uint16) bool { return false }),
 		CheckScheduler: func(string) error { return nil },
 		CheckTunnel:    func(bool) error { return nil },

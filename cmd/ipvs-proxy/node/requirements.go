@@ -64,8 +64,7 @@ func (k *Kernel) Extras() []Requirement {
 		{"counters", "available", func() error { return without(k.Rules.CheckCounting(), "rejected packets will not be counted") }},
 		{"share rules", "available", func() error { return without(k.Rules.CheckDraws(), "shares in percent will hold only roughly") }},
 		{"sockets", "can be listed", func() error {
-			_, err := host.Listeners()
-			return without(err, "a Service could take a daemon's port, and any user could pass for kube-proxy")
+			return without(host.CheckListeners(), "a Service could take a daemon's port, and any user could pass for kube-proxy")
 		}},
 	}
 }
@@ -80,7 +79,7 @@ func (k *Kernel) Check() error {
 		group.Go(func() { errs[i] = requirement.Check() })
 	}
 	// These two calls only load modules that the first sync would otherwise wait for.
-	group.Go(func() { _, _ = host.Listeners() })
+	group.Go(func() { _ = host.CheckListeners() })
 	group.Go(func() { _, _ = k.IPVS.Timeouts() })
 	group.Wait()
 	return cmp.Or(errs...)
