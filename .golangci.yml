@@ -112,7 +112,7 @@ linters:
         features:
           files: ["${base-path}/proxier/direct/*.go", "${base-path}/proxier/nodeselector/*.go", "${base-path}/proxier/outlier/*.go",
             "${base-path}/proxier/perpacket/*.go", "${base-path}/proxier/ping/*.go", "${base-path}/proxier/pools/*.go",
-            "${base-path}/proxier/rejected/*.go", "${base-path}/proxier/takeover/*.go", "!$test"]
+            "${base-path}/proxier/offload/*.go", "${base-path}/proxier/rejected/*.go", "${base-path}/proxier/takeover/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ipvs-proxy/ipvs-proxy/proxier/feature

@@ -24,14 +24,14 @@ spec:
     expression: >-
       variables.changed.filter(key, !(key.substring(11) in [
         'scheduler', 'scheduler-flags', 'weights', 'slow-start', 'drain-timeout', 'outlier-detection', 'forwarding', 'endpoint-metrics',
-        'port-ranges', 'udp-per-packet', 'source-ranges', 'node-selector', 'ping']))
+        'port-ranges', 'udp-per-packet', 'source-ranges', 'node-selector', 'ping', 'offload']))
   - name: badDurations
     expression: >-
       ['ipvs-proxy/slow-start', 'ipvs-proxy/drain-timeout'].filter(key, key in variables.changed && ![variables.all[key].trim()].all(text,
         text.matches(r'^[-+]?(0|((\d+\.?\d*|\.\d+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(text) >= duration('0s') && duration(text) <= duration('24h')))
   - name: badBooleans
     expression: >-
-      ['ipvs-proxy/outlier-detection', 'ipvs-proxy/endpoint-metrics', 'ipvs-proxy/udp-per-packet', 'ipvs-proxy/ping'].filter(key, key in variables.changed &&
+      ['ipvs-proxy/outlier-detection', 'ipvs-proxy/endpoint-metrics', 'ipvs-proxy/udp-per-packet', 'ipvs-proxy/ping', 'ipvs-proxy/offload'].filter(key, key in variables.changed &&
         !variables.all[key].trim().matches('^(1|t|T|true|True|TRUE|0|f|F|false|False|FALSE)$'))
   - name: rules
     expression: >-
@@ -82,7 +82,7 @@ spec:
   - expression: size(variables.unknown) == 0
     messageExpression: >-
       variables.unknown[0] + ' is not known: the annotations are scheduler, scheduler-flags, weights, slow-start, drain-timeout, outlier-detection, forwarding, ' +
-      'endpoint-metrics, port-ranges, udp-per-packet, source-ranges, node-selector and ping'
+      'endpoint-metrics, port-ranges, udp-per-packet, source-ranges, node-selector, ping and offload'
   - expression: >-
       !('ipvs-proxy/scheduler' in variables.changed) || variables.all['ipvs-proxy/scheduler'].trim() in [
         'dh', 'fo', 'lblc', 'lblcr', 'lc', 'mh', 'nq', 'ovf', 'rr', 'sed', 'sh', 'twos', 'wlc', 'wrr']

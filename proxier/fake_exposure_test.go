@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -26,7 +27,7 @@ func (k listedSets) ElementsIn(f nft.Family, set netfilter.Set) ([]netfilter.Ele
 	return slices.DeleteFunc(all, func(e netfilter.Element) bool { return e.Set != set || nft.FamilyOf(e.Key.Addr.Addr()) != f }), err
 }
 
-// fakeTable stands in for a perpacket.Table.
+// fakeTable stands in for a perpacket.Table or an offload.Table.
 type fakeTable struct{ exists *atomic.Bool }
 
 func (fakeTable) Name() string            { return "per-packet" }
@@ -34,14 +35,19 @@ func (t fakeTable) Ensure() error         { t.exists.Store(true); return nil }
 func (t fakeTable) Delete() error         { t.exists.Store(false); return nil }
 func (t fakeTable) Intact() (bool, error) { return t.exists.Load(), nil }
 
+func (fakeTable) FollowLinks(context.Context, func(error)) {}
+
 func (r *rig) perPacketTable(f nft.Family) feature.Device {
 	return fakeTable{r.perPacketTables.Of(f == nft.IPv6)}
 }
 
-var ofExposure = regexp.MustCompile(`^(nodeselector|ping|perpacket)\.`)
+var ofExposure = regexp.MustCompile(`^(nodeselector|ping|perpacket|offload)\.`)
 
-// exposureTables lists the tables of udp-per-packet.
+// exposureTables lists the tables of udp-per-packet and offload.
 func (r *rig) exposureTables() (lines []string) {
+	if r.offloadTable.Load() {
+		lines = append(lines, "offload table")
+	}
 	for _, f := range nft.Families(true) {
 		if r.perPacketTables.Of(f == nft.IPv6).Load() {
 			lines = append(lines, fmt.Sprint("per-packet table ", f))

@@ -71,6 +71,7 @@ func drawService(t *rapid.T, name string) *cluster.Service {
 	s.Balancing.OutlierDetection = pick(t, "outlier detection", nil, new(true))
 	s.Balancing.Direct = pick(t, "direct", false, true)
 	s.Balancing.UDPPerPacket = pick(t, "per packet", false, true)
+	s.Balancing.Offload = pick(t, "offload", false, true)
 	s.Balancing.SourceRanges = pick(t, "annotated ranges", nil, nil, rangePool[:3], rangePool[3:])
 	s.Balancing.NodeSelector = pick(t, "node selector", nil, nil, edgeNodes)
 	s.Balancing.PortRanges = pick(t, "port ranges", portRangeChoices...)

@@ -25,6 +25,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/nodeselector"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/offload"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/perpacket"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/ping"
@@ -68,6 +69,8 @@ type rig struct {
 	network  *fakeNetwork
 	// perPacketTables says which families have the table of udp-per-packet. Even on a real kernel, it is only a flag.
 	perPacketTables plan.PerFamily[atomic.Bool]
+	// offloadTable is the same for the table of offload.
+	offloadTable atomic.Bool
 
 	store   *cluster.Store
 	proxier *Proxier // nil while it is down
@@ -176,6 +179,7 @@ func (r *rig) newFeatures() []feature.Feature {
 		ping.New(listedSets{r.tap.inner}, true),
 		pools.New(listedSets{r.tap.inner}, r.store, true),
 		perpacket.New(listedSets{r.tap.inner}, r.perPacketTable, true),
+		offload.New(listedSets{r.tap.inner}, fakeTable{&r.offloadTable}, true),
 	}
 }
 
@@ -183,6 +187,7 @@ func (r *rig) newProber(log *zap.Logger) *prober.Prober {
 	return prober.New(prober.Kernel{
 		Addrs: r.host.Addrs, Listeners: r.host.listeners, SourcePorts: r.host.SourcePorts,
 		CheckScheduler: r.checkScheduler, CheckTunnel: r.checkTunnel, CheckDraws: func() error { return nil },
+		CheckOffload: func() error { return nil },
 	}, log)
 }
 

@@ -103,6 +103,10 @@ var annotations = []Annotation{
 		Key: annotationPrefix + "ping", Example: "true", read: readPing,
 		Meaning: "Whether the external and load-balancer IPs answer ping while the Service has an endpoint: true or false.",
 	},
+	{
+		Key: annotationPrefix + "offload", Example: "true", read: readOffload,
+		Meaning: "Whether long flows to the ClusterIP are handed to an nftables flowtable: true or false.",
+	},
 }
 
 func balancing(given map[string]string, bad *problems) (b cluster.Balancing) {
@@ -198,6 +202,11 @@ func readOutlierDetection(b *cluster.Balancing, text string) error {
 
 func readEndpointMetrics(b *cluster.Balancing, text string) (err error) {
 	b.EndpointMetrics, err = boolean(text)
+	return err
+}
+
+func readOffload(b *cluster.Balancing, text string) (err error) {
+	b.Offload, err = boolean(text)
 	return err
 }
 

@@ -93,6 +93,7 @@ func TestNodeSelectorMatchesLabels(t *testing.T) {
 
 func TestEachSwitchSetsItsOwnField(t *testing.T) {
 	check(t, cluster.Balancing{Ping: true}, annotated("ping", "true").Balancing)
+	check(t, cluster.Balancing{Offload: true}, annotated("offload", "true").Balancing)
 	check(t, cluster.Balancing{UDPPerPacket: true}, annotated("udp-per-packet", "true").Balancing)
 }
 

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
@@ -87,6 +89,11 @@ var annotationEffects = []annotationEffect{
 		rollBack: "an endpoint that does not answer gets connections for as long as it is ready",
 	},
 	{
+		name: "offload", counts: offloadCounts,
+		asked:    func(b *cluster.Balancing) bool { return b.Offload },
+		rollBack: "long flows are no longer offloaded, so each packet costs more",
+	},
+	{
 		name: "endpoint-metrics", counts: always("endpoint metrics"),
 		asked:    func(b *cluster.Balancing) bool { return b.EndpointMetrics },
 		rollBack: "the metrics of each endpoint disappear",
@@ -99,6 +106,13 @@ func directCounts(_ *cluster.Balancing, plan *Plan, _ *Node) string {
 		return ""
 	}
 	return forwarding
+}
+
+func offloadCounts(_ *cluster.Balancing, plan *Plan, _ *Node) string {
+	if !slices.ContainsFunc(plan.Frontends, func(f Frontend) bool { return f.Offloads }) {
+		return ""
+	}
+	return "offload"
 }
 
 func schedulerCounts(b *cluster.Balancing, _ *Plan, node *Node) string {

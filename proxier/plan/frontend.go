@@ -58,8 +58,10 @@ type Frontend struct {
 	// AnswersPing is set if the frontend's address answers an echo request from a client that the frontend admits.
 	AnswersPing bool
 
-	// TargetPort, unless it is 0, is the port to which a connection is translated before a pool gets it (ranges_affinity.go).
+	// TargetPort, unless it is 0, is the port to which a connection is translated before a pool gets it (ranges_affinity.go, offload.go).
 	TargetPort uint16
+	// Offloads is set if a flowtable takes those of the frontend's long flows that have a DNAT (offload.go).
+	Offloads bool
 
 	Kind      Kind
 	Placement Placement

@@ -49,6 +49,9 @@ func (p *planner) excess() string {
 				// A port has two sets of pools at most. Each set has a pool for each group, and every endpoint once.
 				virtualServers += 2 * min(ofPort, len(p.service.Balancing.Weights)+1)
 				realServers += min(frontends, 2) * ofPort
+			} else if p.service.Balancing.Offload {
+				virtualServers++ // the ClusterIP's pool
+				realServers += ofPort
 			}
 			virtualServers += frontends
 			realServers += frontends * ofPort

@@ -243,6 +243,7 @@ func (p *planner) addFamily(clusterIP netip.Addr) {
 			c = p.choose(ipv6, port)
 			p.addFrontends(&addrs, port, c)
 			p.countDropped(ipv6, p.plan.Frontends[first:])
+			p.applyOffload(p.plan.Frontends[first:])
 			p.addPoolsOfPort(clusterIP, port, c, p.plan.Frontends[first:])
 		}
 	}

@@ -18,6 +18,7 @@ import (
 //   - One pool serves all the ports of a range (ranges.go).
 //   - Under ClientIP affinity, one pool serves the ranges and the declared ports together (ranges_affinity.go).
 //   - Each group of endpoints with a share has its own pool, so the share does not depend on the scheduler (groups.go).
+//   - A pool takes a flow that has been translated to another port, so that a flowtable can take it later (offload.go).
 //
 // In a Plan, a pool is a Frontend whose field Pool is set. Of the other fields it uses Key, Settings, Endpoints, Ramp, Port and Kind.
 // The Kind is ClusterIP or ExternalIP: all other frontends of a port have the same traffic policy, and so share their pools.
@@ -72,9 +73,9 @@ func IsPool(key ipvs.Key, settings ipvs.Settings) bool {
 	return key.Fwmark&poolBit != 0 && settings.Flags&poolFlag != 0
 }
 
-// AsksForPools reports whether a Service has port ranges or shares.
+// AsksForPools reports whether a Service has port ranges or shares, or asks for offload.
 func AsksForPools(service *cluster.Service) bool {
-	return len(service.Balancing.PortRanges) > 0 || hasShares(service.Balancing.Weights)
+	return len(service.Balancing.PortRanges) > 0 || hasShares(service.Balancing.Weights) || service.Balancing.Offload
 }
 
 // VirtualServers yields the frontends and the pools, in the order in which to write them: a frontend needs
@@ -147,7 +148,7 @@ func (p *planner) usePools(clusterIP netip.Addr, frontends []Frontend) {
 	choices := map[Kind]*PoolChoice{}
 	for i := range frontends {
 		f := &frontends[i]
-		needsPools := len(f.Ranges) > 0 || p.drawsGroups() && !f.Direct && f.Key.Addr.Addr() != localhost
+		needsPools := len(f.Ranges) > 0 || f.TargetPort != 0 || p.drawsGroups() && !f.Direct && f.Key.Addr.Addr() != localhost
 		if !needsPools || f.Verdict != Forward {
 			continue
 		}

@@ -27,6 +27,12 @@ func (*Feature) AppendElements(elements []netfilter.Element, f *plan.Frontend) [
 	case f.TargetPort == 0:
 		return append(elements, netfilter.Element{Set: netfilter.ChoosePool, Key: f.Key, Choice: choiceOf(f)})
 	default:
+		if f.Offloads && len(f.SteeredFrom) > 0 {
+			// A flow that is steered to this ClusterIP has its DNAT already, and comes with the frontend's own port.
+			steered := choiceOf(f)
+			steered.TargetPort = 0
+			elements = append(elements, netfilter.Element{Set: netfilter.ChoosePool, Key: f.Key, Choice: steered})
+		}
 		return append(elements,
 			netfilter.Element{Set: netfilter.ChoosePoolByOriginalPort, Key: f.Key, Choice: choiceOf(f)},
 			netfilter.Element{Set: netfilter.TargetPorts, Key: f.Key, Target: netip.AddrPortFrom(f.Key.Addr.Addr(), f.TargetPort)})

@@ -234,6 +234,8 @@
 - {name: ping, value: "False"}
 - {name: ping, value: "yes", says: "did you mean \"true\"?"}
 - {name: ping, value: "", says: "is not \"true\" or \"false\""}
+- {name: offload, value: "true"}
+- {name: offload, value: "yes", says: "did you mean \"true\"?"}
 - {name: udp-per-packet, value: "true"}
 - {name: udp-per-packet, value: "False"}
 - {name: udp-per-packet, value: "yes", says: "did you mean \"true\"?"}

@@ -50,3 +50,12 @@ func TestPerPacketIsExplained(t *testing.T) {
 	service.Balancing.UDPPerPacket = true
 	wantText(t, Explain(onNode1(service, slices)), "Each datagram counts as a new connection")
 }
+
+func TestOffloadIsExplained(t *testing.T) {
+	service, slices := shop()
+	wantText(t, Explain(onNode1(service, slices)), "!offloaded")
+	service.Balancing.Offload = true
+	wantText(t, Explain(onNode1(service, slices)), "A flow that this node forwards is offloaded after 32 packets")
+	service.AffinitySeconds = 60
+	wantText(t, Explain(onNode1(service, slices)), "No flow to this address and port is offloaded", "!after 32 packets")
+}

@@ -16,6 +16,9 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 	if f.PerPacket() {
 		sentences = append(sentences, "Each datagram counts as a new connection, and replies do not come back through the Service.")
 	}
+	if e.Service.Balancing.Offload {
+		sentences = append(sentences, offloadOf(f))
+	}
 	if balancer.Settings.Flags&ipvs.Persistent != 0 {
 		sentences = append(sentences, fmt.Sprintf("A client stays with its endpoint until it has been away for %d s.", balancer.Settings.Timeout))
 	}
@@ -26,6 +29,18 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 		sentences = append(sentences, fmt.Sprintf("A new endpoint climbs to its weight over %v.", balancer.Ramp.Period))
 	}
 	return sentences
+}
+
+// offloadOf says which flows to a frontend are offloaded, for a Service that asks for that.
+func offloadOf(f *plan.Frontend) string {
+	if !f.Offloads {
+		return "No flow to this address and port is offloaded."
+	}
+	whose := "A flow"
+	if f.Kind != plan.ClusterIP {
+		whose = "A pod's flow"
+	}
+	return fmt.Sprintf("%s that this node forwards is offloaded after %d packets: it then skips all rules, and IPVS does not count it.", whose, plan.OffloadAfter)
 }
 
 // schedulers names the scheduler that picks a frontend's endpoints, or each group's if those differ.

@@ -15,6 +15,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/nodeselector"
+	"github.com/ipvs-proxy/ipvs-proxy/proxier/offload"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/outlier"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/perpacket"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/ping"
@@ -56,6 +57,7 @@ func (k *Kernel) featuresWith(fromKubeProxy feature.Feature, store *cluster.Stor
 		nodeselector.New(k.Rules, withIPv6),
 		ping.New(k.Rules, withIPv6),
 		perpacket.New(k.Rules, k.perPacketTable, withIPv6),
+		offload.New(k.Rules, offload.NewTable(k.Rules.Kernel()), withIPv6),
 	}
 }
 
@@ -95,6 +97,7 @@ func (k *Kernel) NewProber(addrs func() []netip.Addr, log *zap.Logger) *prober.P
 		CheckScheduler: k.IPVS.CheckScheduler,
 		CheckTunnel:    k.Direct().Check,
 		CheckDraws:     k.Rules.CheckDraws,
+		CheckOffload:   offload.Check,
 	}, log)
 }
 
