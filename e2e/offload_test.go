@@ -228,3 +228,26 @@ func waitForDevice(s *rig.Scenario, name string, want bool) {
 		return nil
 	})
 }
+
+// Both pods are ports of one bridge, and the endpoint's replies are bridged, not routed.
+func TestOffloadOnABridge(t *testing.T) {
+	s, db := beginOffload(t, podA)
+	if db == nil {
+		return
+	}
+	s.RunAtEnd(s.Node1.Host, "ip link del pods; modprobe -r br_netfilter")
+	s.Run(s.Node1.Host, "modprobe br_netfilter; ip link add pods up address 02:00:00:00:00:01 type bridge; ip address add %s dev pods",
+		strings.Fields(s.Run(s.Node1.Host, "ip -4 -brief address show veth-client"))[2])
+	for pod, peer := range map[*rig.Host]*rig.Host{s.Client: s.PodA, s.PodA: s.Client} {
+		s.Run(s.Node1.Host, "ip link set veth-%s master pods; ip route prepend %s dev pods", pod.Name, pod.Addrs.V4)
+		s.Run(pod, "ip route add %s dev eth0; ip neighbour flush all", peer.Addrs.V4)
+		s.RunAtEnd(pod, "ip route del %s; ip neighbour flush all", peer.Addrs.V4)
+	}
+	waitForDevice(s, "pods", true)
+	for _, backend := range []*rig.Host{s.PodA, s.FarA} {
+		s.SetEndpoints(db, rig.Ready(backend))
+		flow := holdOffloaded(s, s.Client, db.ClusterIP(), backend)
+		s.Uploads(flow)
+		skipForwardHook(s, backend, flow)
+	}
+}

@@ -66,7 +66,7 @@ func (c *Client) SetDevices(t Flowtable, wanted []string) error {
 
 func (t Flowtable) queueDevices(b *nlsock.Batch, msg uint16, names []string) {
 	for some := range slices.Chunk(names, devicesPerMessage) {
-		b.BeginNetfilter(unix.NFNL_SUBSYS_NFTABLES, msg, unix.NLM_F_ACK, byte(t.Family.Number))
+		b.BeginNetfilter(unix.NFNL_SUBSYS_NFTABLES, msg, 0, byte(t.Family.Number))
 		t.name(b)
 		b.Nest(nftables.NFTA_FLOWTABLE_HOOK)
 		b.BigUint32(nftables.NFTA_FLOWTABLE_HOOK_NUM, unix.NF_NETDEV_INGRESS)

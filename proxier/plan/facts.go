@@ -26,16 +26,19 @@ type Facts struct {
 	TunnelFaults PerFamily[string]
 	// DrawFault says why the packet rules cannot draw a group for a share. It is empty if they can.
 	DrawFault string
+	// OffloadFault says why the kernel cannot offload flows. It is empty if it can.
+	OffloadFault string
 }
 
 // LacksModules reports whether the kernel lacks any of the modules that were checked.
 func (f *Facts) LacksModules() bool {
-	return f.MissingSchedulers != 0 || f.TunnelFaults != PerFamily[string]{} || f.DrawFault != ""
+	return f.MissingSchedulers != 0 || f.TunnelFaults != PerFamily[string]{} || f.DrawFault != "" || f.OffloadFault != ""
 }
 
 // LacksSameModules reports whether two probes have found the same modules missing.
 func (f *Facts) LacksSameModules(other *Facts) bool {
-	return f.MissingSchedulers == other.MissingSchedulers && f.TunnelFaults == other.TunnelFaults && f.DrawFault == other.DrawFault
+	return f.MissingSchedulers == other.MissingSchedulers && f.TunnelFaults == other.TunnelFaults && f.DrawFault == other.DrawFault &&
+		f.OffloadFault == other.OffloadFault
 }
 
 func (f *Facts) equal(other *Facts) bool {
@@ -48,6 +51,7 @@ type Modules struct {
 	Schedulers ipvs.SchedulerSet
 	Tunnel     PerFamily[bool]
 	Draws      bool
+	Offload    bool
 }
 
 // Union returns the modules that are in m or in other.
@@ -56,6 +60,7 @@ func (m Modules) Union(other Modules) Modules {
 	m.Tunnel.IPv4 = m.Tunnel.IPv4 || other.Tunnel.IPv4
 	m.Tunnel.IPv6 = m.Tunnel.IPv6 || other.Tunnel.IPv6
 	m.Draws = m.Draws || other.Draws
+	m.Offload = m.Offload || other.Offload
 	return m
 }
 
@@ -70,6 +75,7 @@ func (n *Node) ModulesFor(service *cluster.Service, of *Plan) Modules {
 		needed.Tunnel = PerFamily[bool]{IPv4: service.HasFamily(false), IPv6: n.IPv6 && service.HasFamily(true)}
 	}
 	needed.Draws = service != nil && hasShares(service.Balancing.Weights)
+	needed.Offload = service != nil && service.Balancing.Offload
 	return needed
 }
 
@@ -84,5 +90,6 @@ func (n *Node) CanPlan(service *cluster.Service) bool {
 func ModulesAffect(before, after *Node, service *cluster.Service, of *Plan) bool {
 	return of.Schedulers&(before.MissingSchedulers^after.MissingSchedulers) != 0 ||
 		before.TunnelFaults != after.TunnelFaults && service.AsksForDirect() ||
+		before.OffloadFault != after.OffloadFault && service.Balancing.Offload ||
 		before.DrawFault != after.DrawFault && hasShares(service.Balancing.Weights)
 }

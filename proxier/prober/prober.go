@@ -26,10 +26,11 @@ type Kernel struct {
 	Addrs       func() []netip.Addr
 	Listeners   func([]host.PortRange) ([]host.Listener, error)
 	SourcePorts func() (func(port uint16) bool, error)
-	// CheckScheduler, CheckTunnel and CheckDraws say why the kernel cannot do something. Each may have the kernel run modprobe.
+	// CheckScheduler, CheckTunnel, CheckDraws and CheckOffload say why the kernel cannot do something. Each may have the kernel run modprobe.
 	CheckScheduler func(name string) error
 	CheckTunnel    func(ipv6 bool) error
 	CheckDraws     func() error
+	CheckOffload   func() error
 }
 
 // Request says what a probe is to read, besides the addresses.
@@ -84,7 +85,12 @@ func (p *Prober) Probe(request Request) plan.Facts {
 	p.last.MissingSchedulers |= request.RefusedSchedulers
 	p.checkTunnels(request.Modules.Tunnel)
 	if request.Modules.Draws && (!p.last.Checked.Draws || request.ForgetMissing) {
-		p.checkDraws()
+		p.last.Checked.Draws = true
+		p.last.DrawFault = faultOf(p.kernel.CheckDraws())
+	}
+	if request.Modules.Offload && (!p.last.Checked.Offload || request.ForgetMissing) {
+		p.last.Checked.Offload = true
+		p.last.OffloadFault = faultOf(p.kernel.CheckOffload())
 	}
 	return p.last
 }
@@ -183,10 +189,10 @@ func (p *Prober) checkTunnels(wanted plan.PerFamily[bool]) {
 	}
 }
 
-func (p *Prober) checkDraws() {
-	p.last.Checked.Draws = true
-	p.last.DrawFault = ""
-	if err := p.kernel.CheckDraws(); err != nil {
-		p.last.DrawFault = err.Error()
+// faultOf returns the text of an error, or "" for nil.
+func faultOf(err error) string {
+	if err == nil {
+		return ""
 	}
+	return err.Error()
 }
