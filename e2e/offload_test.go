@@ -14,15 +14,15 @@ import (
 
 const accounting = "net.netfilter.nf_conntrack_acct"
 
-// beginOffload gives Node1 a Service with the annotation offload. On Linux 5.10, the only kernel of the lab that cannot end an
-// offloaded flow, it checks that the proxy says so and serves the Service without offload. It then returns no Service.
+// beginOffload gives Node1 a Service with the annotation offload. On the lab's Linux 5.10 and 6.1, whose releases do not show that they
+// can end an offloaded flow, it checks that the proxy says so and serves the Service without offload. It then returns no Service.
 func beginOffload(t *testing.T, backend func(*rig.Scenario) *rig.Host) (*rig.Scenario, *rig.Service) {
 	t.Helper()
 	s := rig.Begin(t)
 	db := balancerOf(s, "db", backend(s)).With(policyExternalLocal).Annotated("offload", "true")
 	s.Apply(db)
 	waitBalancerBound(s, s.Node1, db)
-	if !strings.HasPrefix(host.KernelRelease(), "5.10.") {
+	if release := host.KernelRelease(); !strings.HasPrefix(release, "5.10.") && !strings.HasPrefix(release, "6.1.0-") {
 		return s, db
 	}
 	s.Logs(s.Node1, "offload is ignored on nodes where the kernel cannot delete")

@@ -16,16 +16,22 @@ import (
 //   - all of them, while another proxy's DNAT rules forward or a routing rule keeps some clients from IPVS.
 
 // noteDNAT sets hasDNAT and asks for a sweep, if the old frontend gave TCP or SCTP flows a DNAT and the new frontend does not.
-// It does nothing if either frontend is nil.
+// It also sets hasDNAT if translatesPort is true. old may be nil.
 func (s *virtualServer) noteDNAT(old *plan.Frontend) {
-	if s.key.Protocol == ipvs.UDP || old == nil || s.want == nil {
+	if s.key.Protocol == ipvs.UDP || s.want == nil {
 		return
 	}
-	if makesDNAT(old) && !makesDNAT(s.want) {
+	if s.translatesPort() {
+		s.flows.hasDNAT = true
+	}
+	if old != nil && makesDNAT(old) && !makesDNAT(s.want) {
 		s.flows.hasDNAT = true
 		s.flows.stale = true
 	}
 }
+
+// translatesPort reports whether every new flow gets a DNAT to a pool's port. A scan that finds no such flow then says nothing of the next moment.
+func (s *virtualServer) translatesPort() bool { return s.want != nil && s.want.TargetPort != 0 }
 
 // makesDNAT reports whether our rules give some of a frontend's new flows a DNAT.
 func makesDNAT(frontend *plan.Frontend) bool {
@@ -48,7 +54,7 @@ func (f *staleFlows) learnDNAT(sweeps map[ipvs.Key]*sweep) {
 	for key, s := range sweeps {
 		server := f.servers.byKey[key]
 		if server != nil && s.looksForDNAT {
-			server.flows.hasDNAT = s.foundDNAT
+			server.flows.hasDNAT = s.foundDNAT || server.translatesPort()
 		}
 	}
 }
