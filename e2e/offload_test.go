@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -14,15 +15,20 @@ import (
 
 const accounting = "net.netfilter.nf_conntrack_acct"
 
-// beginOffload gives Node1 a Service with the annotation offload. On the lab's Linux 5.10 and 6.1, whose releases do not show that they
-// can end an offloaded flow, it checks that the proxy says so and serves the Service without offload. It then returns no Service.
+// kernelOffloads is false on the lab's Linux 5.10 and 6.1, whose releases do not show that they can end an offloaded flow.
+func kernelOffloads() bool {
+	return !strings.HasPrefix(host.KernelRelease(), "5.10.") && !strings.HasPrefix(host.KernelRelease(), "6.1.0-")
+}
+
+// beginOffload gives Node1 a Service with the annotation offload. Unless kernelOffloads is true,
+// it checks that the proxy says so and serves the Service without offload. It then returns no Service.
 func beginOffload(t *testing.T, backend func(*rig.Scenario) *rig.Host) (*rig.Scenario, *rig.Service) {
 	t.Helper()
 	s := rig.Begin(t)
 	db := balancerOf(s, "db", backend(s)).With(policyExternalLocal).Annotated("offload", "true")
 	s.Apply(db)
 	waitBalancerBound(s, s.Node1, db)
-	if release := host.KernelRelease(); !strings.HasPrefix(release, "5.10.") && !strings.HasPrefix(release, "6.1.0-") {
+	if kernelOffloads() {
 		return s, db
 	}
 	s.Logs(s.Node1, "offload is ignored on nodes where the kernel cannot delete")
@@ -201,8 +207,9 @@ func TestOffloadFollowsDevicesAndIsRepaired(t *testing.T) {
 	if db == nil {
 		return
 	}
-	s.Run(s.Node1.Host, "ip link add later0 type veth peer name later1")
+	plugInAgain(t, s, s.Client, db.ClusterIP())
 	waitForDevice(s, "later0", true)
+	skipForwardHook(s, s.PodA, holdOffloaded(s, s.Client, db.ClusterIP(), s.PodA))
 	s.Run(s.Node1.Host, "ip link del later0")
 	waitForDevice(s, "later0", false)
 
@@ -218,6 +225,21 @@ func TestOffloadFollowsDevicesAndIsRepaired(t *testing.T) {
 	if got := s.Sysctl(s.Node1.Host, accounting); got != "0" {
 		t.Errorf("%s is left at %s", accounting, got)
 	}
+}
+
+// plugInAgain gives a pod of Node1 the device later0, as a CNI does for a new pod. Its IPv4 flows to the target use that device.
+func plugInAgain(t *testing.T, s *rig.Scenario, pod *rig.Host, target rig.Target) {
+	t.Helper()
+	var namespace *os.File
+	if err := pod.Do(func() (err error) { namespace, err = os.Open("/proc/thread-self/ns/net"); return err }); err != nil {
+		t.Fatal(err)
+	}
+	defer namespace.Close()
+	const gateway = "169.254.1.1"
+	s.RunAtEnd(s.Node1.Host, "ip link del later0 || true")
+	s.Run(s.Node1.Host, "ip link add later0 up type veth peer name eth1 netns /proc/%d/fd/%d; ip address add %s dev later0; ip route prepend %s dev later0",
+		os.Getpid(), namespace.Fd(), gateway, pod.Addrs.V4)
+	s.Run(pod, "ip link set eth1 up; ip address add %s dev eth1; ip route add %[2]s dev eth1; ip route add %s via %[2]s", pod.Addrs.V4, gateway, target.Addrs.V4)
 }
 
 func waitForDevice(s *rig.Scenario, name string, want bool) {
@@ -250,4 +272,26 @@ func TestOffloadOnABridge(t *testing.T) {
 		s.Uploads(flow)
 		skipForwardHook(s, backend, flow)
 	}
+}
+
+func TestOffloadIsHandedBack(t *testing.T) {
+	rig.Slow(t)
+	s := rig.BeginBare(t)
+	db := balancerOf(s, "db", s.FarA).Annotated("offload", "true")
+	s.Apply(db)
+	s.Start(s.Node2)
+	flow := s.Hold(s.FarClient, db.ClusterIP(), s.FarA)
+	exchange(s, s.FarA, flow)
+	if listed := s.Run(s.Node2.Host, "conntrack -L %s", conntrackOf(flow, db.ClusterIP())); strings.Contains(listed, "[OFFLOAD]") != kernelOffloads() {
+		t.Fatalf("want the flow offloaded: %v\n%s", kernelOffloads(), listed)
+	}
+	s.Stop(s.Node2)
+	s.Start(s.Node2, rig.KubeProxy("ipvs"))
+	s.StaysOn(s.FarA, flow)
+	s.Reaches(s.FarClient, db.ClusterIP(), s.FarA)
+
+	wantExit(t, s.Exec(s.Node2, rig.Subcommand("hand-back"), rig.Flags("--drain-timeout=1s")), 0, "kube-proxy has the node")
+	waitForState(s, s.Node2, "offload", false)
+	s.StaysOn(s.FarA, flow)
+	s.Reaches(s.FarClient, db.ClusterIP(), s.FarA)
 }
