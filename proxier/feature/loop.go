@@ -63,6 +63,7 @@ type Sync struct {
 	// RulesInstalled is set if the kernel has the rules that the features have asked for in this sync.
 	RulesInstalled bool
 	// HasBacklog is set while some virtual servers of large Services still serve an earlier plan.
+	// It is also set after a restart, while some virtual server's real servers are unread.
 	HasBacklog bool
 	// Startup says how much of the first sync is in the kernel.
 	// It is nil once the proxy is ready, and while kube-ipvs0 or the rules are missing.
@@ -85,6 +86,7 @@ type Startup struct {
 	// Behind holds the virtual servers of the first sync that do not forward yet. It only shrinks. A feature must not modify it.
 	Behind sets.Set[ipvs.Key]
 	// WaitsForTurn is set if some virtual server in Behind is not fully written because its large Service takes several syncs.
+	// It is also set after a restart, while some virtual server's real servers are unread.
 	WaitsForTurn bool
 	// NotReady keeps the proxy from becoming ready in this sync, although nothing is behind. A feature may set it.
 	NotReady bool
