@@ -167,5 +167,6 @@ func fixedProber() *prober.Prober {
 		CheckScheduler: func(string) error { return nil },
 		CheckTunnel:    func(bool) error { return nil },
 		CheckDraws:     func() error { return nil },
+		CheckOffload:   func() error { return nil },
 	}, zap.NewNop())
 }

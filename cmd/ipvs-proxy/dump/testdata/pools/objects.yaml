@@ -51,6 +51,7 @@ metadata:
     ipvs-proxy/endpoint-metrics: "true"
     ipvs-proxy/port-ranges: "tcp/5000-5010"
     ipvs-proxy/udp-per-packet: "true"
+    ipvs-proxy/offload: "true"
     ipvs-proxy/source-ranges: 198.51.100.0/24
     ipvs-proxy/node-selector: "edge in (yes), !spot"
     ipvs-proxy/ping: "true"
