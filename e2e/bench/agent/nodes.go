@@ -46,6 +46,7 @@ func (t *trial) nodes(ctx context.Context) error {
 	if err := t.proxy.settle(); err != nil {
 		return err
 	}
+	time.Sleep(restPause)
 	if err := t.recordUse(report.NoNodesCPU, report.NoNodesMemory, report.NoNodesPeak); err != nil {
 		return err
 	}

@@ -17,6 +17,9 @@ import (
 // meanwhile. Every such window therefore holds the same number of audits.
 const restWindow = 15 * time.Second
 
+// restPause comes before a window that others are compared with. It keeps the work that follows a start or a change out of that window.
+const restPause = 5 * time.Second
+
 // The host's sockets have ports that no Service uses.
 const firstSocketPort, hostSockets = 11_000, 15_000
 
@@ -45,6 +48,7 @@ func (t *trial) hostSockets(ctx context.Context) error {
 		return err
 	}
 	t.record(report.NoSocketsChange, latencies...)
+	time.Sleep(restPause)
 	percent, err := t.proxy.cpuPercent(restWindow)
 	if err != nil {
 		return err
