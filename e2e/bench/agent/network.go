@@ -23,7 +23,7 @@ const bootModules = "veth dummy ip_vs ip_vs_rr ip_vs_wrr ip_vs_sh nf_conntrack"
 const modules = bootModules + " nf_conntrack_netlink nf_tables nft_compat nft_chain_nat " +
 	"nft_nat nft_masq nft_ct nft_numgen nft_fib_ipv4 nft_reject_ipv4 xt_set xt_comment xt_mark xt_MASQUERADE xt_conntrack " +
 	"xt_addrtype ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet ip_set_bitmap_port " +
-	"nft_dup_ipv4 nft_dup_ipv6 tcp_diag udp_diag"
+	"nft_dup_ipv4 nft_dup_ipv6 tcp_diag udp_diag xt_ipvs nft_reject_ipv6 nft_socket nft_limit"
 
 var clientIP = netip.MustParseAddr("10.244.1.2")
 
