@@ -205,7 +205,7 @@ func TestDumpShowsRangesAndShares(t *testing.T) {
 	s.Apply(web, s.Service("next").WithEndpoints(rig.Ready(s.FarA)), media, empty)
 	s.Hold(s.Client, media.ClusterIP().At(inRange), s.FarB)
 	s.Hold(s.Client, media.ClusterIP(), s.FarB)
-	s.Expect(rig.From(s.Client, empty.ClusterIP().At(inRange)).Refused())
+	s.Refused(s.Client, empty.ClusterIP().At(inRange))
 
 	bare := func(args ...string) rig.Exit {
 		return s.Exec(s.Node1, rig.OnlyArguments(append([]string{"ipvsctl-dump"}, args...)...))

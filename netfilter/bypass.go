@@ -14,8 +14,8 @@ import (
 const bypassLimit = 3 * time.Second
 
 // Bypass keeps new flows away from the virtual server key, until EndBypass or for at most bypassLimit.
-// A DNAT sends the flows straight to the endpoint to, where they stay. Source ranges and masquerading apply as usual.
-// If to is not valid, the flows are dropped.
+// If the endpoint to is valid, a DNAT sends the flows straight there, and they stay. Source ranges and masquerading apply as usual.
+// That works only for UDP. If to is not valid, the flows are dropped.
 func (c *Client) Bypass(key ipvs.Key, to netip.AddrPort) error {
 	// An element that is added again would keep its old expiry.
 	if err := c.EndBypass(key); err != nil {

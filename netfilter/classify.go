@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
+	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
@@ -21,14 +22,14 @@ import (
 func (r *Ruleset) classify(guards guardChains) {
 	// Every flow of a Service that is not steered ends here.
 	last := r.Chain("unsteered")
-	last.Add(r.dnatBy(bypassTo))
+	last.Add(nft.ProtocolIs(ipvs.UDP), r.dnatBy(bypassTo))
 	r.pickForRouted(last, pickCopy)
 	r.toTargetPorts(last, TargetPorts)
 	r.pinLast(last)
 
 	steer := r.Chain("steer")
 	r.extend(BeforeSteer, steer)
-	steer.Add(r.dnatBy(steerBypassTo))
+	steer.Add(nft.ProtocolIs(ipvs.UDP), r.dnatBy(steerBypassTo))
 	r.pickForRouted(steer, steeredPickCopy)
 	r.toTargetPorts(steer, SteerToTargetPorts)
 	r.forRanges(steer, r.steerRange())
@@ -66,13 +67,17 @@ func (r *Ruleset) classify(guards guardChains) {
 	r.ForDestinationsIn(node, Steered, nft.Jump(steer.Name))
 	node.Add(nft.GoTo(last.Name))
 
-	r.dispatch("prerouting", nftables.ChainHookPrerouting, targets{guard: guards.network, clusterIP: clusterIP, local: local, cluster: cluster, other: last})
-	r.dispatch("output", nftables.ChainHookOutput, targets{guard: guards.node, clusterIP: node, local: node, cluster: node, other: last, localhost: node})
+	// The chain "verdict-input" refuses these. The priority spares all other flows the lookups there.
+	undeclared := r.Chain("to-undeclared-port")
+	undeclared.Add(nft.ChangePriority(undeclaredPort), nft.GoTo(last.Name))
+
+	r.dispatch("prerouting", nftables.ChainHookPrerouting, targets{guard: guards.network, clusterIP: clusterIP, local: local, cluster: cluster, other: undeclared})
+	r.dispatch("output", nftables.ChainHookOutput, targets{guard: guards.node, clusterIP: node, local: node, cluster: node, other: undeclared, localhost: node})
 }
 
 // targets are the chains for each class of destination.
 type targets struct {
-	guard          *nft.Chain // checks the source ranges, before any other target
+	guard          guard
 	clusterIP      *nft.Chain
 	local, cluster *nft.Chain // external addresses and NodePorts, by policy
 	localhost      *nft.Chain // NodePorts on 127.0.0.1; nil for packets from the network
@@ -89,7 +94,7 @@ func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targe
 	}
 	byDestination := func(c *nft.Chain) {
 		r.classifyRanges(c, hookName, to)
-		c.Add(nft.Jump(to.guard.Name))
+		c.Add(nft.Jump(to.guard.byOurSets.Name))
 		r.acceptOthers(c)
 		r.dispatchByAddress(c, to, nil)
 		c.Add(r.toNodeAddress(), nft.GoTo(nodePorts.Name))
@@ -108,6 +113,7 @@ func (r *Ruleset) dispatch(hookName string, number *nftables.ChainHook, to targe
 // dispatchByAddress adds the rules that send a flow to its target, unless it is for a NodePort. Each runs first before it does so.
 func (r *Ruleset) dispatchByAddress(c *nft.Chain, to targets, first nft.Clause) {
 	c.Add(r.InIPSet(kubeproxy.ClusterIP), first, nft.GoTo(to.clusterIP.Name))
+	c.Add(nft.Jump(to.guard.byIPSet.Name)) // only now, since a ClusterIP has no source ranges
 	c.Add(r.InIPSet(kubeproxy.LoadBalancerLocal), first, nft.GoTo(to.local.Name))
 	c.Add(r.InIPSet(kubeproxy.ExternalIPLocal), first, nft.GoTo(to.local.Name))
 	c.Add(r.InIPSet(kubeproxy.LoadBalancer), first, nft.GoTo(to.cluster.Name))

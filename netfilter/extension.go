@@ -58,7 +58,7 @@ const (
 	// An accept here skips the rest of the chain, which drops invalid TCP segments and checks the source ranges.
 	// The copy of that check in our second table (owned.go) still runs.
 	BeforeEstablished Place = "before-established"
-	// GuardFromNetwork is at the start of the chain "guard-prerouting-ranges", just ahead of the check of source ranges.
+	// GuardFromNetwork is at the start of the chain "guard-prerouting-by-our-sets", just ahead of the check of source ranges.
 	// It sees a flow's first packet before our DNAT, unless another program has translated the flow. It also sees
 	// untracked packets, and the later packets of a flow that has had neither a reply nor a DNAT.
 	// A packet for a port range has its frontend's port there.

@@ -24,7 +24,7 @@ func TestEachPlaceIsInTheChainsThatItsCommentNames(t *testing.T) {
 	want := map[Place][]string{
 		BeforePin:           {"pin-prerouting", "pin-output"},
 		BeforeEstablished:   {"guard-prerouting"},
-		GuardFromNetwork:    {"guard-prerouting-ranges"},
+		GuardFromNetwork:    {"guard-prerouting-by-our-sets"},
 		AcceptedClient:      {"accept-client"},
 		BeforeSteer:         {"steer"},
 		BeforeRefusal:       {"verdict-input"},

@@ -27,9 +27,18 @@ func (r *Ruleset) guardHooks() (network, node *nft.Chain) {
 	return network, node
 }
 
-// guardChains enforce source ranges on packets from the network and from this node.
-// Each chain drops a packet that is not admitted, and otherwise returns.
-type guardChains struct{ network, node *nft.Chain }
+// guardChains has the guard for packets from the network, and the guard for packets from this node.
+type guardChains struct{ network, node guard }
+
+// guard has the chains that enforce source ranges in one hook. Each drops a packet that is not admitted, and otherwise returns.
+type guard struct {
+	// byOurSets checks the frontends that our own sets list, and so holds after a flush of the ipsets. It has the features' rules.
+	byOurSets *nft.Chain
+	// byIPSet checks the frontends that the ipset lists. That ipset is written first, and kube-proxy fills it too.
+	byIPSet *nft.Chain
+	// whole runs both.
+	whole *nft.Chain
+}
 
 func (r *Ruleset) guards() guardChains {
 	ranges := r.Chain("source-ranges")
@@ -41,15 +50,19 @@ func (r *Ruleset) guards() guardChains {
 	nodeRanges.Add(r.InIPSet(kubeproxy.SourceIP), nft.Return)
 	nodeRanges.Add(nft.GoTo(ranges.Name))
 
-	enforce := func(c, ranges *nft.Chain) *nft.Chain {
-		c.Add(r.InIPSet(kubeproxy.Guarded), nft.GoTo(ranges.Name))
-		// Usually a frontend that is in our set Guarded, but not in the ipset of guarded frontends, has lost that entry in a flush.
-		c.Add(r.DestinationIn(Guarded), nft.GoTo(r.UnlessLifted(ranges).Name))
-		return c
+	enforce := func(hookName string, ranges *nft.Chain) guard {
+		name := "guard-" + hookName
+		g := guard{byOurSets: r.Chain(name + "-by-our-sets"), byIPSet: r.Chain(name + "-by-ipset"), whole: r.Chain(name + "-ranges")}
+		if hookName == "prerouting" {
+			r.extend(GuardFromNetwork, g.byOurSets)
+		}
+		g.byOurSets.Add(r.DestinationIn(Guarded), nft.GoTo(r.UnlessLifted(ranges).Name))
+		g.byIPSet.Add(r.InIPSet(kubeproxy.Guarded), nft.GoTo(ranges.Name))
+		g.whole.Add(nft.Jump(g.byOurSets.Name))
+		g.whole.Add(nft.GoTo(g.byIPSet.Name))
+		return g
 	}
-	network := r.Chain("guard-prerouting-ranges")
-	r.extend(GuardFromNetwork, network)
-	return guardChains{network: enforce(network, ranges), node: enforce(r.Chain("guard-output-ranges"), nodeRanges)}
+	return guardChains{network: enforce("prerouting", ranges), node: enforce("output", nodeRanges)}
 }
 
 // UnlessLifted returns a chain that leads to check, unless kube-proxy serves the node again. Then the chain returns.
@@ -97,7 +110,7 @@ func (r *Ruleset) guardLaterPackets(guards guardChains) {
 		node.Add(firstPacket, nft.Accept) // only now, because hideLocalhost must see it
 	}
 
-	for _, chains := range [...][2]*nft.Chain{{network, guards.network}, {node, guards.node}} {
+	for _, chains := range [...][2]*nft.Chain{{network, guards.network.whole}, {node, guards.node.whole}} {
 		hooked := chains[0]
 		guard := chains[1]
 		hooked.Add(nft.CtStatus(nft.StatusDstNAT), nft.Accept) // classify or another program has admitted the flow's first packet

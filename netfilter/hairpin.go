@@ -6,6 +6,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
+	"github.com/ipvs-proxy/ipvs-proxy/netfilter/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/netfilter/nft"
 )
 
@@ -63,12 +64,13 @@ func addrsDifferIn(f nft.Family, group int) nft.Clause {
 
 // hairpin returns the chain that masquerades a flow which IPVS sends back to its own client.
 // A flow whose two addresses differ in their lowest four bits (15 in 16) returns at the first rule.
-// A flow that goes out on lo is not masqueraded.
-func (r *Ruleset) hairpin() *nft.Chain {
+// A flow that goes out on lo, or that IPVS has not forwarded, is masqueraded only if the ipset lists its endpoint.
+func (r *Ruleset) hairpin(masquerade *nft.Chain) *nft.Chain {
 	c := r.Chain("masquerade-hairpin")
 	for group := range bitGroups(r.Family) {
 		c.Add(addrsDifferIn(r.Family, group), nft.Return)
 	}
+	c.Add(r.InIPSet(kubeproxy.Hairpin), nft.GoTo(masquerade.Name))
 	c.Add(nft.GoesOut(nft.LoopbackIndex), nft.Return)
 	if r.lacking.ipvsMatch {
 		c.Add(r.ClearMasqueradeMark(), nft.Masquerade)

@@ -21,12 +21,11 @@ func (r *Ruleset) masquerading() {
 	// The destination of these flows has been rewritten, by IPVS or by a DNAT rule. Without the xtables match "ipvs", all flows come here.
 	translated := r.Chain("masquerade-translated")
 	translated.Add(nft.Marked(r.masqueradeBit()), nft.GoTo(rewrite.Name))
-	translated.Add(r.InIPSet(kubeproxy.Hairpin), nft.GoTo(rewrite.Name))
 	// The node connects to an address on kube-ipvs0 from that same address, so its flow needs a new source.
 	// The mark is missing if another program's DNAT rule kept the flow from classify.
 	// A reply that refuses the first packet comes here too, and must keep its source.
 	translated.Add(nft.CtStatus(nft.StatusDstNAT), nft.IsRequest, inIPSet(r.indexes[kubeproxy.Bound], 1, firstFromSource), nft.GoTo(rewrite.Name))
-	translated.Add(nft.Jump(r.hairpin().Name))
+	translated.Add(nft.Jump(r.hairpin(rewrite).Name))
 
 	c := r.BaseChain("masquerade-postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nft.BeforeSNAT)
 	r.untagForHostPorts(c)

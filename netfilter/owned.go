@@ -44,9 +44,9 @@ func (r *Ruleset) ownedRules() *Ruleset {
 	guards := guardOnly.guards()
 	network, node := guardOnly.guardHooks()
 	network.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
-	network.Add(nft.GoTo(guards.network.Name))
+	network.Add(nft.GoTo(guards.network.whole.Name))
 	node.Add(nft.CtState(nft.EstablishedOrRelated), nft.Accept)
-	node.Add(nft.GoTo(guards.node.Name))
+	node.Add(nft.GoTo(guards.node.whole.Name))
 	return guardOnly
 }
 

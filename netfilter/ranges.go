@@ -79,7 +79,7 @@ func (r *Ruleset) classifyRanges(c *nft.Chain, hookName string, to targets) {
 		return
 	}
 	asFrontend := r.sharedChain("classify-"+hookName+"-port-ranges", func(c *nft.Chain) {
-		c.Add(r.setFrontendPort(), nft.Jump(to.guard.Name))
+		c.Add(r.setFrontendPort(), nft.Jump(to.guard.byOurSets.Name))
 		r.dispatchByAddress(c, to, restorePort())
 		c.Add(restorePort())
 	})
@@ -96,13 +96,16 @@ func (r *Ruleset) steerRange() nft.Clause {
 	return append(r.loadClusterIP(), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.Number), RegAddrMin: nft.Register})
 }
 
-// steeredCopies returns alternative clauses that give the copy of a steered packet the ClusterIP as its destination. See setDestinationBy.
+// steeredCopies returns alternative clauses that give the copy of a packet the destination that our DNAT gave its flow. See setDestinationBy.
 func (r *Ruleset) steeredCopies() []nft.Clause {
-	ofPort := setDestinationBy(r.Family, SteerTo)
-	if !r.needs().PortRanges {
-		return []nft.Clause{ofPort}
+	var clauses []nft.Clause
+	if r.needs().TargetPorts {
+		clauses = append(clauses, setDestinationBy(r.Family, SteerToTargetPorts), setDestinationBy(r.Family, TargetPorts))
 	}
-	return []nft.Clause{append(r.loadClusterIP(), r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)), ofPort}
+	if r.needs().PortRanges {
+		clauses = append(clauses, append(r.loadClusterIP(), r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)))
+	}
+	return append(clauses, setDestinationBy(r.Family, SteerTo))
 }
 
 // loadOriginalPortKey loads a frontend's key from the packet's address and its flow's original port. It is for a flow that

@@ -12,7 +12,7 @@ import (
 // A steered flow has a DNAT from another address of a Service to its ClusterIP. After the first packet, conntrack sends the client's
 // packets straight to the real server. IPVS would miss the client's reset, and count the
 // connection as established until its timeout. So IPVS gets a copy of the reset,
-// and in SCTP of the client's ABORT or SHUTDOWN.
+// and in SCTP of the client's ABORT or SHUTDOWN. The same holds for a flow that has a DNAT to a target port.
 //
 // The reset itself is never redirected. No rule can ask whether IPVS knows the
 // connection, and it does not if the DNAT was kube-proxy's or came from Client.Bypass.
@@ -33,6 +33,9 @@ func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 		copyIt := slices.Concat(r.setMasqueradeMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
 		copies.Add(end, r.DestinationIn(Steered), copyIt)
 		r.forRanges(copies, end, r.notIn(Steered), r.rangeIn(Steered), copyIt)
+		if r.needs().TargetPorts {
+			copies.Add(end, r.notIn(Steered), r.LoadDestination(), TargetPorts.hasKey(r.Family), copyIt)
+		}
 	}
 	for _, c := range chains {
 		c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Jump(copies.Name))

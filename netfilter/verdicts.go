@@ -12,6 +12,10 @@ import (
 // refuseChain answers a packet with a reset or an ICMP error.
 const refuseChain = "refuse"
 
+// undeclaredPort is the priority by which classify points out a flow's first packet for a bound address and a port that no Service declares.
+// It is a traffic class with the major number 0xffff, which the kernel reserves, so no queue uses it.
+const undeclaredPort = 0xffff4971
+
 // verdicts builds the chains that refuse or drop a new connection before IPVS sees it. They do so if the Service has no usable
 // endpoint, if no Service declares the port, or if Client.Bypass has paused the virtual server.
 // They run after DNAT, so a client that our DNAT has sent to the ClusterIP gets the verdict of the ClusterIP.
@@ -29,8 +33,10 @@ func (r *Ruleset) verdicts() {
 	noEndpoints := r.Chain("no-endpoints")
 	r.steerResetCopies(noEndpoints)
 	r.exemptTargetPorts(noEndpoints)
-	noEndpoints.Add(r.DestinationIn(Refused), r.HasMarker(), r.refuseAs(NoEndpoint))
-	noEndpoints.Add(r.DestinationIn(Dropped), r.HasMarker(), r.DropAs(NoLocalEndpoint))
+	marked := r.Chain("no-endpoints-if-listed")
+	marked.Add(r.DestinationIn(Refused), r.refuseAs(NoEndpoint))
+	marked.Add(r.DestinationIn(Dropped), r.DropAs(NoLocalEndpoint))
+	noEndpoints.Add(r.HasMarker(), nft.Jump(marked.Name))
 	r.forRanges(noEndpoints, r.rangeIn(Refused), r.refuseAs(NoEndpoint))
 	r.forRanges(noEndpoints, r.rangeIn(Dropped), r.DropAs(NoLocalEndpoint))
 	r.ForDestinationsIn(noEndpoints, paused, r.DropAs(SchedulerChange))
@@ -54,14 +60,22 @@ func (r *Ruleset) verdicts() {
 	input.Add(nft.CtState(nft.NewOrUntracked), nft.Jump(noEndpoints.Name))
 	r.noteTFTPRequests(input)
 	// Untracked packets are not refused here: neighbour discovery for a load-balancer address is among them.
-	input.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
+	input.Add(nft.PriorityIs(undeclaredPort), nft.ChangePriority(0), nft.GoTo(declared.Name))
+	skippedClassify := nft.CtStatus(nft.StatusConfirmed | nft.StatusDstNAT | nft.StatusExpected)
+	input.Add(skippedClassify, nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
 
 	output := r.BaseChain("verdict-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeOutputIPVS)
 	if r.Family == nft.IPv4 {
 		r.largeDatagrams(output)
 	}
 	r.redirectLaterDatagrams(output, noEndpoints)
-	output.Add(nft.CtState(nft.NewOrUntracked), nft.GoTo(noEndpoints.Name))
+	ownFlow := r.Chain("verdict-output-new")
+	if !r.lacking.ipvsMatch {
+		// IPVS sends a packet that it forwards through this hook. Such a packet has had its verdict, unless it is our copy of a reset.
+		ownFlow.Add(nft.CtState(expr.CtStateBitNEW), nft.ForwardedByIPVS, nft.Accept)
+	}
+	ownFlow.Add(nft.GoTo(noEndpoints.Name))
+	output.Add(nft.CtState(nft.NewOrUntracked), nft.GoTo(ownFlow.Name))
 
 	r.unscheduled()
 	r.routed(noEndpoints)

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,9 +15,6 @@ import (
 
 // In the guest of the step Packets, the clock gains one nanosecond for each instruction.
 // A duration therefore counts the instructions of the client, the server and the kernel together.
-
-// pathCost is the instructions of a whole connection, from open to close, and of one packet on an open connection.
-type pathCost struct{ connection, packet float64 }
 
 func (t *trial) packets(ctx context.Context) error {
 	// Connect to the API server first, which makes the kernel seed its random number generator.
@@ -43,6 +38,8 @@ func (t *trial) packets(ctx context.Context) error {
 	if t.Contender == report.Ours {
 		t.emitFor(report.Floor, report.Result{Figure: report.Straight, Samples: []float64{bare.connection}})
 		t.emitFor(report.Floor, report.Result{Figure: report.LaterStraight, Samples: []float64{bare.packet}})
+		t.emitFor(report.Floor, report.Result{Figure: report.MeanStraight, Samples: []float64{bare.meanConnection}})
+		t.emitFor(report.Floor, report.Result{Figure: report.MeanExchange, Samples: []float64{bare.meanExchange}})
 	}
 
 	if _, err := t.proxy.launch(noAudit); err != nil {
@@ -68,6 +65,9 @@ func (t *trial) packets(ctx context.Context) error {
 	t.record(report.Straight, straight.connection)
 	t.record(report.LaterViaService, via.packet)
 	t.record(report.LaterStraight, straight.packet)
+	t.record(report.MeanViaService, via.meanConnection)
+	t.record(report.MeanStraight, straight.meanConnection)
+	t.record(report.MeanExchange, via.meanExchange)
 	if t.Contender != report.Ours {
 		return nil
 	}
@@ -120,68 +120,4 @@ func (t *trial) lookups(listener int, pod netip.AddrPort) error {
 		t.record(lookup.figure, (costs[1].packet-costs[0].packet)/rules)
 	}
 	return nil
-}
-
-func (t *trial) costOf(listener int, target netip.AddrPort) (cost pathCost, err error) {
-	open := func() (client, server int, err error) {
-		if client, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0); err != nil {
-			return 0, 0, err
-		}
-		// On one CPU, a packet has arrived by the time that the call which sent it returns.
-		if err = unix.Connect(client, sockaddr(target)); errors.Is(err, unix.EINPROGRESS) {
-			err = whenReady(listener, func() (err error) {
-				server, _, err = unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
-				return err
-			})
-		}
-		return client, server, err
-	}
-	one := make([]byte, 1)
-	send := func(from, to int) error {
-		_, err := unix.Write(from, one)
-		return errors.Join(err, whenReady(to, func() error { _, err := unix.Read(to, one); return err }))
-	}
-	err = t.client.Do(func() error {
-		if cost.connection, err = leastCost(func() error {
-			client, server, err := open()
-			if err != nil {
-				return err
-			}
-			return errors.Join(unix.Close(client), unix.Close(server))
-		}); err != nil {
-			return err
-		}
-		client, server, err := open()
-		if err != nil {
-			return err
-		}
-		exchange, err := leastCost(func() error { return errors.Join(send(client, server), send(server, client)) })
-		cost.packet = exchange / 2
-		return errors.Join(err, unix.Close(client), unix.Close(server))
-	})
-	return cost, err
-}
-
-// whenReady makes a non-blocking call. If the call finds nothing to read, whenReady waits until fd is readable and calls again.
-func whenReady(fd int, call func() error) error {
-	if err := call(); !errors.Is(err, unix.EAGAIN) {
-		return err
-	}
-	if err := await(fd, unix.POLLIN, 3*time.Second); err != nil {
-		return err
-	}
-	return call()
-}
-
-// leastCost times 300 calls of f, and returns the fastest. That call had no interrupt, and no new page to clear.
-func leastCost(f func() error) (float64, error) {
-	costs := make([]float64, 300)
-	for i := range costs {
-		began := time.Now()
-		if err := f(); err != nil {
-			return 0, err
-		}
-		costs[i] = float64(time.Since(began))
-	}
-	return slices.Min(costs), nil
 }
