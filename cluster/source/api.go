@@ -149,7 +149,6 @@ func (r *apiRun) serviceWatcher() *watcher[*corev1.Service, cluster.Service] {
 		outage:         r.outage,
 		contact:        r.contact,
 		resource:       "services",
-		plainList:      r.cfg.acceptsProtobuf(),
 		newObject:      func() *corev1.Service { return &corev1.Service{} },
 		labels:         labelFilter,
 		fields:         fieldFilter,
@@ -178,7 +177,6 @@ func (r *apiRun) sliceWatcher() *watcher[*discoveryv1.EndpointSlice, cluster.Sli
 		outage:    r.outage,
 		contact:   r.contact,
 		resource:  "endpointslices",
-		plainList: r.cfg.acceptsProtobuf(),
 		newObject: func() *discoveryv1.EndpointSlice { return &discoveryv1.EndpointSlice{} },
 		reuse: func(slice *discoveryv1.EndpointSlice) {
 			*slice = discoveryv1.EndpointSlice{Endpoints: slice.Endpoints[:0]}

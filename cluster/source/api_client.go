@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"strings"
 	"syscall"
 	"time"
 
@@ -118,11 +117,6 @@ func (a *API) dial(ctx context.Context, network, target string) (net.Conn, error
 		return nil, err
 	}
 	return a.lastRead.track(conn), nil
-}
-
-// acceptsProtobuf reports whether the server is asked to answer in protobuf. Only such a list is decoded item by item, in little memory.
-func (c *APIConfig) acceptsProtobuf() bool {
-	return strings.HasPrefix(cmp.Or(c.AcceptContentTypes, c.ContentType, runtime.ContentTypeProtobuf), runtime.ContentTypeProtobuf)
 }
 
 func (c *APIConfig) restConfig() (*rest.Config, error) {

@@ -37,8 +37,8 @@ func (c *compact[V]) GetObjectKind() schema.ObjectKind { return schema.EmptyObje
 // DeepCopyObject has nothing to copy, since compact values are never modified.
 func (c *compact[V]) DeepCopyObject() runtime.Object { return c }
 
-// decodeList decodes the answer to a list request. The reflector sends such a request under plainList, and when the server
-// cannot stream a list. The whole answer would set the proxy's peak memory, so each item of a protobuf list is read,
+// decodeList decodes the answer to a list request. The reflector sends such a request when the server cannot
+// stream a list. The whole answer would set the proxy's peak memory, so each item of a protobuf list is read,
 // decoded and converted on its own. A JSON list is read whole.
 func (w *watcher[O, V]) decodeList(body io.Reader) (runtime.Object, error) {
 	list := &metav1.List{}

@@ -86,19 +86,3 @@ func TestAListThatIsCutShortIsRefused(t *testing.T) {
 		}
 	}
 }
-
-func TestOnlyProtobufIsAskedForAsAPlainList(t *testing.T) {
-	for _, tc := range []struct {
-		config APIConfig
-		plain  bool
-	}{
-		{APIConfig{}, true},
-		{APIConfig{ContentType: runtime.ContentTypeJSON}, false},
-		{APIConfig{ContentType: runtime.ContentTypeProtobuf, AcceptContentTypes: runtime.ContentTypeJSON}, false},
-		{APIConfig{ContentType: runtime.ContentTypeJSON, AcceptContentTypes: runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON}, true},
-	} {
-		run := &apiRun{API: &API{cfg: tc.config}}
-		check(t, tc.plain, run.serviceWatcher().plainList)
-		check(t, tc.plain, run.sliceWatcher().plainList)
-	}
-}

@@ -128,12 +128,9 @@ func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(http.StatusBadRequest)
 	case s.denyPeers && resource == "nodes" && selector == "":
 		refuse(http.StatusForbidden)
-	case resource != "nodes" && query.Has("sendInitialEvents"):
-		s.t.Errorf("%s were asked for as a streamed list, which is slower", resource)
-		refuse(http.StatusUnprocessableEntity)
 	case query.Has("watch"):
 		s.serveWatch(w, r, resource)
-	case !s.old && resource == "nodes":
+	case !s.old:
 		s.t.Errorf("%s were listed in one piece by a server that streams", resource)
 	default:
 		list := fakeKinds[resource].list.DeepCopyObject()

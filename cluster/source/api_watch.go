@@ -50,9 +50,6 @@ type watcher[O object, V any] struct {
 	// Kubernetes 1.31 cannot select Services by spec.clusterIP (kubernetes/kubernetes#123905).
 	fieldsOptional bool
 	fieldsRefused  atomic.Bool
-	// plainList asks for the first state by a list request, even of a server that can stream it as the events of a watch.
-	// For thousands of small objects, those events take about twice as long to receive and decode.
-	plainList bool
 
 	// Only the goroutine of run uses these two fields.
 	backoff   utilwait.Backoff
@@ -68,7 +65,7 @@ var _ cache.TransformingStore = (*watcher[object, cluster.Service])(nil)
 
 // run lists and watches until ctx ends.
 func (w *watcher[O, V]) run(ctx context.Context) {
-	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}, w)
+	source := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
 	reflector := cache.NewReflectorWithOptions(source, w.newObject(), w, cache.ReflectorOptions{
 		Name:   w.resource,
 		Logger: new(klog.FromContext(ctx)),
@@ -84,9 +81,6 @@ func (w *watcher[O, V]) run(ctx context.Context) {
 		w.pause(ctx)
 	}
 }
-
-// IsWatchListSemanticsUnSupported tells the reflector not to ask for a streamed list.
-func (w *watcher[O, V]) IsWatchListSemanticsUnSupported() bool { return w.plainList }
 
 // pause waits between two attempts. During an outage it returns at once, because outage.throttle delays the
 // next request. Backoff.DelayWithReset does not fit here: it starts over every backoffReset even while the
