@@ -52,6 +52,9 @@ func (p *planner) cutRanges(f *Frontend) bool {
 	if kind, _ := kindOf(p.service, addr); kind != f.Kind {
 		return false // the Service has this address twice, and the other kind has the ranges
 	}
+	if f.Placement == Elsewhere && !slices.Contains(p.node.Object.Addrs, addr) {
+		return false // only the node that has the address knows which of the ports its own programs use, so the packets go there
+	}
 	wanted := slices.DeleteFunc(slices.Clone(p.service.Balancing.PortRanges), func(r cluster.PortRange) bool { return r.Protocol != f.Key.Protocol })
 	if f.Placement != Bound && f.Kind != ClusterIP {
 		p.plan.SharedRanges = append(p.plan.SharedRanges, wanted...)
