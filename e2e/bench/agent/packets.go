@@ -71,6 +71,12 @@ func (t *trial) packets(ctx context.Context) error {
 	if t.Contender != report.Ours {
 		return nil
 	}
+	if err := t.offload(ctx, func(target netip.AddrPort) (float64, float64, error) {
+		cost, err := t.costOf(listener, target)
+		return cost.meanConnection, cost.meanExchange, err
+	}); err != nil {
+		return err
+	}
 
 	for i, chain := range report.ChainCosts {
 		edit := fmt.Sprintf("flush chain ip ipvs-proxy %s; delete chain ip ipvs-proxy %[1]s", chain.Chain)
