@@ -60,7 +60,8 @@ func (r *Ruleset) verdicts() {
 	input.Add(nft.CtState(nft.NewOrUntracked), nft.Jump(noEndpoints.Name))
 	r.noteTFTPRequests(input)
 	// Untracked packets are not refused here: neighbour discovery for a load-balancer address is among them.
-	input.Add(nft.PriorityIs(undeclaredPort), nft.ChangePriority(0), nft.GoTo(declared.Name))
+	// The address is looked up again, since another program's DNAT may have run after classify.
+	input.Add(nft.PriorityIs(undeclaredPort), nft.ChangePriority(0), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
 	skippedClassify := nft.CtStatus(nft.StatusConfirmed | nft.StatusDstNAT | nft.StatusExpected)
 	input.Add(skippedClassify, nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
 
