@@ -101,7 +101,8 @@ func TestPortRangesAndSharesPerPacket(t *testing.T) {
 	wantEvenly(t, s, s.Node1.Host, logs.ClusterIP().At(inRange), backends...)
 	wantEvenly(t, s, s.Outside, logs.LoadBalancerIP().At(inRange), backends...)
 	for _, target := range split.LoadBalancerIP().UDP().BothFamilies() {
-		if got, want := s.Arrivals(s.Open(s.Outside, target), 20, backends...), []int{5, 5, 10}; !slices.Equal(got, want) {
+		want := []int{5, 5, 10}
+		if got := s.Arrivals(s.Open(s.Outside, target), 20, backends...); !slices.Equal(got, want) {
 			t.Errorf("%s: %v received %v datagrams, want %v", target, backends, got, want)
 		}
 	}

@@ -44,7 +44,9 @@ func TestPortRangesAreServedLikePorts(t *testing.T) {
 	s.Expect(rig.From(s.Node1.Host, clusterIP).Reaches(s.PodA, s.FarA))
 	s.Expect(rig.From(s.PodA, clusterIP).Reaches(s.PodA, s.FarA))
 	s.Expect(rig.From(s.Outside, media.ExternalIP().At(inRange)).Reaches(s.PodA, s.FarA))
-	if ranged, declared := s.Ask(s.Outside, balancer).Backend, s.Ask(s.Outside, balancer.At(rig.ServicePort)).Backend; ranged.Port() != inRange || declared.Port() != rig.BackendPort {
+	ranged := s.Ask(s.Outside, balancer).Backend
+	declared := s.Ask(s.Outside, balancer.At(rig.ServicePort)).Backend
+	if ranged.Port() != inRange || declared.Port() != rig.BackendPort {
 		t.Errorf("the range led to %s and the declared port to %s, want the ports %d and %d", ranged, declared, inRange, rig.BackendPort)
 	}
 

@@ -67,12 +67,8 @@ func (r *Ruleset) classify(guards guardChains) {
 	r.ForDestinationsIn(node, Steered, nft.Jump(steer.Name))
 	node.Add(nft.GoTo(last.Name))
 
-	// The chain "verdict-input" refuses these. The priority spares all other flows the lookups there.
-	undeclared := r.Chain("to-undeclared-port")
-	undeclared.Add(nft.ChangePriority(undeclaredPort), nft.GoTo(last.Name))
-
-	r.dispatch("prerouting", nftables.ChainHookPrerouting, targets{guard: guards.network, clusterIP: clusterIP, local: local, cluster: cluster, other: undeclared})
-	r.dispatch("output", nftables.ChainHookOutput, targets{guard: guards.node, clusterIP: node, local: node, cluster: node, other: undeclared, localhost: node})
+	r.dispatch("prerouting", nftables.ChainHookPrerouting, targets{guard: guards.network, clusterIP: clusterIP, local: local, cluster: cluster, other: last})
+	r.dispatch("output", nftables.ChainHookOutput, targets{guard: guards.node, clusterIP: node, local: node, cluster: node, other: last, localhost: node})
 }
 
 // targets are the chains for each class of destination.

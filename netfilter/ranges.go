@@ -96,16 +96,13 @@ func (r *Ruleset) steerRange() nft.Clause {
 	return append(r.loadClusterIP(), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(r.Number), RegAddrMin: nft.Register})
 }
 
-// steeredCopies returns alternative clauses that give the copy of a packet the destination that our DNAT gave its flow. See setDestinationBy.
+// steeredCopies returns alternative clauses that give the copy of a steered packet the ClusterIP as its destination. See setDestinationBy.
 func (r *Ruleset) steeredCopies() []nft.Clause {
-	var clauses []nft.Clause
-	if r.needs().TargetPorts {
-		clauses = append(clauses, setDestinationBy(r.Family, SteerToTargetPorts), setDestinationBy(r.Family, TargetPorts))
+	ofPort := setDestinationBy(r.Family, SteerTo)
+	if !r.needs().PortRanges {
+		return []nft.Clause{ofPort}
 	}
-	if r.needs().PortRanges {
-		clauses = append(clauses, append(r.loadClusterIP(), r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)))
-	}
-	return append(clauses, setDestinationBy(r.Family, SteerTo))
+	return []nft.Clause{append(r.loadClusterIP(), r.WriteAddr(r.DestOffset, nft.Register, nft.IPChecksum)), ofPort}
 }
 
 // loadOriginalPortKey loads a frontend's key from the packet's address and its flow's original port. It is for a flow that

@@ -42,7 +42,7 @@ func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 	}
 }
 
-// steerResetCopies gives the copy of a reset the ClusterIP as its destination. The output hook runs the chain c ahead of IPVS.
+// steerResetCopies gives the copy of a reset the destination that our DNAT gave its flow. The output hook runs the chain c ahead of IPVS.
 //
 // The copy is dropped when it comes to c a second time: on its way to the real server, or in the input hook if IPVS has not forwarded it.
 // A copy is untracked and has the masquerade mark. Another program's packets, such as WireGuard's, may look the same.
@@ -52,9 +52,14 @@ func (r *Ruleset) steerResetCopies(c *nft.Chain) {
 		return
 	}
 	steer := r.Chain("steer-reset-copy")
+	var translations []nft.Clause
+	if r.needs().TargetPorts {
+		translations = append(translations, setDestinationBy(r.Family, SteerToTargetPorts), setDestinationBy(r.Family, TargetPorts))
+	}
+	translations = append(translations, r.steeredCopies()...)
 	for _, end := range copied {
-		for _, toClusterIP := range r.steeredCopies() {
-			steer.Add(end, toClusterIP, nft.Accept)
+		for _, translate := range translations {
+			steer.Add(end, translate, nft.Accept)
 		}
 		steer.Add(end, nft.Drop)
 	}

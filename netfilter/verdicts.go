@@ -12,10 +12,6 @@ import (
 // refuseChain answers a packet with a reset or an ICMP error.
 const refuseChain = "refuse"
 
-// undeclaredPort is the priority by which classify points out a flow's first packet for a bound address and a port that no Service declares.
-// It is a traffic class with the major number 0xffff, which the kernel reserves, so no queue uses it.
-const undeclaredPort = 0xffff4971
-
 // verdicts builds the chains that refuse or drop a new connection before IPVS sees it. They do so if the Service has no usable
 // endpoint, if no Service declares the port, or if Client.Bypass has paused the virtual server.
 // They run after DNAT, so a client that our DNAT has sent to the ClusterIP gets the verdict of the ClusterIP.
@@ -60,10 +56,7 @@ func (r *Ruleset) verdicts() {
 	input.Add(nft.CtState(nft.NewOrUntracked), nft.Jump(noEndpoints.Name))
 	r.noteTFTPRequests(input)
 	// Untracked packets are not refused here: neighbour discovery for a load-balancer address is among them.
-	// The address is looked up again, since another program's DNAT may have run after classify.
-	input.Add(nft.PriorityIs(undeclaredPort), nft.ChangePriority(0), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
-	skippedClassify := nft.CtStatus(nft.StatusConfirmed | nft.StatusDstNAT | nft.StatusExpected)
-	input.Add(skippedClassify, nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
+	input.Add(nft.CtState(expr.CtStateBitNEW), r.InIPSet(kubeproxy.Bound), nft.GoTo(declared.Name))
 
 	output := r.BaseChain("verdict-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeOutputIPVS)
 	if r.Family == nft.IPv4 {

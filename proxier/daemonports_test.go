@@ -70,6 +70,17 @@ func TestANewPortWaitsWhileTheSocketsCannotBeRead(t *testing.T) {
 	})
 }
 
+func TestANewPortDoesNotWaitOnANodeThatCanNeverListItsSockets(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		r.host.editPorts(func(p *fakePorts) { p.listErr = unix.EACCES })
+		r.startWith()
+		r.wait(daemonTick + time.Second)
+
+		r.apply(put(svc("web", webIP, externalIP(nodeIP))))
+		expect(t, "taken", r.hasVirtualServer(tcp(nodeIP)), true)
+	})
+}
+
 func TestADaemonKeepsItsPortWhenAnExternalIPBecomesANodesAddress(t *testing.T) {
 	const addr = "203.0.113.77"
 	onFake(t, func(t *testing.T, r *rig) {

@@ -41,7 +41,9 @@ func TestARangeCostsAtMostTwiceTheWritesOfOnePort(t *testing.T) {
 		})
 		return writes
 	}
-	if onePort, withRange := writesOfAChange(), writesOfAChange(withRanges(mediaPorts)); withRange <= onePort || withRange > 2*onePort {
+	onePort := writesOfAChange()
+	withRange := writesOfAChange(withRanges(mediaPorts))
+	if withRange <= onePort || withRange > 2*onePort {
 		t.Errorf("%d writes for a port and a range, against %d for the port alone", withRange, onePort)
 	}
 }
@@ -77,7 +79,11 @@ func TestStaleUDPFlowsOfARangeAreSwept(t *testing.T) {
 	flow := func(port uint16, backend string) conntrack.Flow {
 		return conntrack.Flow{Destination: netip.AddrPortFrom(ip(webIP), port), Backend: netip.AddrPortFrom(ip(backend), port), Replied: true}
 	}
-	lowA, highA, lowB, highB, beside := flow(10000, podA), flow(19999, podA), flow(10001, podB), flow(15000, podB), flow(20000, podA)
+	lowA := flow(10000, podA)
+	highA := flow(19999, podA)
+	lowB := flow(10001, podB)
+	highB := flow(15000, podB)
+	beside := flow(20000, podA)
 	apply := func(c change) func(*rig) { return func(r *rig) { r.apply(c) } }
 	whileDown := func(c change) func(*rig) { return func(r *rig) { r.stop(); r.startWith(c) } }
 	for name, tc := range map[string]struct {
@@ -116,7 +122,7 @@ var pooledServices = map[string][]option{
 func TestARestartWithPoolsWritesNothing(t *testing.T) {
 	for name, options := range pooledServices {
 		t.Run(name, func(t *testing.T) {
-			onFake(t, func(t *testing.T, r *rig) {
+			onFake(t, func(_ *testing.T, r *rig) {
 				web := svc("web", webIP, append([]option{externalIP(publicIP), externalLocal}, options...)...)
 				r.startWith(put(web), endpoints("web", here(ready(podA)), ready(podB)), endpoints("canary", ready(podB)))
 				r.stop()
@@ -137,7 +143,7 @@ func TestAServiceWithPoolsThatOutgrowsTheLimitKeepsThem(t *testing.T) {
 			s.Balancing.PortRanges = append(slices.Clone(s.Balancing.PortRanges), portRange(ipvs.UDP, 40000, 40010))
 		}
 		t.Run(name, func(t *testing.T) {
-			onFake(t, func(t *testing.T, r *rig) {
+			onFake(t, func(_ *testing.T, r *rig) {
 				r.startWith(web(), endpoints("web", ready(podA), ready(podB)), endpoints("canary", ready(podB)))
 				r.apply(web(moreExternalIPs(6000), moreRanges))
 				r.expectWrites()

@@ -62,7 +62,8 @@ func TestAPeerNodeHasWhatAPeerNeedsAndNoMore(t *testing.T) {
 	if err := got.Unmarshal(marshalNode(t, whole)); err != nil {
 		t.Fatal(err)
 	}
-	if peer, want := convertPeer(got.node()), convertPeer(whole); !peer.equal(want) || got.Name != "peer1" || got.ResourceVersion != "7" {
+	peer := convertPeer(got.node())
+	if want := convertPeer(whole); !peer.equal(want) || got.Name != "peer1" || got.ResourceVersion != "7" {
 		t.Errorf("decoded %s at version %s as %+v, want %+v", got.Name, got.ResourceVersion, peer, want)
 	}
 	if got.Labels != nil || got.ManagedFields != nil {

@@ -35,7 +35,9 @@ func TestOffloadSaysWhatItLeavesOut(t *testing.T) {
 		"affinity":                func(s *cluster.Service, _ *Node) { s.AffinitySeconds = 60 },
 		"SCTP":                    func(s *cluster.Service, _ *Node) { s.Ports[0].Protocol = ipvs.SCTP },
 		"port 32768/TCP":          func(s *cluster.Service, _ *Node) { s.Ports[0].Port = 32768 },
-		"needs port 32848":        func(s *cluster.Service, _ *Node) { s.Balancing.PortRanges = []cluster.PortRange{tcpRange(30000, 40000)} },
+		"needs port 32848": func(s *cluster.Service, _ *Node) {
+			s.Balancing.PortRanges = []cluster.PortRange{tcpRange(30000, 40000)}
+		},
 		"needs port 80": func(s *cluster.Service, _ *Node) {
 			s.Ports = append(s.Ports, cluster.ServicePort{Name: "other", Port: 32848, Protocol: ipvs.TCP})
 		},

@@ -116,7 +116,8 @@ func (f *Frontend) EndpointOf(realServer netip.AddrPort) *Endpoint {
 	if endpoint != nil || f.Pool == nil {
 		return endpoint
 	}
-	if endpoint = f.Pool.All.Find(realServer); endpoint == nil || endpoint.Weight == 0 {
+	endpoint = f.Pool.All.Find(realServer)
+	if endpoint == nil || endpoint.Weight == 0 {
 		return endpoint
 	}
 	return &Endpoint{Addr: endpoint.Addr, Origin: endpoint.Origin, Reason: InOtherPool}

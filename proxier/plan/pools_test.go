@@ -208,7 +208,8 @@ func TestAffinityJoinsAllPortsInOnePool(t *testing.T) {
 	in.Slices = append(in.Slices, &cluster.Slice{
 		Ports: []cluster.SlicePort{{Name: "http", Port: 9090, Protocol: ipvs.TCP}}, Endpoints: []cluster.Endpoint{endpoint("10.0.2.4")},
 	})
-	if p = For(in, newScene().node()); p.Frontends[0].Choice != nil || !strings.Contains(fmt.Sprint(p.Problems), "same target port") {
+	p = For(in, newScene().node())
+	if p.Frontends[0].Choice != nil || !strings.Contains(fmt.Sprint(p.Problems), "same target port") {
 		t.Errorf("with two target ports: got the choice %+v and the problems %q", p.Frontends[0].Choice, p.Problems)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
@@ -59,8 +58,10 @@ type Prober struct {
 	log     *zap.Logger
 
 	last plan.Facts
-	// known holds the ports for which the last read of the listening sockets had an answer. It is nil before the first read.
-	known *plan.PortSet
+	// known holds the ports for which the last read of the listening sockets had an answer.
+	known plan.PortSet
+	// listed holds the protocols whose sockets have been listed at least once.
+	listed []ipvs.Protocol
 	// listenersFailed keeps a lasting failure from being logged more than once.
 	listenersFailed bool
 }
@@ -125,12 +126,17 @@ func (p *Prober) readDaemons(request Request) plan.Daemons {
 // assumeDaemons adds a daemon for each of the ports that neither this read nor the last one has an answer for. A new Service then
 // waits for a read that succeeds. err is the error of this read.
 //
-// It assumes nothing after the first read, so that a restart removes no virtual server, and on a kernel that can never list its sockets.
+// It assumes nothing for a protocol whose sockets have never been listed. So a restart removes no virtual server,
+// and a node that cannot list its sockets at all still serves new ports.
 func (p *Prober) assumeDaemons(daemons plan.Daemons, ports []host.PortRange, err error) {
-	mayAssume := p.known != nil && !errors.Is(err, unix.ENOENT)
 	var known []cluster.PortRange
 	for _, r := range ports {
-		if !mayAssume || !host.IsUnread(err, r.Protocol) {
+		unread := host.IsUnread(err, r.Protocol)
+		listedBefore := slices.Contains(p.listed, r.Protocol)
+		if !unread && !listedBefore {
+			p.listed = append(p.listed, r.Protocol)
+		}
+		if !unread || !listedBefore {
 			known = append(known, cluster.PortRange(r))
 			continue
 		}
@@ -142,7 +148,7 @@ func (p *Prober) assumeDaemons(daemons plan.Daemons, ports []host.PortRange, err
 			}
 		}
 	}
-	p.known = new(plan.NewPortSet(known))
+	p.known = plan.NewPortSet(known)
 }
 
 func (p *Prober) addOnEveryAddress(daemons plan.Daemons, protocol ipvs.Protocol, port uint16) {

@@ -125,7 +125,7 @@ func TestOutputs(t *testing.T) {
 
 func TestAnEjectionShowsWithItsEvidence(t *testing.T) {
 	for args, want := range map[string]string{
-		"default/web":           "In default/web, web-2 (10.244.2.2:8080 on node2) is ejected: it left connections unanswered, and its node did not",
+		"default/web":           "In default/web, web-2 (10.244.2.2:8080 on node2) is ejected: its node did not answer",
 		"--explain default/web": "web-2 (10.244.2.2:8080 on node2) gets none: it is ejected",
 		"-o json default/web":   `"ejected"`,
 	} {

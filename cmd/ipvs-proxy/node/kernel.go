@@ -32,7 +32,7 @@ type Kernel struct {
 	Config *config.Config
 }
 
-// Open returns a client for each part of the kernel, and changes nothing. It fails, naming the fix, if the kernel
+// Open returns a client for each part of the kernel, and changes nothing but the modules that are loaded. It fails, naming the fix, if the kernel
 // has no IPVS. The caller must call Close.
 func Open(cfg *config.Config) (*Kernel, error) {
 	loadIPVS(cfg)

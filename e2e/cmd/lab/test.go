@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -88,7 +89,7 @@ func (l *lab) test(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	tools := append(fetch.NetworkTools, fetch.QEMU, fetch.Depmod)
+	tools := append(slices.Clone(fetch.NetworkTools), fetch.QEMU, fetch.Depmod)
 	if options.scenarios && !options.short {
 		tools = append(tools, fetch.SIPp)
 	}
