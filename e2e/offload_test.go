@@ -257,7 +257,8 @@ func TestOffloadOnABridge(t *testing.T) {
 	if db == nil {
 		return
 	}
-	s.RunAtEnd(s.Node1.Host, "ip link del pods; modprobe -r br_netfilter")
+	// modprobe -r would also unload the module bridge, and with it the bridge that joins the nodes.
+	s.RunAtEnd(s.Node1.Host, "ip link del pods; rmmod br_netfilter")
 	s.Run(s.Node1.Host, "modprobe br_netfilter; ip link add pods up address 02:00:00:00:00:01 type bridge; ip address add %s dev pods",
 		strings.Fields(s.Run(s.Node1.Host, "ip -4 -brief address show veth-client"))[2])
 	for pod, peer := range map[*rig.Host]*rig.Host{s.Client: s.PodA, s.PodA: s.Client} {
