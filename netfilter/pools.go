@@ -57,6 +57,9 @@ func (p PoolRules) AddChains(r *Ruleset) {
 	input := r.BaseChain("choose-pool-input", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeInputIPVS)
 	input.Add(isNew, nft.GoTo(choose.Name))
 	output := r.BaseChain("choose-pool-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, nft.BeforeOutputIPVS)
+	if !r.lacking.ipvsMatch {
+		output.Add(isNew, nft.ForwardedByIPVS, nft.Accept) // it has had its pool in the input hook
+	}
 	output.Add(isNew, nft.GoTo(choose.Name))
 	if len(r.routedDevices) > 0 {
 		// The copy of routed.go must keep its priority. So that goes into the mark, which is about to be saved in the priority.
@@ -64,7 +67,7 @@ func (p PoolRules) AddChains(r *Ruleset) {
 	}
 
 	// A packet for an endpoint on the host's network stays in the hook in which IPVS has translated it.
-	returnMark := slices.Concat(isNew, nft.Clause{nft.LoadMark}, Pools.hasKey(r.Family), nft.Clause{nft.LoadPriority, nft.SetMark}, nft.ChangePriority(0))
+	returnMark := slices.Concat(nft.MarkIsNot(0), isNew, nft.Clause{nft.LoadMark}, Pools.hasKey(r.Family), nft.Clause{nft.LoadPriority, nft.SetMark}, nft.ChangePriority(0))
 	r.BaseChain("return-mark-forwarded", nftables.ChainTypeFilter, nftables.ChainHookOutput, firstInOutput).Add(returnMark)
 	r.BaseChain("return-mark-input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterInputIPVS).Add(returnMark)
 	r.BaseChain("return-mark-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterOutputIPVS).Add(returnMark)

@@ -29,16 +29,19 @@ func (r *Ruleset) copyResets(chains ...*nft.Chain) {
 		return
 	}
 	copies := r.Chain(copyResetChain)
+	copyIt := slices.Concat(r.setMasqueradeMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
+	copies.Add(r.DestinationIn(Steered), copyIt, nft.Return)
+	r.forRanges(copies, r.rangeIn(Steered), copyIt, nft.Return)
+	if r.needs().TargetPorts {
+		copies.Add(r.LoadDestination(), TargetPorts.hasKey(r.Family), copyIt)
+	}
+	// Every packet of a flow with a DNAT passes this chain.
+	ifReset := r.Chain("copy-if-reset")
 	for _, end := range copied {
-		copyIt := slices.Concat(r.setMasqueradeMark(), r.CopyToLoopback(), r.ClearMasqueradeMark())
-		copies.Add(end, r.DestinationIn(Steered), copyIt)
-		r.forRanges(copies, end, r.notIn(Steered), r.rangeIn(Steered), copyIt)
-		if r.needs().TargetPorts {
-			copies.Add(end, r.notIn(Steered), r.LoadDestination(), TargetPorts.hasKey(r.Family), copyIt)
-		}
+		ifReset.Add(end, nft.GoTo(copies.Name))
 	}
 	for _, c := range chains {
-		c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Jump(copies.Name))
+		c.Add(nft.CtStatus(nft.StatusDstNAT), nft.Jump(ifReset.Name))
 	}
 }
 
