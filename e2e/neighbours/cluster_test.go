@@ -115,9 +115,10 @@ func (c *cluster) addService(way forwarding, pod *rig.Host) {
 	switch way {
 	case policyLocal:
 		entry = pod.Node()
+		healthPort := int32(32000 + len(c.services)) // a port of the API server's choice could be a later NodePort
 		svc.With(func(object *corev1.Service) {
 			object.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
-			object.Spec.HealthCheckNodePort = int32(32000 + len(c.services)) // one of the API server's choice could be a later NodePort
+			object.Spec.HealthCheckNodePort = healthPort
 		})
 	case directReturn:
 		svc.Annotated("forwarding", "direct")
