@@ -63,7 +63,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 // It notices a node's first hostPort rule, and a rule that is added behind our jump in INPUT or FORWARD.
 func (w *Watcher) pollLegacy(ctx context.Context) {
 	var poller hostfirewall.LegacyPoller
-	for wait.Sleep(ctx, wait.UntilTick(time.Second)) {
+	for wait.Sleep(ctx, time.Second) {
 		if poller.Changed() {
 			w.changed.Raise()
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
@@ -12,8 +11,8 @@ import (
 // It does one thing at a time, and waits only for the kernel's answer to a write or a read. Its reads are small, except that it
 // lists all nftables elements after it has installed the rules.
 func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
-	drainPoll := time.After(wait.UntilTick(drainTick))
-	daemonPoll := time.After(wait.UntilTick(daemonTick))
+	drainPoll := time.Tick(drainTick)
+	daemonPoll := time.Tick(daemonTick)
 	var resting <-chan time.Time // not nil while minSyncPeriod holds changes back
 	for {
 		p.startProbe()
@@ -34,10 +33,8 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 		case <-p.kernel.Local.Changed():
 			p.probes.want()
 		case <-drainPoll:
-			drainPoll = time.After(wait.UntilTick(drainTick))
 			p.pollDrains(time.Now(), drains)
 		case <-daemonPoll:
-			daemonPoll = time.After(wait.UntilTick(daemonTick))
 			p.pollPorts()
 		case <-p.retryTimer.due:
 			p.sync(p.takeRetries)

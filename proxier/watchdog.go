@@ -8,7 +8,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
@@ -60,7 +59,8 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 	servers := &watch{part: metrics.IPVS, audit: w.auditVirtualServers}
 	var drawn samples
 	devices := &watch{part: metrics.Addresses, audit: func(ctx context.Context) error { return w.auditFeatureDevices(ctx, drawn.devices) }}
-	tick := time.After(wait.UntilTick(sampleInterval))
+	ticker := time.NewTicker(sampleInterval)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
@@ -71,8 +71,7 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 			// Most addresses leave because the loop has unbound them.
 			addresses.needsAudit = addresses.needsAudit || !addr.IsValid() ||
 				ask(ctx, w, func(p *Proxier) bool { return p.shared.addresses.state(addr) == present })
-		case <-tick:
-			tick = time.After(wait.UntilTick(sampleInterval))
+		case <-ticker.C:
 			drawn = ask(ctx, w, drawSamples)
 			devices.needsAudit = slices.ContainsFunc(drawn.devices, isDamaged)
 			sets.needsAudit = sets.needsAudit || slices.ContainsFunc(drawn.entries, func(isMissing func() bool) bool { return isMissing() })
@@ -90,10 +89,10 @@ func (w worker) auditIfNeeded(ctx context.Context, watched *watch) {
 		return
 	}
 	repairedAt := ask(ctx, w, func(p *Proxier) time.Time { return p.repairedAt[watched.part] })
-	if pause := watched.backOff(repairedAt); pause > 0 {
-		watched.notBefore = time.Now().Add(pause)
+	if wait := watched.backOff(repairedAt); wait > 0 {
+		watched.notBefore = time.Now().Add(wait)
 		w.report.Log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
-			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", pause))
+			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", wait))
 		return
 	}
 	err := watched.audit(ctx)

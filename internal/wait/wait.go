@@ -1,5 +1,5 @@
-// Package wait has helpers for goroutines that k8s.io/apimachinery/pkg/util/wait lacks: a single sleep
-// that a context can end, timers that fire together, and a signal that wakes another goroutine.
+// Package wait has two helpers for goroutines that k8s.io/apimachinery/pkg/util/wait lacks: a single sleep
+// that a context can end, and a signal that wakes another goroutine.
 package wait
 
 import (
@@ -15,13 +15,6 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
-}
-
-// UntilTick returns the time until the clock next shows a multiple of period. That is more than zero, and at most period.
-// All polls that wait for such a tick wake the process together. At rest, waking costs about as much as the polls do.
-func UntilTick(period time.Duration) time.Duration {
-	now := time.Now()
-	return period - now.Sub(now.Truncate(period))
 }
 
 // Signal wakes the goroutine that receives from it. Several calls of Raise before a receive cause only one
