@@ -77,6 +77,10 @@ func TestCluster(t *testing.T) {
 		clients.flows(t, "v2")
 	})
 
+	t.Run("the check before a roll-back", func(t *testing.T) {
+		l.buildPlugin(t)
+		l.paste(t, page.checkAnnotations)
+	})
 	t.Run("check and dump in kubeadm's pod", func(t *testing.T) { l.reportsWithoutFlags(t, pod) })
 
 	t.Run("a bad edit of the ConfigMap", func(t *testing.T) {

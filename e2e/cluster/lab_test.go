@@ -97,7 +97,7 @@ func (l *lab) try(program string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, l.programs[program], args...)
 	cmd.WaitDelay = time.Second // a shell's children may outlive it
-	path := filepath.Dir(l.programs["kubectl"]) + ":" + os.Getenv("PATH")
+	path := filepath.Dir(l.programs["kubectl"]) + ":" + l.path("plugins") + ":" + os.Getenv("PATH")
 	cmd.Env = []string{"HOME=" + l.dir, "PATH=" + path, "KUBECONFIG=" + l.path(controlplane.AdminKubeconfig)}
 	cmd.Stdout = &stdout
 	cmd.Stderr = &stderr

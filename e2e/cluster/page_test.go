@@ -18,14 +18,14 @@ const (
 
 // migration is the shell blocks of docs/migrating.md.
 type migration struct {
-	check, changeTemplate, replacePod, wholeCluster, rollBack string
+	check, changeTemplate, replacePod, wholeCluster, checkAnnotations, rollBack string
 }
 
 // readMigration fails if the page has a block that no test knows.
 func readMigration(t *testing.T) migration {
 	var m migration
 	blocks := shellBlocks(t, "docs/migrating.md")
-	steps := []*string{&m.check, &m.changeTemplate, &m.replacePod, &m.wholeCluster, &m.rollBack}
+	steps := []*string{&m.check, &m.changeTemplate, &m.replacePod, &m.wholeCluster, &m.checkAnnotations, &m.rollBack}
 	if len(blocks) != len(steps) {
 		t.Fatalf("docs/migrating.md has %d shell blocks, and the tests run %d", len(blocks), len(steps))
 	}
