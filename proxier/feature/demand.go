@@ -53,3 +53,27 @@ type Sets interface {
 	// ElementsIn lists the elements of one set in one family. A missing table or set has none.
 	ElementsIn(f nft.Family, set netfilter.Set) ([]netfilter.Element, error)
 }
+
+// KeepFamiliesIn calls Keep for each IP family in which an earlier proxy has left elements in the set.
+func KeepFamiliesIn(demand Demand[nft.Family], kernel Sets, set netfilter.Set, withIPv6 bool) error {
+	for _, family := range nft.Families(withIPv6) {
+		elements, err := kernel.ElementsIn(family, set)
+		if err != nil {
+			return err
+		}
+		if len(elements) > 0 {
+			demand.Keep(family)
+		}
+	}
+	return nil
+}
+
+// CountFamilies is Count for a feature whose parts are the IP families. usesFeature selects the frontends that need their family's rules.
+func CountFamilies(demand Demand[nft.Family], sync *Sync, usesFeature func(*plan.Frontend) bool) {
+	demand.Count(sync, func(frontend *plan.Frontend) []nft.Family {
+		if !usesFeature(frontend) {
+			return nil
+		}
+		return []nft.Family{nft.FamilyOf(frontend.Key.Addr.Addr())}
+	})
+}

@@ -78,12 +78,7 @@ func (f *Feature) Keeps(element netfilter.Element, _ time.Time) bool {
 
 // BeforeWrites turns a family's rules on when the first plan needs them, and updates the set Inside.
 func (f *Feature) BeforeWrites(sync *feature.Sync) {
-	f.demand.Count(sync, func(frontend *plan.Frontend) []nft.Family {
-		if !frontend.Unexposed {
-			return nil
-		}
-		return []nft.Family{nft.FamilyOf(frontend.Key.Addr.Addr())}
-	})
+	feature.CountFamilies(f.demand, sync, func(frontend *plan.Frontend) bool { return frontend.Unexposed })
 	for _, family := range f.families {
 		var node *plan.Node
 		if f.demand.Needs(family.Family) {

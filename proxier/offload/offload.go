@@ -48,16 +48,7 @@ func New(sets feature.Sets, table Flowtable, withIPv6 bool) *Feature {
 // Start keeps an earlier proxy's rules and flowtable, so that its flows stay offloaded.
 func (f *Feature) Start(_ context.Context, loop feature.Loop) error {
 	f.loop = loop
-	for _, family := range nft.Families(f.withIPv6) {
-		elements, err := f.sets.ElementsIn(family, Frontends)
-		if err != nil {
-			return err
-		}
-		if len(elements) > 0 {
-			f.demand.Keep(family)
-		}
-	}
-	return nil
+	return feature.KeepFamiliesIn(f.demand, f.sets, Frontends, f.withIPv6)
 }
 
 // Run follows the node's devices while the Flowtable is wanted.
@@ -88,12 +79,7 @@ func (*Feature) AppendElements(elements []netfilter.Element, frontend *plan.Fron
 
 // BeforeWrites implements feature.Feature.
 func (f *Feature) BeforeWrites(sync *feature.Sync) {
-	f.demand.Count(sync, func(frontend *plan.Frontend) []nft.Family {
-		if !frontend.Offloads {
-			return nil
-		}
-		return []nft.Family{nft.FamilyOf(frontend.Key.Addr.Addr())}
-	})
+	feature.CountFamilies(f.demand, sync, func(frontend *plan.Frontend) bool { return frontend.Offloads })
 	on := len(f.demand) > 0
 	if f.on.Swap(on) != on {
 		f.switched.Raise()

@@ -33,16 +33,7 @@ func New(sets feature.Sets, table func(nft.Family) feature.Device, withIPv6 bool
 
 // Start keeps an earlier proxy's rules, so that a restart loses no datagram.
 func (f *Feature) Start(context.Context, feature.Loop) error {
-	for _, family := range nft.Families(f.withIPv6) {
-		elements, err := f.sets.ElementsIn(family, Frontends)
-		if err != nil {
-			return err
-		}
-		if len(elements) > 0 {
-			f.demand.Keep(family)
-		}
-	}
-	return nil
+	return feature.KeepFamiliesIn(f.demand, f.sets, Frontends, f.withIPv6)
 }
 
 // AppendElements implements feature.Feature.
@@ -55,12 +46,7 @@ func (*Feature) AppendElements(elements []netfilter.Element, frontend *plan.Fron
 
 // BeforeWrites implements feature.Feature.
 func (f *Feature) BeforeWrites(sync *feature.Sync) {
-	f.demand.Count(sync, func(frontend *plan.Frontend) []nft.Family {
-		if !frontend.PerPacket() {
-			return nil
-		}
-		return []nft.Family{nft.FamilyOf(frontend.Key.Addr.Addr())}
-	})
+	feature.CountFamilies(f.demand, sync, func(frontend *plan.Frontend) bool { return frontend.PerPacket() })
 }
 
 // Devices returns each family's Table. The loop creates, watches and deletes it as it does a network device.
