@@ -49,9 +49,9 @@ func (p *DaemonProber) probe(ports []PortRange) (map[ipvs.Key]bool, error) {
 	if listErr != nil && !errors.As(listErr, new(*UnreadError)) {
 		listErr = &UnreadError{Protocols: []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP}, Err: listErr}
 	}
-	isSourcePort, portsErr := p.SourcePorts()
-	if portsErr == nil {
-		p.isSourcePort = isSourcePort
+	var portsErr error
+	if slices.ContainsFunc(found, func(l Listener) bool { return l.Protocol == ipvs.UDP }) { // only UDP sockets need the range
+		portsErr = p.readSourcePorts()
 	}
 
 	daemons := map[ipvs.Key]bool{}
@@ -70,6 +70,14 @@ func (p *DaemonProber) probe(ports []PortRange) (map[ipvs.Key]bool, error) {
 	}
 	p.lastGood = lastGood
 	return daemons, errors.Join(listErr, portsErr)
+}
+
+func (p *DaemonProber) readSourcePorts() error {
+	isSourcePort, err := p.SourcePorts()
+	if err == nil {
+		p.isSourcePort = isSourcePort
+	}
+	return err
 }
 
 func (p *DaemonProber) add(daemons map[ipvs.Key]bool, l Listener) {

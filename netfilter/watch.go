@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +19,7 @@ type Watcher struct {
 	events       *nlsock.Subscription
 	routingRules *nlsock.Subscription
 	changed      wait.Signal
+	legacy       hostfirewall.LegacyPoller
 }
 
 // Watch subscribes to the kernel's notifications. Run reads them.
@@ -44,7 +44,6 @@ func (w *Watcher) Run(ctx context.Context) error {
 	defer w.events.Close()
 	defer context.AfterFunc(ctx, w.events.Close)()
 	go followRoutingRules(ctx, w.routingRules, w.changed)
-	go w.pollLegacy(ctx)
 	for {
 		concerned := false
 		err := w.events.Receive(func(msgType uint16, payload []byte) { concerned = concerned || concernsUs(msgType, payload) })
@@ -59,16 +58,10 @@ func (w *Watcher) Run(ctx context.Context) error {
 	}
 }
 
-// pollLegacy polls iptables' legacy backend every second, because that backend sends no notifications.
+// PollLegacy reports whether iptables' legacy backend has changed since the last call. That backend sends no notifications.
 // It notices a node's first hostPort rule, and a rule that is added behind our jump in INPUT or FORWARD.
-func (w *Watcher) pollLegacy(ctx context.Context) {
-	var poller hostfirewall.LegacyPoller
-	for wait.Sleep(ctx, time.Second) {
-		if poller.Changed() {
-			w.changed.Raise()
-		}
-	}
-}
+// Only one goroutine may call it.
+func (w *Watcher) PollLegacy() bool { return w.legacy.Changed() }
 
 // concernsUs reports whether a notification may call for a write of ours. It ignores set elements, which change with
 // every Service, and the chains that a CNI rewrites with every pod.

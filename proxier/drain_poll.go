@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
 )
@@ -15,6 +16,29 @@ const (
 	drainTick       = time.Second
 	longestPollWait = 10 * time.Second
 )
+
+// pollRequests carries the loop's requests to the two workers that poll real servers.
+type pollRequests struct {
+	drains  chan []ipvs.Key
+	warmUps wait.Signal
+}
+
+func newPollRequests() pollRequests {
+	return pollRequests{drains: make(chan []ipvs.Key, 1), warmUps: wait.NewSignal()}
+}
+
+// needsPolls reports whether some real server drains or warms up. While none does, no timer runs for either.
+func (t *serverTable) needsPolls() bool {
+	return !t.queue.isEmpty(toPollDrain) || !t.queue.isEmpty(toPollWarmUp)
+}
+
+// pollRealServers runs in every drainTick while needsPolls is true.
+func (p *Proxier) pollRealServers(polls pollRequests) {
+	p.pollDrains(time.Now(), polls.drains)
+	if !p.servers.queue.isEmpty(toPollWarmUp) {
+		polls.warmUps.Raise()
+	}
+}
 
 // queueDrainPoll queues a virtual server for the next time at which one of its drains may end, if there is such a time.
 func (t *serverTable) queueDrainPoll(server *virtualServer, now time.Time) {
@@ -37,7 +61,7 @@ func (t *serverTable) queueDrainPoll(server *virtualServer, now time.Time) {
 	}
 }
 
-// pollDrains runs in every drainTick. It queues a write of the virtual servers that have a drain that is over.
+// pollDrains queues a write of the virtual servers that have a drain that is over.
 // It sends readDrains the virtual servers whose connections are due to be counted, unless an earlier list still waits in toRead.
 func (p *Proxier) pollDrains(now time.Time, toRead chan<- []ipvs.Key) {
 	var over, due []ipvs.Key

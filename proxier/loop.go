@@ -3,19 +3,20 @@ package proxier
 import (
 	"context"
 	"time"
-
-	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 )
 
 // loop runs until ctx ends. It is the only goroutine that touches the Proxier's memory, and it makes every write for a Service.
 // It does one thing at a time, and waits only for the kernel's answer to a write or a read. Its reads are small, except that it
 // lists all nftables elements after it has installed the rules.
-func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
-	drainPoll := time.Tick(drainTick)
+func (p *Proxier) loop(ctx context.Context, polls pollRequests) {
 	daemonPoll := time.Tick(daemonTick)
-	var resting <-chan time.Time // not nil while minSyncPeriod holds changes back
+	var realServerPoll <-chan time.Time // nil while no real server drains or warms up
+	var resting <-chan time.Time        // not nil while minSyncPeriod holds changes back
 	for {
 		p.startProbe()
+		if realServerPoll == nil && p.servers.needsPolls() {
+			realServerPoll = time.After(drainTick)
+		}
 		var changed <-chan struct{}
 		if resting == nil && p.probes.heldChanges() == nil {
 			changed = p.store.Changed()
@@ -32,8 +33,9 @@ func (p *Proxier) loop(ctx context.Context, drains chan<- []ipvs.Key) {
 			}
 		case <-p.kernel.Local.Changed():
 			p.probes.want()
-		case <-drainPoll:
-			p.pollDrains(time.Now(), drains)
+		case <-realServerPoll:
+			realServerPoll = nil
+			p.pollRealServers(polls)
 		case <-daemonPoll:
 			p.pollPorts()
 		case <-p.retryTimer.due:

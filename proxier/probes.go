@@ -150,10 +150,15 @@ func (t *serviceTable) modulesFor(changes *cluster.Changes, node *plan.Node) (ne
 	return needed
 }
 
-// pollPorts runs in every daemonTick.
+// pollPorts runs in every daemonTick. It reads nothing while no Service has a port on the node's addresses.
 func (p *Proxier) pollPorts() {
-	p.services.ports.reserve()
-	p.probes.want().Listeners = true
+	ports := p.services.ports
+	if len(ports.users) > 0 || ports.reserveFailed {
+		ports.reserve()
+	}
+	if listed := ports.daemons.listed; listed == nil || len(*listed) > 0 || len(ports.daemons.wanted()) > 0 {
+		p.probes.want().Listeners = true
+	}
 }
 
 // recheckModules runs after each audit. It finds the modules that an operator has installed since they were found missing.

@@ -135,14 +135,14 @@ func (p *Proxier) Run(ctx context.Context, synced <-chan struct{}) {
 
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	drains := make(chan []ipvs.Key, 1)
-	p.startWorkers(ctx, &workers, drains)
+	polls := newPollRequests()
+	p.startWorkers(ctx, &workers, polls)
 	p.status.looping.Store(true)
-	p.loop(ctx, drains)
+	p.loop(ctx, polls)
 }
 
 // startWorkers starts every goroutine that runs beside the loop.
-func (p *Proxier) startWorkers(ctx context.Context, workers *sync.WaitGroup, drains <-chan []ipvs.Key) {
+func (p *Proxier) startWorkers(ctx context.Context, workers *sync.WaitGroup, polls pollRequests) {
 	w := worker{kernel: p.kernel, report: p.report, loop: p.inbox}
 	audits := &auditor{worker: w, tables: p.shared.tables}
 	node := p.services.probeAtOnce
@@ -151,8 +151,8 @@ func (p *Proxier) startWorkers(ctx context.Context, workers *sync.WaitGroup, dra
 	workers.Go(func() { w.runProber(ctx, node, p.probes.requests) })
 	workers.Go(func() { every(ctx, p.config.SyncPeriod, audits.audit) })
 	workers.Go(func() { w.watchdog(ctx, audits.tables) })
-	workers.Go(func() { w.readDrains(ctx, drains) })
-	workers.Go(func() { every(ctx, time.Second, w.pollWarmUps) })
+	workers.Go(func() { w.readDrains(ctx, polls.drains) })
+	workers.Go(func() { w.runWarmUpPolls(ctx, polls.warmUps) })
 	workers.Go(func() { w.sweeper(ctx, p.flows.udp.batches, udpRest) })
 	workers.Go(func() { w.sweeper(ctx, p.flows.stream.batches, streamRest) })
 	for _, f := range p.features {

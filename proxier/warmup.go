@@ -52,7 +52,19 @@ func (s *virtualServer) weightOf(endpoint *plan.Endpoint, have *realServer) uint
 	}
 }
 
-// pollWarmUps runs every second. It has the loop queue the virtual servers that have a weight
+// runWarmUpPolls calls pollWarmUps whenever the loop asks for it, until ctx ends.
+func (w worker) runWarmUpPolls(ctx context.Context, requests <-chan struct{}) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-requests:
+			w.pollWarmUps(ctx)
+		}
+	}
+}
+
+// pollWarmUps has the loop queue the virtual servers that have a weight
 // to raise. Under wrr it first reads their connection counters, which climb needs.
 func (w worker) pollWarmUps(ctx context.Context) {
 	var found warmUpsDue

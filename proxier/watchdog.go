@@ -21,10 +21,12 @@ import (
 // It checks the features' devices at the same interval.
 const sampleInterval = time.Second
 
-// Alarms are the kernel's notifications. Either channel may be nil.
+// Alarms are the kernel's notifications. Any field may be nil.
 type Alarms struct {
 	// Rules receives a value when the rules may have changed.
 	Rules <-chan struct{}
+	// PollRules reports a change of those rules that send no notification. The watchdog calls it in every sampleInterval.
+	PollRules func() bool
 	// Unbound receives each address that has left kube-ipvs0. The zero address means that notifications were lost.
 	Unbound <-chan netip.Addr
 }
@@ -72,6 +74,9 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 			addresses.needsAudit = addresses.needsAudit || !addr.IsValid() ||
 				ask(ctx, w, func(p *Proxier) bool { return p.shared.addresses.state(addr) == present })
 		case <-ticker.C:
+			if poll := w.kernel.Alarms.PollRules; poll != nil && poll() {
+				rules.needsAudit = true
+			}
 			drawn = ask(ctx, w, drawSamples)
 			devices.needsAudit = slices.ContainsFunc(drawn.devices, isDamaged)
 			sets.needsAudit = sets.needsAudit || slices.ContainsFunc(drawn.entries, func(isMissing func() bool) bool { return isMissing() })

@@ -38,22 +38,22 @@ type polled struct {
 // Changed reports whether anything that the poller watches has changed since the last call.
 // A filter table that is missing or cannot be read counts as unchanged.
 func (p *LegacyPoller) Changed() bool {
-	changes := []bool{p.v4.pollNAT(legacy.IPv4), p.v4.pollFilter(legacy.IPv4), p.v6.pollNAT(legacy.IPv6), p.v6.pollFilter(legacy.IPv6)}
-	return slices.Contains(changes, true)
+	changed4 := p.v4.poll(legacy.IPv4)
+	changed6 := p.v6.poll(legacy.IPv6)
+	return changed4 || changed6
 }
 
-func (p *polled) pollNAT(f legacy.Family) (changed bool) {
-	outline, _ := f.ReadOutline(natName) // a missing table has the size 0
-	changed = outline.Size() != p.natSize
-	p.natSize = outline.Size()
-	return changed
+func (p *polled) poll(f legacy.Family) (changed bool) {
+	nat, filter := f.ReadOutlines()
+	changed = nat.Size() != p.natSize
+	p.natSize = nat.Size()
+	return p.pollFilter(f, filter) || changed
 }
 
 // pollFilter reads the entries only if the table's outline has changed, or if INPUT or FORWARD drops by default.
 // In such a chain, a rule can move behind our jump and leave the outline as it was.
-func (p *polled) pollFilter(f legacy.Family) (changed bool) {
-	outline, ok := f.ReadOutline(filterName)
-	if !ok || outline == p.outline && !p.found.Drops() {
+func (p *polled) pollFilter(f legacy.Family, outline legacy.Outline) (changed bool) {
+	if outline.Size() == 0 || outline == p.outline && !p.found.Drops() {
 		return false
 	}
 	t, err := readLegacyFilter(f)

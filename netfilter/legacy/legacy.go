@@ -61,11 +61,13 @@ func FamilyFor(isIPv6 bool) Family {
 	return IPv4
 }
 
-// has reports whether a table exists. Reading a missing table would create it (xt_find_table_lock).
-func (f Family) has(table string) bool {
+// tables lists the tables that exist. Reading a missing table would create it (xt_find_table_lock).
+func (f Family) tables() []string {
 	list, _ := os.ReadFile(f.tableList) // missing while the backend is not loaded
-	return slices.Contains(strings.Fields(string(list)), table)
+	return strings.Fields(string(list))
 }
+
+func (f Family) has(table string) bool { return slices.Contains(f.tables(), table) }
 
 // Inspect returns the state of each family that has legacy tables. It creates none.
 // If a table cannot be read, Inspect returns an error together with the content of the other tables.
@@ -73,7 +75,8 @@ func Inspect() ([]State, error) {
 	var states []State
 	var errs []error
 	for _, f := range Families {
-		names := slices.DeleteFunc([]string{"nat", "filter"}, func(name string) bool { return !f.has(name) })
+		tables := f.tables()
+		names := slices.DeleteFunc([]string{"nat", "filter"}, func(name string) bool { return !slices.Contains(tables, name) })
 		if len(names) == 0 {
 			continue
 		}

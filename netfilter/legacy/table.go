@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -189,14 +190,22 @@ func (o Outline) Size() uint32 { return o.info.Size }
 // Outline returns the outline that the table had when it was read.
 func (t rawTable) Outline() Outline { return Outline{t.info} }
 
-// ReadOutline reads a table's Outline. It answers false for a table that does not exist, or cannot be read.
-func (f Family) ReadOutline(name string) (outline Outline, ok bool) {
-	if !f.has(name) {
-		return Outline{}, false
+// ReadOutlines reads the outlines of the tables nat and filter. A table that does not exist, or cannot be read, has the size 0.
+func (f Family) ReadOutlines() (nat, filter Outline) {
+	tables := f.tables()
+	if len(tables) == 0 {
+		return nat, filter
 	}
-	err := f.withSocket(func(fd int) (err error) {
-		outline.info, err = f.readInfo(fd, name)
-		return err
+	_ = f.withSocket(func(fd int) error {
+		for name, outline := range map[string]*Outline{"nat": &nat, "filter": &filter} {
+			if !slices.Contains(tables, name) {
+				continue
+			}
+			if info, err := f.readInfo(fd, name); err == nil {
+				outline.info = info
+			}
+		}
+		return nil
 	})
-	return outline, err == nil
+	return nat, filter
 }

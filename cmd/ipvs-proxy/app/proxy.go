@@ -147,7 +147,7 @@ func runAlone(ctx context.Context, cfg *config.Config, seen clusterInput, kernel
 	defer checks.Close()
 	clients := kernel.ForProxier()
 	clients.Local = local
-	clients.Alarms = proxier.Alarms{Rules: ruleChanges.Changed(), Unbound: local.Unbound()}
+	clients.Alarms = proxier.Alarms{Rules: ruleChanges.Changed(), PollRules: ruleChanges.PollLegacy, Unbound: local.Unbound()}
 	engine = proxier.New(proxier.Options{
 		Config:      cfg,
 		IPv6:        noIPv6 == nil,
