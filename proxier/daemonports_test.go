@@ -24,6 +24,23 @@ func TestSocketsAreReadOnlyOnThePortsOfServices(t *testing.T) {
 	})
 }
 
+func TestPortsArePolledOnlyWhileAServiceHasOneOnTheNode(t *testing.T) {
+	onFake(t, func(t *testing.T, r *rig) {
+		callsAtRest := func() int {
+			r.wait(2 * daemonTick)
+			before := r.host.readPorts().calls
+			r.wait(10 * daemonTick)
+			return r.host.readPorts().calls - before
+		}
+		r.startWith(put(svc("web", webIP)))
+		expect(t, "calls with only a ClusterIP", callsAtRest(), 0)
+		r.apply(put(svc("web", webIP, nodePort(30080))))
+		expect(t, "calls with a NodePort", callsAtRest(), 20)
+		r.apply(remove("web"))
+		expect(t, "calls once the NodePort is gone", callsAtRest(), 0)
+	})
+}
+
 func TestAServiceWithOnlyAClusterIPWaitsForNoSockets(t *testing.T) {
 	onFake(t, func(t *testing.T, r *rig) {
 		r.startWith()

@@ -16,6 +16,8 @@ type fakePorts struct {
 	firstSourcePort uint16
 	reserved        []uint16
 	listTakes       time.Duration
+	// calls counts the reads of the sockets and the calls of Reserve.
+	calls int
 	// These, if set, fail the calls.
 	listErr, reserveErr error
 }
@@ -37,7 +39,10 @@ func (h *fakeHost) listen(sockets ...host.Listener) {
 }
 
 func (h *fakeHost) listeners(asked []host.PortRange) ([]host.Listener, error) {
-	h.editPorts(func(p *fakePorts) { p.asked = asked })
+	h.editPorts(func(p *fakePorts) {
+		p.asked = asked
+		p.calls++
+	})
 	ports := h.readPorts()
 	time.Sleep(ports.listTakes)
 	if ports.listErr != nil {
@@ -59,6 +64,7 @@ func (h *fakeHost) SourcePorts() (func(port uint16) bool, error) {
 func (h *fakeHost) Reserve(nodePorts, otherPorts []uint16) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.ports.calls++
 	if h.ports.reserveErr != nil {
 		return h.ports.reserveErr
 	}

@@ -2,6 +2,7 @@ package proxier
 
 import (
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,11 +15,13 @@ import (
 type alarms struct {
 	rules   wait.Signal
 	unbound chan netip.Addr
+	// legacyChanged is the answer to the next poll.
+	legacyChanged *atomic.Bool
 }
 
 func (r *rig) withAlarms() alarms {
-	a := alarms{wait.NewSignal(), make(chan netip.Addr, 1)}
-	r.options.Kernel.Alarms = Alarms{Rules: a.rules, Unbound: a.unbound}
+	a := alarms{wait.NewSignal(), make(chan netip.Addr, 1), new(atomic.Bool)}
+	r.options.Kernel.Alarms = Alarms{Rules: a.rules, PollRules: func() bool { return a.legacyChanged.Swap(false) }, Unbound: a.unbound}
 	return a
 }
 
@@ -27,8 +30,9 @@ func TestGrossDamageIsRepairedWithinSeconds(t *testing.T) {
 		part   metrics.Part
 		damage func(*rig, alarms)
 	}{
-		"the firewall flushed": {metrics.Rules, func(r *rig, a alarms) { r.flushFirewall(); a.rules <- struct{}{} }},
-		"the device deleted":   {metrics.Addresses, func(r *rig, a alarms) { r.deleteDevice(); a.unbound <- netip.Addr{} }},
+		"the firewall flushed":            {metrics.Rules, func(r *rig, a alarms) { r.flushFirewall(); a.rules <- struct{}{} }},
+		"a change that only a poll shows": {metrics.Rules, func(r *rig, a alarms) { r.flushFirewall(); a.legacyChanged.Store(true) }},
+		"the device deleted":              {metrics.Addresses, func(r *rig, a alarms) { r.deleteDevice(); a.unbound <- netip.Addr{} }},
 		"an address deleted": {metrics.Addresses, func(r *rig, a alarms) {
 			r.tap.inner.Device.Unbind(ips(webIP))
 			a.unbound <- ip(webIP)
