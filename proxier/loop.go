@@ -3,13 +3,15 @@ package proxier
 import (
 	"context"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 )
 
 // loop runs until ctx ends. It is the only goroutine that touches the Proxier's memory, and it makes every write for a Service.
 // It does one thing at a time, and waits only for the kernel's answer to a write or a read. Its reads are small, except that it
 // lists all nftables elements after it has installed the rules.
 func (p *Proxier) loop(ctx context.Context, polls pollRequests) {
-	daemonPoll := time.Tick(daemonTick)
+	daemonPoll := time.After(wait.UntilPoll(daemonTick))
 	var realServerPoll <-chan time.Time // nil while no real server drains or warms up
 	var resting <-chan time.Time        // not nil while minSyncPeriod holds changes back
 	for {
@@ -37,6 +39,7 @@ func (p *Proxier) loop(ctx context.Context, polls pollRequests) {
 			realServerPoll = nil
 			p.pollRealServers(polls)
 		case <-daemonPoll:
+			daemonPoll = time.After(wait.UntilPoll(daemonTick))
 			p.pollPorts()
 		case <-p.retryTimer.due:
 			p.sync(p.takeRetries)

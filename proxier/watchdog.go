@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/ipvs-proxy/ipvs-proxy/internal/wait"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/feature"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/metrics"
@@ -61,8 +62,7 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 	servers := &watch{part: metrics.IPVS, audit: w.auditVirtualServers}
 	var drawn samples
 	devices := &watch{part: metrics.Addresses, audit: func(ctx context.Context) error { return w.auditFeatureDevices(ctx, drawn.devices) }}
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
+	sample := time.After(wait.UntilPoll(sampleInterval))
 	for {
 		select {
 		case <-ctx.Done():
@@ -73,7 +73,8 @@ func (w worker) watchdog(ctx context.Context, tables tableGroups) {
 			// Most addresses leave because the loop has unbound them.
 			addresses.needsAudit = addresses.needsAudit || !addr.IsValid() ||
 				ask(ctx, w, func(p *Proxier) bool { return p.shared.addresses.state(addr) == present })
-		case <-ticker.C:
+		case <-sample:
+			sample = time.After(wait.UntilPoll(sampleInterval))
 			if poll := w.kernel.Alarms.PollRules; poll != nil && poll() {
 				rules.needsAudit = true
 			}
@@ -94,10 +95,10 @@ func (w worker) auditIfNeeded(ctx context.Context, watched *watch) {
 		return
 	}
 	repairedAt := ask(ctx, w, func(p *Proxier) time.Time { return p.repairedAt[watched.part] })
-	if wait := watched.backOff(repairedAt); wait > 0 {
-		watched.notBefore = time.Now().Add(wait)
+	if pause := watched.backOff(repairedAt); pause > 0 {
+		watched.notBefore = time.Now().Add(pause)
 		w.report.Log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
-			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", wait))
+			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", pause))
 		return
 	}
 	err := watched.audit(ctx)

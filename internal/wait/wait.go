@@ -1,5 +1,5 @@
-// Package wait has two helpers for goroutines that k8s.io/apimachinery/pkg/util/wait lacks: a single sleep
-// that a context can end, and a signal that wakes another goroutine.
+// Package wait has helpers for goroutines that k8s.io/apimachinery/pkg/util/wait lacks: a single sleep
+// that a context can end, a common schedule for polls, and a signal that wakes another goroutine.
 package wait
 
 import (
@@ -15,6 +15,13 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
+}
+
+// UntilPoll returns the time until the clock next shows a multiple of period.
+// Polls that use it run at the same moments, so the process wakes once for all of them. At rest, waking costs more than polling.
+func UntilPoll(period time.Duration) time.Duration {
+	now := time.Now()
+	return period - now.Sub(now.Truncate(period))
 }
 
 // Signal wakes the goroutine that receives from it. Several calls of Raise before a receive cause only one

@@ -56,7 +56,7 @@ func (f *Feature) Run(ctx context.Context) {
 		} else if grown := last.advance(counts); len(grown) > 0 {
 			f.loop.Post(ctx, func() { f.report(grown, time.Now()) })
 		}
-		if !wait.Sleep(ctx, pollPeriod) {
+		if !wait.Sleep(ctx, wait.UntilPoll(pollPeriod)) {
 			return
 		}
 	}

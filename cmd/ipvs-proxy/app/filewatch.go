@@ -39,7 +39,7 @@ func (w fileWatch) Run(ctx context.Context) bool {
 	}
 	last := w.Running
 	tried := time.Time{}
-	for wait.Sleep(ctx, interval) {
+	for wait.Sleep(ctx, wait.UntilPoll(interval)) {
 		content := w.read()
 		isNew := !bytes.Equal(content, last)
 		if bytes.Equal(content, w.Running) {
