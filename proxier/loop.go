@@ -17,7 +17,7 @@ func (p *Proxier) loop(ctx context.Context, polls pollRequests) {
 	for {
 		p.startProbe()
 		if realServerPoll == nil && p.servers.needsPolls() {
-			realServerPoll = time.After(drainTick)
+			realServerPoll = time.After(wait.UntilPoll(drainTick))
 		}
 		var changed <-chan struct{}
 		if resting == nil && p.probes.heldChanges() == nil {
