@@ -66,14 +66,16 @@ func TestPodRoutedBeforeTheLocalTableReachesServices(t *testing.T) {
 	s := rig.Begin(t)
 	web := balancerOf(s, "web", s.FarA, s.FarB).With(policyExternalLocal)
 	empty := balancerOf(s, "empty")
-	s.Apply(web, empty)
+	other := balancerOf(s, "other", s.FarA) // routeBeforeLocalTable stops all that the node sends from web's address, a refusal too
+	s.Apply(web, empty, other)
 	waitBalancerBound(s, s.Node1, web)
 	routeBeforeLocalTable(s, web)
 
 	s.Expect(
 		rig.From(s.PodB, web.ClusterIP()).Reaches(s.FarA, s.FarB).As(s.PodB),
 		rig.From(s.PodB, web.LoadBalancerIP()).Reaches(s.FarA, s.FarB).As(s.PodB),
-		rig.From(s.PodB, empty.ClusterIP()).Refused())
+		rig.From(s.PodB, empty.ClusterIP()).Refused(),
+		rig.From(s.PodB, other.ClusterIP().At(81)).Refused())
 	if rules := s.Run(s.Node1.Host, "nft list ruleset"); !strings.Contains(rules, "chain routed-forward") {
 		t.Errorf("nft does not list the rules for the pod:\n%s", rules)
 	}
@@ -88,7 +90,8 @@ func TestPodRoutedBeforeTheLocalTableReachesRangesAndShares(t *testing.T) {
 	media := withRanges(balancerOf(s, "media", s.FarA, s.FarB), "9000-9999").With(policyExternalLocal)
 	split := withShare(balancerOf(s, "split", s.FarA, s.FarB), s.FarA)
 	call := withRanges(balancerOf(s, "call", s.FarA), "9000-9999").WithAffinity(time.Minute)
-	s.Apply(media, split, call)
+	db := balancerOf(s, "db", s.FarA).Annotated("offload", "true")
+	s.Apply(media, split, db, call)
 	waitBalancerBound(s, s.Node1, call)
 	routeBeforeLocalTable(s, media)
 
@@ -96,6 +99,7 @@ func TestPodRoutedBeforeTheLocalTableReachesRangesAndShares(t *testing.T) {
 		rig.From(s.PodB, media.ClusterIP().At(inRange)).Reaches(s.FarA, s.FarB).As(s.PodB),
 		rig.From(s.PodB, media.LoadBalancerIP().At(inRange)).Reaches(s.FarA, s.FarB).As(s.PodB),
 		rig.From(s.PodB, split.ClusterIP()).Reaches(s.FarA, s.FarB).As(s.PodB),
+		rig.From(s.PodB, db.ClusterIP()).Reaches(s.FarA).As(s.PodB),
 		rig.From(s.PodB, call.ClusterIP()).Reaches(s.FarA).As(s.PodB),
 		rig.From(s.PodB, call.ClusterIP().At(inRange)).Reaches(s.FarA).As(s.PodB))
 }

@@ -50,7 +50,8 @@ func (p *DaemonProber) probe(ports []PortRange) (map[ipvs.Key]bool, error) {
 		listErr = &UnreadError{Protocols: []ipvs.Protocol{ipvs.TCP, ipvs.UDP, ipvs.SCTP}, Err: listErr}
 	}
 	var portsErr error
-	if slices.ContainsFunc(found, func(l Listener) bool { return l.Protocol == ipvs.UDP }) { // only UDP sockets need the range
+	// Only UDP sockets need the range. The first probe reads it anyway, so that a later failure has a value to fall back on.
+	if p.isSourcePort == nil || slices.ContainsFunc(found, func(l Listener) bool { return l.Protocol == ipvs.UDP }) {
 		portsErr = p.readSourcePorts()
 	}
 

@@ -80,6 +80,16 @@ func TestAProbeKeepsWhatItCannotReadAgain(t *testing.T) {
 	expectDaemons(t, p, nil)
 }
 
+func TestTheFirstUDPSocketIsJudgedByTheLastRangeThatWasRead(t *testing.T) {
+	client := listenerOn(ipvs.UDP, "0.0.0.0:40000")
+	sockets := &fakeSockets{}
+	p := sockets.prober()
+	expectDaemons(t, p, nil)
+
+	*sockets = fakeSockets{found: []Listener{client}, portsErr: unix.EMFILE}
+	expectDaemons(t, p, map[ipvs.Key]bool{client.key(): false})
+}
+
 func TestTheFirstProbeOutlastsAShortFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sshd := listenerOn(ipvs.TCP, "0.0.0.0:22")

@@ -36,7 +36,8 @@ func Watch() (*Watcher, error) {
 	return &Watcher{events: events, routingRules: routingRules, changed: wait.NewSignal()}, nil
 }
 
-// Changed receives a value after each change that may concern our rules, also after our own writes. Client.Status tells whether the change matters.
+// Changed receives a value after each notification that may concern our rules, also after our own writes. Client.Status tells whether the change matters.
+// Changes in iptables' legacy backend come from PollLegacy instead.
 func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 
 // Run follows the notifications until ctx ends, and closes the subscription.

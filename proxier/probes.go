@@ -12,7 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
-// daemonTick is how often the listening sockets and the range of source ports are read. The kernel
+// daemonTick is how often the listening sockets and the range of source ports are read, while a Service needs that. The kernel
 // sends no notification for either. If a program of this node starts to listen on a Service's port, the proxy may notice this much later.
 const daemonTick = 5 * time.Second
 
@@ -150,7 +150,7 @@ func (t *serviceTable) modulesFor(changes *cluster.Changes, node *plan.Node) (ne
 	return needed
 }
 
-// pollPorts runs in every daemonTick. It reads nothing while no Service has a port on the node's addresses.
+// pollPorts runs in every daemonTick. It reads nothing while no Service has a NodePort or an external address.
 func (p *Proxier) pollPorts() {
 	ports := p.services.ports
 	if len(ports.users) > 0 || ports.reserveFailed {

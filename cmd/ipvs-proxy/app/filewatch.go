@@ -3,6 +3,7 @@ package app
 import (
 	"bytes"
 	"context"
+	"math/rand/v2"
 	"os"
 	"time"
 
@@ -49,7 +50,11 @@ func (w fileWatch) Run(ctx context.Context) bool {
 			last = content
 			continue
 		}
-		if !isNew && time.Since(tried) < retryPeriod || !wait.Sleep(ctx, settleTime) || !bytes.Equal(content, w.read()) {
+		if !isNew && time.Since(tried) < retryPeriod {
+			continue
+		}
+		// All nodes read the file at the same moments. The random part keeps them from restarting together.
+		if !wait.Sleep(ctx, settleTime+rand.N(interval)) || !bytes.Equal(content, w.read()) {
 			continue
 		}
 		err := w.Try(ctx)
