@@ -80,6 +80,7 @@ func (t *trial) nodes(ctx context.Context) error {
 		return err
 	}
 	time.Sleep(2 * time.Second) // leaves the garbage collection after the list out of the window
+	defer t.profile("nodes", int(restWindow.Seconds())-1)()
 	return t.recordUse(report.NodesStartCPU, report.NodesMemory, report.NodesPeak)
 }
 
