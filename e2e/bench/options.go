@@ -206,7 +206,7 @@ func (o options) extrasAt(n int, extras ...job.Step) []job.Step {
 func (o options) stressJobs(n int) (jobs []job.Job) {
 	add := func(c report.Contender, extras ...job.Step) {
 		if steps := o.extrasAt(n, extras...); len(steps) > 0 {
-			jobs = append(jobs, job.Job{Contender: c, Services: n, Steps: append([]job.Step{job.ColdStart}, steps...)})
+			jobs = append(jobs, job.Job{Contender: c, Services: n, Steps: append([]job.Step{job.ColdStart}, steps...), Profile: o.profile && c == report.Ours})
 		}
 	}
 	if slices.Contains(o.peers, report.NFTables) && n <= o.peerMax {
