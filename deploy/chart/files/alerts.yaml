@@ -1,11 +1,11 @@
-# Prometheus alerting rules. Load the file with rule_files, or put its content
-# under the spec of a PrometheusRule. docs/metrics.md describes the metrics.
+# Prometheus alerting rules. Load this file with rule_files, or put its content under the spec of a PrometheusRule.
+# Each alert has a runbook in docs/runbooks.md. The metrics are described in docs/metrics.md.
 groups:
   - name: ipvs-proxy
     rules:
-      # These two know the proxy by its job, which is kube-proxy where that DaemonSet runs our image.
-      # That job also has the pods of the real kube-proxy, which by default cannot be scraped. So
-      # one of its pods does not count if kube-state-metrics calls it Ready, unless it has lately served our metrics.
+      # This alert and the next find the proxy by its Prometheus job. The job is kube-proxy if the DaemonSet kube-proxy runs our image.
+      # That job can also contain pods of the real kube-proxy, which by default cannot be scraped.
+      # So in that job, the alert ignores a pod that is Ready and has not served our metrics within a day.
       - alert: IPVSProxyDown
         expr: >-
           up{job="ipvs-proxy"} == 0
@@ -20,10 +20,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The proxy on {{ $labels.instance }} does not answer Prometheus.
-          description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
-      # Needs kube-state-metrics, and the label node on our targets. A node that is not Ready
-      # counts too: its network plugin may be waiting for the API server's ClusterIP.
-      # A node with a Ready pod of kube-proxy's DaemonSet does not count, as during the switch.
+          description: While the proxy is not running, the node keeps forwarding traffic, but misses all changes to Services and endpoints. Check the proxy's pod and log.
+          runbook_url: docs/runbooks.md#ipvsproxydown
+      # Needs kube-state-metrics, and the label "node" on our targets.
+      # The alert also fires for a node that is not Ready, because its network plugin may be waiting for the API server's ClusterIP.
+      # The alert ignores a node that has a Ready pod of the DaemonSet kube-proxy. That is normal during a migration.
       - alert: IPVSProxyMissingFromNode
         expr: >-
           max by (node) (kube_node_info{os_image!~"Windows.*"})
@@ -33,31 +34,36 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Prometheus finds no proxy on {{ $labels.node }}.
-          description: Services do not work there, or follow no changes. Check the DaemonSet's node selector, tolerations and Events.
+          summary: Prometheus finds no proxy on the node {{ $labels.node }}.
+          description: On this node, Services do not work or are not updated. Check the DaemonSet's node selector, tolerations and Events.
+          runbook_url: docs/runbooks.md#ipvsproxymissingfromnode
       - alert: IPVSProxyAbsent
         expr: absent(ipvs_proxy_build_info)
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Prometheus has the metrics of no proxy at all.
-          description: The DaemonSet is gone, all its pods are dead, or Prometheus does not scrape them.
+          summary: Prometheus has no metrics from any proxy.
+          description: Either no proxy is running, or Prometheus does not scrape the proxies. Check the DaemonSet first, and then the targets in Prometheus.
+          runbook_url: docs/runbooks.md#ipvsproxyabsent
       - alert: IPVSProxyStale
         expr: kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds - kubeproxy_sync_proxy_rules_last_timestamp_seconds > 60
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Changes wait for a sync on {{ $labels.instance }}.
-          description: The node sends traffic by an old view of the cluster. Its log names what the kernel refuses.
+          summary: The proxy on {{ $labels.instance }} is not writing changes to the kernel.
+          description: The node may send traffic to pods that are gone, and new Services may not work on the node. Look for kernel errors in the proxy's log.
+          runbook_url: docs/runbooks.md#ipvsproxystale
       - alert: IPVSProxyViewStale
         expr: ipvs_proxy_view_age_seconds >= 60
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: The proxy on {{ $labels.instance }} has lost contact with the API server.
-          description: Its view of the cluster is {{ $value | humanizeDuration }} old, and it follows no changes. Its log says why, and "kubectl ipvs status" lists all such nodes.
-      # Counts the series that are new or have changed in two minutes. rate() would miss the new ones, which first
-      # appear above 0. The other reasons are left out, because scanners and stray packets cause them all day.
+          description: The proxy has received no changes to Services or endpoints for {{ $value | humanizeDuration }}. The proxy's log gives the cause. Run "kubectl ipvs status" to list all affected nodes.
+          runbook_url: docs/runbooks.md#ipvsproxyviewstale
+      # Counts the series that are new or have changed in the last two minutes.
+      # rate() would miss a new series, because its first value is already above 0.
+      # Reasons such as source_range are left out, because scanners and stray packets cause them all day.
       - alert: IPVSProxyServiceRejectsClients
         expr: >-
           count by (service_namespace, name) (
@@ -67,9 +73,11 @@ groups:
         for: 3m
         labels: {severity: warning}
         annotations:
-          summary: '{{ if $labels.name }}The Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}A Service that the metrics do not name{{ end }} rejects its clients.'
-          description: '"kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" names the clients and the reason.'
-      # A load balancer that probes the NodePort of a Service with a Local policy is dropped by design, so this only informs.
+          summary: 'Connections to {{ if $labels.name }}the Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}one or more Services{{ end }} are being rejected.'
+          description: 'Run "kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" to list the clients and the reason.'
+          runbook_url: docs/runbooks.md#ipvsproxyservicerejectsclients
+      # The severity is only info, because these drops can be normal. For example, a load balancer may probe
+      # the NodePort of a Service with a Local policy on nodes that have no endpoint.
       - alert: IPVSProxyServiceRejectsClients
         expr: >-
           count by (service_namespace, name) (
@@ -79,58 +87,66 @@ groups:
         for: 3m
         labels: {severity: info}
         annotations:
-          summary: '{{ if $labels.name }}The Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}A Service that the metrics do not name{{ end }} rejects its clients.'
-          description: '"kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" names the clients and the reason.'
+          summary: 'Connections to {{ if $labels.name }}the Service {{ $labels.service_namespace }}/{{ $labels.name }}{{ else }}one or more Services{{ end }} are being rejected.'
+          description: 'Run "kubectl ipvs rejected {{ if $labels.name }}-n {{ $labels.service_namespace }} {{ $labels.name }}{{ else }}-A{{ end }}" to list the clients and the reason.'
+          runbook_url: docs/runbooks.md#ipvsproxyservicerejectsclients
       - alert: IPVSProxyNeverSynced
         expr: ipvs_proxy_build_info unless on (job, instance) kubeproxy_sync_proxy_rules_last_timestamp_seconds
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: No sync has succeeded on {{ $labels.instance }} since the proxy started.
-          description: Its log says what it waits for. Run "ipvs-proxy check" on the node.
+          summary: The proxy on {{ $labels.instance }} has not completed its first sync.
+          description: On this node, Services do not work or are not updated. The log says what the proxy is waiting for. Also run "ipvs-proxy check" in the proxy's pod.
+          runbook_url: docs/runbooks.md#ipvsproxyneversynced
       - alert: IPVSProxyConfigRefused
         expr: ipvs_proxy_config_refused > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The edited configuration would not start on {{ $labels.instance }}.
-          description: The proxy runs on the old one, but would not survive a restart. Its log and the Node's Events name the fault.
+          summary: The proxy on {{ $labels.instance }} has refused a change to its configuration file.
+          description: The proxy still runs with the old configuration, but will fail if it restarts. The proxy's log and the Node's Events say what is wrong.
+          runbook_url: docs/runbooks.md#ipvsproxyconfigrefused
       - alert: IPVSProxyKernelFailures
         expr: rate(ipvs_proxy_kernel_failures_total[5m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The kernel keeps refusing {{ $labels.part }} requests on {{ $labels.instance }}.
-          description: Some Service may not work on this node. The log and the Service's Events name it.
+          description: Some Services may not work on this node. Run "kubectl ipvs status" to list the failed writes, and read the proxy's log.
+          runbook_url: docs/runbooks.md#ipvsproxykernelfailures
       - alert: IPVSProxyRepeatedRepairs
         expr: rate(ipvs_proxy_repairs_total[10m]) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Something keeps changing the {{ $labels.part }} state on {{ $labels.instance }}.
-          description: Look for a kube-proxy that still runs, or a firewall manager that flushes rules.
-      # Kubernetes notices a dead node within about a minute, so this is a fault that it does not see.
+          summary: Another program keeps changing the proxy's kernel state ({{ $labels.part }}) on {{ $labels.instance }}.
+          description: The proxy repairs each change, but connections can fail until the repair is done. Look for a kube-proxy that still runs, or a firewall manager that flushes rules.
+          runbook_url: docs/runbooks.md#ipvsproxyrepeatedrepairs
+      # Kubernetes notices a dead node within about a minute. An ejection that lasts 5 minutes is a fault that Kubernetes does not see.
       - alert: IPVSProxyEndpointsEjected
         expr: sum without (service_namespace, name) (ipvs_proxy_ejected_endpoints) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Endpoints that Kubernetes calls ready do not answer {{ $labels.instance }}.
-          description: The node sends their share to the others. Events with the reason EndpointEjected name the pods.
+          summary: The proxy on {{ $labels.instance }} has ejected ready endpoints that do not answer.
+          description: The node sends new connections to the remaining endpoints. To find the ejected pods, list the Events with the reason EndpointEjected.
+          runbook_url: docs/runbooks.md#ipvsproxyendpointsejected
       - alert: IPVSProxyEndpointsUnreachable
         expr: ipvs_proxy_outlier_detection_suspended > 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: Most endpoints of several Services do not answer {{ $labels.instance }}.
-          description: Nothing is ejected for that. Check the node's network, and the NetworkPolicies for its clients.
+          summary: The node {{ $labels.instance }} cannot reach most endpoints of several Services.
+          description: The fault is probably on this node, so the proxy does not eject these endpoints. Check the node's network, and the NetworkPolicies that apply to its pods.
+          runbook_url: docs/runbooks.md#ipvsproxyendpointsunreachable
       - alert: IPVSProxySlowProgramming
         expr: histogram_quantile(0.99, sum by (job, le) (rate(kubeproxy_network_programming_duration_seconds_bucket[10m]))) > 10
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Endpoint changes take over 10 s to reach the kernel.
-          description: The time includes the control plane's share, and any skew between its clock and the nodes'.
+          description: More than 1% of the changes are this slow. The cause can be a slow proxy, a slow control plane, or a wrong clock on a node or in the control plane.
+          runbook_url: docs/runbooks.md#ipvsproxyslowprogramming
       - alert: IPVSProxyAPIErrors
         expr: >-
           sum by (job, instance) (rate(rest_client_requests_total{method="GET", code=~"<error>|401|403|5.."}[5m])) > 0
@@ -138,5 +154,6 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Reads from the API server keep failing on {{ $labels.instance }}.
-          description: Traffic flows by the last view of the cluster, which may be out of date.
+          summary: The proxy on {{ $labels.instance }} keeps failing to read from the API server.
+          description: The node keeps forwarding traffic, but may miss changes to Services and endpoints. The proxy's log gives the error.
+          runbook_url: docs/runbooks.md#ipvsproxyapierrors

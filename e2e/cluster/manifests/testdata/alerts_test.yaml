@@ -17,11 +17,13 @@ tests:
     - exp_labels: {severity: critical, job: ipvs-proxy, instance: a}
       exp_annotations:
         summary: The proxy on a does not answer Prometheus.
-        description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
+        description: While the proxy is not running, the node keeps forwarding traffic, but misses all changes to Services and endpoints. Check the proxy's pod and log.
+        runbook_url: docs/runbooks.md#ipvsproxydown
     - exp_labels: {severity: critical, job: kube-proxy, instance: c}
       exp_annotations:
         summary: The proxy on c does not answer Prometheus.
-        description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
+        description: While the proxy is not running, the node keeps forwarding traffic, but misses all changes to Services and endpoints. Check the proxy's pod and log.
+        runbook_url: docs/runbooks.md#ipvsproxydown
 
 - name: a node that never had a proxy, one that loses it, one whose proxy is down, and a Windows node
   interval: 1m
@@ -41,19 +43,22 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, node: b}
       exp_annotations:
-        summary: Prometheus finds no proxy on b.
-        description: Services do not work there, or follow no changes. Check the DaemonSet's node selector, tolerations and Events.
+        summary: Prometheus finds no proxy on the node b.
+        description: On this node, Services do not work or are not updated. Check the DaemonSet's node selector, tolerations and Events.
+        runbook_url: docs/runbooks.md#ipvsproxymissingfromnode
   - alertname: IPVSProxyMissingFromNode
     eval_time: 16m
     exp_alerts:
     - exp_labels: {severity: critical, node: b}
       exp_annotations:
-        summary: Prometheus finds no proxy on b.
-        description: Services do not work there, or follow no changes. Check the DaemonSet's node selector, tolerations and Events.
+        summary: Prometheus finds no proxy on the node b.
+        description: On this node, Services do not work or are not updated. Check the DaemonSet's node selector, tolerations and Events.
+        runbook_url: docs/runbooks.md#ipvsproxymissingfromnode
     - exp_labels: {severity: critical, node: c}
       exp_annotations:
-        summary: Prometheus finds no proxy on c.
-        description: Services do not work there, or follow no changes. Check the DaemonSet's node selector, tolerations and Events.
+        summary: Prometheus finds no proxy on the node c.
+        description: On this node, Services do not work or are not updated. Check the DaemonSet's node selector, tolerations and Events.
+        runbook_url: docs/runbooks.md#ipvsproxymissingfromnode
 
 - name: targets without the label node say nothing about nodes
   interval: 1m
@@ -76,8 +81,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical}
       exp_annotations:
-        summary: Prometheus has the metrics of no proxy at all.
-        description: The DaemonSet is gone, all its pods are dead, or Prometheus does not scrape them.
+        summary: Prometheus has no metrics from any proxy.
+        description: Either no proxy is running, or Prometheus does not scrape the proxies. Check the DaemonSet first, and then the targets in Prometheus.
+        runbook_url: docs/runbooks.md#ipvsproxyabsent
   - {alertname: IPVSProxyMissingFromNode, eval_time: 20m, exp_alerts: []}
 
 - name: no proxy was ever scraped
@@ -90,8 +96,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical}
       exp_annotations:
-        summary: Prometheus has the metrics of no proxy at all.
-        description: The DaemonSet is gone, all its pods are dead, or Prometheus does not scrape them.
+        summary: Prometheus has no metrics from any proxy.
+        description: Either no proxy is running, or Prometheus does not scrape the proxies. Check the DaemonSet first, and then the targets in Prometheus.
+        runbook_url: docs/runbooks.md#ipvsproxyabsent
 
 - name: a job of any name will do
   interval: 1m
@@ -114,8 +121,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, job: ipvs-proxy, instance: a}
       exp_annotations:
-        summary: Changes wait for a sync on a.
-        description: The node sends traffic by an old view of the cluster. Its log names what the kernel refuses.
+        summary: The proxy on a is not writing changes to the kernel.
+        description: The node may send traffic to pods that are gone, and new Services may not work on the node. Look for kernel errors in the proxy's log.
+        runbook_url: docs/runbooks.md#ipvsproxystale
 
 - name: a proxy that never syncs, and one that starts slowly
   interval: 1m
@@ -130,8 +138,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, job: ipvs-proxy, instance: a}
       exp_annotations:
-        summary: No sync has succeeded on a since the proxy started.
-        description: Its log says what it waits for. Run "ipvs-proxy check" on the node.
+        summary: The proxy on a has not completed its first sync.
+        description: On this node, Services do not work or are not updated. The log says what the proxy is waiting for. Also run "ipvs-proxy check" in the proxy's pod.
+        runbook_url: docs/runbooks.md#ipvsproxyneversynced
 
 - name: a bad edit that is mended
   interval: 1m
@@ -144,8 +153,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, job: ipvs-proxy, instance: a}
       exp_annotations:
-        summary: The edited configuration would not start on a.
-        description: The proxy runs on the old one, but would not survive a restart. Its log and the Node's Events name the fault.
+        summary: The proxy on a has refused a change to its configuration file.
+        description: The proxy still runs with the old configuration, but will fail if it restarts. The proxy's log and the Node's Events say what is wrong.
+        runbook_url: docs/runbooks.md#ipvsproxyconfigrefused
   - {alertname: IPVSProxyConfigRefused, eval_time: 5m, exp_alerts: []}
 
 - name: failures that go on, and one that does not
@@ -161,7 +171,8 @@ tests:
     - exp_labels: {severity: warning, job: ipvs-proxy, instance: a, part: ipvs}
       exp_annotations:
         summary: The kernel keeps refusing ipvs requests on a.
-        description: Some Service may not work on this node. The log and the Service's Events name it.
+        description: Some Services may not work on this node. Run "kubectl ipvs status" to list the failed writes, and read the proxy's log.
+        runbook_url: docs/runbooks.md#ipvsproxykernelfailures
 
 - name: repairs that go on, and one that does not
   interval: 1m
@@ -175,8 +186,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, job: ipvs-proxy, instance: a, part: nftables}
       exp_annotations:
-        summary: Something keeps changing the nftables state on a.
-        description: Look for a kube-proxy that still runs, or a firewall manager that flushes rules.
+        summary: Another program keeps changing the proxy's kernel state (nftables) on a.
+        description: The proxy repairs each change, but connections can fail until the repair is done. Look for a kube-proxy that still runs, or a firewall manager that flushes rules.
+        runbook_url: docs/runbooks.md#ipvsproxyrepeatedrepairs
 
 - name: an ejection that lasts, and one that ends when Kubernetes notices
   interval: 1m
@@ -191,8 +203,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, job: ipvs-proxy, instance: a}
       exp_annotations:
-        summary: Endpoints that Kubernetes calls ready do not answer a.
-        description: The node sends their share to the others. Events with the reason EndpointEjected name the pods.
+        summary: The proxy on a has ejected ready endpoints that do not answer.
+        description: The node sends new connections to the remaining endpoints. To find the ejected pods, list the Events with the reason EndpointEjected.
+        runbook_url: docs/runbooks.md#ipvsproxyendpointsejected
 
 - name: a suspension that lasts, and a short one
   interval: 1m
@@ -206,8 +219,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, job: ipvs-proxy, instance: a}
       exp_annotations:
-        summary: Most endpoints of several Services do not answer a.
-        description: Nothing is ejected for that. Check the node's network, and the NetworkPolicies for its clients.
+        summary: The node a cannot reach most endpoints of several Services.
+        description: The fault is probably on this node, so the proxy does not eject these endpoints. Check the node's network, and the NetworkPolicies that apply to its pods.
+        runbook_url: docs/runbooks.md#ipvsproxyendpointsunreachable
 
 - name: changes that take between 10 and 20 s
   interval: 1m
@@ -223,7 +237,8 @@ tests:
     - exp_labels: {severity: warning, job: ipvs-proxy}
       exp_annotations:
         summary: Endpoint changes take over 10 s to reach the kernel.
-        description: The time includes the control plane's share, and any skew between its clock and the nodes'.
+        description: More than 1% of the changes are this slow. The cause can be a slow proxy, a slow control plane, or a wrong clock on a node or in the control plane.
+        runbook_url: docs/runbooks.md#ipvsproxyslowprogramming
 
 - name: one slow change in 200
   interval: 1m
@@ -250,8 +265,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, job: ipvs-proxy, instance: a}
       exp_annotations:
-        summary: Reads from the API server keep failing on a.
-        description: Traffic flows by the last view of the cluster, which may be out of date.
+        summary: The proxy on a keeps failing to read from the API server.
+        description: The node keeps forwarding traffic, but may miss changes to Services and endpoints. The proxy's log gives the error.
+        runbook_url: docs/runbooks.md#ipvsproxyapierrors
 
 - name: under kube-prometheus-stack, a Ready kube-proxy that cannot be scraped, a pod that is not Ready, and our proxy that stops answering
   interval: 1m
@@ -271,11 +287,13 @@ tests:
     - exp_labels: {severity: critical, job: kube-proxy, instance: b, namespace: kube-system, pod: kube-proxy-b}
       exp_annotations:
         summary: The proxy on b does not answer Prometheus.
-        description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
+        description: While the proxy is not running, the node keeps forwarding traffic, but misses all changes to Services and endpoints. Check the proxy's pod and log.
+        runbook_url: docs/runbooks.md#ipvsproxydown
     - exp_labels: {severity: critical, job: kube-proxy, instance: c, namespace: kube-system, pod: kube-proxy-c}
       exp_annotations:
         summary: The proxy on c does not answer Prometheus.
-        description: If it is dead, the node sends traffic by an old view of the cluster. Look at its pod and its log.
+        description: While the proxy is not running, the node keeps forwarding traffic, but misses all changes to Services and endpoints. Check the proxy's pod and log.
+        runbook_url: docs/runbooks.md#ipvsproxydown
 
 - name: a node that still runs kube-proxy during the switch
   interval: 1m
@@ -300,8 +318,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, service_namespace: shop, name: web}
       exp_annotations: &webRejects
-        summary: The Service shop/web rejects its clients.
-        description: '"kubectl ipvs rejected -n shop web" names the clients and the reason.'
+        summary: Connections to the Service shop/web are being rejected.
+        description: 'Run "kubectl ipvs rejected -n shop web" to list the clients and the reason.'
+        runbook_url: docs/runbooks.md#ipvsproxyservicerejectsclients
   - {alertname: IPVSProxyServiceRejectsClients, eval_time: 13m, exp_alerts: []}
 
 - name: one rejection a minute, each on another node, so that no series ever grows
@@ -339,8 +358,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning}
       exp_annotations:
-        summary: A Service that the metrics do not name rejects its clients.
-        description: '"kubectl ipvs rejected -A" names the clients and the reason.'
+        summary: Connections to one or more Services are being rejected.
+        description: 'Run "kubectl ipvs rejected -A" to list the clients and the reason.'
+        runbook_url: docs/runbooks.md#ipvsproxyservicerejectsclients
 
 - name: a node that is cut off from the API server, and one that loses it for two minutes
   interval: 1m
@@ -355,4 +375,5 @@ tests:
     - exp_labels: {severity: critical, job: ipvs-proxy, instance: a}
       exp_annotations:
         summary: The proxy on a has lost contact with the API server.
-        description: Its view of the cluster is 3m 0s old, and it follows no changes. Its log says why, and "kubectl ipvs status" lists all such nodes.
+        description: The proxy has received no changes to Services or endpoints for 3m 0s. The proxy's log gives the cause. Run "kubectl ipvs status" to list all affected nodes.
+        runbook_url: docs/runbooks.md#ipvsproxyviewstale
