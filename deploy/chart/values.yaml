@@ -1,16 +1,22 @@
-# The address at which the kubelets reach the API server. Its ClusterIP will not
-# do: that works only once the proxy has read it from the API server.
+# false installs nothing. A parent chart can use this value: "condition: ipvs-proxy.enabled".
+# enabled: true
+
+# The address at which the kubelets reach the API server. Do not give the API server's
+# ClusterIP. That address works only after the proxy has started.
 apiServer:
   # Required: an IP address, or a name that resolves without the cluster's DNS.
   # It must be in the server's certificate.
   host: ""
   port: 6443
 
-# No image is published; "make image" builds this one.
+# The chart of a release names the image of that release. The chart of a checkout names the image that "make image" builds.
 image:
   repository: localhost/ipvs-proxy
+  # A tag, or TAG@DIGEST.
   tag: dev
-  # Empty leaves it to Kubernetes.
+  # "sha256:" and 64 hex digits. The nodes then run exactly this image. It replaces a digest in the tag.
+  digest: ""
+  # If this is empty, Kubernetes chooses the policy.
   pullPolicy: ""
 imagePullSecrets: []
 
@@ -18,24 +24,24 @@ imagePullSecrets: []
 config:
   apiVersion: kubeproxy.config.k8s.io/v1alpha1
   kind: KubeProxyConfiguration
-  # The proxy always runs IPVS. When it replaces a kube-proxy, name that one's mode to keep its defaults.
+  # The proxy always runs IPVS. If it replaces kube-proxy, give kube-proxy's mode here, to keep the defaults of that mode.
   mode: ipvs
   ipvs:
     # The node answers no ARP for Service addresses, which MetalLB and kube-vip need.
     strictARP: true
-  # What the kubelet gives a system-node-critical pod. A lower score needs CAP_SYS_RESOURCE.
+  # The kubelet gives this score to a system-node-critical pod. A lower score needs CAP_SYS_RESOURCE.
   oomScoreAdj: -997
-  # The pods' range. With it, traffic to a ClusterIP from elsewhere is masqueraded.
+  # The address range of the pods. If it is set, the proxy masquerades traffic to a ClusterIP from outside this range.
   # clusterCIDR: 10.244.0.0/16
 
 # Eject endpoints that are Ready and do not answer.
 outlierDetection: true
 
-# Allow direct server return for the Services that ask for it, by the tunnel ipip or gue. Empty forbids it.
+# The tunnel for direct server return: ipip or gue. If this is empty, no Service can use direct server return.
 directForwarding: ""
 
-# More flags, such as --service-metrics or --v=2. Those that have a field in
-# the configuration are ignored: set the field.
+# More flags, such as --service-metrics or --v=2. The proxy ignores a flag that has
+# a field in the configuration. Set that field under "config" instead.
 extraArgs: []
 
 # Serve /metrics, and no other route, on port 10249 of the node's own address.
@@ -51,11 +57,11 @@ priorityClassName: system-node-critical
 podLabels: {}
 podAnnotations: {}
 
-# No limits: memory grows with the cluster, and a dead proxy leaves stale endpoints.
+# There is no memory limit, because memory grows with the cluster. A node whose proxy is killed keeps old endpoints.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
 
-# The probes' timing. Their address follows config.healthzBindAddress.
+# The probes' timing. The probes use the address in config.healthzBindAddress.
 readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 5
@@ -66,7 +72,7 @@ livenessProbe:
   timeoutSeconds: 10
   failureThreshold: 10
 
-# Empty rolls one node at a time. For a large cluster: {rollingUpdate: {maxUnavailable: 5%}}
+# By default, one node is updated at a time. For a large cluster: {rollingUpdate: {maxUnavailable: 5%}}
 updateStrategy: {}
 minReadySeconds: 10
 
@@ -75,16 +81,19 @@ minReadySeconds: 10
 podMonitor:
   enabled: false
   labels: {}
-  # Empty leaves it to Prometheus.
+  # If this is empty, Prometheus uses its default interval.
   interval: ""
 prometheusRule:
   enabled: false
   labels: {}
+  # The web address of the folder that contains docs/. Each alert then links to its runbook there.
+  # If this is empty, the link is the relative path docs/runbooks.md.
+  docsURL: ""
 
 # A ConfigMap for the sidecar of Grafana's chart.
 dashboard:
   enabled: false
-  # One that the sidecar searches. Empty is the release's.
+  # A namespace that the sidecar searches. The default is the namespace of the Helm release.
   namespace: ""
   labels:
     grafana_dashboard: "1"

@@ -1,3 +1,8 @@
+{{/* Empty if the value "enabled" is false. Helm itself reads that value only if a parent chart names it as a condition. */}}
+{{- define "ipvs-proxy.enabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}true{{ end -}}
+{{- end -}}
+
 {{/* The labels of an object, given the root and the user's labels for it. */}}
 {{- define "ipvs-proxy.labels" -}}
 {{- $ours := dict "app.kubernetes.io/name" "ipvs-proxy" -}}
@@ -17,7 +22,11 @@
 {{- end -}}
 
 {{- define "ipvs-proxy.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository .Values.image.tag | toYaml }}
+{{- $tag := .Values.image.tag -}}
+{{- with .Values.image.digest -}}
+{{- $tag = printf "%s@%s" (splitList "@" $tag | first) . -}}
+{{- end -}}
+image: {{ printf "%s:%s" .Values.image.repository $tag | toYaml }}
 {{- with .Values.image.pullPolicy }}
 imagePullPolicy: {{ . }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "ipvs-proxy.enabled" . -}}
 {{- $health := include "ipvs-proxy.health" . | fromJson -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -124,3 +125,4 @@ spec:
       # For the socket on which ipvsctl-dump asks the proxy.
       - name: run
         emptyDir: {}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.dashboard.enabled -}}
+{{- if and (include "ipvs-proxy.enabled" .) .Values.dashboard.enabled -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-{{- if .Values.podMonitor.enabled -}}
+{{- if and (include "ipvs-proxy.enabled" .) .Values.podMonitor.enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

@@ -1,4 +1,4 @@
-{{- if .Values.prometheusRule.enabled -}}
+{{- if and (include "ipvs-proxy.enabled" .) .Values.prometheusRule.enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -7,5 +7,9 @@ metadata:
   labels:
     {{- include "ipvs-proxy.labels" (list . .Values.prometheusRule.labels) | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- $rules := .Files.Get "files/alerts.yaml" }}
+  {{- with .Values.prometheusRule.docsURL }}
+  {{- $rules = replace "runbook_url: docs/" (printf "runbook_url: %s/docs/" (trimAll "/" .)) $rules }}
+  {{- end }}
+  {{- $rules | trim | nindent 2 }}
 {{- end }}

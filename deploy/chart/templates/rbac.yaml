@@ -1,3 +1,4 @@
+{{- if include "ipvs-proxy.enabled" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,3 +22,4 @@ subjects:
 - kind: ServiceAccount
   name: ipvs-proxy
   namespace: {{ .Release.Namespace | toYaml }}
+{{- end }}

@@ -1,5 +1,7 @@
 {{- /* Refuses what values.schema.json lets through, or could not explain. It renders nothing. */ -}}
 
+{{- if include "ipvs-proxy.enabled" . -}}
+
 {{- $host := required "apiServer.host is required: give the address at which the kubelets reach the API server, as in --set apiServer.host=192.0.2.1. Its ClusterIP works only once a proxy runs" .Values.apiServer.host -}}
 {{- if not (regexMatch `^([\w.-]+|\[?[[:xdigit:]]*:[[:xdigit:]]*:[[:xdigit:]:.]*\]?)$` $host) -}}
 {{- fail (printf "apiServer.host is %q: want a name or an IP address alone, with the port in apiServer.port" $host) -}}
@@ -28,4 +30,6 @@
 {{- if and (eq ($.Values.config.detectLocalMode | default "") $mode) (not (get ($.Values.config.detectLocal | default dict) $field)) -}}
 {{- fail (printf "config.detectLocalMode is %s, which needs config.detectLocal.%s" $mode $field) -}}
 {{- end -}}
+{{- end -}}
+
 {{- end -}}

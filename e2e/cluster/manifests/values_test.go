@@ -17,6 +17,7 @@ type values struct {
 	Image struct {
 		Repository string `json:"repository" required:"true"`
 		Tag        string `json:"tag" required:"true"`
+		Digest     string `json:"digest" pattern:"^(sha256:[0-9a-f]{64})?$"`
 		PullPolicy string `json:"pullPolicy" enum:",Always,IfNotPresent,Never"`
 	} `json:"image" required:"true"`
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets"`
@@ -49,13 +50,18 @@ type values struct {
 		optionalObject
 		Interval string `json:"interval" pattern:"^([0-9]+(h|m|s|ms))*$"`
 	} `json:"podMonitor" required:"true"`
-	PrometheusRule optionalObject `json:"prometheusRule" required:"true"`
-	Dashboard      struct {
+	PrometheusRule struct {
+		optionalObject
+		DocsURL string `json:"docsURL" pattern:"^(https?://[-A-Za-z0-9._~%:/@+=,]+)?$"`
+	} `json:"prometheusRule" required:"true"`
+	Dashboard struct {
 		optionalObject
 		Namespace   string      `json:"namespace"`
 		Annotations annotations `json:"annotations"`
 	} `json:"dashboard" required:"true"`
 
+	// A parent chart names this in its condition.
+	Enabled bool `json:"enabled"`
 	// Helm adds this to the values of a subchart.
 	Global json.RawMessage `json:"global"`
 }
