@@ -74,6 +74,11 @@ func startLab(t *testing.T) *lab {
 	if *imageArchive == "" {
 		t.Fatal(`-image is missing; run "make test-cluster"`)
 	}
+	return bootLab(t)
+}
+
+// bootLab returns a lab whose guest is running, and is not a node yet.
+func bootLab(t *testing.T) *lab {
 	ctx := context.WithoutCancel(t.Context()) // the cleanups need the guest
 	l := startControlPlane(t)
 	fetching.Lock()

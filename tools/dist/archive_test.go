@@ -22,6 +22,10 @@ func enterRepository(t *testing.T) {
 	must(t, os.CopyFS(".", fstest.MapFS{
 		"LICENSE":                           {},
 		"README.md":                         {},
+		"CHANGELOG.md":                      {},
+		"CONTRIBUTING.md":                   {},
+		"SECURITY.md":                       {},
+		"docs/runbooks.md":                  {},
 		"go.mod":                            {},
 		"deploy/alerts.yaml":                {Data: []byte("groups: []")},
 		"deploy/chart/.helmignore":          {},
@@ -34,7 +38,7 @@ func enterRepository(t *testing.T) {
 func TestArchive(t *testing.T) {
 	enterRepository(t)
 	build := func() []byte {
-		must(t, writeArchive(program(t, elf.EM_X86_64), "release.tar.gz"))
+		must(t, writeArchive(elfFile(t, elf.EM_X86_64), "release.tar.gz"))
 		return read(t, "release.tar.gz")
 	}
 	first := build()
@@ -42,8 +46,9 @@ func TestArchive(t *testing.T) {
 	must(t, err)
 	want := []string{
 		"-rwxr-xr-x ipvs-proxy", "-rw-r--r-- LICENSE", "-rw-r--r-- README.md",
+		"-rw-r--r-- CHANGELOG.md", "-rw-r--r-- CONTRIBUTING.md", "-rw-r--r-- SECURITY.md",
 		"-rw-r--r-- deploy/alerts.yaml", "-rw-r--r-- deploy/chart/.helmignore", "Lrwxrwxrwx deploy/chart/alerts.yaml ../alerts.yaml",
-		"-rwxr-xr-x deploy/render", "-rw-r--r-- deploy/systemd/ipvs-proxy.service",
+		"-rwxr-xr-x deploy/render", "-rw-r--r-- deploy/systemd/ipvs-proxy.service", "-rw-r--r-- docs/runbooks.md",
 	}
 	if diff := cmp.Diff(want, list(t, archive)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
@@ -70,7 +75,7 @@ func TestArchiveIsRefused(t *testing.T) {
 		enterRepository(t)
 		must(t, spoil())
 		out := filepath.Join(t.TempDir(), "release.tar.gz")
-		if err := writeArchive(program(t, elf.EM_X86_64), out); err == nil || !strings.Contains(err.Error(), want) {
+		if err := writeArchive(elfFile(t, elf.EM_X86_64), out); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		if _, err := os.Stat(out); err == nil {

@@ -25,28 +25,15 @@ func writeImage(out, name, version string, limit int64, binaryPaths ...string) e
 	if err != nil {
 		return err
 	}
-	var images []v1.Image
-	var summary []byte
-	for _, arch := range slices.Sorted(maps.Keys(binaries)) {
-		image, err := buildImage(arch, binaries[arch], version)
-		if err != nil {
-			return err
-		}
-		size, err := ociimage.CompressedSize(image)
-		if err != nil {
-			return err
-		}
-		if size > limit {
-			return fmt.Errorf("the image for %s is %.1f MiB compressed, above the limit of %d MiB", arch, float64(size)/mebibyte, limit/mebibyte)
-		}
-		images = append(images, image)
-		summary = fmt.Appendf(summary, "%s: %s for linux/%s, %.1f MiB compressed\n", out, name, arch, float64(size)/mebibyte)
+	images, err := buildImages(binaries, version, limit)
+	if err != nil {
+		return err
 	}
 	var archive []byte
 	if len(images) == 1 {
 		archive, err = ociimage.Archive(images[0], name)
 	} else {
-		archive, err = ociimage.IndexArchive(images, name)
+		archive, _, err = ociimage.IndexArchive(images, name)
 	}
 	if err != nil {
 		return err
@@ -54,8 +41,29 @@ func writeImage(out, name, version string, limit int64, binaryPaths ...string) e
 	if err := os.WriteFile(out, archive, 0o644); err != nil {
 		return err
 	}
-	fmt.Printf("%s", summary)
+	fmt.Printf("%s: %s\n", out, name)
 	return nil
+}
+
+// buildImages makes an image of each binary, in the order of their architectures, and prints each size.
+func buildImages(binaries map[string][]byte, version string, limit int64) ([]v1.Image, error) {
+	var images []v1.Image
+	for _, arch := range slices.Sorted(maps.Keys(binaries)) {
+		image, err := buildImage(arch, binaries[arch], version)
+		if err != nil {
+			return nil, err
+		}
+		size, err := ociimage.CompressedSize(image)
+		if err != nil {
+			return nil, err
+		}
+		if size > limit {
+			return nil, fmt.Errorf("the image for %s is %.1f MiB compressed, above the limit of %d MiB", arch, float64(size)/mebibyte, limit/mebibyte)
+		}
+		images = append(images, image)
+		fmt.Printf("the image for linux/%s is %.1f MiB compressed\n", arch, float64(size)/mebibyte)
+	}
+	return images, nil
 }
 
 // buildImage makes the image that the Dockerfile describes.

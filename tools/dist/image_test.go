@@ -40,8 +40,8 @@ func read(t *testing.T, path string) []byte {
 	return content
 }
 
-// program writes a file that is only an ELF header.
-func program(t *testing.T, machine elf.Machine) string {
+// elfFile writes a file that is only an ELF header.
+func elfFile(t *testing.T, machine elf.Machine) string {
 	header := elf.Header64{Machine: uint16(machine), Version: uint32(elf.EV_CURRENT)}
 	copy(header.Ident[:], append([]byte(elf.ELFMAG), byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)))
 	content, err := binary.Append(nil, binary.LittleEndian, header)
@@ -72,7 +72,7 @@ func TestImage(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		out := filepath.Join(t.TempDir(), "image.tar")
 		build := func() []byte {
-			must(t, writeImage(out, imageName, "v1", maxImageSize, program(t, machine)))
+			must(t, writeImage(out, imageName, "v1", maxImageSize, elfFile(t, machine)))
 			return read(t, out)
 		}
 		first := build()
@@ -119,8 +119,8 @@ func TestImageOfBothArchitectures(t *testing.T) {
 		must(t, writeImage(out, imageName, "v1", maxImageSize, binaries...))
 		return out
 	}
-	amd64 := program(t, elf.EM_X86_64)
-	arm64 := program(t, elf.EM_AARCH64)
+	amd64 := elfFile(t, elf.EM_X86_64)
+	arm64 := elfFile(t, elf.EM_AARCH64)
 	both := write(amd64, arm64)
 	if !bytes.Equal(read(t, both), read(t, write(arm64, amd64))) {
 		t.Error("the order of the binaries changes the archive")
@@ -162,7 +162,7 @@ func TestPublicRoots(t *testing.T) {
 }
 
 func TestImageIsRefused(t *testing.T) {
-	good := program(t, elf.EM_X86_64)
+	good := elfFile(t, elf.EM_X86_64)
 	for _, c := range []struct {
 		binary, name string
 		limit        int64
@@ -174,11 +174,11 @@ func TestImageIsRefused(t *testing.T) {
 		{good, "localhost:5000/ipvs-proxy", maxImageSize, "lacks a registry or a tag"},
 		{good, "localhost/IPVS proxy:dev", maxImageSize, "want one like"},
 		{"main.go", imageName, maxImageSize, "not a Linux program"},
-		{program(t, elf.EM_RISCV), imageName, maxImageSize, "want amd64 or arm64"},
-		{program(t, elf.EM_AARCH64), imageName, maxImageSize, "a second program for arm64"},
+		{elfFile(t, elf.EM_RISCV), imageName, maxImageSize, "want amd64 or arm64"},
+		{elfFile(t, elf.EM_AARCH64), imageName, maxImageSize, "a second program for arm64"},
 	} {
 		out := filepath.Join(t.TempDir(), "image.tar")
-		if err := writeImage(out, c.name, "v1", c.limit, program(t, elf.EM_AARCH64), c.binary); err == nil || !strings.Contains(err.Error(), c.want) {
+		if err := writeImage(out, c.name, "v1", c.limit, elfFile(t, elf.EM_AARCH64), c.binary); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 		if _, err := os.Stat(out); err == nil {

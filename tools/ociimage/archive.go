@@ -35,26 +35,29 @@ func Archive(image v1.Image, reference string) ([]byte, error) {
 
 // IndexArchive returns an OCI archive in which one name stands for an image of each architecture.
 // The archive lacks the list that "docker load" reads, because that list cannot express several architectures.
-func IndexArchive(images []v1.Image, reference string) ([]byte, error) {
+// The digest is that of the index, by which a node can pull the image.
+func IndexArchive(images []v1.Image, reference string) ([]byte, v1.Hash, error) {
 	var l layout
 	var manifests []v1.Descriptor
 	for _, image := range images {
 		config, err := image.ConfigFile()
 		if err != nil {
-			return nil, fmt.Errorf("read the image: %w", err)
+			return nil, v1.Hash{}, fmt.Errorf("read the image: %w", err)
 		}
 		descriptor, _, err := l.addImage(image)
 		if err != nil {
-			return nil, err
+			return nil, v1.Hash{}, err
 		}
 		descriptor.Platform = config.Platform()
 		manifests = append(manifests, descriptor)
 	}
 	index, err := marshalIndex(manifests...)
 	if err != nil {
-		return nil, err
+		return nil, v1.Hash{}, err
 	}
-	return l.pack(l.addBlob(types.OCIImageIndex, index), reference)
+	root := l.addBlob(types.OCIImageIndex, index)
+	archive, err := l.pack(root, reference)
+	return archive, root.Digest, err
 }
 
 // A layout collects the blobs of an archive.
