@@ -149,7 +149,7 @@ func TestDumpShowsTheRunningProxysView(t *testing.T) {
 	connections := dump(s, s.Node1, "--connections", "--pod", "default/"+s.PodA.Name)
 	s.Run(s.Node1.Host, "ip route delete %s", apiServer)
 
-	wantExit(t, table, 0, s.PodA.Name+` .* has drained since \S+ UTC \(\d+s ago\), and goes by \S+ UTC: it has left the Service's slices`)
+	wantExit(t, table, 0, s.PodA.Name+` .* has been draining since \S+ UTC \(\d+s ago\), and its drain timeout ends at \S+ UTC: it is no longer in the Service's EndpointSlices`)
 	if strings.Contains(table.Output, "default/other") {
 		t.Errorf("another Service is shown:\n%s", table.Output)
 	}

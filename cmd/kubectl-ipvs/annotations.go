@@ -36,6 +36,6 @@ func (p *plugin) printAnnotations() error {
 		printLine(p.stdout, "")
 	}
 	printLine(p.stdout, "# To set one:             kubectl annotate service SERVICE %s=%s", annotations[0].Key, annotations[0].Example)
-	printLine(p.stdout, "# To see if it is in use: kubectl ipvs explain SERVICE")
+	printLine(p.stdout, "# To see its effect:      kubectl ipvs explain SERVICE")
 	return nil
 }

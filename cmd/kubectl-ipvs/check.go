@@ -36,21 +36,23 @@ func newCheckCommand(p *plugin) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check",
 		Short: "Check the Services and every node, before or after the switch from kube-proxy",
-		Long: `Lists the Services that have mistakes or behave differently than under kube-proxy, and checks that the proxy
-can run on every node. The lines marked "roll-back" say what going back to kube-proxy would change, the most
-harmful first. With -n, it lists only the Services of that namespace.
+		Long: `Lists the Services that have mistakes, or that behave differently under ipvs-proxy than under kube-proxy.
+Lines marked "roll-back" say what would change if you went back to kube-proxy. The most harmful change comes first.
+With -n, only the Services of that namespace are listed.
 
-To check the nodes, it creates a DaemonSet of privileged pods, and deletes it again. Without the rights or an
-image for that, it checks the Services that you may read, and says what it has left out.
+The command also checks that the proxy can run on every node. To do so, it creates a temporary DaemonSet of
+privileged pods. If you lack the rights or an image for the DaemonSet, the command checks only the Services
+that you may read, and lists what it did not check.
 
-It exits 1 if a node fails or gives no answer, or if --image is given and the nodes cannot be checked.`,
+The exit status is 1 if a node fails the check or does not answer. It is also 1 if you give --image and the
+nodes cannot be checked.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(command *cobra.Command, _ []string) error { return c.run(command.Context()) },
 	}
 	flags := command.Flags()
 	flags.StringVar(&c.image, "image", "", "The ipvs-proxy `IMAGE` that checks the nodes. The default is the image of the running ipvs-proxy.")
-	flags.DurationVar(&c.wait, "wait", 2*time.Minute, "How long to wait for the nodes that may yet answer.")
+	flags.DurationVar(&c.wait, "wait", 2*time.Minute, "How long to wait for the nodes to answer.")
 	flags.BoolVar(&c.skipNodes, "skip-nodes", false, "Check only the Services, and create nothing.")
 	c.baseline.AddFlags(flags)
 	command.MarkFlagsMutuallyExclusive("skip-nodes", "image")

@@ -95,7 +95,7 @@ func mayCheckNodes(ctx context.Context, api *apiClient, namespace string) error 
 		question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}
 		review, err := postObject(ctx, api, accessReviewResource, "", question)
 		if wasRefused(err) {
-			return cannotCheckNodes("the API server does not tell which rights you have: " + err.Error())
+			return cannotCheckNodes("the API server did not say which rights you have: " + err.Error())
 		} else if err != nil {
 			return describeAPIError(err, "create", accessReviewResource, "")
 		}

@@ -53,7 +53,7 @@ func (c *checker) readServices(ctx context.Context, api *source.API) (view reada
 	}
 
 	view.store = cluster.NewStore()
-	view.unseen = []string{"conflicts with the nodes' addresses and ports: that takes the rights to list and watch all Services, EndpointSlices and Nodes"}
+	view.unseen = []string{"conflicts with the nodes' addresses and ports: this check needs the rights to list and watch all Services, EndpointSlices and Nodes"}
 	var listed string
 	err = api.ListServices(ctx, listed, view.store)
 	if apierrors.IsForbidden(err) {

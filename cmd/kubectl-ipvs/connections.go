@@ -21,7 +21,7 @@ func newConnectionsCommand(p *plugin) *cobra.Command {
 	var limit int
 	command := &cobra.Command{
 		Use:               "connections (SERVICE | --pod POD)",
-		Short:             "List who is connected to a Service, or through a Service to a pod, from any node",
+		Short:             "List the connections to a Service or to one of its pods, on all nodes",
 		Example:           "  kubectl ipvs connections -n shop web\n  kubectl ipvs connections -n shop --pod web-0",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: p.completeService,
@@ -45,8 +45,8 @@ func newConnectionsCommand(p *plugin) *cobra.Command {
 			return p.connections(command.Context(), name.String(), "the Service "+name.String(), limit)
 		},
 	}
-	command.Flags().StringVar(&pod, "pod", "", "List the connections that lead to `POD`")
-	command.Flags().IntVar(&limit, "limit", 1000, "List at most this many connections, the established ones first, and count the others")
+	command.Flags().StringVar(&pod, "pod", "", "List the connections whose endpoint is `POD`")
+	command.Flags().IntVar(&limit, "limit", 1000, "List at most this many connections. Established connections come first")
 	completeFlag(command, "pod", p.completeNames(podResource))
 	return command
 }

@@ -160,7 +160,7 @@ func classifyExecError(err error, stderr string, pod proxyPod) error {
 	return &nodeError{reasonFailed, fmt.Sprintf("%.*s", maxStderrBytes, message)}
 }
 
-var errOlderRelease = &nodeError{reasonOlderRelease, "the proxy is of an older release, which cannot answer this"}
+var errOlderRelease = &nodeError{reasonOlderRelease, "the proxy is from an older release, which does not support this command"}
 
 // firstBytes keeps the first maxStderrBytes that are written to it.
 type firstBytes []byte

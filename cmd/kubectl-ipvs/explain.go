@@ -24,10 +24,12 @@ func newExplainCommand(p *plugin) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "explain (SERVICE [--node NODE] [--from POD] | -f FILE)",
 		Short: "Say what happens to a connection to a Service, on all nodes",
-		Long: `Says what happens to a connection to a Service, on all nodes. Nodes that agree are folded together.
+		Long: `Says what happens to a connection to a Service, on all nodes. Nodes that give the same answer are shown together.
 
-Without the right to ask the proxies, it plans from the Service and its slices alone, and says what it could not see.
-With -f it does that for the Services in a file, before they are applied. That needs no cluster.`,
+If you lack the right to ask the proxy pods, the command uses only the Service, its EndpointSlices and its pods.
+It then lists what it could not see.
+
+With -f, the command explains the Services in a file before you apply them. This works without a cluster.`,
 		Example: `  kubectl ipvs explain -n shop web
   kubectl ipvs explain shop/web --from billing/worker-0
   helm template shop ./chart | kubectl ipvs explain -f -`,
@@ -38,7 +40,7 @@ With -f it does that for the Services in a file, before they are applied. That n
 			case (len(args) == 0) == (file == ""):
 				return errors.New("give either a SERVICE or -f FILE")
 			case file != "" && (node != "" || from != ""):
-				return errors.New("-f asks no node, so it takes neither --node nor --from")
+				return errors.New("-f cannot be combined with --node or --from, because -f asks no node")
 			case file != "":
 				return p.explainFile(command.Context(), file)
 			}
@@ -50,8 +52,8 @@ With -f it does that for the Services in a file, before they are applied. That n
 		},
 	}
 	command.Flags().StringVar(&node, "node", "", "Ask only `NODE`, and show its traffic too")
-	command.Flags().StringVar(&from, "from", "", "Explain the connections of one client: a `POD`, on its own node, or an IP address")
-	command.Flags().StringVarP(&file, "filename", "f", "", "Explain the Services in `FILE`, or in standard input for -")
+	command.Flags().StringVar(&from, "from", "", "Explain the connections of one client: a `POD` or an IP address. For a pod, only the pod's node is asked")
+	command.Flags().StringVarP(&file, "filename", "f", "", "Explain the Services in `FILE`. Use - for standard input")
 	completeFlag(command, "node", p.completeNames(nodeResource))
 	completeFlag(command, "from", p.completeNames(podResource))
 	return command
@@ -144,7 +146,7 @@ func (p *plugin) resolveClient(ctx context.Context, api *apiClient, service *cor
 		return node, addr.String(), nil
 	}
 	if node != "" {
-		return "", "", errors.New("--from POD asks the pod's own node, so it takes no --node")
+		return "", "", errors.New("--from POD cannot be combined with --node, because it always asks the pod's own node")
 	}
 	name, err := p.parseName(from, podKindWords)
 	if err != nil {

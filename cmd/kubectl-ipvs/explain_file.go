@@ -126,10 +126,10 @@ func unallocated(service *corev1.Service) (unseen []string) {
 	balanced := service.Spec.Type == corev1.ServiceTypeLoadBalancer
 	if (balanced || service.Spec.Type == corev1.ServiceTypeNodePort) &&
 		slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == 0 }) {
-		unseen = append(unseen, "The NodePorts that are not allocated yet, and so what externalTrafficPolicy does there.")
+		unseen = append(unseen, "The NodePorts, because they are not allocated yet. The effect of externalTrafficPolicy on them is not shown.")
 	}
 	if balanced && len(service.Status.LoadBalancer.Ingress) == 0 {
-		unseen = append(unseen, "The load-balancer IP, which is not allocated yet, and so what loadBalancerSourceRanges and externalTrafficPolicy do there.")
+		unseen = append(unseen, "The load-balancer IP, because it is not allocated yet. The effects of loadBalancerSourceRanges and externalTrafficPolicy on it are not shown.")
 	}
 	return unseen
 }

@@ -104,7 +104,7 @@ func withoutOwnEndpoints(lines []output.Line) []output.Line {
 				name = line.Text[:at[0]]
 			}
 			if name != "" {
-				line.Text = name + " is used only if it is on the node itself."
+				line.Text = name + " gets only connections that arrive at its own node."
 			}
 			if !explain.IsAboutShares(line) { // the shares have been left out
 				general = append(general, line)

@@ -51,7 +51,7 @@ func (o *serviceObjects) readPods(ctx context.Context, api *apiClient) {
 	})
 	o.podsKnown = err == nil
 	if err != nil {
-		o.unseen = append(o.unseen, fmt.Sprintf("Whether the selector %s and the targetPort fit any pod: %v.", selected.labels, err))
+		o.unseen = append(o.unseen, fmt.Sprintf("Whether the selector %s and the targetPort match any pod: %v.", selected.labels, err))
 	}
 }
 
@@ -60,7 +60,7 @@ func (o *serviceObjects) readSlices(ctx context.Context, api *apiClient) {
 	o.slices, err = listSlices(ctx, api, o.service.Namespace, o.service.Name)
 	o.slicesKnown = err == nil
 	if err != nil {
-		o.unseen = append(o.unseen, fmt.Sprintf("The Service's slices: %v.", err))
+		o.unseen = append(o.unseen, fmt.Sprintf("The Service's EndpointSlices: %v.", err))
 	}
 }
 
@@ -120,7 +120,7 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 	explanation := explain.WithoutNode(service, converted, selected, client)
 	if !o.slicesKnown && !o.podsKnown {
 		explanation.Lines = withoutEndpointLists(explanation.Lines)
-		report.Unseen = append(report.Unseen, "The endpoints. This assumes that a pod is ready.")
+		report.Unseen = append(report.Unseen, "The endpoints. The explanation assumes one ready pod.")
 	}
 	report.Groups = []*nodeGroup{{Nodes: []string{}, Lines: explanation.Lines}}
 	report.Unseen = append(report.Unseen, explanation.Unseen...)

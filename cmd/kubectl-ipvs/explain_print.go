@@ -49,11 +49,11 @@ func (r *explainReport) print(out io.Writer) {
 	usual := r.Groups[0]
 	switch {
 	case len(usual.Nodes) == 0:
-		printLine(out, "This is planned from the Service and its endpoints alone, and is not the answer of a node.")
+		printLine(out, "This explanation is based only on the Service and its endpoints. It does not come from a node.")
 	case len(r.Groups) == 1 && len(usual.Nodes) > 1:
 		printLine(out, "All nodes that answered agree (%s).", describeNodes(usual.Nodes))
 	case len(r.Groups) > 1:
-		printLine(out, "The nodes differ. This is the explanation of %s.", describeNodes(usual.Nodes))
+		printLine(out, "The nodes differ. The first explanation is from %s.", describeNodes(usual.Nodes))
 	}
 	explain.WriteLines(out, usual.Lines)
 
@@ -67,13 +67,13 @@ func (r *explainReport) print(out io.Writer) {
 	}
 	if len(omitted) > 0 {
 		printLine(out, "")
-		printLine(out, "More nodes differ in other ways (%s). --node NODE shows one, and -o json shows all.", describeNodes(omitted))
+		printLine(out, "More nodes differ in other ways (%s). Use --node NODE to see one node, or -o json to see all.", describeNodes(omitted))
 	}
 
 	printList(out, "This explanation could not see:", r.Unseen)
 	if len(r.Rejections) > 0 {
 		printLine(out, "")
-		printLine(out, "Rejected lately (\"kubectl ipvs rejected %s\" lists all):", shortName(r.Namespace, r.Name))
+		printLine(out, "Recent rejections (\"kubectl ipvs rejected %s\" lists all):", shortName(r.Namespace, r.Name))
 		printRejections(out, r.Rejections[:min(len(r.Rejections), maxPrintedRejections)])
 	}
 	var findings []string
@@ -100,10 +100,10 @@ func printDifferences(out io.Writer, group, usual *nodeGroup) {
 		missing = nil
 	}
 	if len(added)+len(missing) == 0 {
-		printLine(out, "  The explanation is the same, so far.")
+		printLine(out, "  The explanation is still the same as above.")
 	}
-	printIndented(out, "There it says:", added)
-	printIndented(out, "There it does not say:", missing)
+	printIndented(out, "Lines that these nodes add:", added)
+	printIndented(out, "Lines that do not apply to these nodes:", missing)
 }
 
 func printIndented(out io.Writer, title string, lines []output.Line) {

@@ -92,7 +92,7 @@ func TestExplainFindsAFaultWithAnyRights(t *testing.T) {
 			s.Spec.Type = corev1.ServiceTypeLoadBalancer
 			s.Spec.LoadBalancerSourceRanges = []string{"198.51.100.0/24"}
 			s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1"}}
-		}, 0, "dropped unless it is in a source range: 198.51.100.0/24"},
+		}, 0, "dropped unless its client is in a source range: 198.51.100.0/24"},
 		"Local policy": {func(s *corev1.Service) { s.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal) }, 0, "the traffic policy is Local"},
 		"annotation":   {func(s *corev1.Service) { s.Annotations = map[string]string{"ipvs-proxy.io/weights": "1"} }, exitFindings, "ipvs-proxy.io/weights"},
 	} {
@@ -154,10 +154,10 @@ func TestExplainMakesStaleNodesStandOut(t *testing.T) {
 			in.Service = nil
 		}
 	}
-	web.run(t, "explain web").has(exitFindings, "This is the explanation of 3 nodes: node003, node004, node005.",
-		"STALE on 1 node: node000 There it says: TCP 10.96.0.10:80, its ClusterIP for port 80: web-0 (10.1.0.1:8080 on node000) gets 100%",
-		"STALE on 1 node: node001 There it says: The proxy does not know this Service.",
-		"STALE on 1 node: node002 The explanation is the same", "STALE: node node000 has had no contact")
+	web.run(t, "explain web").has(exitFindings, "The first explanation is from 3 nodes: node003, node004, node005.",
+		"STALE on 1 node: node000 Lines that these nodes add: TCP 10.96.0.10:80, the ClusterIP for port 80: web-0 (10.1.0.1:8080 on node000) gets 100%",
+		"STALE on 1 node: node001 Lines that these nodes add: The proxy does not know this Service.",
+		"STALE on 1 node: node002 The explanation is still the same", "STALE: node node000 has had no contact")
 }
 
 func TestExplainFromAPodAsksItsNodeAndNamesRejectedClients(t *testing.T) {
@@ -191,7 +191,7 @@ func TestExplainFileNeedsNoCluster(t *testing.T) {
 	}
 	t.Setenv("KUBERNETES_SERVICE_HOST", "") // or a test that runs in a pod would find that pod's cluster
 	explainText := func(text string) printed { return runWith(t, empty, text, "explain -f -") }
-	clean := explainText(webManifest).has(0, "Service default/web:", "a connection goes to an endpoint", "no cluster is configured", "assumes that a pod is ready")
+	clean := explainText(webManifest).has(0, "Service default/web:", "a connection goes to an endpoint", "no cluster is configured", "assumes one ready pod")
 	clean.lacks("192.0.2.", "Problem")
 	if saved := explainText("\ufeff" + strings.ReplaceAll(webManifest, "\n", "\r\n")); saved.stdout != clean.stdout {
 		t.Errorf("a file from Windows gives:\n%s%s", saved.stdout, saved.stderr)

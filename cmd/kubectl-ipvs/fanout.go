@@ -142,14 +142,14 @@ func withAdvice(err error) error {
 		return err
 	}
 	return fmt.Errorf(`cannot ask the proxies: %w
-This command needs "list" on pods and "create" on pods/exec in the proxies' namespace. If that is not kube-system, give --proxy-namespace.
+This command needs "list" on pods and "create" on pods/exec in the proxies' namespace. If that namespace is not kube-system, give --proxy-namespace.
 With rights in your own namespace only, you can run "kubectl ipvs explain SERVICE", "kubectl ipvs explain -f FILE" and "kubectl ipvs annotations"`, err)
 }
 
 // print names the nodes that are stale, and those that have not answered. Nodes with the same message share a line.
 func (c coverage) print(out io.Writer) {
 	for _, stale := range c.Stale {
-		printLine(out, "STALE: node %s has had no contact with the API server for %v, and acts on old facts.", stale.Node, stale.View.Age())
+		printLine(out, "STALE: node %s has had no contact with the API server for %v, so its endpoints may be out of date.", stale.Node, stale.View.Age())
 	}
 	var failures remarks
 	for _, u := range c.Unanswered {

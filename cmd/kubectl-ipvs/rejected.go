@@ -23,9 +23,9 @@ func newRejectedCommand(p *plugin) *cobra.Command {
 	var watch bool
 	command := &cobra.Command{
 		Use:   "rejected [SERVICE]",
-		Short: "List the packets that were refused or dropped lately, with their clients",
-		Long: `Lists the packets that were refused or dropped lately, summed over all nodes, with their clients and the reason.
-Without SERVICE it covers the namespace of -n, or else all namespaces.`,
+		Short: "List the packets that were recently refused or dropped, with their clients",
+		Long: `Lists the packets that were recently refused or dropped, with the client and the reason. The counts are sums over all nodes.
+Without SERVICE, the list covers all namespaces. Use -n to select one namespace.`,
 		Example:           "  kubectl ipvs rejected\n  kubectl ipvs rejected -n shop web --watch",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: p.completeService,

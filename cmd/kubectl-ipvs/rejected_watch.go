@@ -59,7 +59,7 @@ func (f *fleet) watchRejected(ctx context.Context, s scope) error {
 		if found, err := f.findProxies(ctx, f.api, ""); err == nil {
 			w.fleet = found
 		} else if ctx.Err() == nil {
-			printLine(f.stderr, "Cannot list the proxy pods again, and keeps asking the known ones: %v", err)
+			printLine(f.stderr, "Cannot refresh the list of proxy pods, so the old list stays in use: %v", err)
 		}
 	}
 }

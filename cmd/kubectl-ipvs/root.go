@@ -85,7 +85,7 @@ func (p *plugin) addFlags(root *cobra.Command) {
 	p.format = formatText
 	flags.VarP(&p.format, "output", "o", "The output format: text or json")
 	flags.DurationVar(&p.nodeTimeout, "node-timeout", 10*time.Second, "How long to wait for the answer of one node")
-	flags.StringVar(&p.proxyNamespace, "proxy-namespace", "", "The namespace of the proxy pods (default: all that you may list, or else kube-system)")
+	flags.StringVar(&p.proxyNamespace, "proxy-namespace", "", "The namespace of the proxy pods (default: all namespaces, or kube-system if you may not list pods in all namespaces)")
 	p.addFlagCompletions(root)
 }
 

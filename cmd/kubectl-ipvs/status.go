@@ -18,7 +18,7 @@ func init() { commands = append(commands, newStatusCommand) }
 func newStatusCommand(p *plugin) *cobra.Command {
 	return &cobra.Command{
 		Use:               "status",
-		Short:             "Show which nodes run which version, are ready, are stale, or hold ejections or failed writes",
+		Short:             "Show the version and health of the proxy on each node",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(command *cobra.Command, _ []string) error { return p.status(command.Context()) },
@@ -99,7 +99,7 @@ func (r *statusReport) remarks() *remarks {
 		case !s.Ready:
 			all.add("Not ready: the Services have not been programmed yet", s.Node)
 		case !s.Healthy:
-			all.add("Not healthy: the syncs do not keep up", s.Node)
+			all.add("Not healthy: the proxy is late in writing changes to the kernel", s.Node)
 		}
 		if s.ViewMissing != "" {
 			all.add("No counts: "+s.ViewMissing, s.Node)

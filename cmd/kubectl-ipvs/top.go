@@ -26,9 +26,11 @@ func newTopCommand(p *plugin) *cobra.Command {
 	var interval time.Duration
 	command := &cobra.Command{
 		Use:   "top [SERVICE]",
-		Short: "Show connections a second, and each endpoint's real share beside the share that was asked for",
-		Long: `Counts new connections on all nodes for a while. Shows connections a second, and each endpoint's real share beside
-the share that was asked for. Without SERVICE it shows the busy Services of the namespace of -n, or else of all namespaces.`,
+		Short: "Show new connections per second, and each endpoint's measured and configured share",
+		Long: `Counts the new connections on all nodes during --interval. For each endpoint, SHARE is the measured share of those
+connections, and ASKED is the share that the Service asks for.
+
+Without SERVICE, the command shows every Service that had new connections. Use -n to select one namespace.`,
 		Example:           "  kubectl ipvs top\n  kubectl ipvs top -n shop web --interval 30s",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: p.completeService,
@@ -189,7 +191,7 @@ func (r *topReport) print(out io.Writer) {
 	if len(r.Services) > 0 {
 		printTable(out, rows)
 	}
-	printLine(out, "%s between two readings, on the %s that answered. A longer --interval counts more.", plural(int(connections), "new connection"), plural(r.Answered, "node"))
+	printLine(out, "%s between two readings, on the %s that answered. A longer --interval gives more exact shares.", plural(int(connections), "new connection"), plural(r.Answered, "node"))
 	r.coverage.print(out)
 }
 

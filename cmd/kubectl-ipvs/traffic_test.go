@@ -115,7 +115,7 @@ func TestTopCountsBetweenTwoReadings(t *testing.T) {
 		}
 		return jsonResult(webTable([]uint64{1070, 30}, []float64{0.6, 0.4})) // the second real server has been created anew
 	}
-	s.run(t, "top").has(exitFindings, "70 70.0% 60.0%", "30 30.0% 40.0%", "100 new connections between two readings", "(node001): the proxy is of an older release")
+	s.run(t, "top").has(exitFindings, "70 70.0% 60.0%", "30 30.0% 40.0%", "100 new connections between two readings", "(node001): the proxy is from an older release")
 }
 
 func TestTopShowsAStarvedPoolBesideItsSibling(t *testing.T) {

@@ -47,6 +47,7 @@ func (l *lab) pluginSteps(t *testing.T) {
 		}
 	})
 	t.Run("administrator", func(t *testing.T) { l.runPlugin(t, controlplane.AdminKubeconfig, administratorRuns) })
+	t.Run("the picture for the README", l.drawsPluginPicture)
 	t.Run("each refused connection is listed once", l.listsEachRefusalOnce)
 	t.Run("developer", func(t *testing.T) { l.runPlugin(t, developerKubeconfig, developerRuns) })
 
@@ -93,7 +94,7 @@ var administratorRuns = []pluginRun{
 
 	{line: "explain -n shop web", want: []string{`web-canary.* gets 20%`, `web-stable.* gets 80%`}, unwanted: []string{`(?i)stale|rejected|dropped`}},
 	{line: "explain -n shop web --node guest", want: []string{`guest`, `web-canary.* gets 20%`}},
-	{line: "explain -n shop admin --from unlucky", status: exitFindings, want: []string{`is dropped: its address is not in a source range: 198\.51\.100\.0/24`}},
+	{line: "explain -n shop admin --from unlucky", status: exitFindings, want: []string{`is dropped: the client's address is not in a source range: 198\.51\.100\.0/24`}},
 	{line: "explain -f testdata/shop-unapplied.yaml", status: exitFindings, want: []string{`ipvs-proxy\.io/weights.*ipvs-proxy/weights`}},
 
 	// One command names each fault.
@@ -126,7 +127,7 @@ var developerRuns = []pluginRun{
 	{line: "explain -f testdata/shop-unapplied.yaml", status: exitFindings, want: []string{`ipvs-proxy\.io/weights.*ipvs-proxy/weights`}},
 	{line: "explain cart", status: exitFindings, want: []string{`The selector app=wbe matches no running pod`}},
 	{line: "explain search", status: exitFindings, want: []string{`targetPort 8081, but the selected pods declare 8080`}},
-	{line: "explain admin", want: []string{`dropped unless it is in a source range: 198\.51\.100\.0/24`}},
+	{line: "explain admin", want: []string{`dropped unless its client is in a source range: 198\.51\.100\.0/24`}},
 	{line: "explain cache", want: []string{`the traffic policy is Local`}},
 	{line: "explain -n default kubernetes", status: exitError, want: []string{`you lack the right to get services`}},
 	{line: "status", status: exitError, want: needsRights},

@@ -45,13 +45,13 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 	switch {
 	case len(endpoints) > 0:
 	case e.View.Stale:
-		e.say(1, "No EndpointSlice had an endpoint of this IP family, but the view is stale. First restore this node's contact with the API server; the proxy's log has the error.")
+		e.say(1, "This node knows no endpoint of this IP family, but its view of the cluster is stale. First restore the node's connection to the API server. The proxy's log has the error.")
 		return
 	default:
-		e.say(1, "No EndpointSlice has an endpoint of this IP family: check the selector, and that the pods have addresses.")
+		e.say(1, "No EndpointSlice has an endpoint of this IP family: check the selector, and check that the pods have IP addresses.")
 		return
 	}
-	e.say(1, "Of the new connections that are balanced here:")
+	e.say(1, "Endpoints, and their shares of new connections:")
 	e.explainGroups(f)
 	totals := map[*plan.Frontend]uint64{}
 	for _, balancer := range e.balancers(f) {
@@ -69,7 +69,7 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 	balancers := e.balancers(f)
 	cycle := balancers[0].Endpoints.Cycle()
 	if len(balancers) == 1 && balancers[0].Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) && !e.isLocalOnAnyNode(f) {
-		e.say(1, fmt.Sprintf("These shares hold over every %d connections, of which the heaviest endpoints get the first.", cycle))
+		e.say(1, fmt.Sprintf("These shares are exact over each round of %d connections. In a round, the endpoints with the highest weights come first.", cycle))
 	}
 }
 
@@ -86,13 +86,13 @@ func (e *explainer) share(f *plan.Frontend, addr netip.AddrPort, totals map[*pla
 	inGroup := balancer.Fraction < 1
 	switch name := balancer.Settings.Scheduler; {
 	case e.isLocalOnAnyNode(f):
-		return "gets only those that reach its own node"
+		return "gets only connections that arrive at its own node"
 	case name == "rr" || name == "wrr" || inGroup && len(balancer.Endpoints) == 1:
 		return fmt.Sprintf("gets %.3g%%", 100*balancer.Fraction*float64(endpoint.Weight)/float64(totals[balancer.Frontend]))
 	case inGroup:
-		return fmt.Sprintf("may get some of its group's %.4g%%, with weight %d", 100*balancer.Fraction, endpoint.Weight)
+		return fmt.Sprintf("may get some of its group's %.4g%% (weight %d)", 100*balancer.Fraction, endpoint.Weight)
 	default:
-		return fmt.Sprintf("may get some, with weight %d", endpoint.Weight)
+		return fmt.Sprintf("may get some (weight %d)", endpoint.Weight)
 	}
 }
 
@@ -119,7 +119,7 @@ func (e *explainer) explainSuspect(endpoint plan.Endpoint) {
 	switch why := e.Suspects[addr]; {
 	case endpoint.Weight == 0 || !e.detectsOutliers():
 	case found:
-		e.say(3, "It has left connections unanswered. It is not ejected here, because too few other endpoints could be used.")
+		e.say(3, "It has left connections unanswered. It is not ejected for this address and port, because too few other endpoints are usable.")
 	case why != 0:
 		e.say(3, fmt.Sprintf("It has left connections unanswered. It is not ejected, because %s.", why))
 	}

@@ -34,7 +34,7 @@ type Input struct {
 	Ejections   plan.Ejections
 	Suspects    plan.Suspects
 	FailedWrite *output.FailedWrite
-	// Period tells since when an endpoint warms up, drains or is ejected, as in "has drained since ...". It returns ""
+	// Period tells since when an endpoint warms up, drains or is ejected, as in "has been draining since ...". It returns ""
 	// for any other endpoint.
 	Period func(*plan.Frontend, netip.AddrPort) string
 
@@ -117,9 +117,9 @@ func (e *explainer) explainProblems() {
 	switch failed := e.FailedWrite; {
 	case failed == nil:
 	case e.scope == thisNode:
-		e.say(1, "A write "+Failure(*failed))
+		e.say(1, "A write to the kernel "+Failure(*failed))
 	case failed.Pending:
-		e.say(1, "A write failed, and the proxy is still trying: "+failed.Error+".")
+		e.say(1, "A write to the kernel failed, and the proxy is still retrying: "+failed.Error+".")
 	}
 	if e.scope != anyNode {
 		for _, idle := range e.Plan.IdleRules {
@@ -160,9 +160,9 @@ func (e *explainer) explainFrontends(shared []string) {
 		}
 		told[paragraph{e.name(f), winner}] = true
 		e.say(0, "")
-		e.say(0, fmt.Sprintf("%s, its %s for %s:", e.name(f), kindWords[f.Kind], portName(f.Port)))
+		e.say(0, fmt.Sprintf("%s, the %s for %s:", e.name(f), kindWords[f.Kind], portName(f.Port)))
 		if lost {
-			e.say(1, fmt.Sprintf("It is not programmed: Service %s has this address and port.", winner))
+			e.say(1, fmt.Sprintf("This address and port are not programmed for this Service: the Service %s already uses them.", winner))
 			continue
 		}
 		e.explainRanges(f)
@@ -174,7 +174,7 @@ func (e *explainer) explainFrontends(shared []string) {
 			}
 		}
 		if first := alike[f][0]; first != f && e.isLocalOnAnyNode(first) == e.isLocalOnAnyNode(f) {
-			e.say(1, fmt.Sprintf("The endpoints are those of %s.", e.name(first)))
+			e.say(1, fmt.Sprintf("The endpoints are the same as for %s.", e.name(first)))
 		} else {
 			e.explainEndpoints(f, alike[f])
 		}
@@ -189,7 +189,7 @@ func (e *explainer) reachable() (frontends []*plan.Frontend) {
 		}
 	}
 	if len(frontends) == 0 && len(e.Plan.Frontends) > 0 {
-		e.say(1, fmt.Sprintf("It has no address in the IP family of %s.", e.From.Addr))
+		e.say(1, fmt.Sprintf("The Service has no address in the IP family of %s.", e.From.Addr))
 	}
 	return frontends
 }

@@ -60,7 +60,7 @@ func wantText(t *testing.T, e output.Explanation, patterns ...string) {
 }
 
 func TestSourceRangesComeBeforeForwarding(t *testing.T) {
-	wantText(t, Explain(onNode1(shop())), `load-balancer IP .*\n  First, a client is dropped unless .* 198.51.100.0/24.\n  From a pod or outside, within those ranges, a connection goes`)
+	wantText(t, Explain(onNode1(shop())), `load-balancer IP .*\n  A connection is dropped unless .* 198.51.100.0/24.\n  From a pod or outside \(if in a source range\), a connection goes`)
 
 	service, slices := shop()
 	service.SourceRanges = []netip.Prefix{cluster.NoSource4}
@@ -70,11 +70,11 @@ func TestSourceRangesComeBeforeForwarding(t *testing.T) {
 func TestFromOneClient(t *testing.T) {
 	for from, patterns := range map[string][]string{
 		"pod":          {"From a pod, a connection", "!From.*outside", "!From.*this node,"},
-		"node":         {"From this node, a connection is dropped", "!a pod", "!First"},
-		"outside":      {"From outside, within those ranges", "!a pod"},
+		"node":         {"From this node, a connection is dropped", "!a pod", "!dropped unless"},
+		"outside":      {`From outside \(if in a source range\)`, "!a pod"},
 		"10.244.1.9":   {`From 10.244.1.9 \(a pod\), a connection goes`, `\(a pod\), a connection is dropped: .* 198.51.100.0/24`},
 		"192.168.0.1":  {`\(this node\), a connection is dropped`},
-		"198.51.100.7": {`admit 198.51.100.7.\n  From 198.51.100.7 \(outside\), a connection goes`, "!dropped"},
+		"198.51.100.7": {`allow 198.51.100.7.\n  From 198.51.100.7 \(outside\), a connection goes`, "!dropped"},
 		"2001:db8::1":  {"no address in the IP family", "!From"},
 	} {
 		in := onNode1(shop())
@@ -87,13 +87,13 @@ func TestFromOneClient(t *testing.T) {
 }
 
 func TestEachPortHasItsOwnSettings(t *testing.T) {
-	const affinity = `.*\n(  From .*\n)+  Its scheduler is rr.*\n  A client stays .* 60 s`
+	const affinity = `.*\n(  From .*\n)+  The scheduler is rr.*\n  Session affinity .* 60 s`
 	for _, ports := range [][]uint16{{21, 80}, {80, 21}} {
 		service := &cluster.Service{ClusterIPs: []netip.Addr{ip("10.96.0.10")}, AffinitySeconds: 60}
 		for _, port := range ports {
 			service.Ports = append(service.Ports, cluster.ServicePort{Port: port, Protocol: ipvs.TCP})
 		}
-		wantText(t, Explain(onNode1(service, nil)), "on node node1:\n\n", "port 80:"+affinity, `port 21:\n  From .*\n  Its scheduler is mh.*\n  No Endpoint`)
+		wantText(t, Explain(onNode1(service, nil)), "on node node1:\n\n", "port 80:"+affinity, `port 21:\n  From .*\n  The scheduler is mh.*\n  No Endpoint`)
 	}
 }
 
@@ -122,7 +122,7 @@ func TestWhatTheTrafficShows(t *testing.T) {
 func TestNodesThatAgreeHaveEqualLines(t *testing.T) {
 	service, slices := shop()
 	busy := withTraffic(onNode(service, slices, "node3", ip("192.168.0.3"), ip("172.16.0.3")))
-	busy.Period = func(*plan.Frontend, netip.AddrPort) string { return "has warmed up since noon" }
+	busy.Period = func(*plan.Frontend, netip.AddrPort) string { return "has been warming up since noon" }
 	busy.FailedWrite = &output.FailedWrite{Time: time.Now(), Error: "long ago"}
 	if diff := cmp.Diff(Explain(onNode1(service, slices)).Lines, Explain(busy).Lines); diff != "" {
 		t.Errorf("-node1 +node3:\n%s", diff)
@@ -147,15 +147,15 @@ func TestWithoutNode(t *testing.T) {
 		edit     func(*cluster.Service)
 		patterns []string
 	}{
-		"plain":       {func(*cluster.Service) {}, []string{`web-1 .* gets 50%`, "TCP NODE-IP:30080", "a node or outside, within those ranges", "could not see:\n.*settings"}},
+		"plain":       {func(*cluster.Service) {}, []string{`web-1 .* gets 50%`, "TCP NODE-IP:30080", `a node or outside \(if in a source range\)`, "could not see:\n.*settings"}},
 		"not applied": {func(s *cluster.Service) { s.ClusterIPs = nil }, []string{"TCP CLUSTER-IP:80"}},
 		"mistake":     {func(s *cluster.Service) { s.Problems = []string{"bad \x1b[2J"} }, []string{`Problem: bad \\u001b`}},
 		"headless":    {func(s *cluster.Service) { s.Skip = cluster.SkipHeadless }, []string{"It is headless"}},
 		"direct":      {func(s *cluster.Service) { s.Balancing.Direct = true }, []string{"!Problem"}},
 		"external Local": {func(s *cluster.Service) { s.ExternalLocal = true }, []string{
-			"From a pod or a node, a connection goes to an endpoint.\n  From outside, .* dropped if that node has none", "gets only those that reach its own node",
+			"From a pod or a node, a connection goes to an endpoint.\n  From outside, .* dropped if that node has no endpoint", "gets only connections that arrive at its own node",
 		}},
-		"internal Local": {func(s *cluster.Service) { s.InternalLocal = true }, []string{"ClusterIP .*\n.* dropped if that node has none", "gets 50%"}},
+		"internal Local": {func(s *cluster.Service) { s.InternalLocal = true }, []string{"ClusterIP .*\n.* dropped if that node has no endpoint", "gets 50%"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			service, slices := shop()

@@ -20,22 +20,22 @@ func (e *explainer) explainNodeSelector() {
 		e.say(1, "No node serves outside clients, because the node selector is not valid.")
 		return
 	}
-	e.say(1, fmt.Sprintf("Only the nodes that match %q serve outside clients. Other nodes drop them, and fail the health check.", selector))
+	e.say(1, fmt.Sprintf("Only the nodes that match %q serve outside clients. The other nodes drop connections from outside, and fail the load balancer's health check.", selector))
 }
 
 func (e *explainer) explainPing(f *plan.Frontend) {
 	switch {
 	case !e.Service.Balancing.Ping || f.Kind != plan.LoadBalancer && f.Kind != plan.ExternalIP:
 	case e.scope == anyNode:
-		e.say(1, "The address answers ping while the Service has a usable endpoint, on the nodes that serve outside clients, within the source ranges.")
+		e.say(1, "The address answers ping while the Service has a usable endpoint. Only nodes that serve outside clients answer, and the source ranges apply.")
 	case f.Placement != plan.Bound:
-		e.say(1, "Ping is left to the node that has this address.")
+		e.say(1, "The proxy does not handle ping for this address: the node that owns the address answers.")
 	case f.Unexposed:
-		e.say(1, "This port does not make the address answer ping: the node selector leaves this node out.")
+		e.say(1, "This port does not make the address answer ping: the node selector does not match this node.")
 	case !f.AnswersPing:
-		e.say(1, "This port does not make the address answer ping: it has no usable endpoint.")
+		e.say(1, "This port does not make the address answer ping: the port has no usable endpoint.")
 	case f.Guarded():
-		e.say(1, "The address answers ping from the source ranges.")
+		e.say(1, "The address answers ping from clients in the source ranges.")
 	default:
 		e.say(1, "The address answers ping.")
 	}
@@ -53,9 +53,9 @@ func (e *explainer) whyNoSourceRange(f *plan.Frontend) string {
 	case annotated != nil && !anyValid(annotated):
 		return "the annotation source-ranges has no valid range of this IP family"
 	case f.Key.Addr.Addr().IsLoopback():
-		return "no source range holds the node's address"
+		return "the node's address is not in a source range"
 	case annotated != nil && anyValid(e.Service.SourceRanges):
-		return "source-ranges and loadBalancerSourceRanges have no client in common"
+		return "the annotation source-ranges and loadBalancerSourceRanges do not overlap"
 	default:
 		return "no source range is valid"
 	}

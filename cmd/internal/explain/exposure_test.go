@@ -17,11 +17,11 @@ func TestTheExposureIsExplained(t *testing.T) {
 		patterns []string
 	}{
 		"nothing asked": {cluster.Balancing{}, []string{"!ping", "!selector", "!datagram"}},
-		"source ranges": {cluster.Balancing{SourceRanges: []netip.Prefix{cidr("9.0.0.0/8")}}, []string{`NodePort .*\n  First, .* 9.0.0.0/8`, "no client in common"}},
+		"source ranges": {cluster.Balancing{SourceRanges: []netip.Prefix{cidr("9.0.0.0/8")}}, []string{`NodePort .*\n  A connection is dropped unless .* 9.0.0.0/8`, "do not overlap"}},
 		"bad ranges":    {cluster.Balancing{SourceRanges: []netip.Prefix{cluster.NoSource4}}, []string{"source-ranges has no valid range"}},
 		"node selector": {cluster.Balancing{NodeSelector: edge}, []string{`match "edge=yes"`, "From outside, a connection is dropped: the node selector", "From a pod or this node, a connection goes"}},
 		"bad selector":  {cluster.Balancing{NodeSelector: labels.Nothing()}, []string{"No node serves outside clients"}},
-		"ping":          {cluster.Balancing{Ping: true}, []string{"answers ping from the source ranges"}},
+		"ping":          {cluster.Balancing{Ping: true}, []string{"answers ping from clients in the source ranges"}},
 		"no ping here":  {cluster.Balancing{Ping: true, NodeSelector: edge}, []string{"answer ping: the node selector"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -41,7 +41,7 @@ func TestANodeSelectorDropsNoOtherNode(t *testing.T) {
 		in.From = From{Addr: ip(from)}
 		wantText(t, Explain(in), pattern)
 	}
-	wantText(t, WithoutNode(service, slices, nil, From{}), "Only the nodes that match", "!leaves this node out")
+	wantText(t, WithoutNode(service, slices, nil, From{}), "Only the nodes that match", "!does not match this node")
 }
 
 func TestPerPacketIsExplained(t *testing.T) {
@@ -55,7 +55,7 @@ func TestOffloadIsExplained(t *testing.T) {
 	service, slices := shop()
 	wantText(t, Explain(onNode1(service, slices)), "!offloaded")
 	service.Balancing.Offload = true
-	wantText(t, Explain(onNode1(service, slices)), "A flow that this node forwards is offloaded after 32 packets")
+	wantText(t, Explain(onNode1(service, slices)), "forwards a flow, the flow is offloaded after 32 packets")
 	service.AffinitySeconds = 60
 	wantText(t, Explain(onNode1(service, slices)), "No flow to this address and port is offloaded", "!after 32 packets")
 }

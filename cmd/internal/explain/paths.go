@@ -29,9 +29,9 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 	}
 	switch {
 	case slices.ContainsFunc(outcomes, func(o outcome) bool { return o.guarded }):
-		e.say(1, "First, a client is dropped unless it is in a source range: "+sourceRanges(f)+".")
+		e.say(1, "A connection is dropped unless its client is in a source range: "+sourceRanges(f)+".")
 	case e.From.Addr.IsValid() && inRanges(f.Admitted(), e.From.Addr):
-		e.say(1, fmt.Sprintf("First, the source ranges admit %s.", e.From.Addr))
+		e.say(1, fmt.Sprintf("The source ranges allow %s.", e.From.Addr))
 	}
 	for _, o := range outcomes {
 		from := either(clients[o])
@@ -39,7 +39,7 @@ func (e *explainer) explainPaths(f *plan.Frontend) {
 			from = fmt.Sprintf("%s (%s)", e.From.Addr, from)
 		}
 		if o.guarded {
-			from += ", within those ranges"
+			from += " (if in a source range)"
 		}
 		e.say(1, fmt.Sprintf("From %s, a connection %s.", from, o.fate))
 	}
@@ -63,15 +63,15 @@ func (e *explainer) outcome(f *plan.Frontend, client plan.Client) outcome {
 	case path.PassesBy && f.Key.Addr.Addr().IsLoopback():
 		return outcome{fate: "cannot reach this address"}
 	case path.PassesBy:
-		return outcome{fate: "is left to the node that has this address"}
+		return outcome{fate: "is not handled on this node: it travels on to the node that owns this address"}
 	case path.Unexposed && !inRanges(e.Node.InsideRanges(addr.Is6()), addr): // another node, or its pod, is not dropped
-		return outcome{fate: "is dropped: the node selector leaves this node out"}
+		return outcome{fate: "is dropped: the node selector does not match this node"}
 	case path.Barred:
-		return outcome{fate: "is dropped: no source range holds the node's address"}
+		return outcome{fate: "is dropped: the node's address is not in a source range"}
 	case path.Guarded && len(f.Admitted()) == 0:
 		return outcome{fate: "is dropped: " + e.whyNoSourceRange(f)}
 	case path.Guarded && addr.IsValid() && !inRanges(f.Admitted(), addr):
-		return outcome{fate: "is dropped: its address is not in a source range: " + sourceRanges(f)}
+		return outcome{fate: "is dropped: the client's address is not in a source range: " + sourceRanges(f)}
 	default:
 		return outcome{guarded: path.Guarded && !addr.IsValid(), fate: e.forwarding(f, path, client)}
 	}
@@ -93,7 +93,7 @@ func (e *explainer) forwarding(f *plan.Frontend, path plan.Path, client plan.Cli
 	}
 	switch {
 	case path.Direct:
-		return text + ", by tunnel if that is on another node; it sees the client's own address, and replies directly"
+		return text + ", by tunnel if the endpoint is on another node. The endpoint sees the client's own address, and replies directly to the client"
 	case path.Masqueraded:
 		return text + ", which sees this node's address as the source"
 	default:

@@ -58,11 +58,11 @@ func GroupShare(pool plan.PoolUse) string {
 }
 
 // groupsPrefix begins the line that lists the groups' shares.
-const groupsPrefix = "A group is chosen first, "
+const groupsPrefix = "The node first chooses a group of endpoints, "
 
 // IsAboutShares reports whether a line speaks of the shares in a list of endpoints, and not of one endpoint.
 func IsAboutShares(line output.Line) bool {
-	return strings.HasPrefix(line.Text, groupsPrefix) || strings.HasPrefix(line.Text, "These shares hold")
+	return strings.HasPrefix(line.Text, groupsPrefix) || strings.HasPrefix(line.Text, "These shares are exact")
 }
 
 func (e *explainer) explainGroups(f *plan.Frontend) {
@@ -94,12 +94,12 @@ func (e *explainer) explainRanges(f *plan.Frontend) {
 	if len(f.Ranges) == 0 {
 		return
 	}
-	e.say(1, fmt.Sprintf("It has %s. Each port leads to the same port of an endpoint.", strings.Join(Ranges(f.Ranges), ", ")))
+	e.say(1, fmt.Sprintf("The port ranges are %s. A connection keeps its destination port.", strings.Join(Ranges(f.Ranges), ", ")))
 	declared := slices.DeleteFunc(e.Service.DeclaredPorts(), func(port cluster.PortRange) bool {
 		return port.Protocol != f.Key.Protocol || !slices.ContainsFunc(e.Service.Balancing.PortRanges, port.Overlaps)
 	})
 	if len(declared) > 0 {
-		e.say(1, fmt.Sprintf("The ranges leave out what the Service declares as a port or as its health check: %s.", strings.Join(Ranges(declared), ", ")))
+		e.say(1, fmt.Sprintf("The ranges exclude the Service's declared ports and its health check port: %s.", strings.Join(Ranges(declared), ", ")))
 	}
 }
 

@@ -21,14 +21,14 @@ func TestRangesAndSharesAreExplainedAlikeOnNodesThatAgree(t *testing.T) {
 	}{
 		"shares": {
 			asked:    cluster.Balancing{Weights: canary, Scheduler: "lc"},
-			patterns: []string{"in turn: pod:web-1 gets 1%, the other endpoints get 99%", "web-1 .* gets 1%", "scheduler is lc", "!wrr", "!hold over"},
+			patterns: []string{"in turn: pod:web-1 gets 1%, the other endpoints get 99%", "web-1 .* gets 1%", "scheduler is lc", "!wrr", "!shares are exact"},
 		},
 		"shares by client":    {asked: cluster.Balancing{Weights: canary, Scheduler: "mh", Flags: new(ipvs.SchedFallback)}, patterns: []string{"by a hash of the client's address"}},
-		"shares, no endpoint": {asked: cluster.Balancing{Weights: canary}, local: true, patterns: []string{":\n  Its scheduler is rr", "!wrr"}},
-		"shares and affinity": {asked: cluster.Balancing{Weights: canary}, affinity: 60, patterns: []string{"scheduler is wrr", "hold over every", "!group"}},
+		"shares, no endpoint": {asked: cluster.Balancing{Weights: canary}, local: true, patterns: []string{":\n  The scheduler is rr", "!wrr"}},
+		"shares and affinity": {asked: cluster.Balancing{Weights: canary}, affinity: 60, patterns: []string{"scheduler is wrr", "shares are exact", "!group"}},
 		"ranges": {
 			asked:    cluster.Balancing{PortRanges: ranges},
-			patterns: []string{"TCP 10.96.0.10:70-11000, .*\n  It has tcp/70-79, tcp/81-11000", "leave out .*: tcp/80", "!on all ports"},
+			patterns: []string{"TCP 10.96.0.10:70-11000, .*\n  The port ranges are tcp/70-79, tcp/81-11000", "exclude .*: tcp/80", "!on all ports"},
 		},
 		"ranges and affinity": {asked: cluster.Balancing{PortRanges: ranges}, affinity: 60, patterns: []string{"same endpoint on all ports", "!flag-3"}},
 		"ranges and direct":   {asked: cluster.Balancing{PortRanges: ranges, Direct: true}, patterns: []string{"Problem: .*not available for port ranges"}},

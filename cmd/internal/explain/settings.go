@@ -20,13 +20,13 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 		sentences = append(sentences, offloadOf(f))
 	}
 	if balancer.Settings.Flags&ipvs.Persistent != 0 {
-		sentences = append(sentences, fmt.Sprintf("A client stays with its endpoint until it has been away for %d s.", balancer.Settings.Timeout))
+		sentences = append(sentences, fmt.Sprintf("Session affinity is on: a client keeps its endpoint, until the client has had no connection for %d s.", balancer.Settings.Timeout))
 	}
 	if balancer.JoinsPorts() {
 		sentences = append(sentences, "A client has the same endpoint on all ports, port ranges and protocols of one address.")
 	}
 	if balancer.Ramp.Period > 0 {
-		sentences = append(sentences, fmt.Sprintf("A new endpoint climbs to its weight over %v.", balancer.Ramp.Period))
+		sentences = append(sentences, fmt.Sprintf("Slow start is on: a new endpoint reaches its full weight after %v.", balancer.Ramp.Period))
 	}
 	return sentences
 }
@@ -36,11 +36,11 @@ func offloadOf(f *plan.Frontend) string {
 	if !f.Offloads {
 		return "No flow to this address and port is offloaded."
 	}
-	whose := "A flow"
+	whose := "a flow"
 	if f.Kind != plan.ClusterIP {
-		whose = "A pod's flow"
+		whose = "a pod's flow"
 	}
-	return fmt.Sprintf("%s that this node forwards is offloaded after %d packets: it then skips all rules, and IPVS does not count it.", whose, plan.OffloadAfter)
+	return fmt.Sprintf("When this node forwards %s, the flow is offloaded after %d packets. Later packets skip all netfilter rules, and IPVS does not count them.", whose, plan.OffloadAfter)
 }
 
 // schedulers names the scheduler that picks a frontend's endpoints, or each group's if those differ.
@@ -52,7 +52,7 @@ func (e *explainer) schedulers(f *plan.Frontend) []string {
 	for _, balancer := range e.balancers(f) {
 		bare := ipvs.Settings{Scheduler: balancer.Settings.Scheduler, Flags: plan.WithoutPoolFlag(balancer.Key, balancer.Settings).Flags &^ ipvs.Persistent}
 		text := fmt.Sprintf("scheduler is %s: a new connection goes to %s.", Settings(bare), ipvs.SchedulerPicks(bare.Scheduler))
-		texts = append(texts, "Its "+text)
+		texts = append(texts, "The "+text)
 		if balancer.Pool != nil {
 			ofGroups = append(ofGroups, fmt.Sprintf("For %s, the %s", Group(balancer.Pool), text))
 		}
@@ -91,10 +91,10 @@ func (e *explainer) explainOutliersAndDrains() {
 		return
 	}
 	if e.detectsOutliers() {
-		e.say(1, "Outlier detection is on: an endpoint that does not answer is ejected, unless it is among the last.")
+		e.say(1, "Outlier detection is on: an endpoint that does not answer is ejected, if enough other endpoints remain.")
 	}
 	if timeout := e.Service.Balancing.DrainTimeout; timeout != nil {
-		e.say(1, fmt.Sprintf("An endpoint that drains loses its connections after %v.", *timeout))
+		e.say(1, fmt.Sprintf("The drain timeout is %v: a draining endpoint loses its remaining connections after that time.", *timeout))
 	}
 }
 

@@ -78,7 +78,7 @@ func Destination(r output.Rejection) string {
 const mostRejections = 5
 
 // rejectionsHeading begins the last paragraph of NodeLines, if the Service has had rejections.
-const rejectionsHeading = "Rejected lately on this node:"
+const rejectionsHeading = "Recent rejections on this node:"
 
 // WithoutRejections returns an explanation's NodeLines without their list of rejections, for a caller that prints its own.
 func WithoutRejections(lines []output.Line) []output.Line {
@@ -117,7 +117,7 @@ func (e *explainer) findings() (found []string) {
 		frontends[target{f.Key.Protocol.String(), f.Key.Addr}] = f
 		for _, r := range e.RealServers[f.Key] {
 			if endpoint := f.EndpointOf(r.Addr); endpoint != nil && Silent(f.Key, f, &r) {
-				found = append(found, Endpoint(*endpoint)+" gets packets and does not reply: check the pod, its network policies and the way to its node.")
+				found = append(found, Endpoint(*endpoint)+" gets packets and does not reply: check the pod, its network policies and the route to its node.")
 			}
 		}
 	}
@@ -148,9 +148,9 @@ func finding(r output.Rejection, f *plan.Frontend) string {
 	switch rejection.Name(r.Reason) {
 	case rejection.RefusedByEndpoint:
 		if f != nil && len(f.Ranges) > 0 {
-			return connections + " reach the pods, and pods answer with a reset. They must listen on the port that the client asks for, and not only on localhost."
+			return connections + " reach the pods, but the pods answer with a reset. The pods must listen on the port that the client asks for, and not only on localhost."
 		}
-		return fmt.Sprintf("%s reach the pods, and pods answer with a reset. Check the Service's targetPort: the pods must listen on %s, and not only on localhost.",
+		return fmt.Sprintf("%s reach the pods, but the pods answer with a reset. Check the Service's targetPort: the pods must listen on %s, and not only on localhost.",
 			connections, cmp.Or(targetPorts(f), "that port"))
 	case rejection.NoEndpoint:
 		return connections + " were refused, because there was no usable endpoint."
@@ -159,7 +159,7 @@ func finding(r output.Rejection, f *plan.Frontend) string {
 	case rejection.SourceRange:
 		return connections + " were dropped, because their clients are not in loadBalancerSourceRanges or the annotation source-ranges."
 	case rejection.NodeSelector:
-		return connections + " were dropped, because they came from outside to a node that the node selector leaves out."
+		return connections + " were dropped, because they came from outside to a node that the node selector does not match."
 	case rejection.UndeclaredPort:
 		return "Connections were refused, because they went to a port that the Service does not have."
 	default:

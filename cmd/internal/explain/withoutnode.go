@@ -39,7 +39,7 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	for _, rule := range service.Balancing.Weights {
 		if _, known := selected[rule.Pattern]; rule.Subject == cluster.ServiceName && !known {
 			made.Problems = slices.DeleteFunc(made.Problems, func(problem string) bool { return problem == plan.MatchesNoEndpoint(rule) })
-			unread = append(unread, fmt.Sprintf("The endpoints of the Service %s. The shares above are those without the rule %q.", rule.Pattern, rule.Selector()))
+			unread = append(unread, fmt.Sprintf("The endpoints of the Service %s. The shares above ignore the rule %q.", rule.Pattern, rule.Selector()))
 		}
 	}
 
@@ -73,7 +73,7 @@ func (e *explainer) isLocalOnAnyNode(f *plan.Frontend) bool {
 // from a Local external policy, unless the internal policy is Local too (see plan.Frontend.SteerTo).
 func (e *explainer) forwardingOnAnyNode(f *plan.Frontend, client plan.Client) string {
 	if e.isLocalOnAnyNode(f) && (client == plan.FromOutside || e.Service.InternalLocal) {
-		return "goes to an endpoint on the node that it reaches, and is dropped if that node has none: the traffic policy is Local"
+		return "goes to an endpoint on the node where it arrives. It is dropped if that node has no endpoint, because the traffic policy is Local"
 	}
 	return "goes to an endpoint"
 }
@@ -83,9 +83,9 @@ func (e *explainer) unseen() []string {
 		return nil
 	}
 	unseen := []string{
-		"The proxies' settings and kernels. This assumes the default scheduler rr, and that every node can do what the Service asks for.",
-		"Whether each node has programmed the Service, and whether another Service or program has one of its addresses and ports.",
-		"The traffic: rejected packets, pods that answer with a reset as after a wrong targetPort, and ejected endpoints.",
+		"The proxies' settings and kernels. The explanation assumes the default scheduler rr, and kernels that support all of the Service's features.",
+		"Whether each node has programmed the Service, and whether another Service or program already uses the same address and port.",
+		"The traffic: rejected packets, ejected endpoints, and pods that answer with a reset (a sign of a wrong targetPort).",
 	}
 	hinted := anyEndpoint(e.Slices, func(endpoint cluster.Endpoint) bool { return endpoint.Hints != nil })
 	if hinted || slices.ContainsFunc(e.Service.Balancing.Weights, cluster.WeightRule.Relative) {

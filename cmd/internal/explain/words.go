@@ -59,13 +59,13 @@ func Extras(settings ipvs.Settings) []string {
 	return words
 }
 
-// Failure returns the end of a sentence that starts with "a write".
+// Failure returns the end of a sentence that starts with "a write to the kernel".
 func Failure(failed output.FailedWrite) string {
-	outcome := "the Service is in the kernel now"
+	outcome := "The Service has been programmed since then"
 	if failed.Pending {
-		outcome = "the proxy is still trying"
+		outcome = "The proxy is still retrying"
 	}
-	return fmt.Sprintf("failed at %s, and %s: %s.", Moment(failed.Time), outcome, failed.Error)
+	return fmt.Sprintf("failed at %s: %s. %s.", Moment(failed.Time), failed.Error, outcome)
 }
 
 // Clock returns the time of day, in UTC.

@@ -47,5 +47,5 @@ func (f Freshness) Warning() string {
 		return ""
 	}
 	return fmt.Sprintf("WARNING: the view is stale. This node has had no contact with the API server for %v, "+
-		"so it knows of no change to Services and endpoints since then. Check its way to the API server, and the proxy's log.", f.Age())
+		"so it may have missed changes to Services and endpoints. Check the node's connection to the API server, and read the proxy's log.", f.Age())
 }

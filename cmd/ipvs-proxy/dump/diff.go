@@ -92,7 +92,7 @@ func (c *command) showDiff(ctx context.Context, out io.Writer) error {
 	}
 	g.write(out, c.screen.colour)
 	if c.noProxyView != nil {
-		writeLine(out, "The running proxy did not say which endpoints it has ejected, so those count as differences: "+c.noProxyView.Error())
+		writeLine(out, "The running proxy did not say which endpoints it has ejected, so ejected endpoints show as differences: "+c.noProxyView.Error())
 	}
 	return ErrDiffers
 }
@@ -150,7 +150,7 @@ func (d *differences) addReal(n *names, op ipvs.Op, have ipvs.RealServer) {
 	case have.Weight != op.Weight:
 		d.add(wrong, o, fmt.Sprintf("%s has weight %d in place of %d", name, have.Weight, op.Weight))
 	case have.Limited() || have.Forwarding != op.Forwarding || have.Encapsulation != op.Encapsulation:
-		d.add(wrong, o, name+" has a threshold or another forwarding method")
+		d.add(wrong, o, name+" has a connection threshold or the wrong forwarding method")
 	}
 }
 

@@ -162,7 +162,7 @@ func (c *command) show(ctx context.Context, out io.Writer) error {
 		c.writeTable(out, servers)
 	}
 	if err == nil && len(servers) == 0 && c.filter.hasTarget() {
-		return fmt.Errorf("%w among the virtual servers; for a Service, --explain tells why", ErrNoMatch)
+		return fmt.Errorf("%w among the virtual servers; use --explain to see why a Service has no virtual server", ErrNoMatch)
 	}
 	return err
 }

@@ -32,7 +32,7 @@ func (c *command) showExplanations(ctx context.Context, out io.Writer) error {
 		}
 		explanation := explain.Explain(in)
 		if c.noProxyView != nil {
-			explanation.Unseen = append(explanation.Unseen, "What the running proxy knows now. It gave no view: "+c.noProxyView.Error()+".")
+			explanation.Unseen = append(explanation.Unseen, "The running proxy's current state. The proxy did not send its view of the cluster: "+c.noProxyView.Error()+".")
 		}
 		if noRejections != nil {
 			explanation.Unseen = append(explanation.Unseen, "The recent rejections: "+noRejections.Error()+".")

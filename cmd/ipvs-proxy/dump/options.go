@@ -19,7 +19,7 @@ const usage = `Shows what this node's kernel does with Services, and why. It cha
 Usage:
   ipvs-proxy ipvsctl-dump [NAMESPACE/NAME | -n NAMESPACE NAME | ADDRESS[:PORT]] [flags]
 
-An address selects the virtual servers that have it, or that have a real server with it.
+ADDRESS can be the address of a virtual server (a Service) or of a real server (an endpoint).
 
 Examples:
   kubectl -n kube-system exec POD -- ipvs-proxy ipvsctl-dump
@@ -31,10 +31,10 @@ Examples:
 
 Flags:
 %s
-Beside a running ipvs-proxy, as in its pod, it shows what that one knows. Elsewhere, give it
-the proxy's flags: --config, --kubeconfig, --manifests, --hostname-override and any others.
+In the proxy's pod, the command asks the running proxy and needs no other flags. Where no proxy runs,
+add the flags that the proxy would get, such as --config, --kubeconfig, --manifests or --hostname-override.
 
-It exits with 1 if --diff finds a difference or nothing matches the argument, and with 2 on an error.
+The exit status is 1 if --diff finds a difference or nothing matches the argument, and 2 after an error.
 `
 
 // options is the dump's own part of the command line.
@@ -62,20 +62,20 @@ func (o *options) flags() *pflag.FlagSet {
 	fs := pflag.NewFlagSet("ipvsctl-dump", pflag.ContinueOnError)
 	fs.SetOutput(io.Discard)
 	fs.SortFlags = false
-	fs.StringVarP((*string)(&o.format), "output", "o", string(formatTable), "The `FORMAT`: table, wide, json or ipvsadm.")
+	fs.StringVarP((*string)(&o.format), "output", "o", string(formatTable), "The output `FORMAT`: table, wide, json or ipvsadm.")
 	fs.StringVarP(&o.filter.namespace, "namespace", "n", "", "Show only the Services in `NAMESPACE`.")
-	fs.StringVar(&o.filter.pod, "pod", "", "Show only what leads to the pod `NAMESPACE/NAME`.")
-	fs.BoolVarP(&o.watch, "watch", "w", false, "Refresh every 2 s, with rates.")
-	fs.BoolVar(&o.diff, "diff", false, "Show what the kernel lacks, or has too much of.")
+	fs.StringVar(&o.filter.pod, "pod", "", "Show only the virtual servers or connections that have the pod `NAMESPACE/NAME` as an endpoint.")
+	fs.BoolVarP(&o.watch, "watch", "w", false, "Refresh every 2 s, and show rates.")
+	fs.BoolVar(&o.diff, "diff", false, "Compare the kernel with the cluster, and list the differences.")
 	fs.BoolVar(&o.explain, "explain", false, "Say what happens to a connection to the Service.")
-	fs.Func("from", "With --explain, only for the `CLIENT`: pod, node, outside or an address.", func(text string) (err error) {
+	fs.Func("from", "Limit --explain to one `CLIENT`: pod, node, outside or an IP address.", func(text string) (err error) {
 		o.hasFrom = true
 		o.from, err = explain.ParseFrom(text)
 		return err
 	})
-	fs.BoolVar(&o.statusOnly, "status", false, "Show the running proxy's version, health and counts, and the age of its view.")
+	fs.BoolVar(&o.statusOnly, "status", false, "Show the running proxy's version, health and counts, and the age of its view of the cluster.")
 	fs.BoolVar(&o.connections, "connections", false, "List the connections that IPVS balances.")
-	fs.BoolVar(&o.rejected, "rejected", false, "List the clients that were lately refused or dropped, and why.")
+	fs.BoolVar(&o.rejected, "rejected", false, "List the clients that were recently refused or dropped, and why.")
 	return fs
 }
 
@@ -121,19 +121,19 @@ func (o *options) validate() error {
 	case o.diff && o.explain:
 		return errors.New("give either --diff or --explain")
 	case o.statusOnly && (o.hasFrom || o.diff || o.explain || o.connections || o.watch || o.filter != filter{} || !tableOrJSON):
-		return errors.New("--status takes -o json, and nothing else")
+		return errors.New("--status can be combined only with -o json")
 	case o.hasFrom && !o.explain:
 		return errors.New("--from needs --explain")
 	case o.diff && (o.watch || o.format != formatTable):
-		return errors.New("--diff takes neither -o nor --watch")
+		return errors.New("--diff cannot be combined with -o or --watch")
 	case o.explain && (o.watch || !tableOrJSON):
-		return errors.New("--explain takes -o json, but no other format, nor --watch")
+		return errors.New("--explain cannot be combined with --watch, -o wide or -o ipvsadm")
 	case o.connections && (o.diff || o.explain || o.watch || !tableOrJSON):
-		return errors.New("--connections takes -o json, but no other format, nor --diff, --explain or --watch")
+		return errors.New("--connections cannot be combined with --diff, --explain, --watch, -o wide or -o ipvsadm")
 	case o.rejected && (o.diff || o.explain || o.connections || o.statusOnly || o.filter.pod != "" || !tableOrJSON):
-		return errors.New("--rejected takes a Service or an address, --watch and -o json, but no other flag of the dump")
+		return errors.New("--rejected can be combined only with a Service or an address, -n, --watch and -o json")
 	case o.explain && o.filter == filter{}:
-		return errors.New("--explain needs a Service, as NAMESPACE/NAME, by an address or by --pod")
+		return errors.New("--explain needs a Service: give NAMESPACE/NAME, an address or --pod")
 	}
 	return nil
 }

@@ -31,22 +31,22 @@ func (s *service) pastOf(f *plan.Frontend, addr netip.AddrPort) past {
 	case view.Warming:
 		return past{stateWarming, "it is new or ready again, and the Service has slow start", view.Since, view.Until}
 	case endpoint == nil:
-		return past{stateDraining, "it has left the Service's slices", view.Since, view.Until}
+		return past{stateDraining, "it is no longer in the Service's EndpointSlices", view.Since, view.Until}
 	default:
 		return past{stateDraining, "it " + endpoint.Why(), view.Since, view.Until}
 	}
 }
 
-// period returns the end of a sentence whose subject is the endpoint, such as "has drained since ...".
+// period returns the end of a sentence whose subject is the endpoint, such as "has been draining since ...".
 func (p past) period() string {
 	switch {
 	case p.state == stateEjected:
-		return "has been out since " + explain.Moment(p.since)
+		return "was ejected at " + explain.Moment(p.since)
 	case p.state == stateWarming:
-		return fmt.Sprintf("has warmed up since %s, and is warm at %s", explain.Moment(p.since), explain.Clock(p.until))
+		return fmt.Sprintf("has been warming up since %s, and reaches its full weight at %s", explain.Moment(p.since), explain.Clock(p.until))
 	case p.until.IsZero():
-		return "has drained since " + explain.Moment(p.since)
+		return "has been draining since " + explain.Moment(p.since)
 	default:
-		return fmt.Sprintf("has drained since %s, and goes by %s", explain.Moment(p.since), explain.Clock(p.until))
+		return fmt.Sprintf("has been draining since %s, and its drain timeout ends at %s", explain.Moment(p.since), explain.Clock(p.until))
 	}
 }

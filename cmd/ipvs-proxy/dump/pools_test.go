@@ -91,11 +91,11 @@ func TestEveryViewKnowsPools(t *testing.T) {
 		"10.96.0.20:15000 --rejected":         {`udp/10000-20000.* default/media`},
 		"default/web --diff":                  {`default/web +virtual server FWM \d+ \(the pool of service:next for TCP 10.96.0.10:80\)`},
 		"default/web --explain": {
-			"!Problem", "!wrr", "!hold over", "scheduler is rr", `service:next gets 10%`, `web-1 .* gets 45%.*\n +So far IPVS has sent it 7 connections`,
+			"!Problem", "!wrr", "!shares are exact", "scheduler is rr", `service:next gets 10%`, `web-1 .* gets 45%.*\n +So far IPVS has sent it 7 connections`,
 			"web-next .* does not reply",
 		},
 		"10.96.0.20:15000 --explain": {
-			"UDP 10.96.0.20:10000-20000, its ClusterIP for the port ranges", "same endpoint on all ports", `media-1 \(10.244.2.5 on node2\) gets 100%`,
+			"UDP 10.96.0.20:10000-20000, the ClusterIP for the port ranges", "same endpoint on all ports", `media-1 \(10.244.2.5 on node2\) gets 100%`,
 			"7 connections .* on all ports together", "Connections to the port ranges were refused", "!:0 ", "!flag-3",
 		},
 	} {

@@ -114,10 +114,10 @@ func (c *command) writeRejections(out io.Writer, found output.Rejections) {
 	if len(found.Rejections) > 0 {
 		g.write(out, c.screen.colour)
 	} else {
-		writeLine(out, fmt.Sprintf("This node has rejected no such packet in the last %.0f minutes.", netfilter.ClientsLast.Minutes()))
+		writeLine(out, fmt.Sprintf("This node has rejected no matching packet in the last %.0f minutes.", netfilter.ClientsLast.Minutes()))
 	}
 	if found.Full {
-		writeLine(out, "The kernel's list of clients is full, so some are missing. The metrics still count their packets.")
+		writeLine(out, "The kernel's list of clients is full, so some clients are missing. The metrics still count their packets.")
 	}
 	c.writeGaps(out)
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // errNoProxy reports that no proxy runs here with the settings that the dump was given.
-var errNoProxy = errors.New("no such proxy runs here")
+var errNoProxy = errors.New("no matching proxy runs on this node")
 
 // settings is the part of the configuration that the dump's output depends on.
 type settings struct {
@@ -114,7 +114,7 @@ func (p *proxyClient) exchange(ctx context.Context, asked request, receive func(
 		case m.End:
 			return nil
 		case m.Header != nil && m.Header.Version != p.version:
-			return fmt.Errorf("its version is %s, and this program's %s", m.Header.Version, p.version)
+			return fmt.Errorf("the proxy's version is %s, but this program's version is %s", m.Header.Version, p.version)
 		}
 		if err := receive(&m); err != nil {
 			return err

@@ -188,7 +188,7 @@ func TestWhenTheDumpDoesWithoutTheProxy(t *testing.T) {
 
 	other := in
 	other.Version = "v2"
-	if got, _ := printed(t.Context(), beside(t, other, "")); !strings.Contains(got, "gave no view: its version is v1, and this program's v2") {
+	if got, _ := printed(t.Context(), beside(t, other, "")); !strings.Contains(got, "did not send its view of the cluster: the proxy's version is v1, but this program's version is v2") {
 		t.Errorf("beside another version:\n%s", got)
 	}
 	proxy.err = proxier.ErrNoView

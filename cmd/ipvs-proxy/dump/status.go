@@ -45,7 +45,7 @@ func (c *command) showStatus(ctx context.Context, out io.Writer) error {
 	})
 	switch {
 	case errors.Is(err, errNoProxy):
-		return fmt.Errorf("--status needs a running proxy, and none listens in %s: it has stopped, waits for another proxy to stop, or cannot write there", c.proxy.dir)
+		return fmt.Errorf("--status needs a running proxy, but no proxy has a socket in %s. The proxy has stopped, is waiting for another proxy to stop, or cannot write to that folder", c.proxy.dir)
 	case err != nil:
 		return fmt.Errorf("ask the running proxy: %w", err)
 	case c.format == formatJSON:
@@ -70,13 +70,13 @@ func (c *command) writeStatus(out io.Writer, status *output.Status) {
 	g.add(plain, append([]string{status.Node, status.Version, fmt.Sprint(status.Ready), fmt.Sprint(status.Healthy)}, counts...)...)
 	g.write(out, c.screen.colour)
 	if status.ViewMissing != "" {
-		writeLine(out, "The running proxy gave no view: "+status.ViewMissing)
+		writeLine(out, "The running proxy did not send its view of the cluster: "+status.ViewMissing)
 	}
 	for _, e := range status.Ejections {
 		writeLine(out, fmt.Sprintf("In %s/%s, outlier detection has ejected %d of the endpoints.", e.Namespace, e.Name, e.Endpoints))
 	}
 	for _, w := range status.FailedWrites {
-		writeLine(out, fmt.Sprintf("In %s/%s, a write %s", w.Namespace, w.Name, explain.Failure(w.FailedWrite)))
+		writeLine(out, fmt.Sprintf("In %s/%s, a write to the kernel %s", w.Namespace, w.Name, explain.Failure(w.FailedWrite)))
 	}
 	c.writeAge(out)
 }

@@ -9,7 +9,7 @@ import (
 
 func TestStatus(t *testing.T) {
 	proxy, in := serve(t)
-	wantPrinted(t, beside(t, in, "--status"), `node1 +v1 +true +true +4 +8 +10\nIn default/web, .* ejected 1 .*\nIn default/web, a write failed .* still trying: no buffer space`)
+	wantPrinted(t, beside(t, in, "--status"), `node1 +v1 +true +true +4 +8 +10\nIn default/web, .* ejected 1 .*\nIn default/web, a write to the kernel failed .*: no buffer space. The proxy is still retrying`)
 	got, _ := printed(t.Context(), beside(t, in, "--status -o json"))
 	checkGolden(t, "status-json", got)
 

@@ -105,7 +105,7 @@ func (c *command) writeGaps(out io.Writer) {
 		writeLine(out, "Kubernetes names are missing: "+c.noCluster.Error())
 	}
 	if c.noProxyView != nil {
-		writeLine(out, "The running proxy gave no view: "+c.noProxyView.Error())
+		writeLine(out, "The running proxy did not send its view of the cluster: "+c.noProxyView.Error())
 	}
 	c.writeAge(out)
 }
@@ -131,7 +131,7 @@ func (s *virtualServer) notes() (lines []string) {
 		}
 	}
 	if failed := owner.failedWrite(); failed != nil {
-		lines = append(lines, fmt.Sprintf("In %s, a write %s", owner.Name, explain.Failure(*failed)))
+		lines = append(lines, fmt.Sprintf("In %s, a write to the kernel %s", owner.Name, explain.Failure(*failed)))
 	}
 	return lines
 }
