@@ -40,7 +40,7 @@ func decodeFile(path string, content []byte, r *report) (*v1alpha1.KubeProxyConf
 		case meta.APIVersion != apiVersion:
 			return nil, fmt.Errorf("%s:%d: apiVersion is %q, want %q", path, doc.Line, meta.APIVersion, apiVersion)
 		case found != nil:
-			return nil, fmt.Errorf("%s:%d: a second %s; keep either it or the one at line %d", path, doc.Line, kind, found.Line)
+			return nil, fmt.Errorf("%s:%d: a second %s starts here, and the first is at line %d; remove one of them", path, doc.Line, kind, found.Line)
 		default:
 			found = &docs[i]
 		}

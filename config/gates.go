@@ -22,7 +22,7 @@ func resolveGates(cfg *Config, gates map[string]bool, r *report) {
 		case on && (gate == "ComponentFlagz" || gate == "ComponentStatusz"):
 			// The proxy always serves /flagz and /statusz, so these gates need no warning.
 		default:
-			r.warn("feature gate %q is ignored: only %s and %s count", gate, gateExternalIPs, gateNodeHints)
+			r.warn("feature gate %q is ignored: only %s and %s have an effect", gate, gateExternalIPs, gateNodeHints)
 		}
 	}
 }

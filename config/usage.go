@@ -10,26 +10,28 @@ import (
 const (
 	usageWidth = 100
 	usageIntro = `ipvs-proxy programs Kubernetes Services into the Linux kernel's IPVS.
-It takes kube-proxy's flags and configuration file.
+It accepts kube-proxy's flags and configuration file.
 
 Usage:
   ipvs-proxy [flags]             Run the proxy
-  ipvs-proxy check [flags]       Tell whether this node is ready for it; change nothing
+  ipvs-proxy check [flags]       Test whether this node can run the proxy, without changing anything
   ipvs-proxy check services      List the Services that will behave differently than under kube-proxy
-  ipvs-proxy check nodes         Gather every node's answer to deploy/check.yaml; see its --help
-  ipvs-proxy check answer FILE   Check, and leave the answer in FILE, as the pods of deploy/check.yaml do
-  ipvs-proxy ipvsctl-dump        Show what the kernel does with Services, and why; see its --help
-  ipvs-proxy hand-back [flags]   After a roll-back to kube-proxy, remove what only ipvs-proxy made
-  ipvs-proxy pause               Only wait to be stopped, as the check and hand-back pods do once they are done
+  ipvs-proxy check nodes         Show every node's check result, after you apply deploy/check.yaml
+  ipvs-proxy check answer FILE   Run the check and write the result to FILE (used by deploy/check.yaml)
+  ipvs-proxy ipvsctl-dump        Show what the kernel does with each Service, and why
+  ipvs-proxy hand-back [flags]   After going back to kube-proxy, remove ipvs-proxy's rules from the node
+  ipvs-proxy pause               Do nothing until stopped (used by the check and hand-back pods)
+
+"check services", "check nodes" and "ipvsctl-dump" have their own flags. Run them with --help.
 
 Examples:
-  # As kubeadm runs kube-proxy
+  # Run with the flags that kubeadm gives kube-proxy
   ipvs-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override=node-1
 
-  # Before the switch, with the same flags
+  # Before you replace kube-proxy, check the node with the same flags
   ipvs-proxy check --config=/var/lib/kube-proxy/config.conf --hostname-override=node-1
 
-  # Without a cluster, from a folder of Services and EndpointSlices
+  # Run without a cluster, from a folder of Services and EndpointSlices
   ipvs-proxy --proxy-mode=ipvs --manifests=./services
 
   # Turn flags into a configuration file

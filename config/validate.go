@@ -83,7 +83,7 @@ func resolveScrapeAddress(cfg *Config, text string, r *report) {
 		cfg.ScrapeAddress = address
 	}
 	if cfg.ScrapeAddress.IsValid() && !cfg.WatchNodes && cfg.Manifests == "" {
-		r.warn("--metrics-scrape-address refuses the other nodes, and the pods that are masqueraded to them, because --watch-nodes is false")
+		r.warn("--metrics-scrape-address refuses the other nodes, because --watch-nodes is false; it also refuses pods whose traffic is masqueraded to those nodes' addresses")
 	}
 }
 

@@ -45,7 +45,7 @@ func (r *report) kernelTimeout(field string, d time.Duration) time.Duration {
 		r.fault(field, "%v is less than the kernel's unit of 1s", d)
 	}
 	if d > maxKernelTimeout {
-		r.warn("%s: %v is more than the kernel takes; using %v", field, d, maxKernelTimeout)
+		r.warn("%s: %v is more than the kernel's maximum; using %v", field, d, maxKernelTimeout)
 		return maxKernelTimeout
 	}
 	return r.notNegative(field, d)
@@ -57,7 +57,7 @@ func (r *report) interfaceName(field, name string, mode DetectLocalMode) string 
 	case name == "":
 		r.fault(field, "must be set when detectLocalMode is %s", mode)
 	case len(name) > maxInterfaceName || strings.ContainsFunc(name, forbidden):
-		r.fault(field, "%q cannot name an interface, which takes up to %d bytes and no space, slash or colon", name, maxInterfaceName)
+		r.fault(field, "%q cannot name an interface: a name has at most %d bytes, and no space, slash or colon", name, maxInterfaceName)
 	}
 	return name
 }

@@ -52,7 +52,7 @@ func TestCheckGathersTheNodesAnswers(t *testing.T) {
 	}
 	asAdmin := "--kubeconfig=" + adminKubeconfig()
 	wantExit(t, gather(asAdmin), 1, `apply deploy/check.yaml first`)
-	wantExit(t, gather(asProxy), 1, `forbidden.*it takes the rights`)
+	wantExit(t, gather(asProxy), 1, `forbidden.*you need permission`)
 
 	var daemonSet appsv1.DaemonSet
 	if err := yaml.UnmarshalStrict([]byte(readText(t, "../deploy/check.yaml")), &daemonSet); err != nil {

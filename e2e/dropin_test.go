@@ -108,7 +108,7 @@ func TestDropInAnEditThatWouldNotStartStopsNothing(t *testing.T) {
 		"cannot assign requested address":  append([]string{"127.0.0.1:10249", "198.51.100.99:10249"}, hardFail...),
 	} {
 		s.WriteFile(dir, "config.yaml", strings.NewReplacer(edit...).Replace(good))
-		s.Logs(s.Node2, "the old one stays in force.*"+cause)
+		s.Logs(s.Node2, "the proxy keeps the old configuration.*"+cause)
 	}
 	wantRefused("1")
 	s.WriteFile(dir, "config.yaml", good)

@@ -53,7 +53,7 @@ func TestHandBackToAnotherMode(t *testing.T) {
 			s.SetEndpoints(web, rig.Ready(s.PodB))
 			s.Launch(s.Node2, rig.KubeProxy(mode))
 			s.MovesTo(s.PodB, flows...)
-			wantExit(t, s.ExitOf(handBack), 0, "kube-proxy has the node")
+			wantExit(t, s.ExitOf(handBack), 0, "kube-proxy now serves this node")
 
 			s.Expect(rig.From(s.FarClient, web.ClusterIP()).Reaches(s.PodB), rig.From(s.Outside, web.NodePort(s.Node2)).Reaches(s.PodB))
 			if left := matches(`(?im).*ipvs.proxy.*|.*kube-ipvs0.*|^create KUBE-.*|^-A .*`, s.KernelState(s.Node2)); len(left) > 0 {
@@ -62,7 +62,7 @@ func TestHandBackToAnotherMode(t *testing.T) {
 
 			// The node is now like one that never ran ipvs-proxy. kube-proxy's rules have no fixed order.
 			before := matches(".+", s.KernelState(s.Node2))
-			wantExit(t, s.Exec(s.Node2, command...), 0, "kube-proxy has the node")
+			wantExit(t, s.Exec(s.Node2, command...), 0, "kube-proxy now serves this node")
 			if diff := cmp.Diff(before, matches(".+", s.KernelState(s.Node2))); diff != "" {
 				t.Errorf("a second hand-back has changed the node (-before +after):\n%s", diff)
 			}
@@ -79,7 +79,7 @@ func TestHandBackLeavesTheIPTablesModesLegacyChains(t *testing.T) {
 	s.Start(s.Node2)
 	s.Start(s.Node2, rig.KubeProxy("iptables"), rig.LegacyIPTables())
 
-	wantExit(t, s.Exec(s.Node2, rig.Subcommand("hand-back"), rig.Flags("--drain-timeout=1s")), 0, "kube-proxy has the node")
+	wantExit(t, s.Exec(s.Node2, rig.Subcommand("hand-back"), rig.Flags("--drain-timeout=1s")), 0, "kube-proxy now serves this node")
 	s.Stop(s.Node2) // so that it puts nothing back
 	s.Expect(rig.From(s.FarClient, web.ClusterIP()).Reaches(s.PodA), rig.From(s.Outside, web.NodePort(s.Node2)).Reaches(s.PodA))
 }

@@ -291,7 +291,7 @@ func TestOffloadIsHandedBack(t *testing.T) {
 	s.StaysOn(s.FarA, flow)
 	s.Reaches(s.FarClient, db.ClusterIP(), s.FarA)
 
-	wantExit(t, s.Exec(s.Node2, rig.Subcommand("hand-back"), rig.Flags("--drain-timeout=1s")), 0, "kube-proxy has the node")
+	wantExit(t, s.Exec(s.Node2, rig.Subcommand("hand-back"), rig.Flags("--drain-timeout=1s")), 0, "kube-proxy now serves this node")
 	waitForState(s, s.Node2, "offload", false)
 	s.StaysOn(s.FarA, flow)
 	s.Reaches(s.FarClient, db.ClusterIP(), s.FarA)

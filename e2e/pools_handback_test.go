@@ -66,7 +66,7 @@ func TestHandBackToIPVSModeDrainsThePools(t *testing.T) {
 					flow.Close()
 				}
 			}
-			wantExit(t, s.ExitOf(handBack), 0, "kube-proxy has the node")
+			wantExit(t, s.ExitOf(handBack), 0, "kube-proxy now serves this node")
 			awaitNoPools(s, s.Node2)
 
 			s.SetEndpoints(web, rig.Ready(s.PodB))

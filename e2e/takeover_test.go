@@ -130,7 +130,7 @@ func TestTakeOverFromIPVSModeAndRollBack(t *testing.T) {
 		iptables-nft -t nat -A KUBE-SERVICES -j KUBE-NODE-PORT`)
 		s.LogsOf(s.LaunchBeside(s.Node2, rig.Subcommand("hand-back")), "has not written its rules")
 		s.Start(s.Node2, rig.KubeProxy("ipvs"))
-		wantExit(t, s.ExitOf(handBack), 0, "kube-proxy has the node")
+		wantExit(t, s.ExitOf(handBack), 0, "kube-proxy now serves this node")
 	})
 	state := s.KernelState(s.Node2)
 	if left := matches(`(?i).*ipvs.proxy.*`, state); len(left) > 0 {
@@ -194,7 +194,7 @@ func TestTakeOverUnderTheLegacyBackend(t *testing.T) {
 		handBack := s.LaunchBeside(s.Node2, rig.Subcommand("hand-back"))
 		s.LogsOf(handBack, "has not written its rules")
 		s.Start(s.Node2, rig.KubeProxy("ipvs"), rig.LegacyIPTables())
-		wantExit(t, s.ExitOf(handBack), 0, "kube-proxy has the node")
+		wantExit(t, s.ExitOf(handBack), 0, "kube-proxy now serves this node")
 	})
 }
 

@@ -15,5 +15,5 @@ func (h procfs) conntrackFull() error {
 		return nil
 	}
 	return fmt.Errorf("this node's conntrack table is full, with %d of %d entries, so the kernel drops new connections: "+
-		"raise the sysctl net.netfilter.nf_conntrack_max, and conntrack.min to keep it", count, limit)
+		"raise the sysctl net.netfilter.nf_conntrack_max, and set conntrack.min to the same value so that it survives a reboot", count, limit)
 }

@@ -29,7 +29,7 @@ func (l *LocalPorts) Reserve(nodePorts, otherPorts []uint16) error {
 		return fmt.Errorf("reserve the ports %.200s: %w", missing, err)
 	}
 	if leftOut > 0 {
-		return fmt.Errorf("%d ports of Services are not reserved, since too few source ports would be left; widen %s", leftOut, portRangeSysctl)
+		return fmt.Errorf("%d ports of Services are not reserved, because too few source ports would be left; widen %s", leftOut, portRangeSysctl)
 	}
 	// Ignore a failure to release a port. It only leaves the node with one source port fewer.
 	return nil
@@ -106,7 +106,7 @@ func (l *LocalPorts) write(state portState, wanted Ports) error {
 	if list := state.others.Union(wanted); !list.Equals(state.reserved) {
 		path := sysctlPath(reservedPortsSysctl)
 		if err := l.host.checkWritable(path); err != nil {
-			return fmt.Errorf("set sysctl %s: %w; add them there on the host, or let this container write /proc/sys/net", reservedPortsSysctl, cause(err))
+			return fmt.Errorf("set sysctl %s: %w; add the ports to that sysctl on the host, or let this container write /proc/sys/net", reservedPortsSysctl, cause(err))
 		}
 		recorded = state.ours.Union(wanted)
 		if err := l.record.Replace(recorded); err != nil {

@@ -175,7 +175,7 @@ func (f failures) err() error {
 func advice(err error) string {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return "; this kernel lacks it although ip_vs is loaded, so use one built with CONFIG_IP_VS_NFCT"
+		return "; ip_vs is loaded but this sysctl is missing, so use a kernel built with CONFIG_IP_VS_NFCT"
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
 		return `; run as root in a privileged container, or run "ipvs-proxy --init-only" in one first, or mount the node's /proc/sys/net at /host/proc/sys/net`
 	case errors.Is(err, syscall.EINVAL):

@@ -183,7 +183,7 @@ func TestEnsure(t *testing.T) {
 func TestFailuresNameTheFixAndStopNothingElse(t *testing.T) {
 	h := newHost(t, map[string]string{"net.ipv4.vs.conntrack": absent})
 	tuner := newSysctls(SysctlOptions{}, refusing(h, "expire_", syscall.EROFS), "6.1")
-	const want = `set sysctl net.ipv4.vs.conntrack=1: no such file or directory; this kernel lacks it although ip_vs is loaded, so use one built with CONFIG_IP_VS_NFCT; ` +
+	const want = `set sysctl net.ipv4.vs.conntrack=1: no such file or directory; ip_vs is loaded but this sysctl is missing, so use a kernel built with CONFIG_IP_VS_NFCT; ` +
 		`set sysctl net.ipv4.vs.expire_nodest_conn=1, net.ipv4.vs.expire_quiescent_template=1: read-only file system; ` +
 		`run as root in a privileged container, or run "ipvs-proxy --init-only" in one first, or mount the node's /proc/sys/net at /host/proc/sys/net`
 

@@ -30,7 +30,7 @@ func (o *sharedObjects) freeAPIServer(addrs []netip.AddrPort) {
 		if inSet(kubeproxy.ClusterIP) || !taken && !bound { // the API server's own ClusterIP must stay
 			continue
 		}
-		o.report.Log.Warn("Taking the API server's address back from a Service", zap.Stringer("address", addr))
+		o.report.Log.Warn("A Service uses the API server's address; removing the address from that Service so that the proxy can reach the API server", zap.Stringer("address", addr))
 		r := &round{}
 		if bound {
 			o.freeAddress(r, addr.Addr())

@@ -28,7 +28,7 @@ func (t *serviceTable) replaceNode(r *round, facts plan.Facts) {
 		t.healthChecks.server.SetAddresses(t.healthCheckAddrs())
 	}
 	if (before == nil || knowsPods(before)) && !knowsPods(t.node) {
-		t.report.Log.Warn("Pods cannot be told from outside clients, so a Local external address with no endpoint on this node falls back on all; set clusterCIDR")
+		t.report.Log.Warn("Pods cannot be told from outside clients, so externalTrafficPolicy: Local sends outside clients to other nodes when this node has no endpoint; set clusterCIDR")
 	}
 	if before == nil {
 		return

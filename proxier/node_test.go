@@ -102,7 +102,7 @@ func TestAFailedReservationIsLoggedOnceAndRetried(t *testing.T) {
 		r.startWith(put(svc("web", webIP, nodePort(30080))))
 		r.wait(3 * daemonTick)
 		expect(t, "ready", r.proxier.Status().Ready, true)
-		expect(t, "warnings", r.logs.FilterMessageSnippet("will lose its replies").Len(), 1)
+		expect(t, "warnings", r.logs.FilterMessageSnippet("Cannot reserve Service ports").Len(), 1)
 
 		r.host.editPorts(func(p *fakePorts) { p.reserveErr = nil })
 		r.wait(daemonTick)

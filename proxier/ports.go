@@ -80,7 +80,7 @@ func (s *sharedPorts) reserve() {
 	}
 	err := s.local.Reserve(nodePorts, otherPorts)
 	if err != nil && !s.reserveFailed {
-		s.log.Warn("An outgoing connection that draws a Service's port will lose its replies", zap.Error(err))
+		s.log.Warn("Cannot reserve Service ports, so an outgoing connection may get one as its source port and fail", zap.Error(err))
 	}
 	s.reserveFailed = err != nil
 }

@@ -48,7 +48,7 @@ func (t *serviceTable) reportConflicts(server *virtualServer) {
 			delete(claimant.lost, server.key)
 		} else if !claimant.lost.Has(server.key) {
 			claimant.markLost(server.key)
-			t.report.Problem(claim.Service, metrics.AddressConflict, fmt.Sprintf("%s is not programmed: Service %s has it", server.key, server.claims[0].Service.Name))
+			t.report.Problem(claim.Service, metrics.AddressConflict, fmt.Sprintf("%s is not programmed: Service %s already uses this address and port", server.key, server.claims[0].Service.Name))
 		}
 	}
 }

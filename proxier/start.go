@@ -144,7 +144,7 @@ func (p *Proxier) firstSync() {
 	p.complete(r)
 	behind := len(p.startup.behind) - p.servers.queue.count(toRead)
 	if behind > 0 && (len(r.failures) > 0 || !p.services.node.Peers.Known) {
-		p.report.Log.Warn("The first sync is not all in the kernel, so the proxy is not ready", zap.Int("virtualServers", behind))
+		p.report.Log.Warn("The first sync did not program all Services, so the proxy is not ready", zap.Int("virtualServers", behind))
 	}
 }
 

@@ -58,7 +58,7 @@ type FailedWrite struct {
 }
 
 // ErrNoView reports that the loop has not begun, or is in a long sync.
-var ErrNoView = errors.New("it has not synced yet, or is busy with a sync")
+var ErrNoView = errors.New("the proxy has not synced yet, or is busy with a sync")
 
 // viewPatience is how long a view may wait for the loop.
 const viewPatience = 5 * time.Second

@@ -97,7 +97,7 @@ func (w worker) auditIfNeeded(ctx context.Context, watched *watch) {
 	repairedAt := ask(ctx, w, func(p *Proxier) time.Time { return p.repairedAt[watched.part] })
 	if pause := watched.backOff(repairedAt); pause > 0 {
 		watched.notBefore = time.Now().Add(pause)
-		w.report.Log.Warn("Something keeps undoing our work; look for a firewall manager or a second proxy on this node",
+		w.report.Log.Warn("Another program keeps undoing the proxy's changes; look for a firewall manager or a second proxy on this node",
 			zap.Stringer("part", watched.part), zap.Int("repairs", watched.streak), zap.Duration("nextRepairIn", pause))
 		return
 	}

@@ -55,49 +55,49 @@ var annotations = []Annotation{
 	},
 	{
 		Key: keyFlags, Example: "mh-port", read: readFlags,
-		Meaning: "For the schedulers mh and sh. With mh-port or sh-port, they hash the client's port as well as its address.",
+		Meaning: "Options for the schedulers mh and sh. With mh-port or sh-port, the scheduler hashes the client's port as well as the client's address.",
 	},
 	{
 		Key: keyWeights, Example: exampleRule, read: readWeights,
-		Meaning: "Rules, separated by commas. Each gives a group a percentage of the new connections, or each of its endpoints a weight. " +
-			"A group is pod:NAME, node:NAME, zone:NAME, service:NAME, same-node, same-zone or *. The NAME of a pod, node or zone may hold stars.",
+		Meaning: "Rules, separated by commas. A rule gives a group of endpoints a percentage of the new connections, or gives each endpoint in the group a weight. " +
+			"A group is pod:NAME, node:NAME, zone:NAME, service:NAME, same-node, same-zone or *. The NAME of a pod, node or zone may contain the wildcard *.",
 	},
 	{
 		Key: annotationPrefix + "slow-start", Example: "1m", read: readSlowStart,
-		Meaning: "The time over which a new endpoint's weight climbs to full, up to 24h.",
+		Meaning: "How long a new endpoint takes to reach its full weight, up to 24h.",
 	},
 	{
 		Key: annotationPrefix + "drain-timeout", Example: "5m", read: readDrainTimeout,
-		Meaning: "How long a removed endpoint keeps its open connections, up to 24h. 0s cuts them at once.",
+		Meaning: "How long a removed endpoint keeps its open connections, up to 24h. With 0s, the connections are cut at once.",
 	},
 	{
 		Key: annotationPrefix + "outlier-detection", Example: "true", read: readOutlierDetection,
-		Meaning: "Whether endpoints that do not answer are ejected: true or false. It overrules the proxy's flag --outlier-detection.",
+		Meaning: "Whether to stop sending new connections to endpoints that do not answer: true or false. It overrides the proxy's flag --outlier-detection.",
 	},
 	{
 		Key: annotationPrefix + "forwarding", Example: "direct", read: readForwarding,
-		Meaning: "With direct, an endpoint's replies go straight to outside clients, if the proxy allows that. The default is nat.",
+		Meaning: "Either nat (the default) or direct. With direct, endpoints reply straight to outside clients, unless the proxy runs with --direct-forwarding=off.",
 	},
 	{
 		Key: annotationPrefix + "endpoint-metrics", Example: "true", read: readEndpointMetrics,
-		Meaning: "Whether each endpoint gets metrics of its own: true or false.",
+		Meaning: "Whether to export metrics for each endpoint: true or false.",
 	},
 	{
 		Key: annotationPrefix + "port-ranges", Example: "udp/10000-20000, tcp/5000-5010", read: readPortRanges, guesses: guessUnquoted,
-		Meaning: "Ports of the ClusterIP, external IPs and load-balancer IPs that are forwarded to the same port of an endpoint. Up to 64 ranges of tcp, udp or sctp.",
+		Meaning: "Ranges of ports to forward on the ClusterIP, external IPs and load-balancer IPs. Each port goes to the same port of an endpoint. Up to 64 ranges of tcp, udp or sctp.",
 	},
 	{
 		Key: annotationPrefix + "udp-per-packet", Example: "true", read: readUDPPerPacket,
-		Meaning: "Whether each UDP datagram is balanced anew: true or false.",
+		Meaning: "Whether to pick an endpoint for each UDP datagram instead of each flow: true or false.",
 	},
 	{
 		Key: keySourceRanges, Example: "192.0.2.0/24, 2001:db8::/32", read: readSourceRanges, ifInvalid: describeClosed,
-		Meaning: "The only clients that may reach the NodePorts, external IPs and load-balancer IPs. Up to 1,000 CIDRs. An entry that is not valid admits nobody.",
+		Meaning: "The only clients that may reach the NodePorts, external IPs and load-balancer IPs. Up to 1,000 CIDRs. An invalid entry allows no client.",
 	},
 	{
 		Key: annotationPrefix + "node-selector", Example: "node-role.kubernetes.io/edge", read: readNodeSelector, guesses: guessNodeSelector,
 		ifInvalid: func(cluster.Balancing) string { return "is ignored, so every node serves outside clients" },
-		Meaning:   "Only the nodes with these labels serve outside clients. It is written as for kubectl get nodes -l.",
+		Meaning:   "Only the nodes with these labels serve outside clients. Write a label selector, as for kubectl get nodes -l.",
 	},
 	{
 		Key: annotationPrefix + "ping", Example: "true", read: readPing,
@@ -105,7 +105,7 @@ var annotations = []Annotation{
 	},
 	{
 		Key: annotationPrefix + "offload", Example: "true", read: readOffload,
-		Meaning: "Whether long flows to the ClusterIP are handed to an nftables flowtable: true or false.",
+		Meaning: "Whether to speed up long connections to the ClusterIP with an nftables flowtable: true or false.",
 	},
 }
 
@@ -165,7 +165,7 @@ func readRouterFlags(b *cluster.Balancing, given map[string]string, bad *problem
 	case ourFlags:
 	case b.Scheduler != "mh":
 		if set {
-			bad.addf("annotation %s is ignored: it counts only for a Service that names the scheduler mh", routerFlags)
+			bad.addf("annotation %s is ignored: it applies only if the Service also asks for the scheduler mh", routerFlags)
 		}
 	case set || !ourScheduler:
 		b.Flags = new(ipvs.Flags)
@@ -243,7 +243,7 @@ func duration(text string) (time.Duration, error) {
 	}
 	var cause string
 	if seconds, numberErr := strconv.ParseUint(text, 10, 32); numberErr == nil {
-		cause = fmt.Sprintf(": it has no unit, as %ds has", seconds)
+		cause = fmt.Sprintf(": it has no unit; for seconds, write %ds", seconds)
 	} else if err != nil {
 		cause = ": the units are ms, s, m and h"
 	}

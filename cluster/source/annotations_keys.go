@@ -33,7 +33,7 @@ func reportUnreadKeys(given, labels map[string]string, bad *problems) {
 		case meant != "":
 			found = append(found, fmt.Sprintf("annotation %.80q is ignored: the key is spelt %s", key, meant))
 		case ours:
-			found = append(found, fmt.Sprintf("annotation %.80q is ignored: the known ones are %s", key, knownKeys()))
+			found = append(found, fmt.Sprintf("annotation %.80q is ignored: the known annotations are %s", key, knownKeys()))
 		}
 	}
 	for key, value := range labels {

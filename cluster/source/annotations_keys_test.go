@@ -44,14 +44,14 @@ func TestANearMissNamesTheRightKey(t *testing.T) {
 
 func TestEveryUnknownKeyIsReported(t *testing.T) {
 	got := problemsOf(given{"ipvs-proxy/sticky": "", "ipvs-proxy.io/retries": ""}, nil)
-	if len(got) != 2 || !strings.Contains(got[0], `retries" is ignored: the known ones`) || !strings.Contains(got[1], `sticky" is ignored: the known ones`) {
+	if len(got) != 2 || !strings.Contains(got[0], `retries" is ignored: the known annotations`) || !strings.Contains(got[1], `sticky" is ignored: the known annotations`) {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestAShortNameIsNotGuessedFromOtherWords(t *testing.T) {
 	for _, name := range []string{"port-mapping", "shaping", "pool", "pick"} {
-		checkProblem(t, annotated(name, "true"), "the known ones")
+		checkProblem(t, annotated(name, "true"), "the known annotations")
 	}
 }
 

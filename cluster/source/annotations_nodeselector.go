@@ -19,7 +19,7 @@ func readNodeSelector(b *cluster.Balancing, text string) error {
 	case text == "":
 		return errors.New("it is empty: write a label selector such as edge=yes, or remove the annotation")
 	case len(text) > maxNodeSelector:
-		return fmt.Errorf("it has %d bytes, and %d is the most", len(text), maxNodeSelector)
+		return fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxNodeSelector)
 	}
 	selector, err := labels.Parse(text)
 	if err != nil {

@@ -26,7 +26,7 @@ func readPortRanges(b *cluster.Balancing, text string) error {
 	}
 	texts := items(text)
 	if len(texts) > maxPortRanges {
-		return fmt.Errorf("it has %d ranges, and %d is the most", len(texts), maxPortRanges)
+		return fmt.Errorf("it has %d ranges, and the limit is %d", len(texts), maxPortRanges)
 	}
 	var ranges []cluster.PortRange
 	for _, text := range texts {
@@ -98,9 +98,9 @@ func portRangeMistake(text string) error {
 	case secondRange.MatchString(text):
 		return errors.New("several ranges run together: separate ranges by commas")
 	case portMapping.MatchString(text):
-		return errors.New("a port cannot be mapped to another: write the ports once, as in " + examplePortRange)
+		return errors.New("a port cannot be mapped to another port: write only one range of ports, as in " + examplePortRange)
 	case !known && otherProtocol.MatchString(text):
-		return errors.New("the protocol is not tcp, udp or sctp: give each range one of them, as in " + examplePortRange)
+		return errors.New("the protocol is not tcp, udp or sctp: start each range with one of these protocols, as in " + examplePortRange)
 	}
 	return errors.New("the form is not PROTOCOL/PORT or PROTOCOL/FIRST-LAST, as in " + examplePortRange)
 }

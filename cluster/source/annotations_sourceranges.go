@@ -25,7 +25,7 @@ func readSourceRanges(b *cluster.Balancing, text string) error {
 	case len(texts) == 0:
 		return errors.New("it lists no range: add one such as " + exampleSourceRange + ", or remove the annotation")
 	case len(texts) > maxSourceRanges:
-		return fmt.Errorf("it has %d ranges, and %d is the most", len(texts), maxSourceRanges)
+		return fmt.Errorf("it has %d ranges, and the limit is %d", len(texts), maxSourceRanges)
 	}
 	var invalid []string
 	seen := sets.Set[netip.Prefix]{}
@@ -61,7 +61,7 @@ func describeClosed(b cluster.Balancing) string {
 	if len(b.SourceRanges) == 0 {
 		return "closes the Service to all outside clients"
 	}
-	return "closes the Service to all outside clients but those in its valid ranges"
+	return "closes the Service to all outside clients except those in its valid ranges"
 }
 
 // closeFamiliesWithoutRange adds a range that admits nobody for each IP family that the source-ranges annotation gives
@@ -82,7 +82,7 @@ func closeFamiliesWithoutRange(service *cluster.Service, bad *problems) {
 		service.Balancing.SourceRanges = append(service.Balancing.SourceRanges, family.nobody)
 		// With no valid range at all, the error of readSourceRanges has already said that the Service is closed.
 		if len(valid) > 0 && service.HasFamily(ipv6) {
-			bad.addf("annotation %s closes the Service to outside %s clients: it has no %[2]s range: add one, or %s if that is meant", keySourceRanges, family.name, family.nobody)
+			bad.addf("annotation %s closes the Service to outside %s clients: it has no %[2]s range; add a range, or add %s if you want those clients shut out", keySourceRanges, family.name, family.nobody)
 		}
 	}
 }

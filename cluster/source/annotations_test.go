@@ -119,7 +119,7 @@ func TestKubeRoutersFlagsThatItWouldIgnore(t *testing.T) {
 	check(t, cluster.Balancing{Scheduler: "sh"}, balancing(given{routerScheduler: "sh", routerFlags: "flag-2"}, &bad))
 	check(t, cluster.Balancing{Scheduler: "mh", Flags: new(ipvs.Sched1)}, balancing(given{routerScheduler: "mh", routerFlags: "mh-port, flag-1"}, &bad))
 	check(t, problems{
-		"annotation " + routerFlags + " is ignored: it counts only for a Service that names the scheduler mh",
+		"annotation " + routerFlags + " is ignored: it applies only if the Service also asks for the scheduler mh",
 		`"mh-port" in annotation ` + routerFlags + " is ignored: it is not flag-1, flag-2 or flag-3",
 	}, bad)
 }

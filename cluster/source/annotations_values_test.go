@@ -56,8 +56,8 @@ func TestSourceRangesFailClosed(t *testing.T) {
 		"IPv4-mapped":           {value: "::ffff:192.0.2.0/120", want: only4},
 		"empty":                 {dualStack: true, want: none, says: "closes the Service to all outside clients:"},
 		"malformed":             {value: "office", want: none, says: "closes the Service to all outside clients:"},
-		"partly malformed":      {value: "office,192.0.2.0/24", want: only4, says: "but those in its valid ranges"},
-		"too many":              {value: strings.Repeat("0.0.0.0/0,", maxSourceRanges+1), want: none, says: "1001 ranges, and 1000 is the most"},
+		"partly malformed":      {value: "office,192.0.2.0/24", want: only4, says: "except those in its valid ranges"},
+		"too many":              {value: strings.Repeat("0.0.0.0/0,", maxSourceRanges+1), want: none, says: "1001 ranges, and the limit is 1000"},
 		"one family of two":     {value: "192.0.2.0/24", dualStack: true, want: only4, says: "closes the Service to outside IPv6 clients"},
 		"closed on purpose":     {value: "192.0.2.0/24,::/128", dualStack: true, want: only4},
 		"only the other family": {value: "::/0", want: []netip.Prefix{cidr("::/0"), cluster.NoSource4}, says: "to outside IPv4 clients"},
@@ -79,9 +79,9 @@ func TestSourceRangesFailClosed(t *testing.T) {
 func TestValuesAtAndPastTheirLimits(t *testing.T) {
 	checkProblem(t, annotated("source-ranges", strings.Repeat("0.0.0.0/0,", 1000)), "")
 	checkProblem(t, annotated("port-ranges", strings.Repeat("udp/1,", 64)), "")
-	checkProblem(t, annotated("port-ranges", strings.Repeat("udp/1,", 65)), "it has 65 ranges, and 64 is the most")
+	checkProblem(t, annotated("port-ranges", strings.Repeat("udp/1,", 65)), "it has 65 ranges, and the limit is 64")
 	checkProblem(t, annotated("node-selector", strings.Repeat("a,", 2047)+"bb"), "")
-	checkProblem(t, annotated("node-selector", strings.Repeat("a,", 2048)+"b"), "it has 4097 bytes, and 4096 is the most")
+	checkProblem(t, annotated("node-selector", strings.Repeat("a,", 2048)+"b"), "it has 4097 bytes, and the limit is 4096")
 }
 
 func TestNodeSelectorMatchesLabels(t *testing.T) {

@@ -34,7 +34,7 @@ func readWeights(b *cluster.Balancing, text string) error {
 	}
 	texts := items(text)
 	if len(texts) > maxWeightRules {
-		return fmt.Errorf("it has %d rules, and %d is the most", len(texts), maxWeightRules)
+		return fmt.Errorf("it has %d rules, and the limit is %d", len(texts), maxWeightRules)
 	}
 	var rules []cluster.WeightRule
 	var shares cluster.Share
@@ -77,9 +77,9 @@ func readRule(text string) (rule cluster.WeightRule, err error) {
 	case strings.Contains(amount, "="):
 		err = errors.New(`there is more than one "="`)
 	case readAmount(&cluster.WeightRule{}, text) == nil:
-		err = fmt.Errorf("nothing says which endpoints get it, as in %s (a decimal is written with a point)", exampleRule)
+		err = fmt.Errorf("the number has no group of endpoints before it: write a rule such as %s (write decimals with a point, not a comma)", exampleRule)
 	case !hasAmount:
-		err = errors.New(`there is no "=" before a weight or a percentage, as in ` + exampleRule)
+		err = errors.New(`there is no "=" before a weight or a percentage: write a rule such as ` + exampleRule)
 	}
 	return rule, err
 }
@@ -94,7 +94,7 @@ func readAmount(rule *cluster.WeightRule, text string) error {
 	}
 	weight, err := strconv.ParseUint(text, 10, 32)
 	if err != nil || weight > maxWeight {
-		return fmt.Errorf(`the end is not "=" and a whole number from 0 to %d, or a percentage such as 10%% or 0.25%%`, maxWeight)
+		return fmt.Errorf(`the value after "=" must be a whole number from 0 to %d, or a percentage such as 10%% or 0.25%%`, maxWeight)
 	}
 	rule.Weight = uint32(weight)
 	return nil
@@ -110,9 +110,9 @@ func readSelector(rule *cluster.WeightRule, text string) error {
 	case rule.Subject == cluster.ServiceName:
 		return checkServiceName(rule.Pattern)
 	case rule.Subject != cluster.PodName && rule.Subject != cluster.NodeName && rule.Subject != cluster.ZoneName:
-		return errors.New(`the start is not "pod:", "node:", "zone:", "service:", "same-node", "same-zone" or "*", as in ` + exampleRule)
+		return errors.New(`the group must be "pod:", "node:", "zone:", "service:", "same-node", "same-zone" or "*", as in ` + exampleRule)
 	case rule.Pattern == "" || len(rule.Pattern) > maxPattern || strings.Count(rule.Pattern, "*") > maxStars || strings.ContainsAny(rule.Pattern, "?[]\\ "):
-		return fmt.Errorf(`the name is not one such as "web-1" or "web-*", with %d stars at most and no other wildcard`, maxStars)
+		return fmt.Errorf(`the name must look like "web-1" or "web-*", with at most %d stars and no other wildcard`, maxStars)
 	}
 	return nil
 }
@@ -120,11 +120,11 @@ func readSelector(rule *cluster.WeightRule, text string) error {
 func checkServiceName(name string) error {
 	switch {
 	case strings.ContainsAny(name, "*?"):
-		return errors.New("a Service is named in full, with no wildcard, as in " + exampleServiceRule)
+		return errors.New("write the Service's full name, with no wildcard, as in " + exampleServiceRule)
 	case strings.ContainsAny(name, "/."):
-		return errors.New("the Service must be in the same namespace, and is named without it, as in " + exampleServiceRule)
+		return errors.New("the Service must be in the same namespace: write its name without the namespace, as in " + exampleServiceRule)
 	case len(validation.IsDNS1123Label(name)) > 0:
-		return errors.New("that is not the name of a Service, as in " + exampleServiceRule)
+		return errors.New("the Service's name is not valid: write a rule such as " + exampleServiceRule)
 	}
 	return nil
 }

@@ -232,7 +232,7 @@ func (r *apiRun) setNode(node *cluster.Node) {
 		return
 	case node == nil:
 		if existed {
-			r.log.Warn("This node's Node object is gone; keeping its last values", zap.String("node", r.cfg.NodeName))
+			r.log.Warn("This node's Node object was deleted; the proxy keeps using its last values", zap.String("node", r.cfg.NodeName))
 		}
 		gone := *last
 		gone.Leaving = true
@@ -261,7 +261,7 @@ func (r *apiRun) awaitLists(ctx context.Context) bool {
 		select {
 		case <-nodeDeadline:
 			// A cloud controller may need a Service before it can give the Node an address.
-			r.log.Warn("Going on without this node's address", zap.Error(r.CheckNode(r.store.Node())))
+			r.log.Warn("Continuing without this node's address", zap.Error(r.CheckNode(r.store.Node())))
 			return true
 		case <-ctx.Done():
 			return false

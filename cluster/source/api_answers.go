@@ -56,7 +56,7 @@ func (a *API) Answers(ctx context.Context, namespace, daemonSetName string) ([]A
 	unready := sets.Set[string]{}
 	err := listPages(ctx, a.core, "", "nodes", "", func(node *answerNode) {
 		if name := node.Metadata.Name; cmp.Or(node.Metadata.Labels[corev1.LabelOSStable], "linux") == "linux" {
-			answers[name] = Answer{Silence: "the DaemonSet has no pod there", Expected: true}
+			answers[name] = Answer{Silence: "the DaemonSet has no pod on the node", Expected: true}
 			if !node.ready() {
 				unready.Insert(name)
 			}
@@ -99,7 +99,7 @@ const (
 
 func (a *API) explainAnswers(err error) error {
 	if apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; it takes the rights to list Nodes, and to get DaemonSets and list Pods in that namespace", err)
+		return fmt.Errorf("%w; you need permission to list Nodes, and to get DaemonSets and list Pods in that namespace", err)
 	}
 	return a.explain(err)
 }

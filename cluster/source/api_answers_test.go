@@ -62,7 +62,7 @@ func TestAnswersSayWhyANodeIsSilent(t *testing.T) {
 	}
 	state := func(text string) string { return on(currentPod, "status: {initContainerStatuses: [{"+text+"}]}") }
 	answered := Answer{Message: "found", Time: time.Date(2026, 1, 2, 0, 0, 9, 0, time.UTC)}
-	noPod := Answer{Silence: "the DaemonSet has no pod there", Expected: true}
+	noPod := Answer{Silence: "the DaemonSet has no pod on the node", Expected: true}
 	for name, c := range map[string]struct {
 		node string
 		pods []string
@@ -137,7 +137,7 @@ func TestAnswersOfFiveThousandNodesTakeFewRequests(t *testing.T) {
 
 func TestAnswersNameWhatIsMissing(t *testing.T) {
 	api, _ := fleetServer(t, nil, nil)
-	for namespace, want := range map[string]string{"other": "apply deploy/check.yaml", "secret": "it takes the rights"} {
+	for namespace, want := range map[string]string{"other": "apply deploy/check.yaml", "secret": "you need permission"} {
 		if _, err := api.Answers(t.Context(), namespace, CheckDaemonSet); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", namespace, err, want)
 		}

@@ -60,7 +60,7 @@ func (a *API) CheckNode(node *cluster.Node) error {
 func (a *API) explain(err error) error {
 	server := a.core.Get().URL().Host
 	if apierrors.IsUnauthorized(err) {
-		return fmt.Errorf("the API server at %s rejects the credentials: renew those in the kubeconfig or the service account", server)
+		return fmt.Errorf("the API server at %s rejects the credentials: renew the credentials in the kubeconfig or the service account", server)
 	}
 	if cause := a.outage.localCause(err); cause != nil {
 		return fmt.Errorf("cannot reach the API server at %s: %w", server, cause)

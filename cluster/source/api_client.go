@@ -159,7 +159,7 @@ func loadRESTConfig(kubeconfig, master string) (*rest.Config, error) {
 	if clientcmd.IsEmptyConfig(err) {
 		// Use the pod's service account instead, as client-go's DeferredLoadingClientConfig does.
 		if config, err = rest.InClusterConfig(); err != nil {
-			return nil, fmt.Errorf("kubeconfig %s names no API server, and no service account stands in (%w): "+
+			return nil, fmt.Errorf("kubeconfig %s names no API server, and the pod's service account cannot be used instead (%w): "+
 				"set its current-context, or pass --master", kubeconfig, err)
 		}
 	} else if err != nil {

@@ -33,5 +33,5 @@ func (a *API) ProxyConfig(ctx context.Context) (origin string, content []byte, e
 			return "ConfigMap " + metav1.NamespaceSystem + "/" + place.name, []byte(text), nil
 		}
 	}
-	return "", nil, fmt.Errorf("%w: no ConfigMap of kubeadm's or EKS's in %s holds it", ErrNoProxyConfig, metav1.NamespaceSystem)
+	return "", nil, fmt.Errorf("%w: no ConfigMap in %s holds it under the name that kubeadm or EKS uses", ErrNoProxyConfig, metav1.NamespaceSystem)
 }

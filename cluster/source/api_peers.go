@@ -52,7 +52,7 @@ func (r *apiRun) followPeers(ctx context.Context) {
 }
 
 func (r *apiRun) watchPeersWhileNeeded(ctx context.Context) {
-	r.log.Info("Watching all Nodes, because a Service has an external or load-balancer IP or a node selector, or for outlier detection or --metrics-scrape-address")
+	r.log.Info("Watching all Nodes, because one of these needs them: an external or load-balancer IP, a node selector, outlier detection or --metrics-scrape-address")
 	watchCtx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	group.Go(func() { r.peerWatcher().run(watchCtx) })
@@ -96,7 +96,7 @@ func (r *apiRun) awaitPeers(ctx context.Context) bool {
 			return false
 		case <-r.progress:
 		case <-deadline:
-			r.log.Warn("Syncing before the other Nodes are listed; new external and load-balancer IPs wait for them")
+			r.log.Warn("Syncing before the other Nodes are listed; new external and load-balancer IPs are not programmed until the list arrives")
 			return true
 		}
 	}

@@ -76,7 +76,7 @@ func clusterIPs(spec *corev1.ServiceSpec, bad *problems) []netip.Addr {
 	case len(texts) == 0:
 		texts = []string{spec.ClusterIP}
 	case spec.ClusterIP != "" && spec.ClusterIP != texts[0]:
-		bad.addf("clusterIP %.64q is not the first of clusterIPs, which are used instead", spec.ClusterIP)
+		bad.addf("clusterIP %.64q differs from the first entry of clusterIPs, so only clusterIPs is used", spec.ClusterIP)
 	}
 	var addrs []netip.Addr
 	for _, text := range texts {
@@ -85,7 +85,7 @@ func clusterIPs(spec *corev1.ServiceSpec, bad *problems) []netip.Addr {
 			continue
 		}
 		if slices.ContainsFunc(addrs, func(other netip.Addr) bool { return other.Is4() == addr.Is4() }) {
-			bad.addf("clusterIP %.64q is the second of its family", text)
+			bad.addf("clusterIP %.64q is ignored: the Service already has a ClusterIP of that IP family", text)
 			continue
 		}
 		addrs = append(addrs, addr)

@@ -75,7 +75,7 @@ status: {loadBalancer: {ingress: [{ip: 192.0.2.1}, {hostname: lb}, {ip: 192.0.2.
 		"bad addresses cost only themselves": {
 			`spec: {clusterIPs: [10.0.0.1, 10.0.0.2], externalIPs: ["a\nb", "fd00::1%eth0", 0.0.0.0, "::1", 169.254.0.1, 224.0.0.1, 192.0.2.9]}`,
 			cluster.Service{ClusterIPs: one, ExternalIPs: ips("192.0.2.9"), Problems: []string{
-				`clusterIP "10.0.0.2" is the second of its family`,
+				`clusterIP "10.0.0.2" is ignored: the Service already has a ClusterIP of that IP family`,
 				`external IP "a\nb" is not an IP address`, `external IP "fd00::1%eth0" is not an IP address`,
 				`external IP "0.0.0.0"` + notUnicast, `external IP "::1"` + notUnicast,
 				`external IP "169.254.0.1"` + notUnicast, `external IP "224.0.0.1"` + notUnicast,

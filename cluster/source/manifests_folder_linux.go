@@ -52,7 +52,7 @@ func (f *folder) sync(store *cluster.Store, now time.Time) (again bool) {
 	}
 	if err != nil {
 		if !f.unreadable {
-			f.log.Error("Cannot read the manifests folder; its last content stays in force", zap.Error(err))
+			f.log.Error("Cannot read the manifests folder; the proxy keeps using its last content", zap.Error(err))
 		}
 		f.unreadable = true
 		return true
@@ -138,11 +138,11 @@ func (m *manifestFile) report(log *zap.Logger) {
 	case m.state == fileBroken && m.good == nil:
 		log.Error("Cannot use a manifest; fix or remove it", zap.Error(m.fault))
 	case m.state == fileBroken:
-		log.Error("Cannot use a manifest; its last good content stays in force", zap.Error(m.fault))
+		log.Error("Cannot use a manifest; the proxy keeps using its last good content", zap.Error(m.fault))
 	case m.state == fileUsed:
 		m.good.warnings.log(log, func(warning *yamlfile.Error) { log.Warn("Part of a manifest is ignored", zap.Error(warning)) })
 		m.good.broken.log(log, func(b brokenObject) {
-			log.Error("Cannot use an object; its last good version, if any, stays in force",
+			log.Error("Cannot use an object; the proxy keeps using its last good version, if there is one",
 				zap.String("kind", b.kind), zap.Stringer("name", b.name), zap.Error(b.err))
 		})
 	}
@@ -155,7 +155,7 @@ func (f *folder) reportWriters(now time.Time) {
 	for _, path := range f.paths(func(file *manifestFile) bool { return file.state == fileOpen && now.Sub(file.changed) >= gracePeriod }) {
 		f.writers.Insert(path)
 		if !reported.Has(path) {
-			f.log.Warn("A manifest is open for writing; until it is closed, it is not read and nothing is deleted", zap.String("file", path))
+			f.log.Warn("A manifest is open for writing; until the file is closed, the proxy does not read it and deletes no object", zap.String("file", path))
 		}
 	}
 }

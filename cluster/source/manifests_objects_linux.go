@@ -155,7 +155,7 @@ func (f *folder) expire(missing []*trackedObject, now time.Time, writing bool) {
 		}
 	}
 	for path, count := range kept {
-		f.log.Warn("Objects that are no longer declared stay in force until a broken manifest, which may hold them, is fixed or removed",
+		f.log.Warn("Keeping objects that are no longer declared, because a broken manifest may hold them; fix or remove that manifest",
 			zap.String("file", path), zap.Int("objects", count))
 	}
 }

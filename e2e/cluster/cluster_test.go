@@ -89,7 +89,7 @@ func TestCluster(t *testing.T) {
 		defer l.setConfig(t, good)
 		// A change of the pod has the kubelet look at its volumes now, and not within a minute.
 		l.kubectl(t, "-n kube-system annotate pod/"+pod.Name+" edited=true")
-		l.awaitEvent(t, "reason=ProxyConfigurationRefused", "the old one stays in force")
+		l.awaitEvent(t, "reason=ProxyConfigurationRefused", "the proxy keeps the old configuration")
 		l.followsChanges(t)
 		l.ranUndisturbed(t, kubeadmPods)
 		clients.flows(t, "v2")

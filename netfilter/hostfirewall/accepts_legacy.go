@@ -144,7 +144,7 @@ func RemoveLegacyAccepts() error {
 
 // notRemoved is the error for rules of ours that could not be removed. It gives the command that removes them.
 func notRemoved(f legacy.Family, cause error) error {
-	return fmt.Errorf("remove our accepts from %[1]s: %[2]w; mend that, or remove them with: "+
+	return fmt.Errorf("remove our accepts from %[1]s: %[2]w; fix that, or remove them with: "+
 		"%[1]s-save -c -t filter | grep -vE 'IPVS-PROXY-|%[3]s' | %[1]s-restore -c", f.Program, cause, formerComment)
 }
 
@@ -156,5 +156,5 @@ func inputError(f legacy.Family, cause error) error {
 	}
 	commands = append(commands, jumpRule.command(f.Program, Input))
 	return fmt.Errorf("the INPUT policy in %s is DROP, pods' traffic to Services crosses INPUT, and the proxy cannot accept it there: %w; "+
-		"mend that, or add its rules at every boot, after all others, with: %s", f.Program, cause, strings.Join(commands, "; "))
+		"fix that, or add its rules at every boot, after all others, with: %s", f.Program, cause, strings.Join(commands, "; "))
 }

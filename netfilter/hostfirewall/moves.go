@@ -28,7 +28,7 @@ const (
 
 // ErrContested tells the operator that Policy.ForwardContested is set.
 var ErrContested = errors.New("another program keeps its rule last in iptables' FORWARD chain, which drops by default; " +
-	"to overrule no deny, the proxy now leaves new connections of direct server return to that program's rules")
+	"the proxy must not override that program's deny rules, so that program's rules now decide on new connections of direct server return")
 
 func (m moves) insists(rule ListedRule) bool { return m[rule.Content].times >= MaxMoves }
 

@@ -83,8 +83,8 @@ func (t legacyFilter) replyVerdict(chain string, seen map[string]bool) int {
 
 // forwardError is the error for a FORWARD chain that drops replies, or may do so. cause is why we cannot write our jump.
 func forwardError(f legacy.Family, cause error) error {
-	return fmt.Errorf("the FORWARD chain of %[1]s must accept replies from endpoints, and the proxy cannot see to that: %[2]w; "+
-		"mend that, or accept them at every boot with: %[1]s -I FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", f.Program, cause)
+	return fmt.Errorf("the FORWARD chain of %[1]s must accept replies from endpoints, and the proxy cannot add a rule for that: %[2]w; "+
+		"fix that, or accept them at every boot with: %[1]s -I FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", f.Program, cause)
 }
 
 // forwardsPackets reports whether any packet of a family crosses FORWARD. The proxy switches forwarding on for IPv4 only.

@@ -54,7 +54,7 @@ func (h Host) CheckWithoutLoading(ipv6 bool) error {
 
 func (h Host) checkWithoutDriver(ipv6 bool) error {
 	if !h.Config.WatchNodes && h.Config.Manifests == "" {
-		return errors.New("under --watch-nodes=false, the Nodes that may send by tunnel are not known")
+		return errors.New("with --watch-nodes=false, the proxy does not know which Nodes may send through the tunnel")
 	}
 	// The sysctl is checked first, so that an unprivileged container fails before it has the kernel load a module.
 	if err := h.Sysctls.CheckKeepingConnections(); err != nil {

@@ -27,9 +27,9 @@ func endpointDesc(name, help string) *prometheus.Desc {
 
 var (
 	endpointConnections = endpointDesc("ipvs_proxy_endpoint_connections_total", "Connections to an endpoint through this node.")
-	endpointActive      = endpointDesc("ipvs_proxy_endpoint_active_connections", "Those that are established now.")
+	endpointActive      = endpointDesc("ipvs_proxy_endpoint_active_connections", "Connections to an endpoint through this node that are established now.")
 	endpointWeight      = endpointDesc("ipvs_proxy_endpoint_weight", "The highest weight among an endpoint's real servers.")
-	servicesOmitted     = prometheus.NewDesc("ipvs_proxy_endpoint_metrics_omitted_services", "Services whose endpoints are left out, for the cap on series.", nil, nil)
+	servicesOmitted     = prometheus.NewDesc("ipvs_proxy_endpoint_metrics_omitted_services", "Services that have no endpoint metrics because the limit on series is reached.", nil, nil)
 )
 
 // endpoints exports IPVS's figures for each endpoint. An endpoint has a real server in several virtual servers, which

@@ -120,7 +120,7 @@ func (r *Recorder) deliver(ctx context.Context, event cluster.Event) {
 		case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 			return // the namespace is being deleted, and the Service with it
 		case apierrors.IsForbidden(err):
-			r.log.Warn("May not create Events, so none is sent for an hour; bind the proxy's user to the ClusterRole system:node-proxier", zap.Error(err))
+			r.log.Warn("The proxy may not create Events, and will try again in an hour; bind the proxy's user to the ClusterRole system:node-proxier", zap.Error(err))
 			wait.Sleep(ctx, lifetime)
 			return
 		}

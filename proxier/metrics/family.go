@@ -42,7 +42,7 @@ func familyMaker(f factory) func(label string) family {
 	sweptFlows := f.counters("kubeproxy_conntrack_reconciler_deleted_entries_total",
 		"Stale UDP flows that were deleted.", labelFamily)
 	ruleFailures := f.counters("kubeproxy_sync_proxy_rules_iptables_restore_failures_total",
-		"Failures of nftables, which does here what iptables-restore does for kube-proxy.", labelFamily)
+		"Failed nftables operations. The name is kube-proxy's, where the metric counts failures of iptables-restore.", labelFamily)
 	noLocal := f.gauges("kubeproxy_sync_proxy_rules_no_local_endpoints_total",
 		"Service ports with a Local policy and endpoints only on other nodes.", labelFamily, "traffic_policy")
 

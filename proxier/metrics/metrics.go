@@ -48,22 +48,22 @@ func New(store *cluster.Store, version string) *Metrics {
 	m.healthz = f.counters("kubeproxy_proxy_healthz_total", "Answers to /healthz, by HTTP status.", "code")
 	m.livez = f.counters("kubeproxy_proxy_livez_total", "Answers to /livez, by HTTP status.", "code")
 
-	writes := f.counters("ipvs_proxy_kernel_writes_total", "Writes to the kernel, the failed ones too.", "part")
+	writes := f.counters("ipvs_proxy_kernel_writes_total", "Writes to the kernel, including failed writes.", "part")
 	failures := f.counters("ipvs_proxy_kernel_failures_total", "Reads and writes that the kernel refused.", "part")
-	repairs := f.counters("ipvs_proxy_repairs_total", "Kernel objects that someone else had changed.", "part")
+	repairs := f.counters("ipvs_proxy_repairs_total", "Kernel objects that the proxy repaired after another program changed them.", "part")
 	for p := range Parts {
 		name := p.String()
 		m.parts[p] = part{writes.WithLabelValues(name), failures.WithLabelValues(name), repairs.WithLabelValues(name)}
 	}
-	m.virtualServers = f.gauges("ipvs_proxy_virtual_servers", "Virtual servers that the proxy keeps.").WithLabelValues()
-	m.drainingRealServers = f.gauges("ipvs_proxy_draining_real_servers", "Real servers at weight 0.").WithLabelValues()
+	m.virtualServers = f.gauges("ipvs_proxy_virtual_servers", "IPVS virtual servers that the proxy manages.").WithLabelValues()
+	m.drainingRealServers = f.gauges("ipvs_proxy_draining_real_servers", "IPVS real servers with weight 0, which get no new connections.").WithLabelValues()
 	f.gauges("ipvs_proxy_build_info", "Always 1; the labels describe the binary.", "version", "go_version").
 		WithLabelValues(version, runtime.Version()).Set(1)
 	m.rejected = newRejected(f)
 	exportKubernetesBuild(f, version)
 	exportViewAge(f, store)
 	m.outliers = newOutliers(f)
-	m.configRefused = f.gauges("ipvs_proxy_config_refused", "1 while the configuration file holds an edit that would not start.").WithLabelValues()
+	m.configRefused = f.gauges("ipvs_proxy_config_refused", "1 while the proxy refuses an edited configuration file and keeps the old configuration.").WithLabelValues()
 	return m
 }
 

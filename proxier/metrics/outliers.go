@@ -34,10 +34,10 @@ func newOutliers(f factory) *outliers {
 	o := &outliers{
 		ejected: f.gauges("ipvs_proxy_ejected_endpoints", "Endpoints that get no new connections because they do not answer.",
 			"service_namespace", "name"),
-		ejections: f.counters("ipvs_proxy_ejections_total", "Endpoints that were ejected, by what did not answer the probes.",
+		ejections: f.counters("ipvs_proxy_ejections_total", "Ejections of endpoints. The label silent says whether the endpoint or its node did not answer the probes.",
 			"service_namespace", "name", "silent"),
-		suspended: f.gauges("ipvs_proxy_outlier_detection_suspended", "1 while so many endpoints are silent that the fault is taken to be this node's.").WithLabelValues(),
-		probes:    f.counters("ipvs_proxy_outlier_probes_total", "Probes of endpoints and nodes.").WithLabelValues(),
+		suspended: f.gauges("ipvs_proxy_outlier_detection_suspended", "1 while outlier detection is suspended, because so many endpoints do not answer that this node may be at fault.").WithLabelValues(),
+		probes:    f.counters("ipvs_proxy_outlier_probes_total", "Probes that outlier detection sent to endpoints and nodes.").WithLabelValues(),
 		named:     sets.New[cluster.Name](),
 		unnamed:   map[cluster.Name]int{},
 	}

@@ -15,7 +15,7 @@ var (
 	servicesPending = prometheus.NewDesc(syncPrefix+"service_changes_pending", "Changes of Services that wait for a sync.", nil, nil)
 	sliceChanges    = prometheus.NewDesc(syncPrefix+"endpoint_changes_total", "Changes of EndpointSlices.", nil, nil)
 	slicesPending   = prometheus.NewDesc(syncPrefix+"endpoint_changes_pending", "Changes of EndpointSlices that wait for a sync.", nil, nil)
-	lastQueued      = prometheus.NewDesc(syncPrefix+"last_queued_timestamp_seconds", "When the latest change arrived.", []string{labelFamily}, nil)
+	lastQueued      = prometheus.NewDesc(syncPrefix+"last_queued_timestamp_seconds", "When the latest change of a Service or an EndpointSlice arrived.", []string{labelFamily}, nil)
 	lastSynced      = prometheus.NewDesc(syncPrefix+"last_timestamp_seconds", "When the latest successful sync ended.", []string{labelFamily}, nil)
 )
 

@@ -10,6 +10,6 @@ import (
 func exportViewAge(f factory, store *cluster.Store) {
 	f.auto.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "ipvs_proxy_view_age_seconds",
-		Help: "0 while the proxy is in contact with the API server, and otherwise the time since it last was.",
+		Help: "Seconds since the proxy lost contact with the API server. 0 while it has contact.",
 	}, func() float64 { return store.Age().Seconds() })
 }

@@ -205,7 +205,7 @@ func (f *Feature) apply(changes Changes) {
 	report := f.loop.Report()
 	if changes.Suspended && !f.suspended {
 		report.NodeProblem(metrics.EndpointsUnreachable, "Most endpoints of several Services do not answer this node, so none of them is ejected: "+
-			"check this node's network, and the NetworkPolicies for its clients")
+			"check this node's network, and the NetworkPolicies that apply to clients on this node")
 	}
 	f.suspended = changes.Suspended
 	report.Observer.Detected(changes.Probes, changes.Suspended)

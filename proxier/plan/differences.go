@@ -52,7 +52,7 @@ func DifferencesOn(services []Input, node *Node) []Difference {
 	idle := node.WithFacts(facts)
 	for _, in := range services {
 		if i := slices.IndexFunc(in.Service.ClusterIPs, node.isLocal); i >= 0 {
-			all = append(all, Difference{in.Service.Name, fmt.Sprintf("ClusterIP %s is on a device of this node, and is left to the program that listens there", in.Service.ClusterIPs[i])})
+			all = append(all, Difference{in.Service.Name, fmt.Sprintf("ClusterIP %s is not programmed: a device of this node already has that address, so the program that listens there gets its traffic", in.Service.ClusterIPs[i])})
 		}
 		taken := slices.DeleteFunc(For(in, idle).Frontends, func(f Frontend) bool { return node.reservedFor(&f) != aDaemon })
 		if len(taken) > 0 {
@@ -169,7 +169,7 @@ func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []st
 		if exposed {
 			was = "sent to other nodes"
 		}
-		texts = append(texts, fmt.Sprintf("internalTrafficPolicy is Local: %s, connections are dropped, and no longer %s", where, was))
+		texts = append(texts, fmt.Sprintf("internalTrafficPolicy is Local: %s, connections will be dropped instead of %s", where, was))
 	}
 	if !service.ExternalLocal || !exposed {
 		return texts
@@ -178,12 +178,12 @@ func (s *survey) localPolicies(service *cluster.Service, plan *Plan) (texts []st
 	switch {
 	case !anywhere, overridesExternalLocal(service, plan):
 	case !s.knowsPods(service):
-		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, or dropped if clusterCIDR is set", where))
+		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients will be masqueraded and sent to other nodes; if you set clusterCIDR, they will be dropped", where))
 	default:
-		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are dropped, and no longer sent to other nodes", where))
+		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients will be dropped instead of sent to other nodes", where))
 	}
 	if !service.InternalLocal {
-		texts = append(texts, "externalTrafficPolicy is Local: pods and nodes reach all its endpoints, and no longer only their own node's")
+		texts = append(texts, "externalTrafficPolicy is Local: pods and nodes will reach all endpoints, not only the endpoints on their own node")
 	}
 	return texts
 }
@@ -238,7 +238,7 @@ func (s *survey) addresses(plan *Plan) []string {
 	if first.Kind == LoadBalancer {
 		kind = "load-balancer IP"
 	}
-	return []string{fmt.Sprintf("%s %s%s is %s address: other nodes no longer bind it, and take only the Service's ports", kind, addr, andMore(len(owned)), s.owners[addr])}
+	return []string{fmt.Sprintf("%s %s%s is %s address: other nodes will no longer bind this address, and will handle only the Service's ports on it", kind, addr, andMore(len(owned)), s.owners[addr])}
 }
 
 func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Plan) (texts []string) {
@@ -248,12 +248,12 @@ func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Pla
 	_, _, obstacles := plan.specialForwarding()
 	counts := annotationsThatCount(&service.Balancing, plan, s.node)
 	if len(counts) > 0 {
-		texts = append(texts, "its annotations begin to count: "+strings.Join(counts, ", "))
+		texts = append(texts, "its annotations will take effect: "+strings.Join(counts, ", "))
 	}
 	if service.AffinitySeconds != 0 && slices.ContainsFunc(service.Ports, func(port cluster.ServicePort) bool { return port.Protocol == ipvs.TCP && port.Port == ftpPort }) {
-		text := "on TCP port 21, ClientIP affinity becomes a hash of the client's address"
+		text := "on TCP port 21, ClientIP affinity will use a hash of the client's address"
 		if mode == config.ModeIPVS {
-			text += ", and no longer takes the other ports"
+			text += ", and will no longer capture connections to other ports"
 		}
 		texts = append(texts, text)
 	}

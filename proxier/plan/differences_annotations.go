@@ -31,17 +31,17 @@ var annotationEffects = []annotationEffect{
 	{
 		name: "source-ranges", counts: always("source ranges"),
 		asked:    func(b *cluster.Balancing) bool { return b.SourceRanges != nil },
-		rollBack: "the guard opens: every client reaches the NodePorts and external IPs, and only loadBalancerSourceRanges guards the load-balancer IPs",
+		rollBack: "access opens up: every client reaches the NodePorts and external IPs, and only loadBalancerSourceRanges restricts the load-balancer IPs",
 	},
 	{
 		name: "node-selector", counts: always("node selector"),
 		asked:    func(b *cluster.Balancing) bool { return b.NodeSelector != nil },
-		rollBack: "the guard opens: nodes serve outside clients whatever their labels",
+		rollBack: "access opens up: every node serves outside clients, whatever its labels",
 	},
 	{
 		name: "weights", counts: always("weights"),
 		asked:    func(b *cluster.Balancing) bool { return len(b.Weights) > 0 },
-		rollBack: "all endpoints count the same: a canary's share jumps to its part of the pods, and an endpoint with weight 0 gets connections",
+		rollBack: "all endpoints get equal traffic: a canary's share depends only on its number of pods, and an endpoint with weight 0 gets connections",
 	},
 	{
 		name: "port-ranges", counts: always("port ranges"),

@@ -90,10 +90,10 @@ func (c *claims) conflicts(servesNodePorts func(netip.Addr) bool) []Difference {
 
 	all := make([]Difference, len(order))
 	for i, o := range order {
-		format := "loses %s%s to %s, which claims it too"
+		format := "will not get %s%s, because %s also claims it and has priority"
 		e := examples[o]
 		if o.wins {
-			format = "alone gets %s%s, which %s claims too"
+			format = "will get %s%s, although %s also claims it"
 		}
 		all[i] = Difference{o.service, fmt.Sprintf(format, e.key, andMore(e.keys), e.rival)}
 	}

@@ -21,13 +21,13 @@ func (s *survey) localPoliciesInOtherModes(service *cluster.Service, plan *Plan)
 	where, anywhere := s.nodesWithoutEndpoint(plan)
 	knowsPods := s.knowsPods(service)
 	if anywhere && !knowsPods && !overridesExternalLocal(service, plan) {
-		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients are masqueraded to other nodes, and no longer dropped, until clusterCIDR is set", where))
+		texts = append(texts, fmt.Sprintf("externalTrafficPolicy is Local: %s, outside clients will be masqueraded and sent to other nodes instead of dropped; set clusterCIDR to drop them", where))
 	}
 	switch {
 	case service.InternalLocal:
-		texts = append(texts, "both traffic policies are Local: at its NodePorts and external addresses, pods and nodes reach only their own node's endpoints, and no longer all")
+		texts = append(texts, "both traffic policies are Local: pods and nodes that connect to a NodePort or an external address will reach only the endpoints on their own node, not all endpoints")
 	case knowsPods && !s.kubeProxyKnowsPods(service):
-		texts = append(texts, "externalTrafficPolicy is Local: pods reach all its endpoints, and no longer only their own node's")
+		texts = append(texts, "externalTrafficPolicy is Local: pods will reach all endpoints, not only the endpoints on their own node")
 	}
 	return texts
 }
@@ -47,13 +47,13 @@ func CommonDifferences(mode config.Mode, services []Input, options Options) []st
 	if mode == config.ModeIPVS {
 		return nil
 	}
-	texts := []string{"a client that uses one source port to reach one endpoint by two routes (two Services, or a Service and the pod's address) " +
-		"is answered on only one; this concerns clients with a fixed source port, as for NFS, SIP or syslog"}
+	texts := []string{"clients with a fixed source port (as for NFS, SIP or syslog) can reach an endpoint through only one address at a time: " +
+		"if such a client uses two Services, or a Service and the pod's address, only one of the connections gets replies"}
 	if slices.ContainsFunc(services, func(in Input) bool { return in.Service.HasExternalAddr() }) {
-		texts = append(texts, "from pods and nodes, pings and undeclared ports of an external or load-balancer IP are refused, and no longer routed on, unless the address is a node's")
+		texts = append(texts, "pods and nodes will not be able to ping an external or load-balancer IP, or reach a port on it that no Service declares; this does not apply if the IP is a node's address")
 	}
 	if mode == config.ModeIPTables && options.LocalhostNodePorts && slices.ContainsFunc(services, hasNodePortBesidesTCP) {
-		texts = append(texts, "on 127.0.0.1, UDP and SCTP NodePorts are no longer served")
+		texts = append(texts, "on 127.0.0.1, UDP and SCTP NodePorts will no longer be served")
 	}
 	return texts
 }

@@ -29,13 +29,13 @@ func TestDifferencesFromTheOtherModes(t *testing.T) {
 		"internal Local":                 {edits{internal, nodePort}, nil},
 		"external Local":                 {edits{external, nodePort}, nil},
 		"both Local":                     {edits{internal, external, nodePort}, []string{`web: both traffic policies are Local`}},
-		"external Local, no clusterCIDR": {edits{external, nodePort, clusterCIDR()}, []string{`web: .*pods reach all its endpoints`}},
+		"external Local, no clusterCIDR": {edits{external, nodePort, clusterCIDR()}, []string{`web: .*pods will reach all endpoints`}},
 		"external Local, no pods' range": {
-			edits{external, nodePort, clusterCIDR(), func(s *scene) { s.object.PodCIDRs = nil }}, []string{`web: .*\(now 1 of 2\), outside clients are masqueraded.*no longer dropped`}},
+			edits{external, nodePort, clusterCIDR(), func(s *scene) { s.object.PodCIDRs = nil }}, []string{`web: .*\(now 1 of 2\), outside clients will be masqueraded.*instead of dropped`}},
 		"another node's address": {edits{onNode2}, nil},
 		"the kubelet's port":     {edits{onNode2, port(10250)}, []string{`web: TCP 192.0.2.2:10250 .* the kubelet`}},
 		"affinity on port 21":    {edits{port(21), func(s *scene) { s.service.AffinitySeconds = 60 }}, []string{`web: on TCP port 21, .* the client's address$`}},
-		"an annotation":          {edits{func(s *scene) { s.service.Balancing.Scheduler = "lc" }}, []string{`web: its annotations begin to count`}},
+		"an annotation":          {edits{func(s *scene) { s.service.Balancing.Scheduler = "lc" }}, []string{`web: its annotations will take effect`}},
 	} {
 		for _, mode := range []config.Mode{config.ModeIPTables, config.ModeNFTables} {
 			t.Run(name+"/"+string(mode), func(t *testing.T) {
@@ -48,8 +48,8 @@ func TestDifferencesFromTheOtherModes(t *testing.T) {
 
 func TestCommonDifferences(t *testing.T) {
 	const (
-		twoRoutes  = "by two routes"
-		undeclared = "undeclared ports"
+		twoRoutes  = "fixed source port"
+		undeclared = "that no Service declares"
 		localhost  = "on 127.0.0.1"
 	)
 	plain := claimant("plain", 1, []cluster.ServicePort{{Port: 80, NodePort: 30080, Protocol: ipvs.TCP}})

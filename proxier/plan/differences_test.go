@@ -43,7 +43,7 @@ func TestDifferencesOfOneService(t *testing.T) {
 	on := func(endpoints ...string) func(*scene) { return func(s *scene) { s.slice(endpoints...) } }
 	one := on("10.0.2.1")
 	both := on("10.0.2.1", "10.0.1.1 here")
-	const inside = `web: externalTrafficPolicy is Local: pods and nodes reach all`
+	const inside = `web: externalTrafficPolicy is Local: pods and nodes will reach all`
 	for name, c := range map[string]struct {
 		edits edits
 		want  []string
@@ -54,20 +54,20 @@ func TestDifferencesOfOneService(t *testing.T) {
 			s.service.AffinitySeconds = 60
 			s.service.Balancing.Scheduler = "rr"
 		}}, nil},
-		"internal Local":             {edits{internal, one}, []string{`web: internal.*\(now 1 of 2\), connections are dropped, and no longer refused`}},
-		"internal Local, exposed":    {edits{internal, nodePort, one}, []string{`web: internal.*no longer sent to other nodes`}},
+		"internal Local":             {edits{internal, one}, []string{`web: internal.*\(now 1 of 2\), connections will be dropped instead of refused`}},
+		"internal Local, exposed":    {edits{internal, nodePort, one}, []string{`web: internal.*instead of sent to other nodes`}},
 		"internal Local, everywhere": {edits{internal, both}, nil},
 		"a terminating pod serves":   {edits{internal, on("10.0.2.1", "10.0.1.1 here terminating")}, nil},
 		"an unready pod does not":    {edits{internal, on("10.0.2.1", "10.0.1.1 here unready")}, []string{`web: .*now 1 of 2`}},
 		"one family has fewer": {
 			edits{internal, both, on("fd00::5"), func(s *scene) { s.service.ClusterIPs = addrs("10.96.0.1", "fd00:96::1") }}, []string{`web: .*now 1 of 2`}},
 		"nodes that are not known":   {edits{internal, both, func(s *scene) { s.peers = cluster.Peers{} }}, []string{`web: .*on a node with no endpoint, `}},
-		"external Local":             {edits{external, nodePort, one}, []string{`web: external.*now 1 of 2\), outside clients are dropped`, inside}},
+		"external Local":             {edits{external, nodePort, one}, []string{`web: external.*now 1 of 2\), outside clients will be dropped`, inside}},
 		"external Local, everywhere": {edits{external, nodePort, both}, []string{inside}},
 		"both Local, everywhere":     {edits{internal, external, nodePort, both}, nil},
 		"external Local, no pods' range": {
-			edits{external, nodePort, one, func(s *scene) { s.object.PodCIDRs = nil }}, []string{`web: .*masqueraded to other nodes`, inside}},
-		"external Local, direct": {edits{external, direct, ips("203.0.113.1"), one}, []string{inside, `web: its annotations begin to count: direct server return`}},
+			edits{external, nodePort, one, func(s *scene) { s.object.PodCIDRs = nil }}, []string{`web: .*masqueraded and sent to other nodes`, inside}},
+		"external Local, direct": {edits{external, direct, ips("203.0.113.1"), one}, []string{inside, `web: its annotations will take effect: direct server return`}},
 		"direct in vain":         {edits{internal, direct, ips("203.0.113.1"), both}, []string{`web: forwarding is not direct`}},
 		"another node's address": {edits{ips("192.0.2.2")}, []string{`web: external IP 192.0.2.2 is node node2's address`}},
 		"both nodes' addresses":  {edits{ips("192.0.2.1", "192.0.2.2", "203.0.113.1")}, []string{`web: external IP 192.0.2.1 \(and 1 more\) is node node1's`}},
@@ -82,10 +82,10 @@ func TestDifferencesOfOneService(t *testing.T) {
 		"invalid values":           {edits{func(s *scene) { s.service.Problems = []string{"one", "two"} }}, []string{`web: one`, `web: two`}},
 		"annotations": {edits{func(s *scene) {
 			s.service.Balancing = cluster.Balancing{Scheduler: "mh", Flags: new(ipvs.Flags), SlowStart: time.Minute, DrainTimeout: new(time.Second), OutlierDetection: new(true)}
-		}}, []string{`web: its annotations begin to count: scheduler mh, scheduler flags, slow start, drain timeout, outlier detection`}},
+		}}, []string{`web: its annotations will take effect: scheduler mh, scheduler flags, slow start, drain timeout, outlier detection`}},
 		"guards and ping": {edits{func(s *scene) {
 			s.service.Balancing = cluster.Balancing{SourceRanges: []netip.Prefix{cluster.NoSource4, cluster.NoSource6}, Ping: true}
-		}, ips("203.0.113.1")}, []string{`web: its annotations begin to count: source ranges, ping`}},
+		}, ips("203.0.113.1")}, []string{`web: its annotations will take effect: source ranges, ping`}},
 		"too large": {edits{internal, func(s *scene) {
 			for i := range maxVirtualServers {
 				s.service.ExternalIPs = append(s.service.ExternalIPs, netip.AddrFrom4([4]byte{100, 64, byte(i >> 8), byte(i)}))
@@ -126,13 +126,13 @@ func TestDifferencesOfRivals(t *testing.T) {
 		"other ports of one address": {[]Input{claimant("a", 1, tcp(80, 0), shared), claimant("b", 2, tcp(81, 0), shared)}, nil},
 		"the oldest wins": {
 			[]Input{claimant("a", 3, tcp(80, 0), shared), claimant("b", 2, tcp(80, 0), shared, "203.0.113.2"), claimant("c", 1, tcp(80, 0), shared, "203.0.113.2")},
-			[]string{`a: loses TCP 203.0.113.1:80 to ns/c`, `b: loses TCP 203.0.113.1:80 \(and 1 more\) to ns/c`, `c: alone gets .*\(and 1 more\), which ns/b`},
+			[]string{`a: will not get TCP 203.0.113.1:80, because ns/c`, `b: will not get TCP 203.0.113.1:80 \(and 1 more\), because ns/c`, `c: will get .*\(and 1 more\), although ns/b`},
 		},
 		"a ClusterIP wins": {
-			[]Input{claimant("a", 1, tcp(80, 0), "10.96.0.2"), claimant("b", 2, tcp(80, 0))}, []string{`a: loses TCP 10.96.0.2:80 to ns/b`, `b: alone gets`}},
+			[]Input{claimant("a", 1, tcp(80, 0), "10.96.0.2"), claimant("b", 2, tcp(80, 0))}, []string{`a: will not get TCP 10.96.0.2:80, because ns/b`, `b: will get`}},
 		"a NodePort wins": {
 			[]Input{claimant("a", 1, tcp(30080, 0), "192.0.2.2", shared), claimant("b", 2, tcp(80, 30080))},
-			[]string{`a: external IP 192.0.2.2`, `a: loses TCP 192.0.2.2:30080 to ns/b`, `b: alone gets TCP 192.0.2.2:30080,`},
+			[]string{`a: external IP 192.0.2.2`, `a: will not get TCP 192.0.2.2:30080, because ns/b`, `b: will get TCP 192.0.2.2:30080,`},
 		},
 		"its own NodePort": {[]Input{claimant("a", 1, tcp(30080, 30080), "192.0.2.2")}, []string{`a: external IP 192.0.2.2`}},
 	} {
@@ -150,7 +150,7 @@ func TestDifferencesOnANode(t *testing.T) {
 		s.daemons = Daemons{{Addr: netip.MustParseAddrPort("0.0.0.0:22"), Protocol: ipvs.TCP}: true}
 	})
 	wantDifferences(t, DifferencesOn([]Input{claimant("git", 1, ssh, "192.0.2.1"), claimant("fine", 2, ssh, "203.0.113.1"), claimant("dns", 3, ssh)}, s.node()),
-		`dns: ClusterIP 10.96.0.3 is on a device`, `git: TCP 192.0.2.1:22 is not programmed: a program of this node`)
+		`dns: ClusterIP 10.96.0.3 is not programmed: a device`, `git: TCP 192.0.2.1:22 is not programmed: a program of this node`)
 }
 
 // BenchmarkDifferences has every Service Local, on a node's address and in one conflict. The time for each must not grow with the cluster.

@@ -43,7 +43,7 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 	case f.Key.Protocol == ipvs.SCTP:
 		return p.notDirect(d, "it is not available for SCTP ports")
 	case p.service.InternalLocal:
-		return p.notDirect(d, "pods and nodes must be sent to the ClusterIP, and its internalTrafficPolicy is Local")
+		return p.notDirect(d, "it is not available if internalTrafficPolicy is Local, because it sends pods and nodes through the ClusterIP")
 	case slices.ContainsFunc(c.cluster, func(e Endpoint) bool { return e.Origin.Node == "" && e.Serving() }):
 		return p.notDirect(d, "an endpoint has no nodeName, so no node would unwrap its packets")
 	case shareATag(c.cluster):
@@ -60,7 +60,7 @@ func (p *planner) planDirect(f *Frontend, c choice, clusterIP netip.AddrPort) *d
 	case !p.node.KnowsPods(ipv6):
 		return p.notDirect(d, "pods cannot be told from outside clients until clusterCIDR is set")
 	case !clusterIP.IsValid():
-		return p.notDirect(d, "pods and nodes must be sent to the ClusterIP, which is not programmed")
+		return p.notDirect(d, "it sends pods and nodes through the ClusterIP, and the ClusterIP is not programmed")
 	}
 
 	// Every node must choose the same endpoints, so hints and a Local policy are ignored.
@@ -130,7 +130,7 @@ func (p *planner) directPlanner() *planner {
 	if p.direct == nil {
 		direct := *p
 		scheduler := p.node.Scheduler
-		if p.service.Balancing.Scheduler == "" && p.available("mh", "direct connections do not outlive the node that they came in by") {
+		if p.service.Balancing.Scheduler == "" && p.available("mh", "direct connections break if the load balancer moves them to another node") {
 			scheduler = "mh"
 		}
 		direct.forDirect = true

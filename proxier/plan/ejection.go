@@ -27,12 +27,12 @@ const (
 
 // String describes the ejection. The text lacks its subject, and starts with "is ejected".
 func (e Ejection) String() string {
-	text := "is ejected: it left connections unanswered, and then this node's probes"
+	text := "is ejected: it left connections unanswered, and then did not answer this node's probes"
 	if e.Evidence == NodeSilent {
 		text = "is ejected: its node did not answer this node's probes"
 	}
 	if e.Dead {
-		text += "; it stayed silent, so its connections were reset"
+		text += "; it still did not answer later, so its connections were reset"
 	}
 	return text
 }

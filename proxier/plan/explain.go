@@ -22,7 +22,7 @@ func Omissions(service *cluster.Service, node *Node) []string {
 	case cluster.SkipExternalName:
 		return []string{"Its type is ExternalName: DNS gives its clients another name."}
 	case cluster.SkipOtherProxy:
-		return []string{"Its label service.kubernetes.io/service-proxy-name hands it to another proxy."}
+		return []string{"Its label service.kubernetes.io/service-proxy-name assigns it to another proxy."}
 	}
 
 	var all []string
@@ -33,35 +33,35 @@ func Omissions(service *cluster.Service, node *Node) []string {
 	for _, clusterIP := range service.ClusterIPs {
 		sameFamily := func(addr netip.Addr) bool { return addr.Is6() == clusterIP.Is6() }
 		if node.isLocal(clusterIP) {
-			omit("Its ClusterIP %s is left out: it is on another device of this node, and belongs to the program that listens there.", clusterIP)
+			omit("Its ClusterIP %s is not programmed: another device of this node has that address, so the program that listens there gets its traffic.", clusterIP)
 		}
 		switch {
 		case !node.proxies(clusterIP):
-			omit("Its IPv6 addresses are left out: this node cannot proxy IPv6.")
+			omit("Its IPv6 addresses are not programmed: this node cannot proxy IPv6.")
 		case hasNodePort(service) && !slices.ContainsFunc(node.NodePortAddrs, sameFamily) && (!node.LocalhostNodePorts || clusterIP.Is6()):
-			omit("Its NodePorts are left out for %s: this node has no such address that nodePortAddresses allows.", family(clusterIP))
+			omit("Its NodePorts are not programmed for %s: nodePortAddresses allows no address of this node in that IP family.", family(clusterIP))
 		}
 	}
 	if service.ExternalLocal && slices.ContainsFunc(service.ClusterIPs, func(addr netip.Addr) bool { return !node.KnowsPods(addr.Is6()) }) {
-		omit("With no endpoint on this node, its Local policy falls back on all: pods cannot be told from outside clients until clusterCIDR is set.")
+		omit("If this node has no endpoint, outside clients are sent to other nodes in spite of the Local policy: pods cannot be told from outside clients until clusterCIDR is set.")
 	}
 	if service.Balancing.Direct && !service.AsksForDirect() {
-		omit("Direct forwarding changes nothing until it has a load-balancer or external IP.")
+		omit("Direct forwarding has no effect until the Service has a load-balancer or external IP.")
 	}
 	if service.AsksForDirect() && slices.ContainsFunc(service.Balancing.Weights, cluster.WeightRule.Relative) {
-		omit("Its rules for same-node and same-zone do not count for direct connections: every node must send those to the same endpoint.")
+		omit("Its rules for same-node and same-zone do not apply to direct connections: all nodes must pick the same endpoint for such a connection.")
 	}
 	external := slices.Clone(service.ExternalIPs)
 	for _, ingress := range service.Ingress {
 		if ingress.Proxied {
-			omit("%s is left out: under ipMode Proxy, connections must go through the load balancer.", ingress.Addr)
+			omit("%s is not programmed: with ipMode Proxy, connections must go through the load balancer.", ingress.Addr)
 		} else {
 			external = append(external, ingress.Addr)
 		}
 	}
 	for _, addr := range external {
 		if !service.HasFamily(addr.Is6()) {
-			omit("%s is left out: the Service has no %s ClusterIP.", addr, family(addr))
+			omit("%s is not programmed: the Service has no %s ClusterIP.", addr, family(addr))
 		}
 	}
 	return all
@@ -105,11 +105,11 @@ func (e *Endpoint) Why() string {
 func (r Reason) String() string {
 	return [...]string{
 		Ready:       "is ready",
-		LastResort:  "is terminating, but still serves and no other is ready",
-		AllZero:     "has weight 0 under the Service's rules, but so has every other that could be used",
+		LastResort:  "is terminating, but still serves, and no other endpoint is ready",
+		AllZero:     "has weight 0 under the Service's rules, but is used because all usable endpoints have weight 0",
 		NotReady:    "is not ready",
 		Terminating: "is terminating",
-		OtherZone:   "has hints for other zones than this node's",
+		OtherZone:   "has hints for other zones, not for this node's zone",
 		OtherNode:   "has hints for other nodes",
 		NotLocal:    "is not on this node, and the traffic policy is Local",
 		ZeroWeight:  "has weight 0 under the Service's rules",

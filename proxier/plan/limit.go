@@ -70,7 +70,7 @@ func (p *planner) excess() string {
 	} {
 		// The text leaves out the count, which differs by node and changes with each endpoint.
 		if limit.have > limit.most {
-			return fmt.Sprintf("the Service needs more than %d %s; nodes keep what they had programmed for it, and add nothing", limit.most, limit.what)
+			return fmt.Sprintf("the Service needs more than %d %s; each node keeps what it has already programmed for the Service, and adds nothing", limit.most, limit.what)
 		}
 	}
 	return ""

@@ -19,7 +19,7 @@ func (n *Node) exposes(service *cluster.Service) bool {
 func (p *planner) applyNodeSelector(f *Frontend) {
 	f.Unexposed = !p.node.exposes(p.service)
 	if f.Unexposed && !p.node.KnowsPods(f.Key.Addr.Addr().Is6()) {
-		p.problem("on the nodes that node-selector leaves out, pods reach only the ClusterIP: they cannot be told from outside clients until clusterCIDR is set")
+		p.problem("on nodes that do not match node-selector, pods reach only the ClusterIP: pods cannot be told from outside clients until clusterCIDR is set")
 	}
 }
 

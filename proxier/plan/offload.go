@@ -58,15 +58,15 @@ func (p *planner) canOffload(f *Frontend) bool {
 	case len(f.Ranges) > 0:
 		p.problem("%s for the port ranges", ignored)
 	case port.Protocol == ipvs.SCTP:
-		p.problem("%s for SCTP: a flowtable takes only TCP and UDP", ignored)
+		p.problem("%s for SCTP: a flowtable supports only TCP and UDP", ignored)
 	case f.PerPacket():
-		p.problem("%s for UDP: under udp-per-packet no flow is long", ignored)
+		p.problem("%s for UDP: with udp-per-packet, each datagram is a separate flow", ignored)
 	case port.Protocol == ipvs.UDP && port.Port == tftpPort:
 		p.problem("%s for port %d/UDP: a TFTP server answers from another port", ignored, tftpPort)
 	case other == 0:
-		p.problem("%s for port %d/%s: it works for any other number", ignored, port.Port, port.Protocol)
+		p.problem("%s for port %d/%s: offload does not support this port number, so use any other port", ignored, port.Port, port.Protocol)
 	case slices.ContainsFunc(p.service.DeclaredPorts(), isOther) || slices.ContainsFunc(p.service.Balancing.PortRanges, isOther):
-		p.problem("%s for port %d/%s: it needs port %d of the ClusterIP, which the Service uses", ignored, port.Port, port.Protocol, other)
+		p.problem("%s for port %d/%s: offload needs port %d of the ClusterIP, but the Service uses that port", ignored, port.Port, port.Protocol, other)
 	default:
 		return true
 	}

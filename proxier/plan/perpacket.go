@@ -28,7 +28,7 @@ func (p *planner) applyPerPacket(f *Frontend) {
 	case ipvs.SchedulerHashes(f.Settings.Scheduler):
 		p.problem("%s: the scheduler %s keeps a socket on one endpoint; use rr or wrr", ignored, f.Settings.Scheduler)
 	case f.Settings.Scheduler != "rr" && f.Settings.Scheduler != "wrr":
-		p.problem("%s: the scheduler %s does not take turns, and a datagram leaves no connection to count; use rr or wrr", ignored, f.Settings.Scheduler)
+		p.problem("%s: the scheduler %s does not pick endpoints in turn, and single datagrams leave no connections for it to count; use rr or wrr", ignored, f.Settings.Scheduler)
 	default:
 		f.Settings.Flags |= ipvs.OnePacket
 	}

@@ -209,7 +209,7 @@ func TestAffinityJoinsAllPortsInOnePool(t *testing.T) {
 		Ports: []cluster.SlicePort{{Name: "http", Port: 9090, Protocol: ipvs.TCP}}, Endpoints: []cluster.Endpoint{endpoint("10.0.2.4")},
 	})
 	p = For(in, newScene().node())
-	if p.Frontends[0].Choice != nil || !strings.Contains(fmt.Sprint(p.Problems), "same target port") {
+	if p.Frontends[0].Choice != nil || !strings.Contains(fmt.Sprint(p.Problems), "different target ports") {
 		t.Errorf("with two target ports: got the choice %+v and the problems %q", p.Frontends[0].Choice, p.Problems)
 	}
 }

@@ -70,7 +70,7 @@ func (p *planner) cutRanges(f *Frontend) bool {
 	f.Ranges = subtract(wanted, holes)
 	if len(f.Ranges) > maxPieces {
 		rest := cluster.PortRange{Protocol: f.Key.Protocol, First: f.Ranges[maxPieces].First, Last: f.Ranges[len(f.Ranges)-1].Last}
-		p.problem("%s of the port ranges is left out on %s: ports that belong to others cut the ranges into more than %d pieces", rest, addr, maxPieces)
+		p.problem("%s of the port ranges is left out on %s: ports that other Services or programs use split the ranges into more than %d pieces", rest, addr, maxPieces)
 		f.Ranges = f.Ranges[:maxPieces]
 	}
 	if len(f.Ranges) == 0 {

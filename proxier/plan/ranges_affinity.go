@@ -72,7 +72,7 @@ func (p *planner) joinsPool(f *Frontend, ranges choice) bool {
 	}
 	target := f.Endpoints[0].Addr.Port()
 	if len(f.Endpoints) != len(ranges.cluster) || slices.ContainsFunc(f.Endpoints, func(e Endpoint) bool { return e.Addr.Port() != target }) {
-		p.problem("ClientIP affinity does not join port %d/%s to the port ranges: not all endpoints have the same target port for it", f.Port.Port, f.Port.Protocol)
+		p.problem("ClientIP affinity may send a client to one endpoint for port %d/%s and to another for the port ranges: the endpoints have different target ports for that port", f.Port.Port, f.Port.Protocol)
 		return false
 	}
 	if target != f.Key.Addr.Port() {

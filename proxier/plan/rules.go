@@ -92,7 +92,7 @@ func (p *planner) checkRules() {
 		return
 	}
 	if hasShares(asked) && p.node.DrawFault != "" {
-		p.problem("shares hold only roughly on nodes where %s", p.node.DrawFault)
+		p.problem("percentages are only approximate on nodes where %s", p.node.DrawFault)
 	}
 	// usedHere marks the rules that apply to some endpoint, as seen from this node. used marks the rules that would apply
 	// without same-node and same-zone. Those two rules match different endpoints on each node, so they do not make a later
@@ -116,11 +116,11 @@ func (p *planner) checkRules() {
 		})
 		switch {
 		case takenEarlier, !used[i] && rule.Pattern != "" && p.anyEndpointMatches(rule):
-			p.problem("%s that an earlier rule does not take", unmatched)
+			p.problem("%s, because earlier rules match its endpoints first", unmatched)
 		case !used[i] && rule.Pattern != "":
 			p.problem("%s", unmatched)
 		case namesPods(rule) && slices.ContainsFunc(asked[:i], cluster.WeightRule.Relative):
-			p.problem("%s on the nodes where an earlier same-node or same-zone takes it; put it first", unmatched)
+			p.problem("%s on nodes where an earlier same-node or same-zone rule matches its endpoints first; move it before that rule", unmatched)
 		case rule.Subject == cluster.SameZone && (!zoned || p.node.Object.Zone == ""):
 			p.problem("%s where Nodes lack the label topology.kubernetes.io/zone", unmatched)
 		case rule.Relative() && !usedHere[i]:

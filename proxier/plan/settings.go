@@ -21,7 +21,7 @@ func (p *planner) chooseSettings(name string) {
 		const ignored = "weights and slow start are ignored"
 		switch weighted := p.weightedScheduler(name); {
 		case weighted == "":
-			p.problem("%s: the scheduler %s cannot follow them; use mh", ignored, name)
+			p.problem("%s: the scheduler %s does not support weights; use mh", ignored, name)
 		case p.available(weighted, ignored):
 			name = weighted
 			p.rules = newRuleMatches(asked.Weights, p.others.Selected, p.node)
@@ -45,7 +45,7 @@ func (p *planner) weightedScheduler(name string) string {
 		return weighted
 	}
 	if obstacle := p.whyNoGroups(); obstacle != "" {
-		p.problem("wrr is used in place of the scheduler %s, which cannot follow percentages %s", name, obstacle)
+		p.problem("wrr is used instead of the scheduler %s, which does not support percentages %s", name, obstacle)
 	}
 	return "wrr"
 }
@@ -85,7 +85,7 @@ func (p *planner) available(name, consequence string) bool {
 	case p.node.MissingSchedulers.Has(name):
 		p.problem("%s on nodes whose kernel lacks the module ip_vs_%s", consequence, name)
 	case name == "mh" && max(p.endpoints.ipv4, p.endpoints.ipv6) > ipvs.MaglevSlots:
-		p.problem("%s: mh can hold %d endpoints, and there are more", consequence, ipvs.MaglevSlots)
+		p.problem("%s: mh supports at most %d endpoints, and the Service has more", consequence, ipvs.MaglevSlots)
 	default:
 		return true
 	}
@@ -99,7 +99,7 @@ func (p *planner) schedulerFlags(name string) ipvs.Flags {
 	switch {
 	case !ipvs.SchedulerHasFlags(name):
 		if asked != nil && *asked != 0 && !p.defaultsToMaglev() && !p.drawsGroups() {
-			p.problem("scheduler flags are ignored: only mh and sh have any, and the scheduler is %s", name)
+			p.problem("scheduler flags are ignored: only mh and sh have flags, and the scheduler is %s", name)
 		}
 		return 0
 	case asked != nil:

@@ -166,17 +166,17 @@ func TestARuleThatMatchesNothingIsTold(t *testing.T) {
 	}{
 		"a typing error":             {rules: rules{share(cluster.PodName, "canry-*", 10)}, pods: "canary-1 web", problem: `the weight rule "pod:canry-*" matches no endpoint`},
 		"a plain weight":             {rules: rules{rule(cluster.ZoneName, "c", 10)}, pods: "web", problem: `the weight rule "zone:c" matches no endpoint`},
-		"behind the star":            {rules: rules{rest, canary}, pods: "canary-1", problem: `the weight rule "pod:canary-*" matches no endpoint that an earlier rule does not take`},
-		"behind a wider rule":        {rules: rules{rule(cluster.PodName, "c*", 5), canary}, pods: "canary-1", problem: `the weight rule "pod:canary-*" matches no endpoint that an earlier rule does not take`},
-		"same-node behind the star":  {rules: rules{rest, share(cluster.SameNode, "", 10)}, pods: "here", problem: `the weight rule "same-node" matches no endpoint that an earlier rule does not take`},
+		"behind the star":            {rules: rules{rest, canary}, pods: "canary-1", problem: `the weight rule "pod:canary-*" matches no endpoint, because earlier rules match its endpoints first`},
+		"behind a wider rule":        {rules: rules{rule(cluster.PodName, "c*", 5), canary}, pods: "canary-1", problem: `the weight rule "pod:canary-*" matches no endpoint, because earlier rules match its endpoints first`},
+		"same-node behind the star":  {rules: rules{rest, share(cluster.SameNode, "", 10)}, pods: "here", problem: `the weight rule "same-node" matches no endpoint, because earlier rules match its endpoints first`},
 		"a node without a zone":      {rules: rules{share(cluster.SameZone, "", 80)}, pods: "web", edit: func(s *scene) { s.object.Zone = "" }, problem: `the weight rule "same-zone" matches no endpoint where Nodes lack the label topology.kubernetes.io/zone`},
-		"a scheduler that ranks":     {rules: rules{canary}, pods: "canary-1", edit: func(s *scene) { s.service.Balancing.Scheduler = "fo"; s.service.AffinitySeconds = 60 }, problem: "wrr is used in place of the scheduler fo, which cannot follow percentages under ClientIP affinity"},
+		"a scheduler that ranks":     {rules: rules{canary}, pods: "canary-1", edit: func(s *scene) { s.service.Balancing.Scheduler = "fo"; s.service.AffinitySeconds = 60 }, problem: "wrr is used instead of the scheduler fo, which does not support percentages under ClientIP affinity"},
 		"none on this node":          {rules: rules{share(cluster.SameNode, "", 80)}, pods: "web", idle: `the weight rule "same-node" matches no endpoint from this node`},
 		"a star with nothing left":   {rules: rules{canary, rest}, pods: "canary-1"},
 		"a canary that is not ready": {rules: rules{canary}, pods: "canary-1 web", edit: func(s *scene) { s.slices[0].Endpoints[0].Ready = false }},
 		"taken only on this node":    {rules: rules{share(cluster.SameNode, "", 80), rule(cluster.NodeName, "node1", 5)}, pods: "here"},
 		"a canary behind same-zone": {rules: rules{share(cluster.SameZone, "", 80), canary}, pods: "canary-1 near",
-			problem: `the weight rule "pod:canary-*" matches no endpoint on the nodes where an earlier same-node or same-zone takes it; put it first`},
+			problem: `the weight rule "pod:canary-*" matches no endpoint on nodes where an earlier same-node or same-zone rule matches its endpoints first; move it before that rule`},
 		"no endpoints yet": {rules: rules{canary}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -98,7 +98,7 @@ func unguardedFamily(service *cluster.Service) string {
 		if ipv6 {
 			everyone = "::/0"
 		}
-		return fmt.Sprintf("load-balancer IP %s is open to every client, because loadBalancerSourceRanges has no %s range: add one, or %s if that is meant",
+		return fmt.Sprintf("load-balancer IP %s is open to every client, because loadBalancerSourceRanges has no %s range; add a range, or add %s to allow all clients",
 			addr, family(addr), everyone)
 	}
 	return ""

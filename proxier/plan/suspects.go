@@ -32,16 +32,16 @@ func (n NotEjected) String() string {
 	return [...]string{
 		NotChecked:           "this node has not finished probing it",
 		AcceptsProbes:        "it accepts this node's probes",
-		ResetsProbes:         "it refuses this node's probes with a reset, which may be its own answer",
+		ResetsProbes:         "it refuses this node's probes with a reset, so it may be alive",
 		AnswersClients:       "it answers some clients",
 		NodeAnswers:          "it has no TCP port to probe, and its node answers",
-		NothingToProbe:       "it has no TCP port to probe, and no other node that has answered a probe is known to run it",
+		NothingToProbe:       "it has no TCP port to probe, and its node cannot be probed instead (the node is unknown, is this node, or has never answered a probe)",
 		ProbeFailed:          "this node could not send a probe",
-		NoOtherAnswers:       "no other endpoint answers in a way that rules out a NetworkPolicy or a firewall",
-		ClientFailsElsewhere: "its clients get no answer from a live endpoint either, so a NetworkPolicy may deny them",
-		EjectionLimit:        "at most a third of a Service's endpoints are ejected while their nodes may be alive",
+		NoOtherAnswers:       "no other endpoint answers clearly, so a NetworkPolicy or a firewall may be the cause",
+		ClientFailsElsewhere: "its clients get no answer from a live endpoint either, so a NetworkPolicy may be blocking those clients",
+		EjectionLimit:        "the limit is reached: at most a third of a Service's endpoints are ejected, not counting endpoints on dead nodes",
 		OthersFailToo:        "the Service's other endpoints do not answer either",
-		ThisNodeCutOff:       "most endpoints of several Services do not answer this node, so the fault may be here",
-		OnTrial:              "its probes may only be denied, so it gets connections again as a trial",
+		ThisNodeCutOff:       "most endpoints of several Services do not answer this node, so the fault may be on this node",
+		OnTrial:              "it may be alive with only the probes blocked, so it gets connections again as a trial",
 	}[n]
 }

@@ -43,7 +43,7 @@ func (p *planner) weigh(endpoints Endpoints) {
 		shortenCycle(weights)
 	}
 	if p.settings.Scheduler == "mh" && !fitMaglev(weights) && !p.drawsGroups() {
-		p.problem("weights are narrowed: under mh no endpoint gets more than %d times another's share; use wrr for more", ipvs.MaglevTurns)
+		p.problem("weights are adjusted: with mh, one endpoint can get at most %d times the share of another; use wrr for a larger ratio", ipvs.MaglevTurns)
 	}
 	for i := range endpoints {
 		switch e := &endpoints[i]; {

@@ -78,7 +78,7 @@ func TestAnnotatedSettings(t *testing.T) {
 		"mh by address alone": {asked: cluster.Balancing{Scheduler: "mh", Flags: new(ipvs.Flags(0))}, want: ipvs.Settings{Scheduler: "mh", Flags: fallback}},
 		"sh by port too":      {asked: cluster.Balancing{Scheduler: "sh", Flags: new(port)}, want: ipvs.Settings{Scheduler: "sh", Flags: fallback | port}},
 		"flags for rr":        {asked: cluster.Balancing{Flags: new(port)}, problem: "only mh and sh", want: ipvs.Settings{Scheduler: "rr"}},
-		"weights for dh":      {asked: cluster.Balancing{Scheduler: "dh", SlowStart: slow}, problem: "dh cannot follow", want: ipvs.Settings{Scheduler: "dh"}},
+		"weights for dh":      {asked: cluster.Balancing{Scheduler: "dh", SlowStart: slow}, problem: "dh does not support weights", want: ipvs.Settings{Scheduler: "dh"}},
 		"a missing module":    {asked: cluster.Balancing{Scheduler: "twos"}, lacks: "twos", problem: "ip_vs_twos", want: ipvs.Settings{Scheduler: "rr"}},
 		"a missing wrr":       {asked: cluster.Balancing{SlowStart: slow}, lacks: "wrr", problem: "ip_vs_wrr", want: ipvs.Settings{Scheduler: "rr"}},
 	} {

@@ -111,7 +111,7 @@ func (p *Prober) readDaemons(request Request) plan.Daemons {
 	}
 	daemons, err := p.daemons.Probe(ports)
 	if err != nil && !p.listenersFailed {
-		p.log.Warn("Cannot read all the ports that this node's programs listen on, so a Service could take a new program's port, and a Service's new port may have to wait", zap.Error(err))
+		p.log.Warn("Cannot read all the ports that this node's programs listen on; a Service could take over a new program's port, and new Service ports may be delayed", zap.Error(err))
 	}
 	p.listenersFailed = err != nil
 	for key := range daemons {

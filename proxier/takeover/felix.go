@@ -17,8 +17,8 @@ const (
 	felixPoll         = 500 * time.Millisecond
 )
 
-var errFelixIsNotBack = errors.New("the take-over waits for Calico's Felix, whose rules would let IPVS bypass NetworkPolicy; " +
-	"kube-proxy's rules still serve, but nobody updates them; restart calico-node on this node or, if Calico was removed, reboot the node")
+var errFelixIsNotBack = errors.New("the take-over waits for Calico's Felix, because its current rules would let IPVS bypass NetworkPolicy; " +
+	"kube-proxy's rules still handle the traffic, but are no longer updated; restart calico-node on this node or, if Calico was removed, reboot the node")
 
 // awaitFelix keeps IPVS from serving until Calico's Felix applies NetworkPolicy to IPVS's traffic, or until pollFelix gives up.
 // It does not wait if Felix has no rules without IPVS support, or if kube-ipvs0 already has addresses.
@@ -60,7 +60,7 @@ func (f *Feature) pollFelix(ctx context.Context, rules FelixRules, kubeProxyServ
 		mustWait := kubeProxyServes && !rules.WithIPVS
 		if overdue && !mustWait {
 			report.NodeProblem(metrics.CalicoNotReady, "Serving although some of Calico's rules lack IPVS support: "+
-				"NetworkPolicy may not hold for Services until calico-node has restarted on this node")
+				"NetworkPolicy may not be enforced for Services until calico-node has restarted on this node")
 			return nil
 		}
 		if overdue {

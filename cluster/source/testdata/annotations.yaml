@@ -63,24 +63,24 @@
 - {name: weights, value: "*=0.125%", says: "a percentage such as"}
 - {name: weights, value: "*=-5%", says: "a percentage such as"}
 - {name: weights, value: "*=10%%", says: "a percentage such as"}
-- {name: weights, value: "pod:a=0,5%", says: "in the rule \"5%\", nothing says which endpoints"}
+- {name: weights, value: "pod:a=0,5%", says: "in the rule \"5%\", the number has no group of endpoints"}
 - {name: weights, value: "*=101%", says: "add up to 101%"}
 - {name: weights, value: "pod:a=60%,same-zone=40.01%", says: "add up to 100.01%"}
-- {name: weights, value: "web-*=1", says: "the start is not \"pod:\","}
-- {name: weights, value: ":a=1", says: "the start is not \"pod:\","}
-- {name: weights, value: "=1", says: "the start is not"}
+- {name: weights, value: "web-*=1", says: "the group must be \"pod:\","}
+- {name: weights, value: ":a=1", says: "the group must be \"pod:\","}
+- {name: weights, value: "=1", says: "the group must be"}
 - {name: weights, value: "samezone=80%", says: "\"same-zone\""}
-- {name: weights, value: "same-zone:a=80%", says: "the start is not"}
-- {name: weights, value: "*:a=1", says: "the start is not"}
-- {name: weights, value: "pod=1", says: "the name is not"}
-- {name: weights, value: "pod:=1", says: "the name is not"}
-- {name: weights, value: "pod:web 1=1", says: "the name is not"}
+- {name: weights, value: "same-zone:a=80%", says: "the group must be"}
+- {name: weights, value: "*:a=1", says: "the group must be"}
+- {name: weights, value: "pod=1", says: "the name must look like"}
+- {name: weights, value: "pod:=1", says: "the name must look like"}
+- {name: weights, value: "pod:web 1=1", says: "the name must look like"}
 - {name: weights, value: "pod:web-[12]=1", says: "no other wildcard"}
 - {name: weights, value: "pod:web-?=1", says: "no other wildcard"}
 - {name: weights, value: "pod:web\\*=1", says: "no other wildcard"}
-- {name: weights, value: "pod:*a*b*c*d*=1", says: "4 stars at most"}
-- {name: weights, value: "pod:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=1", says: "the name is not"}
-- {name: weights, value: "*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,", says: "it has 65 rules, and 64 is the most"}
+- {name: weights, value: "pod:*a*b*c*d*=1", says: "at most 4 stars"}
+- {name: weights, value: "pod:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=1", says: "the name must look like"}
+- {name: weights, value: "*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,*=1,", says: "it has 65 rules, and the limit is 64"}
 - {name: slow-start, value: "30", says: "\"30\" is not a duration from 0s to 24h"}
 - {name: slow-start, value: "", says: "is not a duration"}
 - {name: slow-start, value: "-1s", says: "is not a duration"}
@@ -93,7 +93,7 @@
 - {name: endpoint-metrics, value: "yes", says: "\"yes\" is not \"true\" or \"false\""}
 - {name: forwarding, value: "dsr", says: "\"dsr\" is not \"direct\" or \"nat\""}
 - {name: slowstart, value: "30s", says: '"ipvs-proxy/slowstart" is ignored: the key is spelt ipvs-proxy/slow-start'}
-- {name: sticky, value: "true", says: '"ipvs-proxy/sticky" is ignored: the known ones are ipvs-proxy/scheduler, scheduler-flags,'}
+- {name: sticky, value: "true", says: '"ipvs-proxy/sticky" is ignored: the known annotations are ipvs-proxy/scheduler, scheduler-flags,'}
 
 # Natural mistakes. The message names the cause, and the right form.
 - {name: weights, value: "label:track=canary=10%", says: "cannot be selected by label, because EndpointSlices carry no pod labels: name a Service that selects the pods, as in service:web-canary=10%"}
@@ -103,9 +103,9 @@
 - {name: weights, value: "label:canary=10%", says: "cannot be selected by label"}
 - {name: weights, value: "pod=web-1=10", says: 'write ":" and not "=" after "pod"'}
 - {name: weights, value: "zone=a:10%", says: 'write ":" and not "=" after "zone"'}
-- {name: weights, value: "deployment:web-canary=10%", says: 'the start is not "pod:", "node:", "zone:", "service:", "same-node", "same-zone" or "*", as in pod:web-canary-*=10%'}
+- {name: weights, value: "deployment:web-canary=10%", says: 'the group must be "pod:", "node:", "zone:", "service:", "same-node", "same-zone" or "*", as in pod:web-canary-*=10%'}
 - {name: weights, value: "pod:web-1:10", says: 'there is no "=" before a weight'}
-- {name: weights, value: "10%", says: "nothing says which endpoints"}
+- {name: weights, value: "10%", says: "the number has no group of endpoints"}
 - {name: weights, value: "pod:a=10% pod:b=20%", says: "separate rules by commas"}
 - {name: weights, value: "pod:a==10", says: 'there is more than one "="'}
 - {name: weights, value: "Pod:web-1=10", says: 'did you mean "pod:web-1=10"?'}
@@ -118,7 +118,7 @@
 - {name: scheduler, value: "Maglev", says: 'did you mean "mh"?'}
 - {name: scheduler-flags, value: "mh-port mh-fallback", says: 'did you mean "mh-port,mh-fallback"?'}
 - {name: scheduler-flags, value: "[mh_port]", says: 'did you mean "mh-port"?'}
-- {name: slow-start, value: "60", says: "it has no unit, as 60s has"}
+- {name: slow-start, value: "60", says: "it has no unit; for seconds, write 60s"}
 - {name: slow-start, value: "2 minutes", says: "the units are ms, s, m and h"}
 - {name: drain-timeout, value: "5M", says: 'did you mean "5m"?'}
 - {name: drain-timeout, value: "1m 30s", says: 'did you mean "1m30s"?'}
@@ -172,7 +172,7 @@
 - {name: source-ranges, value: " ,\n", says: "it lists no range"}
 - {name: source-ranges, value: "192.0.2.1", says: "has no prefix length: write 192.0.2.1/32"}
 - {name: source-ranges, value: "2001:db8::1", says: "write 2001:db8::1/128"}
-- {name: source-ranges, value: "192.0.2.0/24,office", says: "closes the Service to all outside clients but those in its valid ranges: \"office\" is not a CIDR"}
+- {name: source-ranges, value: "192.0.2.0/24,office", says: "closes the Service to all outside clients except those in its valid ranges: \"office\" is not a CIDR"}
 - {name: source-ranges, value: "a,b,c", says: "(3 entries are not valid)"}
 - {name: source-ranges, value: "192.0.2.0/24 198.51.100.0/24", says: "did you mean \"192.0.2.0/24,198.51.100.0/24\"?"}
 - {name: source-ranges, value: "[\"192.0.2.0/24\", \"198.51.100.0/24\"]", says: "it is JSON or YAML"}
@@ -245,9 +245,9 @@
 - {name: weights, value: "service:web-*=10%", says: "no wildcard"}
 - {name: weights, value: "service:prod/canary=10%", says: "must be in the same namespace"}
 - {name: weights, value: "service:canary.prod=10%", says: "must be in the same namespace"}
-- {name: weights, value: "service:=10%", says: "not the name of a Service"}
-- {name: weights, value: "service:-a=1", says: "not the name of a Service"}
-- {name: weights, value: "service:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=1", says: "not the name of a Service"}
+- {name: weights, value: "service:=10%", says: "name is not valid"}
+- {name: weights, value: "service:-a=1", says: "name is not valid"}
+- {name: weights, value: "service:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=1", says: "name is not valid"}
 - {name: weights, value: "service:Canary=10%", says: "did you mean \"service:canary=10%\"?"}
 - {name: weights, value: "service=canary=10%", says: "write \":\" and not \"=\" after \"service\""}
 - {name: weights, value: "svc:canary=10%", says: "\"service:\""}

@@ -32,7 +32,7 @@ func EncodeAnswer(findings []Finding) []byte {
 				least = i
 			}
 		}
-		note = []Finding{{kept[least].Mark, "answer", "more lines such as these are in the pod's log"}}
+		note = []Finding{{kept[least].Mark, "answer", "more findings are in the pod's log"}}
 		kept = slices.Delete(kept, least, least+1)
 	}
 }

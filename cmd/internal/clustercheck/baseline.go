@@ -17,8 +17,8 @@ type Baseline struct{ file, mode string }
 
 // AddFlags adds --config and --proxy-mode, which set b.
 func (b *Baseline) AddFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&b.file, "config", "", "Read the KubeProxyConfiguration from `FILE`, and not from kube-proxy's ConfigMap. Its kubeconfig is not used.")
-	flags.StringVar(&b.mode, "proxy-mode", "", "Compare with the defaults of this `MODE`, where kube-proxy has no file: ipvs, iptables or nftables.")
+	flags.StringVar(&b.file, "config", "", "Read the KubeProxyConfiguration from `FILE` instead of kube-proxy's ConfigMap. The kubeconfig that the file names is not used.")
+	flags.StringVar(&b.mode, "proxy-mode", "", "Compare with kube-proxy's defaults in this `MODE`: ipvs, iptables or nftables. Use it if kube-proxy has no configuration file.")
 }
 
 // Config returns the configuration. If no flag was given, it calls open to reach the cluster, and also returns a finding
@@ -38,7 +38,7 @@ func (b Baseline) Config(ctx context.Context, open func(*config.Config) (*source
 	defer api.Close()
 	origin, content, err := api.ProxyConfig(ctx)
 	if errors.Is(err, source.ErrNoProxyConfig) {
-		text := fmt.Sprintf("%v; comparing with kube-proxy's default mode, %s: for another, pass --config or --proxy-mode", err, cfg.Mode)
+		text := fmt.Sprintf("%v; comparing with kube-proxy's default mode, %s; to compare with another mode, pass --config or --proxy-mode", err, cfg.Mode)
 		return cfg, []Finding{{MarkWarn, "config", text}}, nil
 	} else if err != nil {
 		return nil, nil, err

@@ -69,7 +69,7 @@ func TestARollBackListsTheDangerousChangesFirst(t *testing.T) {
 		"f": "ipvs-proxy/ping: 'false', ipvs-proxy/slow-start: malformed",
 	}
 	checkStarts(t, rollBackTexts(t, "", services),
-		"warn default/e: source-ranges: the guard opens", "warn default/d: node-selector: the guard opens", "warn default/c: weights",
+		"warn default/e: source-ranges: access opens up", "warn default/d: node-selector: access opens up", "warn default/c: weights",
 		"warn default/b: port-ranges", "warn default/e: ping", "warn default/a: scheduler", "warn 5 of 6 ")
 	checkStarts(t, rollBackTexts(t, "shop", services), "ok 0 of 0 in the namespace shop")
 }

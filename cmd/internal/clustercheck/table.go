@@ -37,7 +37,7 @@ func FoldAnswers(answers []source.Answer) NodeTable {
 		switch {
 		case answer.Silence != "":
 		case !readable:
-			answer.Silence = "the pod's message is no answer"
+			answer.Silence = "the pod's termination message is not a check result"
 			answer.Detail = answer.Message
 			answer.Message = ""
 			findings = nil
@@ -153,7 +153,7 @@ func (t NodeTable) Format(now time.Time) string {
 	var text strings.Builder
 	common := t.common()
 	if answered := t.count(resultOK, resultWarn, resultFail); answered > 0 {
-		fmt.Fprintf(&text, "Answers: %d, the oldest from %v ago. All have:\n", answered, max(0, now.Sub(t.oldest)).Round(time.Second))
+		fmt.Fprintf(&text, "Answers: %d, the oldest from %v ago. True on every node that answered:\n", answered, max(0, now.Sub(t.oldest)).Round(time.Second))
 		for _, found := range common {
 			fmt.Fprintln(&text, found)
 		}

@@ -34,7 +34,7 @@ func TestEqualNodesAreFolded(t *testing.T) {
 	add("e", 1, found("6.12", Finding{MarkWarn, "IPv6", "off"}))
 
 	table := FoldAnswers(answers)
-	want := `Answers: 4988, the oldest from 3m0s ago. All have:
+	want := `Answers: 4988, the oldest from 3m0s ago. True on every node that answered:
 ok    config           valid
 
 RESULT  NODES  NAMES AND FINDINGS
@@ -50,7 +50,7 @@ silent     11  a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10
                  the image cannot be pulled
                  on a0: not; found\u001b[2J
 silent      1  c0
-                 the pod's message is no answer
+                 the pod's termination message is not a check result
                  on c0: [{"mark":"fine"}]
 `
 	if diff := cmp.Diff(want, table.Format(now)); diff != "" {

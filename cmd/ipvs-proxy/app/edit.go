@@ -28,16 +28,16 @@ func awaitEdit(ctx context.Context, cfg *config.Config, seen clusterInput, out o
 		Refused: func(err error) {
 			out.counters.SetConfigRefused(err != nil)
 			if err == nil {
-				log.Info("The configuration file is again the one in force")
+				log.Info("The configuration file matches the running configuration again")
 				return
 			}
-			const message = "The edited configuration would not start, so the old one stays in force"
+			const message = "The edited configuration would not start, so the proxy keeps the old configuration"
 			log.Error(message, zap.Error(err))
 			out.raise(metrics.Problem{Reason: metrics.ConfigRefused, Message: message + ": " + err.Error()})
 		},
 	}
 	if watch.Run(ctx) {
-		return fmt.Errorf("%s has changed; exiting, to be restarted with it", cfg.File)
+		return fmt.Errorf("%s has changed; exiting, so that the proxy is restarted with the new file", cfg.File)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	}
 	// A roll-out of ipvs-proxy halts at a node without IPVS or nftables. The roll-back must not halt there too.
 	if errors.Is(err, ipvs.ErrUnavailable) || err == nil && kernel.LacksNFTables() {
-		log.Info("Nothing to remove: without IPVS and nftables, ipvs-proxy has not run on this node")
+		log.Info("Nothing to remove: this node lacks IPVS or nftables, so ipvs-proxy cannot have run here")
 		return nil
 	} else if err != nil {
 		return err
@@ -44,7 +44,7 @@ func handBack(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 		return fmt.Errorf("nothing was removed: %s", lastReason)
 	}
 	if err == nil {
-		log.Info("Removed what only ipvs-proxy made; kube-proxy has the node")
+		log.Info("Removed what only ipvs-proxy made; kube-proxy now serves this node")
 	}
 	return err
 }
@@ -66,7 +66,7 @@ func tryHandBack(ctx context.Context, cfg *config.Config, kernel *node.Kernel, l
 
 	mode, address := findKubeProxy(ctx, cfg.MetricsAddress)
 	if mode == "" {
-		return fmt.Sprintf("%s: it does not answer on %s; if its metricsBindAddress is another, give that as --metrics-bind-address",
+		return fmt.Sprintf("%s: it does not answer on %s; if kube-proxy has a different metricsBindAddress, pass that address as --metrics-bind-address",
 			notWritten, cfg.MetricsAddress), nil
 	}
 	families, err := kernel.ServiceFamilies()
@@ -77,7 +77,7 @@ func tryHandBack(ctx context.Context, cfg *config.Config, kernel *node.Kernel, l
 		return fmt.Sprintf("%s: %v", notWritten, err), nil
 	}
 	if mode != "ipvs" {
-		log.Info("Handing the node back, and removing IPVS's part too", zap.String("mode", mode), zap.Stringer("drainTimeout", cfg.DrainTimeout))
+		log.Info("Handing the node back; kube-proxy does not use IPVS, so the virtual servers are removed too", zap.String("mode", mode), zap.Stringer("drainTimeout", cfg.DrainTimeout))
 		return "", kernel.HandBackToOtherMode(ctx)
 	}
 	if written, err := kernel.KubeProxyHasRules(); !written {

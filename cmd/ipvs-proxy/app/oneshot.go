@@ -31,13 +31,13 @@ func writeConfig(cfg *config.Config, log *zap.Logger) error {
 func cleanup(ctx context.Context, cfg *config.Config, log *zap.Logger) error {
 	release, err := host.Lock()
 	if errors.Is(err, host.ErrLocked) {
-		return fmt.Errorf("%w, and would put everything back; stop it first", err)
+		return fmt.Errorf("%w, and would restore everything that --cleanup removes; stop it first", err)
 	} else if err != nil {
 		return err
 	}
 	defer release()
 	if mode, err := kubeproxy.RunningMode(ctx, cfg.MetricsAddress); err != nil {
-		return fmt.Errorf("nothing was removed: ask whether kube-proxy runs: %w", err)
+		return fmt.Errorf("nothing was removed: cannot tell whether kube-proxy runs: %w", err)
 	} else if mode == "ipvs" {
 		return errors.New("kube-proxy runs on this node in ipvs mode, and would lose its connections; stop it first")
 	}

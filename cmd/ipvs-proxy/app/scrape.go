@@ -45,7 +45,7 @@ func (c clusterClients) only(next http.Handler) http.Handler {
 			next.ServeHTTP(w, request)
 			return
 		}
-		http.Error(w, fmt.Sprintf("%s is no node or pod that this proxy knows; for a pod, give it a Service that is not headless, or set clusterCIDR",
+		http.Error(w, fmt.Sprintf("%s is not a node or pod that this proxy knows; if it is a pod, add it to a Service that is not headless, or set clusterCIDR",
 			client.Addr()), http.StatusForbidden)
 	})
 }

@@ -168,7 +168,7 @@ func (r *report) iptables(states []hostfirewall.LegacyState) {
 	switch {
 	case acceptsErr != nil || len(advice) > 0:
 	case len(states) > 0:
-		r.ok(subject, "legacy tables exist, and hold nothing in our way")
+		r.ok(subject, "legacy tables exist, and nothing in them blocks the proxy")
 	default:
 		r.ok(subject, "no legacy tables")
 	}
@@ -190,9 +190,9 @@ func (r *report) predecessor(ctx context.Context, cfg *config.Config, kernel *no
 		return
 	}
 	if modes == 0 {
-		r.ok("leftovers", "no rules of kube-proxy's in nftables")
+		r.ok("leftovers", "nftables holds no rules from kube-proxy")
 	} else {
-		r.ok("leftovers", "the rules of kube-proxy's "+modes.String()+" mode will be removed once ours are in")
+		r.ok("leftovers", "the rules of kube-proxy's "+modes.String()+" mode will be removed after ipvs-proxy has written its own rules")
 	}
 }
 
@@ -213,7 +213,7 @@ func (r *report) orphans(ctx context.Context, kernel *node.Kernel, store *cluste
 	slices.SortFunc(deletions, func(a, b ipvs.Op) int { return a.Key.Compare(b.Key) })
 	for _, op := range deletions[:min(len(deletions), orphansShown)] {
 		addr := op.Key.Addr.Addr()
-		r.warn(subject, fmt.Sprintf("%s is no Service's and would be removed; to keep it, add %s/%d to ipvs.excludeCIDRs", op.Key, addr, addr.BitLen()))
+		r.warn(subject, fmt.Sprintf("%s belongs to no Service and would be removed; to keep it, add %s/%d to ipvs.excludeCIDRs", op.Key, addr, addr.BitLen()))
 	}
 	switch {
 	case len(deletions) == 0:

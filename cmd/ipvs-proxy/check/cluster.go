@@ -24,7 +24,7 @@ func (r *report) cluster(ctx context.Context, cfg *config.Config) *cluster.Store
 	store := r.readCluster(ctx, "API access", cfg, from, err)
 	if api, ok := from.(*source.API); ok && store != nil {
 		if err := api.CheckNode(store.Node()); err != nil {
-			r.warn("Node", err.Error()+"; the proxy would wait 30 s, and go on without")
+			r.warn("Node", err.Error()+"; the proxy would wait 30 s, and then continue without the node's address")
 		}
 	}
 	return store

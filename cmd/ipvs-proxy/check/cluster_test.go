@@ -39,8 +39,8 @@ func TestCheckSaysWhyAManifestDoesNotCount(t *testing.T) {
 		`warn +manifests .*line 3: .*"Servise", which is misspelt`,
 		`ok +manifests +default/headless is skipped. It is headless`,
 		`warn +Service +default/un\\u001ballocated: there is no clusterIP`,
-		`warn +Service +default/web: its annotations begin to count: scheduler lc`,
-		`warn +under IPVS +a client that uses one source port`,
+		`warn +Service +default/web: its annotations will take effect: scheduler lc`,
+		`warn +under IPVS +clients with a fixed source port`,
 		`warn +Services +2 of 2 .*kube-proxy's iptables mode`,
 	} {
 		if !regexp.MustCompile("(?m)^" + pattern).MatchString(out.String()) {

@@ -32,7 +32,7 @@ func (r *report) forwarding(kernel *node.Kernel, store *cluster.Store) {
 		}
 	}
 	if fault != nil {
-		r.warn(subject, fault.Error()+"; a Service that asks for it gets ordinary forwarding here, and its pods on this node get no tunnelled packet")
+		r.warn(subject, fault.Error()+"; on this node, a Service that asks for direct server return gets ordinary forwarding, and its pods cannot receive tunnelled packets")
 	} else {
 		r.ok(subject, "available, by "+string(kernel.Config.DirectForwarding))
 	}

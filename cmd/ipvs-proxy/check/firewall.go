@@ -13,7 +13,7 @@ func (r *report) closedInputChains(kernel *node.Kernel) {
 		return
 	}
 	for _, chain := range chains {
-		r.warn(subject, "the chain "+chain+" drops what it does not accept, and IPVS traffic crosses it, unlike that of kube-proxy's other modes; "+
-			"the proxy cannot open it, so have it accept established connections, the Service range, load-balancer and external IPs, and the NodePort range")
+		r.warn(subject, "the chain "+chain+" drops every packet that it does not accept. Service traffic passes this chain under IPVS, but not in kube-proxy's iptables and nftables modes. "+
+			"The proxy cannot open the chain. Add rules that accept established connections, the Service range, load-balancer and external IPs, and the NodePort range")
 	}
 }

@@ -19,7 +19,7 @@ func (r *report) conntrackHelpers(moduleDir string) {
 		}
 	}
 	if len(loaded) > 0 {
-		r.warn("NAT helpers", strings.Join(loaded, ", ")+" loaded: under IPVS a helper translates a Service's related connections "+
-			"only for clients that are masqueraded, so not for pods at a ClusterIP or for outside clients under a Local policy")
+		r.warn("NAT helpers", strings.Join(loaded, ", ")+" loaded: under IPVS, these helpers translate related connections (such as FTP data) "+
+			"only for clients that are masqueraded. They do not work for pods that connect to a ClusterIP, or for outside clients under a Local traffic policy")
 	}
 }

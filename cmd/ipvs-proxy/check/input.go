@@ -19,19 +19,19 @@ func (r *report) inputPolicy(acceptOutside, podsKnown bool, inNFTables []hostfir
 	switch {
 	// This case covers only the legacy backend. closedInputChains reports a final deny rule in nftables.
 	case slices.ContainsFunc(states, func(s hostfirewall.LegacyState) bool { return s.Input.EndsInDeny() }):
-		r.warn(inputSubject, "INPUT in the legacy backend ends in a rule that drops or rejects all packets, and the proxy overrules no such rule: "+
-			"only clients that a rule accepts reach Services and health-check ports; replace that rule with the policy DROP")
+		r.warn(inputSubject, "INPUT in the legacy backend ends in a rule that drops or rejects all packets. The proxy does not override that rule, so "+
+			"clients reach Services and health-check ports only if an earlier rule accepts them. Replace the last rule with the policy DROP")
 	case !slices.ContainsFunc(inputs, hostfirewall.Builtin.Drops):
 	case unwritable >= 0:
 		r.warn(inputSubject, "DROP in the legacy backend, where the proxy cannot add its rules ("+states[unwritable].InputErr.Error()+"): "+
-			"only clients that a rule accepts reach Services, with or without --input-accept-outside")
+			"clients reach Services only if one of your rules accepts them, even with --input-accept-outside")
 	case acceptOutside:
-		r.ok(inputSubject, "DROP, through which all clients reach declared Service ports")
+		r.ok(inputSubject, "DROP, but the proxy lets all clients reach declared Service ports")
 	case !podsKnown:
-		r.warn(inputSubject, "DROP, and an IP family has no range that says who is a pod: there only this node and "+
-			"clients on a veth or netkit device with no address and no gateway reach Services; set clusterCIDR for each family or detectLocalMode, or add --input-accept-outside")
+		r.warn(inputSubject, "DROP, and the proxy does not know the pods' range in one IP family. In that family, Services are reachable only from this node, and "+
+			"from clients on a veth or netkit device that has no address and no gateway. Set clusterCIDR for each family, or set detectLocalMode, or add --input-accept-outside")
 	default:
-		r.warn(inputSubject, "DROP: pods and this node reach Services, but outside clients stay shut out unless a rule accepts them; "+
-			"to admit them to declared Service ports, add --input-accept-outside")
+		r.warn(inputSubject, "DROP: pods and this node reach Services, but outside clients are dropped unless one of your rules accepts them; "+
+			"to let outside clients reach declared Service ports, add --input-accept-outside")
 	}
 }

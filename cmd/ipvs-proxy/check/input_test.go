@@ -23,8 +23,8 @@ func TestInputPolicy(t *testing.T) {
 	}{
 		"no DROP":                   {states: []hostfirewall.LegacyState{{}}},
 		"nftables":                  {nftables: nftables, want: `warn .*pods and this node reach.*--input-accept-outside\n`},
-		"a final REJECT":            {states: []hostfirewall.LegacyState{{Input: rejects}}, acceptOutside: true, want: `warn .*replace that rule with the policy DROP\n`},
-		"no pod range":              {nftables: nftables, podsUnknown: true, want: `warn .*set clusterCIDR.*\n`},
+		"a final REJECT":            {states: []hostfirewall.LegacyState{{Input: rejects}}, acceptOutside: true, want: `warn .*Replace the last rule with the policy DROP\n`},
+		"no pod range":              {nftables: nftables, podsUnknown: true, want: `warn .*Set clusterCIDR.*\n`},
 		"one legacy family":         {states: []hostfirewall.LegacyState{{}, drops}, want: `warn .*pods and this node reach.*--input-accept-outside\n`},
 		"legacy, open to outsiders": {states: []hostfirewall.LegacyState{drops}, acceptOutside: true, want: `ok .*all clients.*\n`},
 		"legacy, without the lock":  {states: []hostfirewall.LegacyState{unwritable}, acceptOutside: true, want: `warn .*cannot add its rules \(no lock\).*--input-accept-outside\n`},

@@ -23,8 +23,8 @@ func newKubectlFlags(command, version string) *kubectlFlags {
 	f := &kubectlFlags{FlagSet: pflag.NewFlagSet(command, pflag.ContinueOnError), version: version}
 	f.SetOutput(io.Discard)
 	f.SortFlags = false
-	f.StringVar(&f.cluster.Kubeconfig, "kubeconfig", "", "The kubeconfig `FILE`; without one, $KUBECONFIG or ~/.kube/config.")
-	f.StringVar(&f.cluster.Context, "context", "", "The `NAME` of its context, if not the current one.")
+	f.StringVar(&f.cluster.Kubeconfig, "kubeconfig", "", "The kubeconfig `FILE`. The default is $KUBECONFIG or ~/.kube/config.")
+	f.StringVar(&f.cluster.Context, "context", "", "The `NAME` of the kubeconfig context. The default is the current context.")
 	return f
 }
 

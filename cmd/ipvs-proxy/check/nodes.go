@@ -10,14 +10,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/config"
 )
 
-const checkNodesPurpose = `Gathers every node's answer to deploy/check.yaml into a table, with equal nodes folded together.
-It exits 1 if a node fails or gives no answer.`
+const checkNodesPurpose = `Shows every node's check result in one table. Apply deploy/check.yaml first: it runs the check on each node.
+Nodes with the same result share a row. The exit status is 1 if a node fails or gives no answer.`
 
 // checkNodes runs "check nodes".
 func checkNodes(ctx context.Context, out, progress io.Writer, version string, args []string) error {
 	flags := newKubectlFlags("check nodes", version)
-	namespace := flags.StringP("namespace", "n", "kube-system", "The `NAME` of the DaemonSet's namespace.")
-	patience := flags.Duration("wait", 2*time.Minute, "How long to wait for the nodes that may yet answer.")
+	namespace := flags.StringP("namespace", "n", "kube-system", "The `NAME` of the namespace in which you applied deploy/check.yaml.")
+	patience := flags.Duration("wait", 2*time.Minute, "How long to wait for nodes that have not answered yet.")
 	if run, err := flags.parse(out, checkNodesPurpose, args); !run {
 		return err
 	}

@@ -38,15 +38,15 @@ func (r *report) pods(detect config.DetectLocal, store *cluster.Store) {
 		case ofNode >= 0 && detect.Mode == config.NodeCIDR:
 			r.ok(subject, fmt.Sprintf("known by the Node's podCIDR %s", podCIDRs[ofNode]))
 		case ofNode >= 0:
-			r.ok(subject, fmt.Sprintf("clusterCIDR has no %s range, so the Node's podCIDR %s says who is an inside client of a Local address",
+			r.ok(subject, fmt.Sprintf("clusterCIDR has no %s range, so the Node's podCIDR %s is used to recognise pods for externalTrafficPolicy: Local",
 				family.name, podCIDRs[ofNode]))
 		default:
 			fix := "set clusterCIDR to the pods' range, or detectLocalMode to InterfaceNamePrefix or BridgeInterface"
 			if detect.Mode == config.NodeCIDR {
 				fix = "set detectLocalMode to ClusterCIDR with a clusterCIDR, or to InterfaceNamePrefix or BridgeInterface"
 			}
-			r.warn(subject, fmt.Sprintf("%s pods cannot be told from other clients, since the Node has no such podCIDR: where this node has no endpoint, "+
-				"an external address with a Local policy falls back on the whole cluster's, masqueraded; %s", family.name, fix))
+			r.warn(subject, fmt.Sprintf("%s pods cannot be told from other clients, because the Node has no podCIDR of that family. If a Service has externalTrafficPolicy: Local and no endpoint on this node, "+
+				"outside clients are masqueraded and sent to other nodes, and not dropped. To fix this, %s", family.name, fix))
 		}
 	}
 }

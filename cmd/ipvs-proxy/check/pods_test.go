@@ -22,7 +22,7 @@ func TestPods(t *testing.T) {
 	}{
 		"clusterCIDR":               {detect: config.DetectLocal{Mode: config.ClusterCIDR, ClusterCIDRs: v4}, want: `ok .*clusterCIDR 10.244.0.0/16`},
 		"podCIDRs stand in":         {detect: byCluster, node: &cluster.Node{PodCIDRs: v4}, want: `ok .*no IPv4 range.*podCIDR 10.244.0.0/16.*`},
-		"neither":                   {detect: byCluster, node: &cluster.Node{}, want: `warn .*IPv4.*masqueraded; set clusterCIDR.*`},
+		"neither":                   {detect: byCluster, node: &cluster.Node{}, want: `warn .*IPv4.*masqueraded.*set clusterCIDR.*`},
 		"no Node":                   {detect: byCluster, want: `warn .*set clusterCIDR.*`},
 		"one family of two":         {detect: byCluster, node: &cluster.Node{PodCIDRs: v6}, dualStack: true, want: `warn .*IPv4.*\nok .*fd00:244::/64.*`},
 		"NodeCIDR":                  {detect: config.DetectLocal{Mode: config.NodeCIDR}, node: &cluster.Node{PodCIDRs: v4}, want: `ok .*known by the Node's.*`},

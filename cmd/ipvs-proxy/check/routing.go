@@ -42,11 +42,11 @@ func (r *report) routingRulesOf(ipv6 bool, found netfilter.RoutingRules) {
 			family, strings.Join(found.Served, ", ")))
 	}
 	if len(found.NeedDup) > 0 {
-		r.warn(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and reaches no Service without the module %s",
+		r.warn(routingSubject, fmt.Sprintf("%s from %s is routed ahead of the local table, and cannot reach Services until you load the module %s",
 			family, strings.Join(found.NeedDup, ", "), module))
 	}
 	for _, priority := range found.Unserved {
 		r.warn(routingSubject, fmt.Sprintf(`rule %d of %q comes before the local table, so a packet that it routes never reaches IPVS; `+
-			`move it behind "lookup local", or have it select by "iif" and not by destination`, priority, command))
+			`move the rule after "lookup local", or make it match on "iif" instead of the destination`, priority, command))
 	}
 }

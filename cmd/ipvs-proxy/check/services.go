@@ -14,8 +14,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/prober"
 )
 
-const checkServicesPurpose = `Lists the Services that will behave differently than under kube-proxy in the cluster's mode, and how.
-It needs no node and no root, and exits 0 whatever it finds.`
+const checkServicesPurpose = `Lists the Services that will behave differently than under kube-proxy, and says what changes.
+Run it wherever kubectl works. It does not need root. The exit status is 0 even if it finds differences.`
 
 // checkServices runs "check services".
 func checkServices(ctx context.Context, out io.Writer, version string, args []string) error {

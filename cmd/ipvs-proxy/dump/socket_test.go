@@ -192,7 +192,7 @@ func TestWhenTheDumpDoesWithoutTheProxy(t *testing.T) {
 		t.Errorf("beside another version:\n%s", got)
 	}
 	proxy.err = proxier.ErrNoView
-	if got, _ := printed(t.Context(), beside(t, in, "-o json")); !strings.Contains(got, `"viewMissing": "it has not synced yet`) {
+	if got, _ := printed(t.Context(), beside(t, in, "-o json")); !strings.Contains(got, `"viewMissing": "the proxy has not synced yet`) {
 		t.Errorf("beside a proxy that is starting:\n%s", got)
 	}
 }

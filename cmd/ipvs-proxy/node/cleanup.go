@@ -35,7 +35,7 @@ func RemoveAll(cfg *config.Config) error {
 	if err != nil && !errors.Is(err, ipvs.ErrUnavailable) {
 		return withFix(err, "try again")
 	}
-	return withFix(errors.Join(k.Device.Delete(), k.cleanUpFeatures(), k.removeRules(), hostfirewall.RemoveLegacyAccepts(), k.removeSets(), k.releasePorts()), "try again once that is mended")
+	return withFix(errors.Join(k.Device.Delete(), k.cleanUpFeatures(), k.removeRules(), hostfirewall.RemoveLegacyAccepts(), k.removeSets(), k.releasePorts()), "fix that, and try again")
 }
 
 // RemoveOwn removes what only ipvs-proxy makes. It keeps what kube-proxy's IPVS mode uses too: the virtual
@@ -100,7 +100,7 @@ func (k *Kernel) removeSets() error {
 	if !errors.Is(err, ipset.ErrInUse) {
 		return err
 	}
-	return fmt.Errorf("rules that netlink does not reach, or that are not ours, hold the ipsets %s",
+	return fmt.Errorf("legacy iptables rules or another program's rules still use the ipsets %s",
 		strings.Join(slices.Concat([]string{strings.Join(held, ", ")}, LegacyAdvice()), "; "))
 }
 

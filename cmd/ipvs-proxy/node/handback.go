@@ -51,7 +51,7 @@ func (k *Kernel) HandBackToIPVSMode(ctx context.Context) error {
 			return err
 		}
 		if !wait.Sleep(ctx, time.Second) {
-			return fmt.Errorf("the virtual servers of port ranges and shares are left; run hand-back again: %w", ctx.Err())
+			return fmt.Errorf("the virtual servers of port ranges and shares were not removed; run hand-back again: %w", ctx.Err())
 		}
 	}
 }
@@ -102,7 +102,7 @@ func (k *Kernel) HandBackToOtherMode(ctx context.Context) error {
 		}
 	}
 	if len(servers) > 0 && !wait.Sleep(ctx, k.Config.DrainTimeout) {
-		return fmt.Errorf("the virtual servers are left; run hand-back again: %w", ctx.Err())
+		return fmt.Errorf("the virtual servers were not removed; run hand-back again: %w", ctx.Err())
 	}
 	return RemoveAll(k.Config)
 }

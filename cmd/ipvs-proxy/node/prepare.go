@@ -45,7 +45,7 @@ func Prepare(cfg *config.Config, log *zap.Logger) error {
 		log.Warn(warning)
 	}
 	if err := k.Ports.ReserveDefaultRange(); err != nil {
-		log.Warn("Cannot keep outgoing connections off the NodePorts", zap.Error(err))
+		log.Warn("Cannot reserve the NodePorts, so an outgoing connection may get one as its source port and fail", zap.Error(err))
 	}
 
 	var group sync.WaitGroup

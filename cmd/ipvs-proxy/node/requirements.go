@@ -33,7 +33,7 @@ func (k *Kernel) Requirements() []Requirement {
 		{"dummy device", "available", func() error { return withFix(k.Device.Check(), `run "modprobe dummy numdummies=0" on this node`) }},
 		{"ipset", "protocol 7, and all five types", k.checkSets},
 		{"nftables", "with NAT and the ipset match", k.checkRules},
-		{"sysctls", "right or writable", k.Settings.Sysctls.Check},
+		{"sysctls", "correct, or the proxy can set them", k.Settings.Sysctls.Check},
 	}
 }
 
@@ -62,9 +62,11 @@ func (k *Kernel) Extras() []Requirement {
 			return without(k.outlierTraffic().Check(), "outlier detection will eject nothing")
 		}},
 		{"counters", "available", func() error { return without(k.Rules.CheckCounting(), "rejected packets will not be counted") }},
-		{"share rules", "available", func() error { return without(k.Rules.CheckDraws(), "shares in percent will hold only roughly") }},
+		{"share rules", "available", func() error {
+			return without(k.Rules.CheckDraws(), "percentages in the weights annotation will be only approximate")
+		}},
 		{"sockets", "can be listed", func() error {
-			return without(host.CheckListeners(), "a Service could take a daemon's port, and any user could pass for kube-proxy")
+			return without(host.CheckListeners(), "a Service could take over the port of a program on this node, and any user's program could pretend to be kube-proxy")
 		}},
 	}
 }
