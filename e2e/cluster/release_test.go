@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -41,7 +42,8 @@ func TestInstallFromTheRelease(t *testing.T) {
 		return fmt.Sprintf("cd %s; VERSION=%s\n%s", l.path("release"), version, ours.Replace(blocks[i]))
 	}
 	onHost := func(t *testing.T, text string) string {
-		out, err := l.try("bash", "-e", "-o", "pipefail", "-c", script(t, text))
+		path := "PATH=" + filepath.Dir(l.programs["helm"]) + ":$PATH\n"
+		out, err := l.try("bash", "-e", "-o", "pipefail", "-c", path+script(t, text))
 		must(t, err)
 		t.Log(out)
 		return out
