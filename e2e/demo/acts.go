@@ -115,7 +115,7 @@ func deleteService(s *stage) error {
 			return fmt.Errorf("%s does not answer at its own address: %w", p.name, err)
 		}
 	}
-	confirm("%s answers no more, while each pod still does at its own address", serviceAddr)
+	confirm("%s no longer answers, but each pod still answers at its own address", serviceAddr)
 	return nil
 }
 
