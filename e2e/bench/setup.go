@@ -13,12 +13,13 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/bench/report"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest"
 )
 
 // describe returns the hardware and the versions.
 func (b *bench) describe(ctx context.Context) ([]string, error) {
-	kernel, err := fetch.DebianKernel(ctx, b.kernel)
+	kernel, err := fetch.DebianKernel(ctx, b.kernel, gobuild.AMD64)
 	if err != nil {
 		return nil, err
 	}

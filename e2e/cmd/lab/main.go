@@ -21,6 +21,8 @@ const usage = `Usage:
     --kernel-tests          run the tests in the *_kernel_test.go files of the packages (default ./...)
     --scenarios             run the scenarios in ./e2e against a real API server; needs root
     --short                 leave out the slow scenarios
+    --core                  run only the core scenarios, which e2e/cmd/lab/core.go lists
+    --arch ARCH             the guest's architecture: amd64 (the default) or arm64, which is emulated
     --soak DURATION         run ./e2e/soak for this long, in place of the scenarios; needs root
     --neighbours DIR        run each test of ./e2e/neighbours in a new guest, beside the programs in DIR; needs root
     --run PATTERN           run only the tests that match, as go test -run does

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/neighbours"
 )
 
@@ -41,7 +42,7 @@ func (l *lab) runEachAlone(ctx context.Context, s *suite) error {
 		one := *s
 		// These override the suite's flags of the same names.
 		one.args = slices.Concat(s.args, []string{"-test.run=^" + test + "$", "-lab-dir=" + dir})
-		err := l.runInGuest(ctx, dir, []*suite{&one}, suiteTimeout)
+		err := l.runInGuest(ctx, gobuild.AMD64, dir, []*suite{&one}, suiteTimeout)
 		if _, testFailed := errors.AsType[exitStatus](err); testFailed {
 			failed = append(failed, test)
 		} else if err != nil {

@@ -2,14 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"log"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -22,60 +19,12 @@ import (
 // suiteTimeout ends a suite that hangs. Under emulation the scenarios take a third of this time.
 const suiteTimeout = time.Hour
 
-type testOptions struct {
-	kernelTests, scenarios bool
-	short                  bool
-	run, proxy             string
-	soak                   time.Duration
-	neighbours             string // the folder with the neighbours' programs
-	packages               []string
-}
-
 // A suite is the tests of one package that run in the guest.
 type suite struct {
 	pkg, dir, tag string
 	tests         []string
 	args          []string // for the test binary
 	binary        string   // empty if it did not compile
-}
-
-func parseTestOptions(args []string) (testOptions, error) {
-	var o testOptions
-	flags := flag.NewFlagSet("lab test", flag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	flags.BoolVar(&o.kernelTests, "kernel-tests", false, "")
-	flags.BoolVar(&o.scenarios, "scenarios", false, "")
-	flags.BoolVar(&o.short, "short", false, "")
-	flags.Func("soak", "", func(text string) (err error) {
-		if o.soak, err = time.ParseDuration(text); err == nil && o.soak <= 0 {
-			return errors.New("the duration must be above zero")
-		}
-		return err
-	})
-	flags.Func("neighbours", "", func(dir string) (err error) {
-		o.neighbours, err = neighboursFolder(dir)
-		return err
-	})
-	flags.StringVar(&o.run, "run", "", "")
-	flags.StringVar(&o.proxy, "proxy", "", "")
-	if err := flags.Parse(args); err != nil {
-		return o, err
-	}
-	inOneGuest := o.kernelTests || o.scenarios || o.soak > 0
-	if !inOneGuest && o.neighbours == "" {
-		return o, errors.New("choose --kernel-tests, --scenarios, --soak or --neighbours")
-	}
-	if inOneGuest && o.neighbours != "" {
-		return o, errors.New("--neighbours shares its guests with no other tests")
-	}
-	if o.scenarios && o.soak > 0 {
-		return o, errors.New("--scenarios and --soak cannot share a guest: choose one")
-	}
-	o.packages = flags.Args()
-	if len(o.packages) == 0 {
-		o.packages = []string{"./..."}
-	}
-	return o, nil
 }
 
 // test compiles the chosen tests on the host and runs them in a guest.
@@ -89,22 +38,18 @@ func (l *lab) test(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	tools := append(slices.Clone(fetch.NetworkTools), fetch.QEMU, fetch.Depmod)
-	if options.scenarios && !options.short {
-		tools = append(tools, fetch.SIPp)
-	}
-	if err := fetch.Install(ctx, tools...); err != nil {
+	if err := fetch.Install(ctx, options.tools()...); err != nil {
 		return err
 	}
 	if options.neighbours != "" {
 		return l.runEachAlone(ctx, suites[0])
 	}
-	return l.runInGuest(ctx, l.dir, suites, suiteTimeout+options.soak)
+	return l.runInGuest(ctx, options.arch, l.dir, suites, suiteTimeout+options.soak)
 }
 
 // runInGuest boots a guest and runs the suites. If they need a control plane, its files go to dir.
-func (l *lab) runInGuest(ctx context.Context, dir string, suites []*suite, timeout time.Duration) (err error) {
-	config := guest.Config{Kernel: l.kernel, Share: l.dir}
+func (l *lab) runInGuest(ctx context.Context, arch gobuild.Arch, dir string, suites []*suite, timeout time.Duration) (err error) {
+	config := guest.Config{Arch: arch, Kernel: l.kernel, Share: l.dir}
 	var cluster *controlplane.ControlPlane
 	if suites[0].tag != kernelTag {
 		if cluster, err = controlplane.Start(ctx, dir); err != nil {
@@ -147,7 +92,11 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 			tag = neighboursTag
 			pkg = "/e2e/neighbours"
 		}
-		found, err := findSuites(ctx, tag, "_test.go", options.run, gobuild.Module+pkg)
+		run := options.run
+		if options.core {
+			run = corePattern()
+		}
+		found, err := findSuites(ctx, tag, "_test.go", run, gobuild.Module+pkg)
 		if err != nil {
 			return nil, err
 		}
@@ -157,21 +106,15 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 					return nil, err
 				}
 			}
-			proxy, err := l.proxyUnderTest(ctx, options.proxy)
+			proxy, err := l.proxyUnderTest(ctx, options.arch, options.proxy)
 			if err != nil {
 				return nil, err
 			}
-			kubeProxy, err := fetch.Kubernetes(ctx, "kube-proxy")
-			if err != nil {
-				return nil, err
-			}
-			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy, "-kube-proxy="+kubeProxy, fmt.Sprint("-test.short=", options.short))
-			for _, release := range fetch.Releases {
-				program, err := fetch.Released(ctx, release)
-				if err != nil {
+			s.args = append(s.args, "-lab-dir="+l.dir, "-proxy="+proxy, fmt.Sprint("-test.short=", options.short))
+			if options.arch == gobuild.AMD64 {
+				if err := s.useOtherProxies(ctx); err != nil {
 					return nil, err
 				}
-				s.args = append(s.args, "-proxy-"+release.Version+"="+program)
 			}
 			if options.soak > 0 {
 				s.args = append(s.args, "-duration="+options.soak.String())
@@ -185,7 +128,7 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 	for i, s := range suites {
 		log.Printf("compiling the %s tests of %s", s.tag, s.pkg)
 		binary := filepath.Join(l.dir, fmt.Sprintf("%d-%s.test", i, filepath.Base(s.pkg)))
-		if err := gobuild.Test(ctx, s.pkg, s.tag, binary); err == nil {
+		if err := gobuild.Test(ctx, options.arch, s.pkg, s.tag, binary); err == nil {
 			s.binary = binary
 		} else if ctx.Err() != nil || len(suites) == 1 {
 			return nil, err
@@ -194,12 +137,29 @@ func (l *lab) prepareSuites(ctx context.Context, options testOptions) ([]*suite,
 	return suites, nil
 }
 
-func (l *lab) proxyUnderTest(ctx context.Context, choice string) (path string, err error) {
+// useOtherProxies passes kube-proxy and the releases of ipvs-proxy to a suite. The lab has these programs for amd64 only.
+func (s *suite) useOtherProxies(ctx context.Context) error {
+	kubeProxy, err := fetch.Kubernetes(ctx, "kube-proxy")
+	if err != nil {
+		return err
+	}
+	s.args = append(s.args, "-kube-proxy="+kubeProxy)
+	for _, release := range fetch.Releases {
+		program, err := fetch.Released(ctx, release)
+		if err != nil {
+			return err
+		}
+		s.args = append(s.args, "-proxy-"+release.Version+"="+program)
+	}
+	return nil
+}
+
+func (l *lab) proxyUnderTest(ctx context.Context, arch gobuild.Arch, choice string) (path string, err error) {
 	switch choice {
 	case "":
 		log.Print("compiling ipvs-proxy")
 		path = filepath.Join(l.dir, "ipvs-proxy")
-		return path, gobuild.Program(ctx, gobuild.Module+"/cmd/ipvs-proxy", path)
+		return path, gobuild.ProgramFor(ctx, arch, gobuild.Module+"/cmd/ipvs-proxy", path)
 	case "kube-proxy":
 		return fetch.Kubernetes(ctx, choice)
 	default:

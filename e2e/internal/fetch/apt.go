@@ -11,13 +11,19 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 )
 
-// A debianSource is a package in one of Debian's suites. An empty suite stands for this machine's own sources.
-type debianSource struct{ suite, name string }
+// A debianSource is some packages in one of Debian's suites.
+type debianSource struct {
+	suite string // empty for this machine's own sources
+	arch  gobuild.Arch
+	names []string
+}
 
 // unpackPackages unpacks Debian packages into dir, and installs nothing. wanted selects
-// them, by matching whole lines in apt-cache's list of the source's package and all its dependencies.
+// them, by matching whole lines in apt-cache's list of the source's packages and all their dependencies.
 func unpackPackages(ctx context.Context, source debianSource, wanted *regexp.Regexp, dir string) error {
 	downloads := filepath.Join(dir, "apt")
 	defer os.RemoveAll(downloads)
@@ -44,6 +50,8 @@ func downloadPackages(ctx context.Context, source debianSource, wanted *regexp.R
 		return nil, err
 	}
 	options := []string{"-q", "-o", "Dir::State::Lists=" + dir + "/lists", "-o", "Dir::Cache=" + dir}
+	// These options choose the architecture for this download only. The machine's own list, which dpkg keeps, does not change.
+	options = append(options, "-o", "APT::Architecture="+string(source.arch), "-o", "APT::Architectures="+string(source.arch))
 	if source.suite != "" {
 		list := filepath.Join(dir, "sources.list")
 		if err := writeSources(ctx, list, source.suite); err != nil {
@@ -53,13 +61,14 @@ func downloadPackages(ctx context.Context, source debianSource, wanted *regexp.R
 	}
 	apt := func(args ...string) []string { return slices.Concat(options, args) }
 
-	log.Printf("looking up Debian's %s", source.name)
+	asked := strings.Join(source.names, ", ")
+	log.Printf("looking up Debian's %s", asked)
 	if err := show(ctx, dir, "apt-get", apt("update")...); err != nil {
 		return nil, err
 	}
-	depends, err := exec.CommandContext(ctx, "apt-cache", apt("depends", "--recurse", "--important", source.name)...).Output()
+	depends, err := exec.CommandContext(ctx, "apt-cache", append(apt("depends", "--recurse", "--important"), source.names...)...).Output()
 	if err != nil {
-		return nil, fmt.Errorf("apt offers no %s; the lab is made for Debian 12: %w", source.name, err)
+		return nil, fmt.Errorf("apt offers no %s; the lab is made for Debian 12: %w", asked, err)
 	}
 	names := wanted.FindAllString(string(depends), -1)
 	log.Printf("downloading %s, to be unpacked and not installed", strings.Join(names, ", "))

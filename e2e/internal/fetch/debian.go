@@ -17,14 +17,15 @@ type Tool struct {
 
 // The tools that the host side runs.
 var (
-	QEMU   = Tool{"qemu-system-x86_64", "qemu-system-x86"}
-	Depmod = Tool{"depmod", "kmod"}
-	Time   = Tool{"/usr/bin/time", "time"}
-	Etcd   = Tool{"etcd", "etcd-server"}
+	QEMU         = Tool{"qemu-system-x86_64", "qemu-system-x86"}
+	QEMUForARM64 = Tool{"qemu-system-aarch64", "qemu-system-arm"}
+	Depmod       = Tool{"depmod", "kmod"}
+	Time         = Tool{"/usr/bin/time", "time"}
+	Etcd         = Tool{"etcd", "etcd-server"}
 )
 
 // NetworkTools are the programs with which tests in the guest read the kernel's state
-// independently of our code. The guest runs this machine's copies.
+// independently of our code. An amd64 guest runs this machine's copies, and an arm64 guest runs those of Userland.
 var NetworkTools = []Tool{
 	{"conntrack", "conntrack"},
 	{"ip", "iproute2"},

@@ -8,17 +8,20 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 )
 
 // DefaultKernel is the Linux series that tests run on unless told otherwise.
 const DefaultKernel = "6.12"
 
 // kernelSources names, for each series, the package that depends on its latest build.
-var kernelSources = map[string]debianSource{
-	"5.10":   {"bullseye", "linux-image-amd64"},
-	"6.1":    {"bookworm", "linux-image-amd64"},
-	"6.12":   {"", "linux-image-6.12-amd64"}, // in the security archive, which this machine's sources name
-	"newest": {"trixie-backports", "linux-image-amd64"},
+// The package's name is the prefix and then the architecture.
+var kernelSources = map[string]struct{ suite, prefix string }{
+	"5.10":   {"bullseye", "linux-image-"},
+	"6.1":    {"bookworm", "linux-image-"},
+	"6.12":   {"", "linux-image-6.12-"}, // in the security archive, which this machine's sources name
+	"newest": {"trixie-backports", "linux-image-"},
 }
 
 // A Kernel is one of Debian's kernels, unpacked in the cache.
@@ -30,14 +33,19 @@ type Kernel struct {
 
 // DebianKernel returns Debian's kernel of a series such as "6.12", or "newest".
 // Nothing is installed, so it needs no root and leaves the boot loader alone.
-func DebianKernel(ctx context.Context, series string) (Kernel, error) {
-	source, known := kernelSources[series]
+func DebianKernel(ctx context.Context, series string, arch gobuild.Arch) (Kernel, error) {
+	from, known := kernelSources[series]
 	if !known {
 		return Kernel{}, fmt.Errorf("kernel %q: want one of %s", series, strings.Join(slices.Sorted(maps.Keys(kernelSources)), ", "))
 	}
-	dir, err := cached("linux-"+series, func(dir string) error { return unpackKernel(ctx, source, dir) })
+	source := debianSource{suite: from.suite, arch: arch, names: []string{from.prefix + string(arch)}}
+	entry := "linux-" + series
+	if arch != gobuild.AMD64 {
+		entry += "-" + string(arch)
+	}
+	dir, err := cached(entry, func(dir string) error { return unpackKernel(ctx, source, dir) })
 	if err != nil {
-		return Kernel{}, fmt.Errorf("fetch Linux %s: %w", series, err)
+		return Kernel{}, fmt.Errorf("fetch Linux %s for %s: %w", series, arch, err)
 	}
 	return findKernel(dir)
 }
@@ -58,7 +66,7 @@ func unpackKernel(ctx context.Context, source debianSource, dir string) error {
 }
 
 // kernelPackage matches, in apt-cache's list, the packages of one build. Newer kernels have several.
-var kernelPackage = regexp.MustCompile(`(?m)^linux-(image|binary|modules|base)-\d+\.\d+[.+~]\S*amd64$`)
+var kernelPackage = regexp.MustCompile(`(?m)^linux-(image|binary|modules|base)-\d+\.\d+[.+~]\S*(amd64|arm64)$`)
 
 func findKernel(dir string) (Kernel, error) {
 	image, err := onlyMatch(dir, "boot/vmlinuz-*", "usr/lib/modules/*/vmlinuz")

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 )
 
 // nftPackage matches, in apt-cache's list, the package of nft and those of its libraries.
@@ -22,7 +24,8 @@ exec "$usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2" --library-path "$usr/lib/x
 // It is the only file in its folder, so that folder can go first on a PATH.
 func NewestNFT(ctx context.Context) (string, error) {
 	dir, err := cached("nft-newest", func(dir string) error {
-		if err := unpackPackages(ctx, debianSource{"sid", "nftables"}, nftPackage, dir); err != nil {
+		source := debianSource{suite: "sid", arch: gobuild.AMD64, names: []string{"nftables"}}
+		if err := unpackPackages(ctx, source, nftPackage, dir); err != nil {
 			return err
 		}
 		if err := os.Mkdir(filepath.Join(dir, "script"), 0o755); err != nil {

@@ -3,9 +3,12 @@
 // The guest sees the host's files at their usual paths, apart from /dev, /proc,
 // /run and /sys. It caches what it reads, so build a program before the boot.
 // Its writes stay in its own memory, except those below Config.Share.
+// An arm64 guest cannot run the host's programs, so it sees Debian's arm64 files
+// in /usr/bin, /usr/sbin and /usr/lib.
 package guest
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -20,6 +23,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest/wire"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/process"
 )
@@ -31,6 +35,8 @@ const (
 
 // Config describes a guest.
 type Config struct {
+	// Arch is the guest's architecture. The default is amd64.
+	Arch gobuild.Arch
 	// Kernel is a Linux series, such as "6.12".
 	Kernel string
 	// Share is a folder that both sides can write. It also holds the
@@ -65,14 +71,16 @@ func Boot(ctx context.Context, config Config) (*Guest, error) {
 	if runtime.GOARCH != "amd64" {
 		return nil, fmt.Errorf("the guest runs this machine's programs on an amd64 kernel, but this machine is %s", runtime.GOARCH)
 	}
-	if err := fetch.Install(ctx, fetch.QEMU, fetch.Depmod); err != nil {
+	config.Arch = cmp.Or(config.Arch, gobuild.AMD64)
+	machine := machines[config.Arch]
+	if err := fetch.Install(ctx, machine.qemu, fetch.Depmod); err != nil {
 		return nil, err
 	}
-	kernel, err := fetch.DebianKernel(ctx, config.Kernel)
+	kernel, err := fetch.DebianKernel(ctx, config.Kernel, config.Arch)
 	if err != nil {
 		return nil, err
 	}
-	initramfs, err := writeInitramfs(ctx, kernel, config.Share)
+	initramfs, err := writeInitramfs(ctx, kernel, config)
 	if err != nil {
 		return nil, fmt.Errorf("make the initramfs: %w", err)
 	}
@@ -85,19 +93,24 @@ func Boot(ctx context.Context, config Config) (*Guest, error) {
 		return nil, err
 	}
 	timeout := time.AfterFunc(bootTimeout, func() { _ = g.qemu.Process.Kill() })
-	err = g.events.Decode(new(wire.Event))
+	var ready wire.Event
+	err = g.events.Decode(&ready)
 	if !timeout.Stop() {
 		return nil, g.died(ctx, fmt.Sprintf("did not boot within %v", bootTimeout))
 	}
 	if err != nil {
 		return nil, g.died(ctx, "died while booting")
 	}
-	log.Printf("the guest is up after %.1fs", time.Since(began).Seconds())
+	if ready.Machine != machine.uname {
+		g.Close()
+		return nil, fmt.Errorf("the guest's kernel runs on %q, want %q", ready.Machine, machine.uname)
+	}
+	log.Printf("the %s guest is up after %.1fs", ready.Machine, time.Since(began).Seconds())
 	return g, nil
 }
 
 func start(ctx context.Context, config Config, args []string) (*Guest, error) {
-	program, err := fetch.QEMU.Path()
+	program, err := machines[config.Arch].qemu.Path()
 	if err != nil {
 		return nil, err
 	}

@@ -21,10 +21,10 @@ import (
 // as on a real node.
 var bootModules = []string{"virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "overlay"}
 
-// writeInitramfs packs the init program and its modules into a file in share.
-func writeInitramfs(ctx context.Context, kernel fetch.Kernel, share string) (path string, err error) {
-	init := filepath.Join(share, "init")
-	if err := gobuild.Program(ctx, gobuild.Module+"/e2e/internal/guest/init", init); err != nil {
+// writeInitramfs packs the init program and its modules into a file in config.Share.
+func writeInitramfs(ctx context.Context, kernel fetch.Kernel, config Config) (path string, err error) {
+	init := filepath.Join(config.Share, "init")
+	if err := gobuild.ProgramFor(ctx, config.Arch, gobuild.Module+"/e2e/internal/guest/init", init); err != nil {
 		return "", err
 	}
 	dir := filepath.Join(kernel.Modules, kernel.Release)
@@ -33,7 +33,13 @@ func writeInitramfs(ctx context.Context, kernel fetch.Kernel, share string) (pat
 		return "", err
 	}
 	files := []string{init}
-	setup := wire.Setup{Modules: kernel.Modules, Share: share}
+	setup := wire.Setup{Modules: kernel.Modules, Share: config.Share}
+	if config.Arch != gobuild.AMD64 {
+		setup.Userland, err = fetch.Userland(ctx, config.Arch)
+		if err != nil {
+			return "", err
+		}
+	}
 	for _, module := range loadOrder(string(dependencies), bootModules) {
 		files = append(files, filepath.Join(dir, module))
 		setup.BootModules = append(setup.BootModules, filepath.Base(module))
@@ -53,7 +59,7 @@ func writeInitramfs(ctx context.Context, kernel fetch.Kernel, share string) (pat
 	}
 	archive.add(wire.SetupFile, content)
 	archive.add("TRAILER!!!", nil)
-	path = filepath.Join(share, "initramfs")
+	path = filepath.Join(config.Share, "initramfs")
 	return path, os.WriteFile(path, archive.Bytes(), 0o644)
 }
 

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/fetch"
+	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/gobuild"
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest/wire"
 )
 
@@ -19,18 +21,17 @@ const (
 )
 
 var kernelArgs = []string{
-	"console=ttyS0", "quiet",
+	"quiet",
 	"oops=panic", "panic=-1", // with -no-reboot, any kernel fault ends QEMU
-	"tsc=reliable",    // an emulated clock drifts, and the fallback is slow to read
 	"mitigations=off", // costly under emulation
 	"norandmaps",      // lets the emulator reuse translated code across processes
 }
 
 const cpus, memory = "2", "6G"
 
-// Hardware describes the machine that a guest sees.
+// Hardware describes the machine that an amd64 guest sees.
 func Hardware() string {
-	return fmt.Sprintf("%s CPUs, %s of memory, %s", cpus, memory, chooseCPU(Config{}).description)
+	return fmt.Sprintf("%s CPUs, %s of memory, %s", cpus, memory, chooseCPU(Config{Arch: gobuild.AMD64}).description)
 }
 
 type cpu struct {
@@ -38,24 +39,28 @@ type cpu struct {
 }
 
 func chooseCPU(config Config) cpu {
-	// Check the processor's flags too. Some sandboxes have a /dev/kvm although the processor has no virtualisation.
-	info, _ := os.ReadFile("/proc/cpuinfo")
-	if !config.CountInstructions && regexp.MustCompile(`\b(vmx|svm)\b`).Match(info) && unix.Access("/dev/kvm", unix.R_OK|unix.W_OK) == nil {
+	if config.Arch == gobuild.AMD64 && !config.CountInstructions && hasKVM() {
 		return cpu{"KVM", "kvm", "host"}
 	}
 	threads := "single"
 	if config.ParallelCPUs && !config.CountInstructions {
 		threads = "multi"
 	}
-	// Westmere has the instructions that speed up TLS and hashing. It lacks AVX, which is slow to emulate.
-	return cpu{"software emulation", "tcg,thread=" + threads, "Westmere"}
+	return cpu{"software emulation", "tcg,thread=" + threads, machines[config.Arch].emulatedCPU}
+}
+
+func hasKVM() bool {
+	// Check the processor's flags too. Some sandboxes have a /dev/kvm although the processor has no virtualisation.
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	return regexp.MustCompile(`\b(vmx|svm)\b`).Match(info) && unix.Access("/dev/kvm", unix.R_OK|unix.W_OK) == nil
 }
 
 func qemuArgs(config Config, cpu cpu, kernel fetch.Kernel, initramfs string) []string {
+	machine := machines[config.Arch]
 	args := []string{
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-accel", cpu.accelerator, "-cpu", cpu.model, "-smp", cpus, "-m", memory,
-		"-kernel", kernel.Image, "-initrd", initramfs, "-append", strings.Join(kernelArgs, " "),
+		"-machine", machine.board, "-accel", cpu.accelerator, "-cpu", cpu.model, "-smp", cpus, "-m", memory,
+		"-kernel", kernel.Image, "-initrd", initramfs, "-append", strings.Join(slices.Concat(machine.kernelArgs, kernelArgs), " "),
 		"-virtfs", export("/", wire.RootTag) + ",readonly=on",
 		"-virtfs", export(config.Share, wire.ShareTag),
 		"-chardev", fmt.Sprintf("socket,id=port,fd=%d", portFD),

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"syscall"
@@ -108,6 +109,9 @@ func Unprivileged() Option { return func(s *proxySpec) { s.uid = 65534 } }
 
 // command writes the configuration file, and returns the command that starts the proxy with that file.
 func (s proxySpec) command(node *Node, configPath string) (*exec.Cmd, error) {
+	if s.program == "" {
+		return nil, errors.New("this scenario needs kube-proxy or an earlier release, which the lab has only for amd64")
+	}
 	if s.only != nil {
 		return exec.Command(s.program, s.only...), nil
 	}

@@ -52,6 +52,15 @@ func boot() error {
 		return fmt.Errorf("switch root: %w", err)
 	}
 
+	if setup.Userland != "" {
+		if err := mountAll(
+			mount{setup.Userland + "/bin", "/usr/bin", "", unix.MS_BIND, ""},
+			mount{setup.Userland + "/sbin", "/usr/sbin", "", unix.MS_BIND, ""},
+			mount{setup.Userland + "/lib", "/usr/lib", "", unix.MS_BIND, ""},
+		); err != nil {
+			return err
+		}
+	}
 	if err := mountAll(
 		mount{setup.Modules, "/lib/modules", "", unix.MS_BIND, ""},
 		mount{"proc", "/proc", "proc", 0, ""},

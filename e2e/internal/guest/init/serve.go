@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ipvs-proxy/ipvs-proxy/e2e/internal/guest/wire"
 )
 
@@ -26,9 +28,13 @@ func serve() error {
 	if err != nil {
 		return err
 	}
+	var system unix.Utsname
+	if err := unix.Uname(&system); err != nil {
+		return fmt.Errorf("uname: %w", err)
+	}
 	commands := gob.NewDecoder(port)
 	host := &sender{events: gob.NewEncoder(port)}
-	if err := host.send(wire.Event{}); err != nil {
+	if err := host.send(wire.Event{Machine: unix.ByteSliceToString(system.Machine[:])}); err != nil {
 		return err
 	}
 	for {

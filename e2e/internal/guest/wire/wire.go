@@ -14,6 +14,7 @@ type Setup struct {
 	BootModules []string // files in the initramfs, in the order to load them
 	Modules     string   // the host's folder to mount at /lib/modules
 	Share       string   // the host's folder that the guest may write to
+	Userland    string   // if not empty, the host's folder whose bin, sbin and lib to mount over those of /usr
 }
 
 // A Command is a program to run as root in the guest.
@@ -24,9 +25,10 @@ type Command struct {
 }
 
 // An Event comes from the guest: output of the running command, or its end.
-// The first event after boot is an empty one that says the guest is ready.
+// The first event after boot says that the guest is ready, and holds only Machine.
 type Event struct {
 	Stdout, Stderr []byte
 	Exited         bool
-	Status         int // as a shell reports it
+	Status         int    // as a shell reports it
+	Machine        string // as "uname -m" prints it
 }
