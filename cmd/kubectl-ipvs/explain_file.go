@@ -66,6 +66,7 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 		if noCluster != nil {
 			report.Unseen = append(report.Unseen, fmt.Sprintf("The cluster: %v.", noCluster))
 		}
+		objects.expectPods(m.workloads)
 		report.Unseen = append(report.Unseen, unallocated(service)...)
 		if err := objects.explainWithoutNode(report, ""); err != nil {
 			return err
@@ -134,11 +135,12 @@ func unallocated(service *corev1.Service) (unseen []string) {
 	return unseen
 }
 
-// manifest holds the Services and slices of a file. It ignores objects of other kinds.
+// manifest holds the Services, slices and workloads of a file. It ignores objects of other kinds.
 type manifest struct {
 	// namespace is for the objects that name none.
 	namespace string
 	services  []declaredService
+	workloads []*workload
 	// slices has the name of their Service as its key.
 	slices map[cluster.Name][]*discoveryv1.EndpointSlice
 	// broken has an error for each object that does not decode. The other objects are still explained.
@@ -197,6 +199,13 @@ func (m *manifest) add(document yamlfile.Document, implied metav1.TypeMeta, dept
 		err = m.addService(document)
 	case strings.EqualFold(head.Kind, "Service") && !strings.Contains(head.APIVersion, "/"):
 		err = yamlfile.Errorf(document.Line, "kind %q of apiVersion %.64q is misspelt; write Service and v1", head.Kind, head.APIVersion)
+	case slices.Contains(workloadKinds, head.Kind):
+		// A workload that does not decode is not ours to report, and only goes unpredicted.
+		if found := (&workload{}); document.DecodeKnown(found) == nil {
+			found.Kind = head.Kind
+			found.Namespace = cmp.Or(found.Namespace, m.namespace)
+			m.workloads = append(m.workloads, found)
+		}
 	case head.Kind == "EndpointSlice":
 		slice := &discoveryv1.EndpointSlice{}
 		if err = document.DecodeKnown(slice); err == nil {

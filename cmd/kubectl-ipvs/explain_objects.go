@@ -28,6 +28,8 @@ type serviceObjects struct {
 	slicesKnown bool
 	pods        []*corev1.Pod
 	podsKnown   bool
+	// expected names pods that the workloads of a file would create, that the Service would select, and that do not run yet.
+	expected []string
 	// selected has the slices of the Services that weight rules name, as far as they are known.
 	selected slicesByService
 	// unseen says what could not be read, and why.
@@ -102,29 +104,50 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 			return err
 		}
 	}
-	endpointSlices := o.slices
-	switch {
-	case o.slicesKnown:
-	case o.podsKnown:
-		endpointSlices = slicesOfPods(o.service, o.pods)
-	default:
-		endpointSlices = assumedSlices(o.service)
+	endpointSlices, unknown := o.endpoints()
+	standIns := explain.StandIns{Unknown: unknown}
+	if allocated := withAllocations(o.service); allocated != nil {
+		standIns.Allocated, _ = source.ConvertService(allocated, nil)
 	}
 	service, converted := source.ConvertService(o.service, endpointSlices)
 	selected := map[string][]*cluster.Slice{}
-	if o.slicesKnown || o.podsKnown { // an assumed endpoint is in no other Service's slices
+	if !o.assumesEndpoints() { // an assumed endpoint is in no other Service's slices
 		for name, itsSlices := range o.selected {
 			_, selected[name] = source.ConvertService(o.service, itsSlices)
 		}
 	}
-	explanation := explain.WithoutNode(service, converted, selected, client)
-	if !o.slicesKnown && !o.podsKnown {
+	explanation := explain.WithoutNode(service, converted, selected, client, standIns)
+	if o.assumesEndpoints() {
 		explanation.Lines = withoutEndpointLists(explanation.Lines)
-		report.Unseen = append(report.Unseen, "The endpoints. The explanation assumes one ready pod.")
+		assumed := "one ready pod"
+		if len(o.expected) > 0 {
+			assumed = "that the pods of the file's workloads are ready"
+		}
+		report.Unseen = append(report.Unseen, fmt.Sprintf("The endpoints. The explanation assumes %s.", assumed))
 	}
 	report.Groups = []*nodeGroup{{Nodes: []string{}, Lines: explanation.Lines}}
 	report.Unseen = append(report.Unseen, explanation.Unseen...)
 	return nil
+}
+
+// assumesEndpoints reports whether some of the explanation's endpoints are made up.
+func (o *serviceObjects) assumesEndpoints() bool {
+	return !o.slicesKnown && (!o.podsKnown || len(o.expected) > 0)
+}
+
+// endpoints returns the Service's slices, real or made up, and the subjects of weight rules that those slices say nothing about.
+func (o *serviceObjects) endpoints() ([]*discoveryv1.EndpointSlice, []cluster.Subject) {
+	zones := []cluster.Subject{cluster.ZoneName, cluster.SameZone}
+	switch {
+	case o.slicesKnown:
+		return o.slices, nil
+	case len(o.expected) > 0:
+		return append(slicesOfPods(o.service, o.pods), assumedSlice(o.service, o.expected)), append(zones, cluster.NodeName)
+	case o.podsKnown:
+		return slicesOfPods(o.service, o.pods), zones
+	default:
+		return []*discoveryv1.EndpointSlice{assumedSlice(o.service, []string{""})}, append(zones, cluster.NodeName, cluster.PodName)
+	}
 }
 
 // withoutEndpointLists removes each list of endpoints, with the line that introduces it.
@@ -141,7 +164,7 @@ func withoutEndpointLists(lines []output.Line) (kept []output.Line) {
 func (o *serviceObjects) addFindings(report *explainReport) {
 	report.Unseen = append(report.Unseen, o.unseen...)
 	switch {
-	case !o.podsKnown:
+	case !o.podsKnown, len(o.expected) > 0:
 	case len(o.pods) == 0:
 		report.addFindings([]string{fmt.Sprintf("The selector %s matches no running pod in the namespace %s.",
 			labels.FormatLabels(o.service.Spec.Selector), o.service.Namespace)})

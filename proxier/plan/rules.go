@@ -122,7 +122,7 @@ func (p *planner) checkRules() {
 		case namesPods(rule) && slices.ContainsFunc(asked[:i], cluster.WeightRule.Relative):
 			p.problem("%s on nodes where an earlier same-node or same-zone rule matches its endpoints first; move it before that rule", unmatched)
 		case rule.Subject == cluster.SameZone && (!zoned || p.node.Object.Zone == ""):
-			p.problem("%s where Nodes lack the label topology.kubernetes.io/zone", unmatched)
+			p.problem("%s", LacksZones(rule))
 		case rule.Relative() && !usedHere[i]:
 			p.plan.IdleRules = append(p.plan.IdleRules, unmatched+" from this node")
 		}
@@ -132,6 +132,11 @@ func (p *planner) checkRules() {
 // MatchesNoEndpoint returns the problem that a plan has for a weight rule that applies to no endpoint.
 func MatchesNoEndpoint(rule cluster.WeightRule) string {
 	return fmt.Sprintf("the weight rule %q matches no endpoint", rule.Selector())
+}
+
+// LacksZones returns the problem that a plan has for a same-zone rule, if the node or all endpoints have no zone.
+func LacksZones(rule cluster.WeightRule) string {
+	return MatchesNoEndpoint(rule) + " where Nodes lack the label topology.kubernetes.io/zone"
 }
 
 func (p *planner) anyEndpointMatches(rule cluster.WeightRule) bool {

@@ -160,7 +160,7 @@ func TestWithoutNode(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			service, slices := shop()
 			tc.edit(service)
-			wantText(t, WithoutNode(service, slices, nil, From{}), append(tc.patterns, "!this node", `!255\.255`, "!no node", "!gets none")...)
+			wantText(t, WithoutNode(service, slices, nil, From{}, StandIns{}), append(tc.patterns, "!this node", `!255\.255`, "!no node", "!gets none")...)
 		})
 	}
 }

@@ -16,10 +16,6 @@ func (e *explainer) explainNodeSelector() {
 	if selector == nil || !slices.ContainsFunc(e.Plan.Frontends, func(f plan.Frontend) bool { return f.Kind != plan.ClusterIP }) {
 		return
 	}
-	if _, selectsAny := selector.Requirements(); !selectsAny {
-		e.say(1, "No node serves outside clients, because the node selector is not valid.")
-		return
-	}
 	e.say(1, fmt.Sprintf("Only the nodes that match %q serve outside clients. The other nodes drop connections from outside, and fail the load balancer's health check.", selector))
 }
 

@@ -20,7 +20,6 @@ func TestTheExposureIsExplained(t *testing.T) {
 		"source ranges": {cluster.Balancing{SourceRanges: []netip.Prefix{cidr("9.0.0.0/8")}}, []string{`NodePort .*\n  A connection is dropped unless .* 9.0.0.0/8`, "do not overlap"}},
 		"bad ranges":    {cluster.Balancing{SourceRanges: []netip.Prefix{cluster.NoSource4}}, []string{"source-ranges has no valid range"}},
 		"node selector": {cluster.Balancing{NodeSelector: edge}, []string{`match "edge=yes"`, "From outside, a connection is dropped: the node selector", "From a pod or this node, a connection goes"}},
-		"bad selector":  {cluster.Balancing{NodeSelector: labels.Nothing()}, []string{"No node serves outside clients"}},
 		"ping":          {cluster.Balancing{Ping: true}, []string{"answers ping from clients in the source ranges"}},
 		"no ping here":  {cluster.Balancing{Ping: true, NodeSelector: edge}, []string{"answer ping: the node selector"}},
 	} {
@@ -41,7 +40,7 @@ func TestANodeSelectorDropsNoOtherNode(t *testing.T) {
 		in.From = From{Addr: ip(from)}
 		wantText(t, Explain(in), pattern)
 	}
-	wantText(t, WithoutNode(service, slices, nil, From{}), "Only the nodes that match", "!does not match this node")
+	wantText(t, WithoutNode(service, slices, nil, From{}, StandIns{}), "Only the nodes that match", "!does not match this node")
 }
 
 func TestPerPacketIsExplained(t *testing.T) {

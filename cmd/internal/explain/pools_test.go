@@ -40,7 +40,7 @@ func TestRangesAndSharesAreExplainedAlikeOnNodesThatAgree(t *testing.T) {
 			service.ExternalLocal = test.local
 			first := Explain(onNode1(service, slices))
 			wantText(t, first, test.patterns...)
-			wantText(t, WithoutNode(service, slices, nil, From{}), test.patterns...)
+			wantText(t, WithoutNode(service, slices, nil, From{}, StandIns{}), test.patterns...)
 			if diff := cmp.Diff(first.Lines, Explain(onNode(service, slices, "node3", ip("192.168.0.3"))).Lines); diff != "" {
 				t.Errorf("-node1 +node3:\n%s", diff)
 			}

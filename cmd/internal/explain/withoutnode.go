@@ -19,10 +19,18 @@ var (
 	unassignedIP6 = netip.MustParseAddr("100::2")
 )
 
+// StandIns says which parts of WithoutNode's input are made up, so that it reports no problem that only they cause.
+type StandIns struct {
+	// Unknown lists the subjects of weight rules that the endpoints say nothing about, such as their zones.
+	Unknown []cluster.Subject
+	// Allocated, unless nil, is the Service with made-up values for the NodePorts and load-balancer IPs that it has yet to get.
+	Allocated *cluster.Service
+}
+
 // WithoutNode explains a Service from the Service and its slices alone, as far as that is true of every node with the
 // default settings. The result's Unseen says what is left open. The Service may be one that is not applied yet, and so has
 // no ClusterIP. selected has the slices of each Service that a weight rule names, as far as they could be read.
-func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, selected map[string][]*cluster.Slice, from From) output.Explanation {
+func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, selected map[string][]*cluster.Slice, from From, standIns StandIns) output.Explanation {
 	// A Local policy gives each node a plan of its own. So plan without it, and put the policy into words.
 	planned := *service
 	planned.InternalLocal = false
@@ -34,13 +42,31 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 		}
 	}
 	node := standInNode()
-	made := plan.For(plan.Input{Service: &planned, Slices: endpointSlices, Others: cluster.Others{Selected: selected}}, node)
+	input := plan.Input{Service: &planned, Slices: endpointSlices, Others: cluster.Others{Selected: selected}}
+	made := plan.For(input, node)
+	if standIns.Allocated != nil {
+		allocated := *standIns.Allocated
+		allocated.ClusterIPs = planned.ClusterIPs
+		allocated.InternalLocal = false
+		allocated.ExternalLocal = false
+		input.Service = &allocated
+		lasting := plan.For(input, node).Problems
+		made.Problems = slices.DeleteFunc(made.Problems, func(problem string) bool { return !slices.Contains(lasting, problem) })
+	}
 	var unread []string
 	for _, rule := range service.Balancing.Weights {
-		if _, known := selected[rule.Pattern]; rule.Subject == cluster.ServiceName && !known {
-			made.Problems = slices.DeleteFunc(made.Problems, func(problem string) bool { return problem == plan.MatchesNoEndpoint(rule) })
+		_, isRead := selected[rule.Pattern]
+		switch {
+		case rule.Subject == cluster.ServiceName && !isRead:
 			unread = append(unread, fmt.Sprintf("The endpoints of the Service %s. The shares above ignore the rule %q.", rule.Pattern, rule.Selector()))
+		case slices.Contains(standIns.Unknown, rule.Subject):
+			unread = append(unread, fmt.Sprintf("Which endpoints the rule %q matches.", rule.Selector()))
+		default:
+			continue
 		}
+		made.Problems = slices.DeleteFunc(made.Problems, func(problem string) bool {
+			return problem == plan.MatchesNoEndpoint(rule) || problem == plan.LacksZones(rule)
+		})
 	}
 
 	planned.InternalLocal = service.InternalLocal
@@ -52,13 +78,13 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	}
 }
 
-// standInNode returns a node that has no endpoint, no zone and no other program, and whose kernel can do everything.
+// standInNode returns a node that has no endpoint, a zone without endpoints and no other program, and whose kernel can do everything.
 func standInNode() *plan.Node {
 	options := plan.Options{
 		Name: "(no node)", Scheduler: "rr", IPv6: true,
 		DetectLocal: config.DetectLocal{Mode: config.InterfaceNamePrefix, Interface: "pod"},
 	}
-	return plan.NewNode(options, &cluster.Node{Addrs: standInAddrs}, cluster.Peers{Known: true}, plan.Facts{Local: standInAddrs})
+	return plan.NewNode(options, &cluster.Node{Addrs: standInAddrs, Zone: "(no zone)"}, cluster.Peers{Known: true}, plan.Facts{Local: standInAddrs})
 }
 
 // isLocalOnAnyNode reports whether no node is known and a Local traffic policy applies to the frontend.

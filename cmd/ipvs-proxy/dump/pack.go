@@ -24,9 +24,9 @@ type packedView struct {
 	ListOf []int
 	// Balancing is the Service's Balancing as JSON, if that has a pointer: gob turns a pointer to zero into nil.
 	Balancing []byte
-	// NodeSelector is the selector as text, if HasNodeSelector is set. The selector that matches no node has no text, and so has a field.
-	NodeSelector                   string
-	HasNodeSelector, SelectsNoNode bool
+	// NodeSelector is the selector as text, if HasNodeSelector is set.
+	NodeSelector    string
+	HasNodeSelector bool
 }
 
 // listsOf returns every field of a plan's frontends and pools that holds a list of endpoints.
@@ -67,10 +67,8 @@ func originsOf(v *proxier.ServiceView) []*cluster.Endpoint {
 func pack(v *proxier.ServiceView) *packedView {
 	p := &packedView{View: *v}
 	if selector := v.Object.Balancing.NodeSelector; selector != nil {
-		_, selectsAny := selector.Requirements()
 		p.NodeSelector = selector.String()
 		p.HasNodeSelector = true
-		p.SelectsNoNode = !selectsAny
 		p.View.Object = new(*v.Object)
 		p.View.Object.Balancing.NodeSelector = nil
 	}
@@ -161,9 +159,7 @@ func (p *packedView) unpack() (*proxier.ServiceView, error) {
 		}
 	}
 	var err error
-	if p.SelectsNoNode {
-		asked.NodeSelector = labels.Nothing()
-	} else if p.HasNodeSelector {
+	if p.HasNodeSelector {
 		asked.NodeSelector, err = labels.Parse(p.NodeSelector)
 	}
 	return v, err

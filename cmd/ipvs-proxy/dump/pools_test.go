@@ -122,7 +122,7 @@ func TestAServiceWithEveryAnnotationCrossesTheSocket(t *testing.T) {
 			t.Errorf("no annotation in testdata/pools sets %s; the problems are %q", field.Name, sent.Plan.Problems)
 		}
 	}
-	for _, selector := range []labels.Selector{sent.Object.Balancing.NodeSelector, labels.Nothing(), labels.Everything(), nil} {
+	for _, selector := range []labels.Selector{sent.Object.Balancing.NodeSelector, labels.Everything(), nil} {
 		sent.Object.Balancing.NodeSelector = selector
 		var socket bytes.Buffer
 		var packed packedView

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// exampleFiles returns the YAML files of docs/examples.md: the canary, the media server and near traffic.
+func exampleFiles(t *testing.T) (files []string) {
+	page, err := os.ReadFile("../../docs/examples.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		files = append(files, block[1])
+	}
+	if len(files) != 3 {
+		t.Fatalf("the page has %d examples, want 3", len(files))
+	}
+	return files
+}
+
+func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
+	noCluster := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := os.WriteFile(noCluster, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	examples := exampleFiles(t)
+	canary, media := examples[0], examples[1]
+	annotated := func(file, annotations string) string {
+		return strings.Replace(file, "  annotations:\n", "  annotations:\n    "+annotations+"\n", 1)
+	}
+	withStablePod := newStandIn(t, 1)
+	withStablePod.addPod("shop", "web-stable-1-a", "node000", "10.1.0.1", "web")
+
+	for name, kubeconfig := range map[string]string{"no cluster": noCluster, "only the stable pod runs": withStablePod.kubeconfig} {
+		t.Run(name, func(t *testing.T) {
+			explainText := func(text string) printed { return runWith(t, kubeconfig, text, "explain -f -") }
+			for _, file := range examples {
+				explainText(file).has(0).lacks("Problem", "198.18.", "192.0.2.")
+			}
+			explainText(annotated(media, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(0)
+			explainText(annotated(media, `ipvs-proxy/ping: "true"`)).has(0)
+			explainText(annotated(media, "ipvs-proxy/weights: zone:a=10%, node:big-*=200")).has(0, `Which endpoints the rule "zone:a" matches`)
+
+			explainText(strings.Replace(canary, "pod:web-canary-*", "pod:web-canry-*", 1)).has(exitFindings, `"pod:web-canry-*" matches no endpoint`)
+			explainText(annotated(canary, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(exitFindings, "source-ranges has no effect")
+			nodePort := strings.Replace(media, "type: LoadBalancer", "type: NodePort", 1)
+			explainText(annotated(nodePort, `ipvs-proxy/ping: "true"`)).has(exitFindings, "ping has no effect")
+		})
+	}
+	onlyTheService, _, _ := strings.Cut(canary, "---")
+	runWith(t, noCluster, onlyTheService, "explain -f -").has(0, `Which endpoints the rule "pod:web-canary-*" matches`)
+}
