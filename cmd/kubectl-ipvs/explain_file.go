@@ -54,7 +54,7 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 		name := cluster.Name{Namespace: service.Namespace, Name: service.Name}
 		report := newExplainReport(name)
 		report.addFindings(declared.warnings)
-		objects := &serviceObjects{service: service, slices: m.slices[name], slicesKnown: len(m.slices[name]) > 0, selected: slicesByService{}}
+		objects := &serviceObjects{service: service, fromFile: true, slices: m.slices[name], slicesKnown: len(m.slices[name]) > 0, selected: slicesByService{}}
 		for _, other := range objects.selectedServices() {
 			if inFile := m.slices[cluster.Name{Namespace: name.Namespace, Name: other}]; len(inFile) > 0 {
 				objects.selected[other] = inFile
@@ -67,7 +67,6 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 			report.Unseen = append(report.Unseen, fmt.Sprintf("The cluster: %v.", noCluster))
 		}
 		objects.expectPods(m.workloads)
-		report.Unseen = append(report.Unseen, unallocated(service)...)
 		if err := objects.explainWithoutNode(report, ""); err != nil {
 			return err
 		}
@@ -122,17 +121,11 @@ func keepAllocations(service, applied *corev1.Service) {
 	}
 }
 
-// unallocated names the frontends that an explanation lacks, because the cluster has yet to allocate them.
-func unallocated(service *corev1.Service) (unseen []string) {
+// awaitsAllocation reports whether the cluster will give a Service NodePorts, and whether it has yet to give it a load-balancer IP.
+func awaitsAllocation(service *corev1.Service) (nodePorts, loadBalancerIP bool) {
 	balanced := service.Spec.Type == corev1.ServiceTypeLoadBalancer
-	if (balanced || service.Spec.Type == corev1.ServiceTypeNodePort) &&
-		slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == 0 }) {
-		unseen = append(unseen, "The NodePorts, because they are not allocated yet. The effect of externalTrafficPolicy on them is not shown.")
-	}
-	if balanced && len(service.Status.LoadBalancer.Ingress) == 0 {
-		unseen = append(unseen, "The load-balancer IP, because it is not allocated yet. The effects of loadBalancerSourceRanges and externalTrafficPolicy on it are not shown.")
-	}
-	return unseen
+	wantsNodePorts := service.Spec.AllocateLoadBalancerNodePorts == nil || *service.Spec.AllocateLoadBalancerNodePorts
+	return service.Spec.Type == corev1.ServiceTypeNodePort || balanced && wantsNodePorts, balanced && len(service.Status.LoadBalancer.Ingress) == 0
 }
 
 // manifest holds the Services, slices and workloads of a file. It ignores objects of other kinds.

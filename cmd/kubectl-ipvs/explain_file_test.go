@@ -30,7 +30,8 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 	}
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	examples := exampleFiles(t)
-	canary, media := examples[0], examples[1]
+	canary := examples[0]
+	media := examples[1]
 	annotated := func(file, annotations string) string {
 		return strings.Replace(file, "  annotations:\n", "  annotations:\n    "+annotations+"\n", 1)
 	}
@@ -41,18 +42,22 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			explainText := func(text string) printed { return runWith(t, kubeconfig, text, "explain -f -") }
 			for _, file := range examples {
-				explainText(file).has(0).lacks("Problem", "198.18.", "192.0.2.")
+				explainText(file).has(0).lacks("Problem", "255.25", "6553")
 			}
-			explainText(annotated(media, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(0)
+			explainText(canary).has(0, "web-canary-xxxxxxxxxx-00000 (predicted) gets 10%")
+			explainText(examples[2]).has(0, "gets a part that depends on nodes or zones").lacks("gets 25%")
+			explainText(annotated(media, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(0, "LOAD-BALANCER-IP:5060", ":NODE-PORT", "198.51.100.0/24")
 			explainText(annotated(media, `ipvs-proxy/ping: "true"`)).has(0)
 			explainText(annotated(media, "ipvs-proxy/weights: zone:a=10%, node:big-*=200")).has(0, `Which endpoints the rule "zone:a" matches`)
 
 			explainText(strings.Replace(canary, "pod:web-canary-*", "pod:web-canry-*", 1)).has(exitFindings, `"pod:web-canry-*" matches no endpoint`)
 			explainText(annotated(canary, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(exitFindings, "source-ranges has no effect")
+			explainText(strings.Replace(canary, "targetPort: http", "targetPort: htpp", 1)).has(exitFindings, "no selected pod has a port of that name")
 			nodePort := strings.Replace(media, "type: LoadBalancer", "type: NodePort", 1)
 			explainText(annotated(nodePort, `ipvs-proxy/ping: "true"`)).has(exitFindings, "ping has no effect")
 		})
 	}
+	runWith(t, noCluster, strings.Replace(canary, "selector: {app: web}", "selector: {app: wbe}", 1), "explain -f -").has(0, "It matches no workload in the file")
 	onlyTheService, _, _ := strings.Cut(canary, "---")
 	runWith(t, noCluster, onlyTheService, "explain -f -").has(0, `Which endpoints the rule "pod:web-canary-*" matches`)
 }

@@ -22,14 +22,15 @@ import (
 
 // serviceObjects is a Service, and what could be read of its slices and of the pods that it selects.
 type serviceObjects struct {
-	service *corev1.Service
+	service  *corev1.Service
+	fromFile bool
 
 	slices      []*discoveryv1.EndpointSlice
 	slicesKnown bool
 	pods        []*corev1.Pod
 	podsKnown   bool
-	// expected names pods that the workloads of a file would create, that the Service would select, and that do not run yet.
-	expected []string
+	// expected are the pods that the workloads of a file would create, that the Service would select, and that do not run yet.
+	expected []*corev1.Pod
 	// selected has the slices of the Services that weight rules name, as far as they are known.
 	selected slicesByService
 	// unseen says what could not be read, and why.
@@ -106,33 +107,28 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 	}
 	endpointSlices, unknown := o.endpoints()
 	standIns := explain.StandIns{Unknown: unknown}
-	if allocated := withAllocations(o.service); allocated != nil {
-		standIns.Allocated, _ = source.ConvertService(allocated, nil)
+	if o.fromFile {
+		standIns.NodePorts, standIns.LoadBalancerIP = awaitsAllocation(o.service)
 	}
 	service, converted := source.ConvertService(o.service, endpointSlices)
 	selected := map[string][]*cluster.Slice{}
-	if !o.assumesEndpoints() { // an assumed endpoint is in no other Service's slices
+	if o.slicesKnown || o.podsKnown && len(o.expected) == 0 { // a made-up endpoint is in no other Service's slices
 		for name, itsSlices := range o.selected {
 			_, selected[name] = source.ConvertService(o.service, itsSlices)
 		}
 	}
 	explanation := explain.WithoutNode(service, converted, selected, client, standIns)
-	if o.assumesEndpoints() {
+	switch {
+	case o.slicesKnown:
+	case len(o.expected) > 0:
+		report.Unseen = append(report.Unseen, "The pods that do not exist yet. The explanation predicts them from the file, and assumes that they are ready.")
+	case !o.podsKnown:
 		explanation.Lines = withoutEndpointLists(explanation.Lines)
-		assumed := "one ready pod"
-		if len(o.expected) > 0 {
-			assumed = "that the pods of the file's workloads are ready"
-		}
-		report.Unseen = append(report.Unseen, fmt.Sprintf("The endpoints. The explanation assumes %s.", assumed))
+		report.Unseen = append(report.Unseen, "The endpoints. The explanation assumes one ready pod.")
 	}
 	report.Groups = []*nodeGroup{{Nodes: []string{}, Lines: explanation.Lines}}
 	report.Unseen = append(report.Unseen, explanation.Unseen...)
 	return nil
-}
-
-// assumesEndpoints reports whether some of the explanation's endpoints are made up.
-func (o *serviceObjects) assumesEndpoints() bool {
-	return !o.slicesKnown && (!o.podsKnown || len(o.expected) > 0)
 }
 
 // endpoints returns the Service's slices, real or made up, and the subjects of weight rules that those slices say nothing about.
@@ -142,11 +138,11 @@ func (o *serviceObjects) endpoints() ([]*discoveryv1.EndpointSlice, []cluster.Su
 	case o.slicesKnown:
 		return o.slices, nil
 	case len(o.expected) > 0:
-		return append(slicesOfPods(o.service, o.pods), assumedSlice(o.service, o.expected)), append(zones, cluster.NodeName)
+		return slicesOfPods(o.service, slices.Concat(o.pods, o.expected)), append(zones, cluster.NodeName)
 	case o.podsKnown:
 		return slicesOfPods(o.service, o.pods), zones
 	default:
-		return []*discoveryv1.EndpointSlice{assumedSlice(o.service, []string{""})}, append(zones, cluster.NodeName, cluster.PodName)
+		return assumedSlices(o.service), append(zones, cluster.NodeName, cluster.PodName)
 	}
 }
 
@@ -164,20 +160,22 @@ func withoutEndpointLists(lines []output.Line) (kept []output.Line) {
 func (o *serviceObjects) addFindings(report *explainReport) {
 	report.Unseen = append(report.Unseen, o.unseen...)
 	switch {
-	case !o.podsKnown, len(o.expected) > 0:
+	case len(o.expected) > 0:
+		report.addFindings(o.targetPortFindings(slices.Concat(o.pods, o.expected)))
+	case !o.podsKnown:
 	case len(o.pods) == 0:
 		report.addFindings([]string{fmt.Sprintf("The selector %s matches no running pod in the namespace %s.",
 			labels.FormatLabels(o.service.Spec.Selector), o.service.Namespace)})
 	default:
-		report.addFindings(o.targetPortFindings())
+		report.addFindings(o.targetPortFindings(o.pods))
 	}
 }
 
 // targetPortFindings names the ports whose targetPort no pod declares. A pod need not declare a port that has a number, so
 // such a port is named only if the pods declare other ports that the Service does not use.
-func (o *serviceObjects) targetPortFindings() (findings []string) {
+func (o *serviceObjects) targetPortFindings(pods []*corev1.Pod) (findings []string) {
 	var unused []string
-	for _, pod := range o.pods {
+	for _, pod := range pods {
 		for _, declared := range declaredPorts(pod) {
 			if !slices.ContainsFunc(o.service.Spec.Ports, func(port corev1.ServicePort) bool { return isTarget(port, declared) }) {
 				unused = append(unused, strings.TrimSpace(fmt.Sprintf("%d/%s %s", declared.ContainerPort, protocolOrTCP(declared.Protocol), declared.Name)))
@@ -189,7 +187,7 @@ func (o *serviceObjects) targetPortFindings() (findings []string) {
 	for _, port := range o.service.Spec.Ports {
 		target := targetPortOf(port)
 		switch {
-		case slices.ContainsFunc(o.pods, func(pod *corev1.Pod) bool { return declaredTarget(pod, port) != 0 }):
+		case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return declaredTarget(pod, port) != 0 }):
 		case target.Type == intstr.String:
 			findings = append(findings, fmt.Sprintf("Port %d has the targetPort %q, but no selected pod has a port of that name. Their other ports: %s.",
 				port.Port, target.StrVal, cmp.Or(others, "none")))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// This file makes up the slices and addresses of a Service whose real ones cannot be read, or do not exist yet.
+// This file makes up the slices of a Service whose real slices cannot be read, or do not exist yet.
 
 func emptySlice(service *corev1.Service, name string) *discoveryv1.EndpointSlice {
 	return &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{
@@ -50,38 +49,13 @@ func slicesOfPods(service *corev1.Service, pods []*corev1.Pod) (made []*discover
 	return made
 }
 
-// assumedSlice gives each named pod a ready endpoint in each IP family. Without those, the explanation would say that connections are
-// refused. The addresses are from the ranges for benchmarks and documentation (RFC 2544 and RFC 3849), and are not printed.
-func assumedSlice(service *corev1.Service, pods []string) *discoveryv1.EndpointSlice {
+// assumedSlices returns one ready endpoint in each IP family. Without it, the explanation would say that connections are
+// refused. The addresses are those for documentation (RFC 5737 and RFC 3849), and are not printed.
+func assumedSlices(service *corev1.Service) []*discoveryv1.EndpointSlice {
 	slice := emptySlice(service, service.Name)
 	for _, port := range service.Spec.Ports {
 		addSlicePort(slice, port, 1)
 	}
-	for _, addr := range []netip.Addr{netip.MustParseAddr("198.18.0.0"), netip.MustParseAddr("2001:db8::")} {
-		for _, pod := range pods {
-			addr = addr.Next()
-			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
-				Addresses: []string{addr.String()},
-				TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: service.Namespace, Name: pod},
-			})
-		}
-	}
-	return slice
-}
-
-// withAllocations returns a copy of a Service with made-up values for the NodePorts and the load-balancer IP that the cluster
-// has yet to allocate. It returns nil if nothing is missing.
-func withAllocations(service *corev1.Service) *corev1.Service {
-	if len(unallocated(service)) == 0 {
-		return nil
-	}
-	allocated := service.DeepCopy()
-	for i := range allocated.Spec.Ports {
-		port := &allocated.Spec.Ports[i]
-		port.NodePort = cmp.Or(port.NodePort, port.Port)
-	}
-	if status := &allocated.Status.LoadBalancer; service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(status.Ingress) == 0 {
-		status.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}, {IP: "2001:db8:1::1"}}
-	}
-	return allocated
+	slice.Endpoints = []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.2"}}, {Addresses: []string{"2001:db8::2"}}}
+	return []*discoveryv1.EndpointSlice{slice}
 }

@@ -192,7 +192,7 @@ func TestExplainFileNeedsNoCluster(t *testing.T) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "") // or a test that runs in a pod would find that pod's cluster
 	explainText := func(text string) printed { return runWith(t, empty, text, "explain -f -") }
 	clean := explainText(webManifest).has(0, "Service default/web:", "a connection goes to an endpoint", "no cluster is configured", "assumes one ready pod")
-	clean.lacks("198.18.", "Problem")
+	clean.lacks("192.0.2.", "Problem")
 	if saved := explainText("\ufeff" + strings.ReplaceAll(webManifest, "\n", "\r\n")); saved.stdout != clean.stdout {
 		t.Errorf("a file from Windows gives:\n%s%s", saved.stdout, saved.stderr)
 	}

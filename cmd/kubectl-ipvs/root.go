@@ -78,6 +78,7 @@ func (p *plugin) addFlags(root *cobra.Command) {
 	flags.StringVar(&rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file to use")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	names.Timeout.Description = fmt.Sprintf("How long to wait for one request to the API server, such as 1m. 0 means %v.", defaultRequestTimeout)
 	overrides := &clientcmd.ConfigOverrides{}
 	clientcmd.BindOverrideFlags(overrides, flags, names)
 	p.kubeconfig = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)

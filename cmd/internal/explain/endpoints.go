@@ -87,6 +87,8 @@ func (e *explainer) share(f *plan.Frontend, addr netip.AddrPort, totals map[*pla
 	switch name := balancer.Settings.Scheduler; {
 	case e.isLocalOnAnyNode(f):
 		return "gets only connections that arrive at its own node"
+	case e.sharesUnknown:
+		return "gets a part that depends on nodes or zones"
 	case name == "rr" || name == "wrr" || inGroup && len(balancer.Endpoints) == 1:
 		return fmt.Sprintf("gets %.3g%%", 100*balancer.Fraction*float64(endpoint.Weight)/float64(totals[balancer.Frontend]))
 	case inGroup:

@@ -72,6 +72,10 @@ type explainer struct {
 	scope scope
 	pools map[ipvs.Key][]plan.PoolUse // the result of Plan.PoolsByFrontend
 	lines []output.Line
+
+	// Only WithoutNode sets these two. sharesUnknown is set if the weight rules depend on a node or zone that is not known.
+	madeUpNodePorts []uint16
+	sharesUnknown   bool
 }
 
 func (e *explainer) say(depth int, sentence string) {
@@ -200,6 +204,10 @@ func (e *explainer) name(f *plan.Frontend) string {
 	switch {
 	case addr == unassignedIP4 || addr == unassignedIP6:
 		return fmt.Sprintf("%s CLUSTER-IP:%s", f.Key.Protocol, portsOf(f))
+	case addr == unassignedBalancerIP4 || addr == unassignedBalancerIP6:
+		return fmt.Sprintf("%s LOAD-BALANCER-IP:%s", f.Key.Protocol, portsOf(f))
+	case f.Kind == plan.NodePort && slices.Contains(e.madeUpNodePorts, f.Key.Addr.Port()):
+		return fmt.Sprintf("%s %s:NODE-PORT", f.Key.Protocol, nodeAddress(addr))
 	case e.scope != thisNode && f.Kind == plan.NodePort && !addr.IsLoopback():
 		return fmt.Sprintf("%s %s:%d", f.Key.Protocol, nodeAddress(addr), f.Key.Addr.Port())
 	default:

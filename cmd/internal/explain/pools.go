@@ -99,7 +99,7 @@ func (e *explainer) explainRanges(f *plan.Frontend) {
 		return port.Protocol != f.Key.Protocol || !slices.ContainsFunc(e.Service.Balancing.PortRanges, port.Overlaps)
 	})
 	if len(declared) > 0 {
-		e.say(1, fmt.Sprintf("The ranges exclude the Service's declared ports and its health check port: %s.", strings.Join(Ranges(declared), ", ")))
+		e.say(1, fmt.Sprintf("The Service declares these ports separately, so they are not part of the ranges: %s.", strings.Join(Ranges(declared), ", ")))
 	}
 }
 

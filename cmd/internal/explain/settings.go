@@ -20,7 +20,7 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 		sentences = append(sentences, offloadOf(f))
 	}
 	if balancer.Settings.Flags&ipvs.Persistent != 0 {
-		sentences = append(sentences, fmt.Sprintf("Session affinity is on: a client keeps its endpoint, until the client has had no connection for %d s.", balancer.Settings.Timeout))
+		sentences = append(sentences, fmt.Sprintf("Session affinity is on: a client stays on one endpoint. The node forgets the client after %d s without a connection.", balancer.Settings.Timeout))
 	}
 	if balancer.JoinsPorts() {
 		sentences = append(sentences, "A client has the same endpoint on all ports, port ranges and protocols of one address.")

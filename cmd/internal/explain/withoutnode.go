@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -17,14 +18,46 @@ var (
 	standInAddrs  = []netip.Addr{netip.MustParseAddr("255.255.254.1"), netip.MustParseAddr("100::1")}
 	unassignedIP4 = netip.MustParseAddr("255.255.254.2")
 	unassignedIP6 = netip.MustParseAddr("100::2")
+
+	unassignedBalancerIP4 = netip.MustParseAddr("255.255.254.3")
+	unassignedBalancerIP6 = netip.MustParseAddr("100::3")
+
+	// MadeUpEndpoints are the ranges for the addresses of pods that do not exist yet.
+	MadeUpEndpoints = []netip.Prefix{netip.MustParsePrefix("255.254.0.0/16"), netip.MustParsePrefix("100::1:0/112")}
 )
 
 // StandIns says which parts of WithoutNode's input are made up, so that it reports no problem that only they cause.
 type StandIns struct {
 	// Unknown lists the subjects of weight rules that the endpoints say nothing about, such as their zones.
 	Unknown []cluster.Subject
-	// Allocated, unless nil, is the Service with made-up values for the NodePorts and load-balancer IPs that it has yet to get.
-	Allocated *cluster.Service
+	// NodePorts and LoadBalancerIP are set if the cluster has yet to allocate those. The explanation prints placeholders for them.
+	NodePorts, LoadBalancerIP bool
+}
+
+// allocate gives a Service the addresses and ports that it has yet to get. It returns the NodePorts that it has made up.
+func (s StandIns) allocate(service *cluster.Service, endpointSlices []*cluster.Slice) (nodePorts []uint16) {
+	if len(service.ClusterIPs) == 0 {
+		service.ClusterIPs = []netip.Addr{unassignedIP4}
+		if anyEndpoint(endpointSlices, isIPv6) && !anyEndpoint(endpointSlices, isIPv4) {
+			service.ClusterIPs = []netip.Addr{unassignedIP6}
+		}
+	}
+	if s.LoadBalancerIP {
+		service.Ingress = []cluster.Ingress{{Addr: unassignedBalancerIP4}}
+		if service.ClusterIPs[0].Is6() {
+			service.Ingress = []cluster.Ingress{{Addr: unassignedBalancerIP6}}
+		}
+	}
+	service.Ports = slices.Clone(service.Ports)
+	next := uint16(math.MaxUint16)
+	for i := range service.Ports {
+		if port := &service.Ports[i]; s.NodePorts && port.NodePort == 0 {
+			port.NodePort = next
+			nodePorts = append(nodePorts, next)
+			next--
+		}
+	}
+	return nodePorts
 }
 
 // WithoutNode explains a Service from the Service and its slices alone, as far as that is true of every node with the
@@ -35,24 +68,9 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	planned := *service
 	planned.InternalLocal = false
 	planned.ExternalLocal = false
-	if len(planned.ClusterIPs) == 0 {
-		planned.ClusterIPs = []netip.Addr{unassignedIP4}
-		if anyEndpoint(endpointSlices, isIPv6) && !anyEndpoint(endpointSlices, isIPv4) {
-			planned.ClusterIPs = []netip.Addr{unassignedIP6}
-		}
-	}
+	madeUpNodePorts := standIns.allocate(&planned, endpointSlices)
 	node := standInNode()
-	input := plan.Input{Service: &planned, Slices: endpointSlices, Others: cluster.Others{Selected: selected}}
-	made := plan.For(input, node)
-	if standIns.Allocated != nil {
-		allocated := *standIns.Allocated
-		allocated.ClusterIPs = planned.ClusterIPs
-		allocated.InternalLocal = false
-		allocated.ExternalLocal = false
-		input.Service = &allocated
-		lasting := plan.For(input, node).Problems
-		made.Problems = slices.DeleteFunc(made.Problems, func(problem string) bool { return !slices.Contains(lasting, problem) })
-	}
+	made := plan.For(plan.Input{Service: &planned, Slices: endpointSlices, Others: cluster.Others{Selected: selected}}, node)
 	var unread []string
 	for _, rule := range service.Balancing.Weights {
 		_, isRead := selected[rule.Pattern]
@@ -72,6 +90,10 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	planned.InternalLocal = service.InternalLocal
 	planned.ExternalLocal = service.ExternalLocal
 	e := explainer{Input: Input{Service: &planned, Slices: endpointSlices, Node: node, Plan: &made, From: from}, scope: anyNode}
+	e.madeUpNodePorts = madeUpNodePorts
+	e.sharesUnknown = slices.ContainsFunc(service.Balancing.Weights, func(rule cluster.WeightRule) bool {
+		return rule.Relative() || slices.Contains(standIns.Unknown, rule.Subject)
+	})
 	return output.Explanation{
 		Namespace: service.Name.Namespace, Name: service.Name.Name, View: output.NewFreshness(output.SourceCluster, 0),
 		Lines: e.explain(), Unseen: append(unread, e.unseen()...),

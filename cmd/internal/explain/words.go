@@ -3,6 +3,7 @@ package explain
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 
 // Endpoint names an endpoint, as in "web-1 (10.244.1.1:8080 on node1)".
 func Endpoint(endpoint plan.Endpoint) string {
+	if slices.ContainsFunc(MadeUpEndpoints, func(p netip.Prefix) bool { return p.Contains(endpoint.Addr.Addr()) }) {
+		return endpoint.Origin.Pod + " (predicted)"
+	}
 	name := RealServer(endpoint.Addr)
 	if node := endpoint.Origin.Node; node != "" {
 		name += " on " + node
