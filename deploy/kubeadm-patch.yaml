@@ -15,8 +15,9 @@ spec:
       containers:
       - name: kube-proxy
         image: localhost/ipvs-proxy:dev
-        # kubeadm's own flags are in "command", and stay. A patch replaces "args" whole, so
-        # add here any that your DaemonSet has. Only the cluster's nodes and pods get the metrics.
+        # This patch does not change "command", which has kubeadm's own flags. It replaces all of "args".
+        # If your DaemonSet has args, copy them here.
+        # Only the cluster's nodes and pods get the metrics.
         args:
         - --metrics-scrape-address=$(NODE_IP)
         env:

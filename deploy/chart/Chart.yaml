@@ -5,7 +5,7 @@ type: application
 version: 0.3.0
 appVersion: dev
 # The oldest Kubernetes that docs/support.md supports. "-0" also admits a version with a suffix, such as 1.34.0-eks-1.
-kubeVersion: ">=1.34.0-0"
+kubeVersion: ">=1.21.0-0"
 keywords: [networking, kube-proxy, ipvs]
 annotations:
   licenses: Apache-2.0

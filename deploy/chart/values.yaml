@@ -57,7 +57,7 @@ priorityClassName: system-node-critical
 podLabels: {}
 podAnnotations: {}
 
-# There is no memory limit, because memory grows with the cluster. A node whose proxy is killed keeps old endpoints.
+# There is no memory limit, because memory grows with the cluster. If a limit killed the proxy, its node would keep using old endpoints.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
 

@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -40,22 +39,16 @@ func TestRunbookLinksGetTheDocsURL(t *testing.T) {
 	}
 }
 
-func TestKubeVersionIsWhatWeSupport(t *testing.T) {
+// A cluster that is out of support may run the chart already, so Helm refuses only those without discovery.k8s.io/v1.
+func TestKubeVersionAdmitsEveryClusterWithOurAPIs(t *testing.T) {
 	c := copyChart(t)
 	for version, accepted := range map[string]bool{
 		"v1.34.0": true, "v1.34.0-eks-1": true, "v1.35.2-gke.100": true, "v1.34.3+k3s1": true, "v1.37.0": true,
-		"v1.33.9": false, "v1.33.9-eks-1": false,
+		"v1.21.0-eks-1": true, "v1.20.15": false, "v1.20.15-eks-1": false,
 	} {
 		_, err := c.run(t, "", "template", "--kube-version="+version)
 		if (err == nil) != accepted || err != nil && !strings.Contains(err.Error(), "kubeVersion") {
 			t.Errorf("Kubernetes %s: got %v, want accepted to be %t", version, err, accepted)
 		}
-	}
-	oldest := regexp.MustCompile(`(?m)^\| (1\.\d+) +\| Yes`).FindStringSubmatch(read(t, root+"/docs/support.md"))
-	if oldest == nil {
-		t.Fatal(`docs/support.md has no row such as "| 1.34 | Yes"`)
-	}
-	if want := `kubeVersion: ">=` + oldest[1] + `.0-0"`; !strings.Contains(read(t, deploy+"/chart/Chart.yaml"), want) {
-		t.Errorf("docs/support.md supports Kubernetes from %s, so Chart.yaml needs %s", oldest[1], want)
 	}
 }
