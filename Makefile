@@ -20,6 +20,7 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath
 GO_BUILD_SHIPPED := GOAMD64=v1 GOARM64=v8.0 $(GO_BUILD) -buildvcs=false
 LDFLAGS := -s -w -X github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/app.version=$(VERSION)
 PLUGIN_LDFLAGS := -s -w -X main.version=$(VERSION)
+ARM64_PACKAGES := ./ipvs ./ipset ./conntrack ./host ./internal/nlsock ./netfilter/nft ./netfilter/legacy ./netfilter/hostfirewall ./proxier/outlier
 TEST_TAGS := kernel,e2e,cluster,soak,release,neighbours
 
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
@@ -27,7 +28,7 @@ export RUN PROXY KERNEL NEIGHBOURS
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
 
 .PHONY: build install image dist demo test test-unit test-histories test-kernel update-ruleset test-e2e test-kernels test-cluster test-neighbours test-release soak bench lint vet clean help
-.PHONY: plugin install-plugin dist-plugin bench-plugin release test-workflows
+.PHONY: plugin install-plugin dist-plugin bench-plugin release test-workflows test-arm64
 .PHONY: bin/lab bin/bench bin/demo bin/dist FORCE
 .NOTPARALLEL:
 
@@ -102,6 +103,9 @@ test-kernels: bin/lab ## Run the scenarios and the kernel tests on several Linux
 		KERNEL=$$kernel $(LAB_TEST) --kernel-tests --scenarios $(PKG) || failed="$$failed $$kernel"; \
 	done; \
 	if [ -n "$$failed" ]; then echo "failed on Linux$$failed"; exit 1; fi
+
+test-arm64: bin/lab ## Run the core scenarios and the quick kernel tests in an emulated arm64 machine [RUN=TestName PKG=./...]
+	$(LAB_TEST) --arch=arm64 --kernel-tests --scenarios $(if $(RUN),,--core) $(or $(PKG),$(ARM64_PACKAGES))
 
 test-cluster: override IMAGE = localhost/ipvs-proxy:dev
 test-cluster: image ## Test the image and the manifests with a real kubelet [RUN=TestName KERNEL=6.1]
