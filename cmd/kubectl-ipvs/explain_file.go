@@ -64,7 +64,7 @@ func (p *plugin) explainFile(ctx context.Context, path string) error {
 			noCluster = objects.readCluster(ctx, api)
 		}
 		if noCluster != nil {
-			report.Unseen = append(report.Unseen, fmt.Sprintf("The cluster: %v.", noCluster))
+			report.Unseen = append(report.Unseen, fmt.Sprintf("The cluster (%v).", noCluster))
 		}
 		objects.expectPods(m.workloads)
 		if err := objects.explainWithoutNode(report, ""); err != nil {

@@ -45,7 +45,9 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 				explainText(file).has(0).lacks("Problem", "255.25", "6553")
 			}
 			explainText(canary).has(0, "web-canary-xxxxxxxxxx-00000 (predicted) gets 10%")
-			explainText(examples[2]).has(0, "gets a part that depends on nodes or zones").lacks("gets 25%")
+			explainText(examples[2]).has(0, `match "same-zone" together get 80%`).lacks("gets 25%")
+			explainText(strings.Replace(examples[2], "=80%", "=80", 1)).has(0, "has the weight 80, which is not a percentage")
+			explainText(strings.Replace(examples[2], "spec:\n", "spec:\n  trafficDistribution: PreferClose\n", 1)).has(exitFindings, "same-zone has no effect")
 			explainText(annotated(media, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(0, "LOAD-BALANCER-IP:5060", ":NODE-PORT", "198.51.100.0/24")
 			explainText(annotated(media, `ipvs-proxy/ping: "true"`)).has(0)
 			explainText(annotated(media, "ipvs-proxy/weights: zone:a=10%, node:big-*=200")).has(0, `Which endpoints the rule "zone:a" matches`)

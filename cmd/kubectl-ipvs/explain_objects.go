@@ -159,6 +159,7 @@ func withoutEndpointLists(lines []output.Line) (kept []output.Line) {
 // addFindings adds to the report where the Service does not fit its pods, and what could not be read.
 func (o *serviceObjects) addFindings(report *explainReport) {
 	report.Unseen = append(report.Unseen, o.unseen...)
+	report.addFindings(o.trafficDistributionFindings())
 	switch {
 	case len(o.expected) > 0:
 		report.addFindings(o.targetPortFindings(slices.Concat(o.pods, o.expected)))
@@ -169,6 +170,16 @@ func (o *serviceObjects) addFindings(report *explainReport) {
 	default:
 		report.addFindings(o.targetPortFindings(o.pods))
 	}
+}
+
+// trafficDistributionFindings names a same-zone rule that has nothing to divide, because no connection leaves the zone.
+func (o *serviceObjects) trafficDistributionFindings() []string {
+	service, _ := source.ConvertService(o.service, nil)
+	bySameZone := slices.ContainsFunc(service.Balancing.Weights, func(rule cluster.WeightRule) bool { return rule.Subject == cluster.SameZone })
+	if !bySameZone || o.service.Spec.TrafficDistribution == nil {
+		return nil
+	}
+	return []string{"The weight rule same-zone has no effect, because trafficDistribution keeps all connections in the client's zone. Remove one of the two."}
 }
 
 // targetPortFindings names the ports whose targetPort no pod declares. A pod need not declare a port that has a number, so

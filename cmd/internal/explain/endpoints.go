@@ -69,7 +69,7 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 	balancers := e.balancers(f)
 	cycle := balancers[0].Endpoints.Cycle()
 	if len(balancers) == 1 && balancers[0].Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) && !e.isLocalOnAnyNode(f) {
-		e.say(1, fmt.Sprintf("These shares are exact over each round of %d connections. In a round, the endpoints with the highest weights come first.", cycle))
+		e.say(1, fmt.Sprintf("These shares are exact over each cycle of %d connections. In a cycle, the endpoints with the highest weights come first.", cycle))
 	}
 }
 
@@ -88,7 +88,7 @@ func (e *explainer) share(f *plan.Frontend, addr netip.AddrPort, totals map[*pla
 	case e.isLocalOnAnyNode(f):
 		return "gets only connections that arrive at its own node"
 	case e.sharesUnknown:
-		return "gets a part that depends on nodes or zones"
+		return "gets what the weight rules give it"
 	case name == "rr" || name == "wrr" || inGroup && len(balancer.Endpoints) == 1:
 		return fmt.Sprintf("gets %.3g%%", 100*balancer.Fraction*float64(endpoint.Weight)/float64(totals[balancer.Frontend]))
 	case inGroup:

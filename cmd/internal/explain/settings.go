@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/proxier/plan"
 )
@@ -27,8 +28,24 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 	}
 	if balancer.Ramp.Period > 0 {
 		sentences = append(sentences, fmt.Sprintf("Slow start is on: a new endpoint reaches its full weight after %v.", balancer.Ramp.Period))
+		if slices.ContainsFunc(e.Service.Balancing.Weights, func(rule cluster.WeightRule) bool { return rule.Share != 0 }) {
+			sentences = append(sentences, "Slow start does not lower a percentage. If all endpoints of a group are new, they get the group's whole share at once.")
+		}
+	}
+	if e.sharesUnknown {
+		for _, rule := range e.Service.Balancing.Weights {
+			sentences = append(sentences, describeRule(rule))
+		}
 	}
 	return sentences
+}
+
+// describeRule says what a weight rule asks for, where the endpoints' shares cannot show it.
+func describeRule(rule cluster.WeightRule) string {
+	if rule.Share != 0 {
+		return fmt.Sprintf("The endpoints that match %q together get %v of the new connections.", rule.Selector(), rule.Share)
+	}
+	return fmt.Sprintf("Each endpoint that matches %q has the weight %d, which is not a percentage. The default weight is 100.", rule.Selector(), rule.Weight)
 }
 
 // offloadOf says which flows to a frontend are offloaded, for a Service that asks for that.

@@ -131,7 +131,7 @@ func (e *explainer) unseen() []string {
 		return nil
 	}
 	unseen := []string{
-		"The proxies' settings and kernels. The explanation assumes the default scheduler rr, and kernels that support all of the Service's features.",
+		"The proxies' settings and kernels. The explanation assumes the default settings, and kernels that support all of the Service's features.",
 		"Whether each node has programmed the Service, and whether another Service or program already uses the same address and port.",
 		"The traffic: rejected packets, ejected endpoints, and pods that answer with a reset (a sign of a wrong targetPort).",
 	}
