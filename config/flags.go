@@ -124,7 +124,7 @@ func validateFlagOnly(cfg *Config, r *report) {
 
 func (v *flagValues) defineOwn(fs *pflag.FlagSet) {
 	fs.StringVar(&v.cfg.Manifests, "manifests", "", "Read Services, EndpointSlices and Nodes from the files in `DIR` instead of an API server.")
-	fs.DurationVar(&v.cfg.DrainTimeout, "drain-timeout", defaultDrainTimeout, "How long an endpoint keeps its open connections after it is removed from its EndpointSlice.")
+	fs.DurationVar(&v.cfg.DrainTimeout, "drain-timeout", defaultDrainTimeout, "How long a terminating pod keeps its open connections after it is removed from its EndpointSlice.")
 	fs.BoolVar(&v.cfg.WatchNodes, "watch-nodes", true, "Watch all Nodes when a feature needs them: external or load-balancer IPs, the node-selector annotation, outlier detection or --metrics-scrape-address.")
 	fs.StringVar(&v.scrapeAddress, "metrics-scrape-address", "", "Also serve /metrics on `IP[:PORT]`. Only the cluster's nodes and pods may use this address. The default port is 10249.")
 	fs.BoolVar(&v.cfg.ServiceMetrics, "service-metrics", false, "Export the connections, packets and bytes of each Service port.")

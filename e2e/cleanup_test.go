@@ -57,7 +57,7 @@ func TestCleanupNamesASetThatANeighbourHolds(t *testing.T) {
 	s := rig.BeginBare(t)
 	s.Run(s.Node2.Host, "ipset create KUBE-CLUSTER-IP hash:ip,port; ipset create KUBE-EXTERNAL-IP hash:ip,port; iptables-nft -A "+rule)
 
-	wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 1, "hold the ipsets KUBE-CLUSTER-IP[;:]")
+	wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 1, "still use the ipsets KUBE-CLUSTER-IP[;:]")
 
 	s.Run(s.Node2.Host, "iptables-nft -D "+rule)
 	wantExit(t, s.Exec(s.Node2, rig.Flags("--cleanup")), 0, "Removed")

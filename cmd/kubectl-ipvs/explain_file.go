@@ -128,6 +128,14 @@ func awaitsAllocation(service *corev1.Service) (nodePorts, loadBalancerIP bool) 
 	return service.Spec.Type == corev1.ServiceTypeNodePort || balanced && wantsNodePorts, balanced && len(service.Status.LoadBalancer.Ingress) == 0
 }
 
+// askedFamilies returns the IP families that a Service's spec demands.
+func askedFamilies(service *corev1.Service) (ipv4, ipv6 bool) {
+	if policy := service.Spec.IPFamilyPolicy; policy != nil && *policy == corev1.IPFamilyPolicyRequireDualStack {
+		return true, true
+	}
+	return slices.Contains(service.Spec.IPFamilies, corev1.IPv4Protocol), slices.Contains(service.Spec.IPFamilies, corev1.IPv6Protocol)
+}
+
 // manifest holds the Services, slices and workloads of a file. It ignores objects of other kinds.
 type manifest struct {
 	// namespace is for the objects that name none.

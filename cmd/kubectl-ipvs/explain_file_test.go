@@ -52,14 +52,21 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 			explainText(annotated(media, `ipvs-proxy/ping: "true"`)).has(0)
 			explainText(annotated(media, "ipvs-proxy/weights: zone:a=10%, node:big-*=200")).has(0, `Which endpoints the rule "zone:a" matches`)
 
-			explainText(strings.Replace(canary, "pod:web-canary-*", "pod:web-canry-*", 1)).has(exitFindings, `"pod:web-canry-*" matches no endpoint`)
+			explainText(annotated(media, "ipvs-proxy/forwarding: direct")).lacks("nodeName", unknownNode)
+			explainText(strings.Replace(canary, "replicas: 1", "replicas: 0", 1)).has(0, "web-canary-xxxxxxxxxx-00000 (predicted) gets none")
+			explainText(strings.Replace(canary, "replicas: 1", "replicas: 5000", 1)).has(0, "pods after the first 200")
+			ranges := strings.Replace(media, "spec:\n", "spec:\n  loadBalancerSourceRanges: [\"2001:db8::/32\"]\n  FAMILY\n", 1)
+			explainText(strings.Replace(ranges, "FAMILY", "ipFamilies: [IPv6]", 1)).has(0)
+			explainText(strings.Replace(ranges, "FAMILY", "ipFamilyPolicy: RequireDualStack", 1)).has(exitFindings, "(IPv4)").lacks("255.25")
+
 			explainText(annotated(canary, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(exitFindings, "source-ranges has no effect")
 			explainText(strings.Replace(canary, "targetPort: http", "targetPort: htpp", 1)).has(exitFindings, "no selected pod has a port of that name")
-			nodePort := strings.Replace(media, "type: LoadBalancer", "type: NodePort", 1)
-			explainText(annotated(nodePort, `ipvs-proxy/ping: "true"`)).has(exitFindings, "ping has no effect")
 		})
 	}
 	runWith(t, noCluster, strings.Replace(canary, "selector: {app: web}", "selector: {app: wbe}", 1), "explain -f -").has(0, "It matches no workload in the file")
+	misspelt := strings.Replace(canary, "pod:web-canary-*", "pod:web-canry-*", 1)
+	runWith(t, withStablePod.kubeconfig, misspelt, "explain -f -").has(exitFindings, `"pod:web-canry-*" matches no endpoint`)
+	runWith(t, noCluster, misspelt, "explain -f -").has(0, "It matches none of the predicted pods") // another file may have them
 	onlyTheService, _, _ := strings.Cut(canary, "---")
 	runWith(t, noCluster, onlyTheService, "explain -f -").has(0, `Which endpoints the rule "pod:web-canary-*" matches`)
 }

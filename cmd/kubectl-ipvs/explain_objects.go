@@ -31,6 +31,10 @@ type serviceObjects struct {
 	podsKnown   bool
 	// expected are the pods that the workloads of a file would create, that the Service would select, and that do not run yet.
 	expected []*corev1.Pod
+	// templates has a pod for each workload of the file that the Service selects, whether it runs or not.
+	templates []*corev1.Pod
+	// tooMany is set if expected lacks some pods.
+	tooMany bool
 	// selected has the slices of the Services that weight rules name, as far as they are known.
 	selected slicesByService
 	// unseen says what could not be read, and why.
@@ -106,7 +110,8 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 		}
 	}
 	endpointSlices, unknown := o.endpoints()
-	standIns := explain.StandIns{Unknown: unknown}
+	standIns := explain.StandIns{Unknown: unknown, MorePods: !o.slicesKnown && (!o.podsKnown || o.tooMany)}
+	standIns.IPv4, standIns.IPv6 = askedFamilies(o.service)
 	if o.fromFile {
 		standIns.NodePorts, standIns.LoadBalancerIP = awaitsAllocation(o.service)
 	}
@@ -122,6 +127,9 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 	case o.slicesKnown:
 	case len(o.expected) > 0:
 		report.Unseen = append(report.Unseen, "The pods that do not exist yet. The explanation predicts them from the file, and assumes that they are ready.")
+		if !o.podsKnown {
+			report.Unseen = append(report.Unseen, "Any other pods that the Service selects. They would change the shares.")
+		}
 	case !o.podsKnown:
 		explanation.Lines = withoutEndpointLists(explanation.Lines)
 		report.Unseen = append(report.Unseen, "The endpoints. The explanation assumes one ready pod.")
@@ -161,8 +169,8 @@ func (o *serviceObjects) addFindings(report *explainReport) {
 	report.Unseen = append(report.Unseen, o.unseen...)
 	report.addFindings(o.trafficDistributionFindings())
 	switch {
-	case len(o.expected) > 0:
-		report.addFindings(o.targetPortFindings(slices.Concat(o.pods, o.expected)))
+	case len(o.templates) > 0:
+		report.addFindings(o.targetPortFindings(slices.Concat(o.pods, o.templates)))
 	case !o.podsKnown:
 	case len(o.pods) == 0:
 		report.addFindings([]string{fmt.Sprintf("The selector %s matches no running pod in the namespace %s.",

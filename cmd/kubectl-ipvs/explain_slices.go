@@ -11,6 +11,9 @@ import (
 
 // This file makes up the slices of a Service whose real slices cannot be read, or do not exist yet.
 
+// unknownNode is the node of a made-up endpoint. Without a node, direct server return would report a problem. It is not printed.
+const unknownNode = "(unknown)"
+
 func emptySlice(service *corev1.Service, name string) *discoveryv1.EndpointSlice {
 	return &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{
 		Namespace: service.Namespace, Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: service.Name},
@@ -56,6 +59,8 @@ func assumedSlices(service *corev1.Service) []*discoveryv1.EndpointSlice {
 	for _, port := range service.Spec.Ports {
 		addSlicePort(slice, port, 1)
 	}
-	slice.Endpoints = []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.2"}}, {Addresses: []string{"2001:db8::2"}}}
+	slice.Endpoints = []discoveryv1.Endpoint{
+		{Addresses: []string{"192.0.2.2"}, NodeName: new(unknownNode)}, {Addresses: []string{"2001:db8::2"}, NodeName: new(unknownNode)},
+	}
 	return []*discoveryv1.EndpointSlice{slice}
 }

@@ -16,13 +16,7 @@ func (p *planner) applyExposure(f *Frontend, a *addresses) {
 
 // checkExposure reports an annotation for which the Service has no address.
 func (p *planner) checkExposure() {
-	if len(p.service.ExternalIPs) > 0 || len(p.service.Ingress) > 0 {
-		return
-	}
-	if p.service.Balancing.Ping {
-		p.problem("ping has no effect while the Service has no external or load-balancer IP")
-	}
-	if hasNodePort(p.service) {
+	if len(p.service.ExternalIPs) > 0 || len(p.service.Ingress) > 0 || hasNodePort(p.service) {
 		return
 	}
 	const none = "has no effect while the Service has no NodePort, external IP or load-balancer IP: a ClusterIP is open to all"
@@ -31,5 +25,8 @@ func (p *planner) checkExposure() {
 	}
 	if p.service.Balancing.NodeSelector != nil {
 		p.problem("node-selector %s", none)
+	}
+	if p.service.Balancing.Ping {
+		p.problem("ping has no effect while the Service has no external or load-balancer IP")
 	}
 }

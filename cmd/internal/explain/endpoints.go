@@ -59,6 +59,10 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 	}
 	traffic := e.trafficOf(alike)
 	for _, endpoint := range endpoints {
+		if e.sharesUnknown && endpoint.Origin.Ready {
+			e.say(2, Endpoint(endpoint)+" is ready. Its share depends on the weight rules.")
+			continue
+		}
 		e.say(2, fmt.Sprintf("%s %s: it %s.", Endpoint(endpoint), e.share(f, endpoint.Addr, totals), endpoint.Why()))
 		if e.scope == thisNode {
 			e.explainPeriod(f, endpoint)
@@ -87,8 +91,6 @@ func (e *explainer) share(f *plan.Frontend, addr netip.AddrPort, totals map[*pla
 	switch name := balancer.Settings.Scheduler; {
 	case e.isLocalOnAnyNode(f):
 		return "gets only connections that arrive at its own node"
-	case e.sharesUnknown:
-		return "gets what the weight rules give it"
 	case name == "rr" || name == "wrr" || inGroup && len(balancer.Endpoints) == 1:
 		return fmt.Sprintf("gets %.3g%%", 100*balancer.Fraction*float64(endpoint.Weight)/float64(totals[balancer.Frontend]))
 	case inGroup:

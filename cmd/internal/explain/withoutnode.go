@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/cluster"
 	"github.com/ipvs-proxy/ipvs-proxy/cmd/internal/output"
@@ -32,20 +33,31 @@ type StandIns struct {
 	Unknown []cluster.Subject
 	// NodePorts and LoadBalancerIP are set if the cluster has yet to allocate those. The explanation prints placeholders for them.
 	NodePorts, LoadBalancerIP bool
+	// IPv4 and IPv6 are the families that the Service asks for. If it asks for neither, its endpoints decide.
+	IPv4, IPv6 bool
+	// MorePods is set if the Service may have pods that its endpoints do not show.
+	MorePods bool
 }
 
 // allocate gives a Service the addresses and ports that it has yet to get. It returns the NodePorts that it has made up.
 func (s StandIns) allocate(service *cluster.Service, endpointSlices []*cluster.Slice) (nodePorts []uint16) {
 	if len(service.ClusterIPs) == 0 {
-		service.ClusterIPs = []netip.Addr{unassignedIP4}
-		if anyEndpoint(endpointSlices, isIPv6) && !anyEndpoint(endpointSlices, isIPv4) {
-			service.ClusterIPs = []netip.Addr{unassignedIP6}
+		onlyIPv6 := anyEndpoint(endpointSlices, isIPv6) && !anyEndpoint(endpointSlices, isIPv4)
+		if s.IPv4 || !s.IPv6 && !onlyIPv6 {
+			service.ClusterIPs = append(service.ClusterIPs, unassignedIP4)
+		}
+		if s.IPv6 || !s.IPv4 && onlyIPv6 {
+			service.ClusterIPs = append(service.ClusterIPs, unassignedIP6)
 		}
 	}
 	if s.LoadBalancerIP {
-		service.Ingress = []cluster.Ingress{{Addr: unassignedBalancerIP4}}
-		if service.ClusterIPs[0].Is6() {
-			service.Ingress = []cluster.Ingress{{Addr: unassignedBalancerIP6}}
+		service.Ingress = nil
+		for _, clusterIP := range service.ClusterIPs {
+			ingress := cluster.Ingress{Addr: unassignedBalancerIP4}
+			if clusterIP.Is6() {
+				ingress.Addr = unassignedBalancerIP6
+			}
+			service.Ingress = append(service.Ingress, ingress)
 		}
 	}
 	service.Ports = slices.Clone(service.Ports)
@@ -79,6 +91,8 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 			unread = append(unread, fmt.Sprintf("The endpoints of the Service %s. The shares above ignore the rule %q.", rule.Pattern, rule.Selector()))
 		case slices.Contains(standIns.Unknown, rule.Subject):
 			unread = append(unread, fmt.Sprintf("Which endpoints the rule %q matches.", rule.Selector()))
+		case standIns.MorePods && rule.Subject == cluster.PodName && slices.Contains(made.Problems, plan.MatchesNoEndpoint(rule)):
+			unread = append(unread, fmt.Sprintf("Whether the rule %q matches any pod. It matches none of the predicted pods, so check its spelling.", rule.Selector()))
 		default:
 			continue
 		}
@@ -94,9 +108,16 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	e.sharesUnknown = slices.ContainsFunc(service.Balancing.Weights, func(rule cluster.WeightRule) bool {
 		return rule.Relative() || slices.Contains(standIns.Unknown, rule.Subject)
 	})
+	lines := e.explain()
+	if standIns.LoadBalancerIP { // a problem may name that address
+		placeholders := strings.NewReplacer("IP "+unassignedBalancerIP4.String(), "IP (IPv4)", "IP "+unassignedBalancerIP6.String(), "IP (IPv6)")
+		for i := range lines {
+			lines[i].Text = placeholders.Replace(lines[i].Text)
+		}
+	}
 	return output.Explanation{
 		Namespace: service.Name.Namespace, Name: service.Name.Name, View: output.NewFreshness(output.SourceCluster, 0),
-		Lines: e.explain(), Unseen: append(unread, e.unseen()...),
+		Lines: lines, Unseen: append(unread, e.unseen()...),
 	}
 }
 
