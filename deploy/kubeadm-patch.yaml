@@ -2,9 +2,9 @@
 #
 #   kubectl -n kube-system patch ds kube-proxy --patch-file kubeadm-patch.yaml
 spec:
-  # A pod that fails soon after its start halts a roll-out too.
+  # Wait 10 s after a pod is Ready. If the pod fails in that time, the roll-out stops.
   minReadySeconds: 10
-  # The roll-back finds kube-proxy's image in the history.
+  # Keep many old revisions, because the roll-back looks for kube-proxy's image among them.
   revisionHistoryLimit: 100
   template:
     metadata:
@@ -26,8 +26,8 @@ spec:
             fieldRef: {fieldPath: status.hostIP}
         ports:
         - {name: metrics, containerPort: 10249}
-        # Ready once the first sync is in the kernel, so a roll-out halts at a bad
-        # node. kube-proxy has no /readyz here: the roll-back takes the probe off.
+        # The pod is Ready when all Services are in the kernel. So a roll-out stops at a bad node.
+        # kube-proxy does not serve /readyz on this port, so the roll-back removes this probe.
         readinessProbe:
           httpGet: {path: /readyz, port: 10256}
           periodSeconds: 5

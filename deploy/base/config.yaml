@@ -3,9 +3,9 @@ kind: KubeProxyConfiguration
 # The proxy always runs IPVS. If it replaces kube-proxy, give kube-proxy's mode here, to keep the defaults of that mode.
 mode: ipvs
 ipvs:
-  # The node answers no ARP for Service addresses, which MetalLB and kube-vip need.
+  # The node does not answer ARP requests for Service addresses. MetalLB and kube-vip need this setting.
   strictARP: true
-# The kubelet gives this score to a system-node-critical pod. A lower score needs CAP_SYS_RESOURCE.
+# -997 is the OOM score that the kubelet already gives this pod. A lower score needs CAP_SYS_RESOURCE.
 oomScoreAdj: -997
 # The address range of the pods. If it is set, the proxy masquerades traffic to a ClusterIP from outside this range.
 # clusterCIDR: 10.244.0.0/16

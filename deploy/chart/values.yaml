@@ -20,21 +20,21 @@ image:
   pullPolicy: ""
 imagePullSecrets: []
 
-# The proxy's KubeProxyConfiguration. A change rolls out node by node.
+# The proxy's KubeProxyConfiguration. A change is rolled out one node at a time.
 config:
   apiVersion: kubeproxy.config.k8s.io/v1alpha1
   kind: KubeProxyConfiguration
   # The proxy always runs IPVS. If it replaces kube-proxy, give kube-proxy's mode here, to keep the defaults of that mode.
   mode: ipvs
   ipvs:
-    # The node answers no ARP for Service addresses, which MetalLB and kube-vip need.
+    # The node does not answer ARP requests for Service addresses. MetalLB and kube-vip need this setting.
     strictARP: true
-  # The kubelet gives this score to a system-node-critical pod. A lower score needs CAP_SYS_RESOURCE.
+  # -997 is the OOM score that the kubelet already gives this pod. A lower score needs CAP_SYS_RESOURCE.
   oomScoreAdj: -997
   # The address range of the pods. If it is set, the proxy masquerades traffic to a ClusterIP from outside this range.
   # clusterCIDR: 10.244.0.0/16
 
-# Eject endpoints that are Ready and do not answer.
+# Stop sending connections to endpoints that are Ready but do not answer.
 outlierDetection: true
 
 # The tunnel for direct server return: ipip or gue. If this is empty, no Service can use direct server return.
