@@ -28,7 +28,7 @@ spec:
       tolerations:
       - operator: Exists
       initContainers:
-      # The answer is the termination message. The container succeeds whatever it finds.
+      # The container writes its result to its termination message. The container succeeds whatever it finds.
       - name: check
         image: localhost/ipvs-proxy:dev
         args:
@@ -44,7 +44,7 @@ spec:
             fieldRef: {fieldPath: spec.nodeName}
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
-          # Any other container sees a read-only /proc/sys, and would report that.
+          # Without privileges, /proc/sys would be read-only, and the check would report that.
           privileged: true
           readOnlyRootFilesystem: true
         volumeMounts:

@@ -1,6 +1,6 @@
-# Part of a roll-back to kube-proxy. On each node it waits until ipvs-proxy is
-# gone and kube-proxy has synced, then removes what only ipvs-proxy made. A node
-# is done when its pod is ready.
+# Part of a roll-back to kube-proxy. On each node, the pod waits until ipvs-proxy has stopped
+# and kube-proxy has written its rules. It then removes what ipvs-proxy left in the kernel.
+# A node is done when its pod is Ready.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -50,9 +50,9 @@ spec:
           capabilities:
             drop: [ALL]
       volumes:
-      # Held while our rules in the legacy iptables backend are changed.
+      # hand-back takes this lock to change rules in the legacy iptables backend.
       - name: xtables-lock
         hostPath: {path: /run/xtables.lock, type: FileOrCreate}
-      # For the sysctl that goes with the tunnel of direct server return.
+      # hand-back resets the sysctls for reserved ports and for direct server return.
       - name: net-sysctls
         hostPath: {path: /proc/sys/net, type: Directory}

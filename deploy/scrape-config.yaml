@@ -1,4 +1,4 @@
-# For a Prometheus without the Operator: what podmonitor.yaml does with it.
+# A scrape job for a Prometheus without the Operator. It does the same as podmonitor.yaml.
 scrape_configs:
 - job_name: ipvs-proxy
   kubernetes_sd_configs:
