@@ -66,7 +66,7 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 	runWith(t, noCluster, strings.Replace(canary, "selector: {app: web}", "selector: {app: wbe}", 1), "explain -f -").has(0, "It matches no workload in the file")
 	misspelt := strings.Replace(canary, "pod:web-canary-*", "pod:web-canry-*", 1)
 	runWith(t, withStablePod.kubeconfig, misspelt, "explain -f -").has(exitFindings, `"pod:web-canry-*" matches no endpoint`)
-	runWith(t, noCluster, misspelt, "explain -f -").has(0, "It matches none of the predicted pods") // another file may have them
+	runWith(t, noCluster, misspelt, "explain -f -").has(0, `Warning: the rule "pod:web-canry-*" matches none`) // another file may have them
 	onlyTheService, _, _ := strings.Cut(canary, "---")
 	runWith(t, noCluster, onlyTheService, "explain -f -").has(0, `Which endpoints the rule "pod:web-canary-*" matches`)
 }

@@ -126,7 +126,7 @@ func (o *serviceObjects) explainWithoutNode(report *explainReport, from string) 
 	switch {
 	case o.slicesKnown:
 	case len(o.expected) > 0:
-		report.Unseen = append(report.Unseen, "The pods that do not exist yet. The explanation predicts them from the file, and assumes that they are ready.")
+		report.Unseen = append(report.Unseen, "The pods that do not exist yet. The explanation predicts them from the file's workloads.")
 		if !o.podsKnown {
 			report.Unseen = append(report.Unseen, "Any other pods that the Service selects. They would change the shares.")
 		}

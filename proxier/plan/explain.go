@@ -115,7 +115,7 @@ func (r Reason) String() string {
 		ZeroWeight:  "has weight 0 under the Service's rules",
 		Ejected:     "is ejected",
 		InOtherPool: "gets its new connections through another virtual server",
-		NoPort:      "is in a slice that has no port of this name and protocol",
+		NoPort:      "does not have this port; check the Service's targetPort, or the ports of the EndpointSlice",
 	}[r]
 }
 

@@ -73,7 +73,7 @@ func (e *explainer) explainEndpoints(f *plan.Frontend, alike []*plan.Frontend) {
 	balancers := e.balancers(f)
 	cycle := balancers[0].Endpoints.Cycle()
 	if len(balancers) == 1 && balancers[0].Settings.Scheduler == "wrr" && cycle > longCycle && cycle > 2*uint64(len(f.Endpoints)) && !e.isLocalOnAnyNode(f) {
-		e.say(1, fmt.Sprintf("These shares are exact over each cycle of %d connections. In a cycle, the endpoints with the highest weights come first.", cycle))
+		e.say(1, fmt.Sprintf("These shares are exact over every %d connections. The endpoints with higher weights get their connections first.", cycle))
 	}
 }
 

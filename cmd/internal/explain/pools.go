@@ -58,7 +58,7 @@ func GroupShare(pool plan.PoolUse) string {
 }
 
 // groupsPrefix begins the line that lists the groups' shares.
-const groupsPrefix = "The node first chooses a group of endpoints, "
+const groupsPrefix = "The connections are divided between groups"
 
 // IsAboutShares reports whether a line speaks of the shares in a list of endpoints, and not of one endpoint.
 func IsAboutShares(line output.Line) bool {
@@ -74,9 +74,9 @@ func (e *explainer) explainGroups(f *plan.Frontend) {
 	for _, group := range groups {
 		shares = append(shares, GroupShare(group))
 	}
-	how := "in turn"
+	how := ""
 	if f.Choice.ByClient {
-		how = "by a hash of the client's address"
+		how = ", by a hash of the client's address"
 	}
 	e.say(2, fmt.Sprintf("%s%s: %s.", groupsPrefix, how, strings.Join(shares, ", ")))
 }

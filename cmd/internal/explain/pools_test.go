@@ -21,7 +21,7 @@ func TestRangesAndSharesAreExplainedAlikeOnNodesThatAgree(t *testing.T) {
 	}{
 		"shares": {
 			asked:    cluster.Balancing{Weights: canary, Scheduler: "lc"},
-			patterns: []string{"in turn: pod:web-1 gets 1%, the other endpoints get 99%", "web-1 .* gets 1%", "scheduler is lc", "!wrr", "!shares are exact"},
+			patterns: []string{"between groups: pod:web-1 gets 1%, the other endpoints get 99%", "web-1 .* gets 1%", "scheduler is lc", "!wrr", "!shares are exact"},
 		},
 		"shares by client":    {asked: cluster.Balancing{Weights: canary, Scheduler: "mh", Flags: new(ipvs.SchedFallback)}, patterns: []string{"by a hash of the client's address"}},
 		"shares, no endpoint": {asked: cluster.Balancing{Weights: canary}, local: true, patterns: []string{":\n  The scheduler is rr", "!wrr"}},

@@ -84,6 +84,7 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	node := standInNode()
 	made := plan.For(plan.Input{Service: &planned, Slices: endpointSlices, Others: cluster.Others{Selected: selected}}, node)
 	var unread []string
+	var warnings []output.Line
 	for _, rule := range service.Balancing.Weights {
 		_, isRead := selected[rule.Pattern]
 		switch {
@@ -92,7 +93,8 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 		case slices.Contains(standIns.Unknown, rule.Subject):
 			unread = append(unread, fmt.Sprintf("Which endpoints the rule %q matches.", rule.Selector()))
 		case standIns.MorePods && rule.Subject == cluster.PodName && slices.Contains(made.Problems, plan.MatchesNoEndpoint(rule)):
-			unread = append(unread, fmt.Sprintf("Whether the rule %q matches any pod. It matches none of the predicted pods, so check its spelling.", rule.Selector()))
+			warnings = append(warnings, output.Line{Depth: 1, Text: fmt.Sprintf(
+				"Warning: the rule %q matches none of the pods below. Unless its pods are in another file, check the rule and the pods' labels.", rule.Selector())})
 		default:
 			continue
 		}
@@ -108,7 +110,7 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 	e.sharesUnknown = slices.ContainsFunc(service.Balancing.Weights, func(rule cluster.WeightRule) bool {
 		return rule.Relative() || slices.Contains(standIns.Unknown, rule.Subject)
 	})
-	lines := e.explain()
+	lines := slices.Insert(e.explain(), 1, warnings...) // after the line that names the Service
 	if standIns.LoadBalancerIP { // a problem may name that address
 		placeholders := strings.NewReplacer("IP "+unassignedBalancerIP4.String(), "IP (IPv4)", "IP "+unassignedBalancerIP6.String(), "IP (IPv6)")
 		for i := range lines {
