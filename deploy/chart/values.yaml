@@ -1,4 +1,4 @@
-# false installs nothing. A parent chart can use this value: "condition: ipvs-proxy.enabled".
+# If you set "enabled" to false, the chart installs nothing. A parent chart can use this value: "condition: ipvs-proxy.enabled".
 # enabled: true
 
 # The address at which the kubelets reach the API server. Do not give the API server's
@@ -40,12 +40,12 @@ outlierDetection: true
 # The tunnel for direct server return: ipip or gue. If this is empty, no Service can use direct server return.
 directForwarding: ""
 
-# More flags, such as --service-metrics or --v=2. The proxy ignores a flag that has
-# a field in the configuration. Set that field under "config" instead.
+# More flags, such as --service-metrics or --v=2. Some settings exist both as a flag and as a field
+# under "config". For those, use the field, because the proxy ignores the flag.
 extraArgs: []
 
-# Serve /metrics, and no other route, on port 10249 of the node's own address.
-# Only the cluster's nodes and pods are answered.
+# Serve /metrics on port 10249 of the node's own address.
+# Only the cluster's nodes and pods may read it.
 metricsOnNodeAddress: true
 
 nodeSelector:

@@ -90,7 +90,7 @@ func (e *explainer) share(f *plan.Frontend, addr netip.AddrPort, totals map[*pla
 	inGroup := balancer.Fraction < 1
 	switch name := balancer.Settings.Scheduler; {
 	case e.isLocalOnAnyNode(f):
-		return "gets only connections that arrive at its own node"
+		return "gets the connections of its own node"
 	case name == "rr" || name == "wrr" || inGroup && len(balancer.Endpoints) == 1:
 		return fmt.Sprintf("gets %.3g%%", 100*balancer.Fraction*float64(endpoint.Weight)/float64(totals[balancer.Frontend]))
 	case inGroup:

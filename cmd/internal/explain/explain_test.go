@@ -153,7 +153,7 @@ func TestWithoutNode(t *testing.T) {
 		"headless":    {func(s *cluster.Service) { s.Skip = cluster.SkipHeadless }, []string{"It is headless"}},
 		"direct":      {func(s *cluster.Service) { s.Balancing.Direct = true }, []string{"!Problem"}},
 		"external Local": {func(s *cluster.Service) { s.ExternalLocal = true }, []string{
-			"From a pod or a node, a connection goes to an endpoint.\n  From outside, .* dropped if that node has no endpoint", "gets only connections that arrive at its own node",
+			"From a pod or a node, a connection goes to an endpoint.\n  From outside, .* dropped if that node has no endpoint", "gets the connections of its own node",
 		}},
 		"internal Local": {func(s *cluster.Service) { s.InternalLocal = true }, []string{"ClusterIP .*\n.* dropped if that node has no endpoint", "gets 50%"}},
 	} {

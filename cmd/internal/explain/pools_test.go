@@ -30,7 +30,7 @@ func TestRangesAndSharesAreExplainedAlikeOnNodesThatAgree(t *testing.T) {
 			asked:    cluster.Balancing{PortRanges: ranges},
 			patterns: []string{"TCP 10.96.0.10:70-11000, .*\n  The port ranges are tcp/70-79, tcp/81-11000", "not part of the ranges: tcp/80", "!on all ports"},
 		},
-		"ranges and affinity": {asked: cluster.Balancing{PortRanges: ranges}, affinity: 60, patterns: []string{"same endpoint on all ports", "!flag-3"}},
+		"ranges and affinity": {asked: cluster.Balancing{PortRanges: ranges}, affinity: 60, patterns: []string{"same endpoint on every port", "!flag-3"}},
 		"ranges and direct":   {asked: cluster.Balancing{PortRanges: ranges, Direct: true}, patterns: []string{"Problem: .*not available for port ranges"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -24,7 +24,7 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 		sentences = append(sentences, fmt.Sprintf("Session affinity is on: a client stays on one endpoint. The node forgets the client after %d s without a connection.", balancer.Settings.Timeout))
 	}
 	if balancer.JoinsPorts() {
-		sentences = append(sentences, "A client has the same endpoint on all ports, port ranges and protocols of one address.")
+		sentences = append(sentences, "A client that uses one IP of the Service reaches the same endpoint on every port and protocol.")
 	}
 	if balancer.Ramp.Period > 0 {
 		sentences = append(sentences, fmt.Sprintf("Slow start is on: a new endpoint reaches its full weight after %v.", balancer.Ramp.Period))

@@ -95,7 +95,7 @@ func TestEveryViewKnowsPools(t *testing.T) {
 			"web-next .* does not reply",
 		},
 		"10.96.0.20:15000 --explain": {
-			"UDP 10.96.0.20:10000-20000, the ClusterIP for the port ranges", "same endpoint on all ports", `media-1 \(10.244.2.5 on node2\) gets 100%`,
+			"UDP 10.96.0.20:10000-20000, the ClusterIP for the port ranges", "same endpoint on every port", `media-1 \(10.244.2.5 on node2\) gets 100%`,
 			"7 connections .* on all ports together", "Connections to the port ranges were refused", "!:0 ", "!flag-3",
 		},
 	} {
