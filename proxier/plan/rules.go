@@ -120,7 +120,7 @@ func (p *planner) checkRules() {
 		case !used[i] && rule.Pattern != "":
 			p.problem("%s", unmatched)
 		case namesPods(rule) && slices.ContainsFunc(asked[:i], cluster.WeightRule.Relative):
-			p.problem("%s on nodes where an earlier same-node or same-zone rule matches its endpoints first; move it before that rule", unmatched)
+			p.problem("%s on some nodes, because an earlier same-node or same-zone rule matches first; move it before that rule", unmatched)
 		case rule.Subject == cluster.SameZone && (!zoned || p.node.Object.Zone == ""):
 			p.problem("%s", LacksZones(rule))
 		case rule.Relative() && !usedHere[i]:

@@ -176,7 +176,7 @@ func TestARuleThatMatchesNothingIsTold(t *testing.T) {
 		"a canary that is not ready": {rules: rules{canary}, pods: "canary-1 web", edit: func(s *scene) { s.slices[0].Endpoints[0].Ready = false }},
 		"taken only on this node":    {rules: rules{share(cluster.SameNode, "", 80), rule(cluster.NodeName, "node1", 5)}, pods: "here"},
 		"a canary behind same-zone": {rules: rules{share(cluster.SameZone, "", 80), canary}, pods: "canary-1 near",
-			problem: `the weight rule "pod:canary-*" matches no endpoint on nodes where an earlier same-node or same-zone rule matches its endpoints first; move it before that rule`},
+			problem: `the weight rule "pod:canary-*" matches no endpoint on some nodes, because an earlier same-node or same-zone rule matches first; move it before that rule`},
 		"no endpoints yet": {rules: rules{canary}},
 	} {
 		t.Run(name, func(t *testing.T) {

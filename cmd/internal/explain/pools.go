@@ -67,7 +67,7 @@ func IsAboutShares(line output.Line) bool {
 
 func (e *explainer) explainGroups(f *plan.Frontend) {
 	groups := e.balancers(f)
-	if len(groups) < 2 || e.isLocalOnAnyNode(f) {
+	if len(groups) < 2 || e.isLocalOnAnyNode(f) || e.sharesUnknown {
 		return
 	}
 	var shares []string
