@@ -14,7 +14,8 @@ image:
   repository: localhost/ipvs-proxy
   # A tag, or TAG@DIGEST.
   tag: dev
-  # "sha256:" and 64 hex digits. The nodes then run exactly this image. It replaces a digest in the tag.
+  # "sha256:" and 64 hex digits. The nodes then run exactly this image.
+  # If "tag" also contains a digest, the chart uses this digest.
   digest: ""
   # If this is empty, Kubernetes chooses the policy.
   pullPolicy: ""

@@ -94,7 +94,7 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 			unread = append(unread, fmt.Sprintf("Which endpoints the rule %q matches.", rule.Selector()))
 		case standIns.MorePods && rule.Subject == cluster.PodName && slices.Contains(made.Problems, plan.MatchesNoEndpoint(rule)):
 			warnings = append(warnings, output.Line{Depth: 1, Text: fmt.Sprintf(
-				"Warning: the rule %q matches none of the pods below. Unless its pods are in another file, check the name in the rule, and that the Service selects those pods.", rule.Selector())})
+				"Warning: the rule %q matches none of the pods below. Check the name in the rule. Check that the Service selects those pods. If their Deployment is in another file, ignore this warning.", rule.Selector())})
 		default:
 			continue
 		}
