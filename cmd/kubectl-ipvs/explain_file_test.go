@@ -60,7 +60,7 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 			explainText(strings.Replace(ranges, "FAMILY", "ipFamilyPolicy: RequireDualStack", 1)).has(exitFindings, "(IPv4)").lacks("255.25")
 
 			explainText(annotated(canary, "ipvs-proxy/source-ranges: 198.51.100.0/24")).has(exitFindings, "source-ranges has no effect")
-			explainText(strings.Replace(canary, "targetPort: http", "targetPort: htpp", 1)).has(exitFindings, "no selected pod has a port of that name")
+			explainText(strings.Replace(canary, "targetPort: http", "targetPort: htpp", 1)).has(exitFindings, "no selected pod has a TCP port of that name")
 		})
 	}
 	runWith(t, noCluster, strings.Replace(canary, "selector: {app: web}", "selector: {app: wbe}", 1), "explain -f -").has(0, "It matches no workload in the file")

@@ -208,8 +208,8 @@ func (o *serviceObjects) targetPortFindings(pods []*corev1.Pod) (findings []stri
 		switch {
 		case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return declaredTarget(pod, port) != 0 }):
 		case target.Type == intstr.String:
-			findings = append(findings, fmt.Sprintf("Port %d has the targetPort %q, but no selected pod has a port of that name. Their other ports: %s.",
-				port.Port, target.StrVal, cmp.Or(others, "none")))
+			findings = append(findings, fmt.Sprintf("Port %d has the targetPort %q, but no selected pod has a %s port of that name. Their other ports: %s.",
+				port.Port, target.StrVal, protocolOrTCP(port.Protocol), cmp.Or(others, "none")))
 		case others != "":
 			findings = append(findings, fmt.Sprintf("Port %d has the targetPort %d, but the selected pods declare %s. Check that they listen on %[2]d.",
 				port.Port, target.IntVal, others))

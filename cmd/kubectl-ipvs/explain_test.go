@@ -87,7 +87,7 @@ func TestExplainFindsAFaultWithAnyRights(t *testing.T) {
 		"selector": {func(s *corev1.Service) { s.Spec.Selector["app"] = "wbe" }, exitFindings, "The selector app=wbe matches no running pod"},
 		"targetPort": {func(s *corev1.Service) { s.Spec.Ports[0].TargetPort.IntVal = 8008 }, exitFindings,
 			"Port 80 has the targetPort 8008, but the selected pods declare 8080/TCP http"},
-		"named targetPort": {func(s *corev1.Service) { s.Spec.Ports[0].TargetPort = intstr.FromString("htp") }, exitFindings, "no selected pod has a port of that name"},
+		"named targetPort": {func(s *corev1.Service) { s.Spec.Ports[0].TargetPort = intstr.FromString("htp") }, exitFindings, "no selected pod has a TCP port of that name"},
 		"source range": {func(s *corev1.Service) {
 			s.Spec.Type = corev1.ServiceTypeLoadBalancer
 			s.Spec.LoadBalancerSourceRanges = []string{"198.51.100.0/24"}

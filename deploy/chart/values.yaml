@@ -15,7 +15,7 @@ image:
   # A tag, or TAG@DIGEST.
   tag: dev
   # "sha256:" and 64 hex digits. The nodes then run exactly this image.
-  # If "tag" also contains a digest, the chart uses this digest.
+  # If you set "digest", the chart ignores any digest in "tag".
   digest: ""
   # If this is empty, Kubernetes chooses the policy.
   pullPolicy: ""
