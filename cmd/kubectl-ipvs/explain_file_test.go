@@ -45,6 +45,7 @@ func TestExplainFileBlamesNothingOnWhatDoesNotExistYet(t *testing.T) {
 				explainText(file).has(0).lacks("Problem", "255.25", "6553")
 			}
 			explainText(canary).has(0, "web-canary-xxxxxxxxxx-00000 (predicted) gets 10%")
+			explainText(strings.Replace(canary, "=10%", "=10", 1)).has(0, "has the weight 10, which is not a percentage")
 			explainText(examples[2]).has(0, `match "same-zone" together get 80%`).lacks("gets 25%")
 			explainText(strings.Replace(examples[2], "=80%", "=80", 1)).has(0, "has the weight 80, which is not a percentage")
 			explainText(strings.Replace(examples[2], "spec:\n", "spec:\n  trafficDistribution: PreferClose\n", 1)).has(exitFindings, "same-zone has no effect")

@@ -32,7 +32,7 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 			sentences = append(sentences, "Slow start does not lower a percentage. If all endpoints of a group are new, they get the group's whole share at once.")
 		}
 	}
-	if e.sharesUnknown {
+	if e.scope == anyNode {
 		for _, rule := range e.Service.Balancing.Weights {
 			sentences = append(sentences, describeRule(rule))
 		}
@@ -40,7 +40,7 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 	return sentences
 }
 
-// describeRule says what a weight rule asks for, where the endpoints' shares cannot show it.
+// describeRule says what a weight rule asks for. Without a node, the endpoints' shares may not show that.
 func describeRule(rule cluster.WeightRule) string {
 	if rule.Share != 0 {
 		return fmt.Sprintf("The endpoints that match %q together get %v of the new connections.", rule.Selector(), rule.Share)
