@@ -26,15 +26,15 @@ func (e *explainer) settings(f *plan.Frontend) []string {
 	if balancer.JoinsPorts() {
 		sentences = append(sentences, "A client that uses one IP of the Service reaches the same endpoint on every port and protocol.")
 	}
-	if balancer.Ramp.Period > 0 {
-		sentences = append(sentences, fmt.Sprintf("Slow start is on: a new endpoint reaches its full weight after %v.", balancer.Ramp.Period))
-		if slices.ContainsFunc(e.Service.Balancing.Weights, func(rule cluster.WeightRule) bool { return rule.Share != 0 }) {
-			sentences = append(sentences, "Slow start does not lower a percentage. If all endpoints of a group are new, they get the group's whole share at once.")
-		}
-	}
 	if e.scope == anyNode {
 		for _, rule := range e.Service.Balancing.Weights {
 			sentences = append(sentences, describeRule(rule))
+		}
+	}
+	if balancer.Ramp.Period > 0 {
+		sentences = append(sentences, fmt.Sprintf("Slow start is on: a new endpoint reaches its full weight after %v.", balancer.Ramp.Period))
+		if slices.ContainsFunc(e.Service.Balancing.Weights, func(rule cluster.WeightRule) bool { return rule.Share != 0 }) {
+			sentences = append(sentences, "A rule's percentage still holds during slow start. So if all endpoints of a rule are new, they get that percentage at once.")
 		}
 	}
 	return sentences

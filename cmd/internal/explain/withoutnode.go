@@ -111,7 +111,7 @@ func WithoutNode(service *cluster.Service, endpointSlices []*cluster.Slice, sele
 		return rule.Relative() || slices.Contains(standIns.Unknown, rule.Subject)
 	})
 	lines := slices.Insert(e.explain(), 1, warnings...) // after the line that names the Service
-	if standIns.LoadBalancerIP { // a problem may name that address
+	if standIns.LoadBalancerIP {                        // a problem may name that address
 		placeholders := strings.NewReplacer("IP "+unassignedBalancerIP4.String(), "IP (IPv4)", "IP "+unassignedBalancerIP6.String(), "IP (IPv6)")
 		for i := range lines {
 			lines[i].Text = placeholders.Replace(lines[i].Text)
