@@ -238,7 +238,7 @@ func (s *survey) addresses(plan *Plan) []string {
 	if first.Kind == LoadBalancer {
 		kind = "load-balancer IP"
 	}
-	return []string{fmt.Sprintf("%s %s%s is %s address: only the Service's ports will go to the Service, and other traffic will reach the address's owner", kind, addr, andMore(len(owned)), s.owners[addr])}
+	return []string{fmt.Sprintf("%s %s%s is %s address: traffic to the Service's ports will go to the Service, and all other traffic will reach that machine", kind, addr, andMore(len(owned)), s.owners[addr])}
 }
 
 func (s *survey) balancing(mode config.Mode, service *cluster.Service, plan *Plan) (texts []string) {
