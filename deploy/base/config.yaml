@@ -7,5 +7,5 @@ ipvs:
   strictARP: true
 # -997 is the OOM score that the kubelet already gives this pod. A lower score needs CAP_SYS_RESOURCE.
 oomScoreAdj: -997
-# The address range of the pods. If it is set, the proxy masquerades traffic to a ClusterIP from outside this range.
+# The address range of the pods. The proxy uses it to tell pods from outside clients.
 # clusterCIDR: 10.244.0.0/16

@@ -45,6 +45,9 @@ func describeRule(rule cluster.WeightRule) string {
 	if rule.Share != 0 {
 		return fmt.Sprintf("The endpoints that match %q together get %v of the new connections.", rule.Selector(), rule.Share)
 	}
+	if rule.Weight == 0 {
+		return fmt.Sprintf("The endpoints that match %q have the weight 0, so other endpoints get their new connections.", rule.Selector())
+	}
 	return fmt.Sprintf("Each endpoint that matches %q has the weight %d, which is not a percentage. The default weight is 100.", rule.Selector(), rule.Weight)
 }
 
