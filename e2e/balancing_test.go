@@ -138,6 +138,7 @@ func TestServiceMetricsAddUpAServicesAddresses(t *testing.T) {
 }
 
 func TestBalancingSlowStartOnAQuietNode(t *testing.T) {
+	rig.Slow(t)
 	const connections = 8
 	s := rig.Begin(t)
 	web := s.Service("web").Annotated("slow-start", "9s").WithEndpoints(rig.Ready(s.PodA))

@@ -96,6 +96,7 @@ func keepsLargePackets(s *rig.Scenario, target rig.Target, pod *rig.Host) {
 }
 
 func TestDirectConnectionsOutliveTheirFirstNode(t *testing.T) {
+	rig.Slow(t)
 	s, nodes := beginDirect(t, rig.Flags("--outlier-detection"))
 	wantNoTunnel(t, s, s.Node1)
 	const removeFilter = "for f in ip ip6; do nft add table $f filter; nft delete table $f filter; done"

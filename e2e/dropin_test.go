@@ -79,6 +79,7 @@ func TestDropInConfigRoundTripsAndAChangeEndsTheProxy(t *testing.T) {
 }
 
 func TestDropInAnEditThatWouldNotStartStopsNothing(t *testing.T) {
+	rig.Slow(t)
 	s := rig.BeginBare(t)
 	dir := t.TempDir()
 	path := filepath.Join(dir, "config.yaml")

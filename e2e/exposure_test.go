@@ -83,6 +83,7 @@ func TestExposureSourceRanges(t *testing.T) {
 }
 
 func TestExposureNodeSelector(t *testing.T) {
+	rig.Slow(t)
 	const healthPort = 30901
 	s := rig.Begin(t)
 	web := onEdgeNodes(balancerOf(s, "web", s.FarA))
@@ -167,6 +168,7 @@ func TestExposurePing(t *testing.T) {
 }
 
 func TestExposurePingBehindAClosedInputChain(t *testing.T) {
+	rig.Slow(t)
 	s := rig.BeginBare(t)
 	web := balancerOf(s, "web", s.FarA).Annotated("ping", "true")
 	s.Apply(web)
@@ -206,6 +208,7 @@ func TestExposureEndsWhenKubeProxyIsBack(t *testing.T) {
 }
 
 func TestExposureIsCleanedUp(t *testing.T) {
+	rig.Slow(t)
 	s := rig.BeginBare(t)
 	pinged := perPacket(balancerOf(s, "pinged", s.FarA)).Annotated("ping", "true")
 	s.Apply(onlyFrom(pinged, s.Outside), onEdgeNodes(balancerOf(s, "edge", s.FarA)))

@@ -46,6 +46,7 @@ func (f hostFirewall) waitForOurJumpToEnd(chain string) {
 
 // The engine's jump is the last rule of FORWARD, as under Calico's Append mode. The first is kube-proxy's, as during a take-over.
 func TestPolicyEngineDeniesADirectClient(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	s.Start(s.Node2, auditingEvery(time.Hour), rig.Flags("--input-accept-outside"))
 	t.Cleanup(func() {

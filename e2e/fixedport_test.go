@@ -11,6 +11,7 @@ import (
 
 // An NFS client tries again from the same port while its endpoint is dead (kubernetes#84322).
 func TestSteeredClientWithAFixedPortLeavesADeadEndpoint(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	web := balancerOf(s, "web", s.FarB).With(policyExternalLocal)
 	s.Apply(web)

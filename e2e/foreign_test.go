@@ -13,6 +13,7 @@ import (
 
 // keepalived balances port 6443 of a floating address. This node has one such address, and is the backup for another.
 func TestNeighboursVirtualServersOutlastAServicesOrphans(t *testing.T) {
+	rig.Slow(t)
 	s := rig.BeginBare(t)
 	floating := addFloatingAddress(s, s.Node2, "200")
 	theirs := []string{"192.0.2.200:6443", "[2001:db8::200]:6443", "192.0.2.201:6443", "[2001:db8::201]:6443"}

@@ -14,6 +14,7 @@ import (
 )
 
 func TestManifestsFollowEdits(t *testing.T) {
+	rig.Slow(t)
 	s := rig.BeginBare(t)
 	dir := t.TempDir()
 	web := s.Service("web").WithEndpoints(rig.Ready(s.FarA))

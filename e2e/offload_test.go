@@ -172,6 +172,7 @@ func awaitUntracked(s *rig.Scenario, flow *rig.Flow) {
 }
 
 func TestOffloadedFlowsEndWithTheirDrain(t *testing.T) {
+	rig.Slow(t)
 	for _, timeout := range []string{"3s", "0s"} {
 		t.Run(timeout, func(t *testing.T) {
 			s, db := beginOffload(t, podA)
@@ -190,6 +191,7 @@ func TestOffloadedFlowsEndWithTheirDrain(t *testing.T) {
 }
 
 func TestOffloadedFlowLeavesAnEjectedEndpoint(t *testing.T) {
+	rig.Slow(t)
 	s, db := beginOffload(t, func(s *rig.Scenario) *rig.Host { return s.FarB })
 	if db == nil {
 		return
@@ -203,6 +205,7 @@ func TestOffloadedFlowLeavesAnEjectedEndpoint(t *testing.T) {
 }
 
 func TestOffloadFollowsDevicesAndIsRepaired(t *testing.T) {
+	rig.Slow(t)
 	s, db := beginOffload(t, podA)
 	if db == nil {
 		return
@@ -253,6 +256,7 @@ func waitForDevice(s *rig.Scenario, name string, want bool) {
 
 // Both pods are ports of one bridge, and the endpoint's replies are bridged, not routed.
 func TestOffloadOnABridge(t *testing.T) {
+	rig.Slow(t)
 	s, db := beginOffload(t, podA)
 	if db == nil {
 		return

@@ -105,6 +105,7 @@ func TestSilentEndpointIsEjectedFromEveryFrontendAndReturns(t *testing.T) {
 }
 
 func TestEjectionMovesSteeredAndStickyClients(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	steered := detecting(balancerOf(s, "steered", s.FarB)).With(policyExternalLocal)
 	sticky := detecting(s.Service("sticky").IPv6Only()).WithAffinity(time.Hour).WithEndpoints(rig.Ready(s.FarB))
@@ -156,6 +157,7 @@ func TestUDPAloneIsEjectedOnlyWithItsNode(t *testing.T) {
 
 // The policy denies the node's probes too, and only on one endpoint, so the held connection is all the proof there is.
 func TestDeniedClientEjectsNothing(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	web := detecting(s.Service("web").DualStack()).WithEndpoints(rig.Ready(s.FarB))
 	s.Apply(web)
@@ -174,6 +176,7 @@ func TestDeniedClientEjectsNothing(t *testing.T) {
 }
 
 func TestRefusalIsAnAnswerAndEndsAnEjectionThroughSlowStart(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	web := detecting(s.Service("web")).Annotated("slow-start", "1h").WithEndpoints(rig.Ready(s.FarA), rig.Ready(s.FarB))
 	s.ApplyObjects(web.Objects()[1:]...) // the slices first, so that both endpoints start warm
@@ -188,6 +191,7 @@ func TestRefusalIsAnAnswerAndEndsAnEjectionThroughSlowStart(t *testing.T) {
 }
 
 func TestNodeThatIsCutOffEjectsNothing(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	var services []*rig.Service
 	for _, name := range []string{"web", "api"} {
@@ -262,6 +266,7 @@ func TestExplainSaysWhyASuspectIsNotEjected(t *testing.T) {
 
 // The engine denies the node at both pods, and lets the client through to both. One of them is dead.
 func TestPolicyEnginesRejectionIsNotThePodsAnswer(t *testing.T) {
+	rig.Slow(t)
 	for name, test := range map[string]struct {
 		reject string
 		ipv6   bool

@@ -156,6 +156,7 @@ func TestPortRangesTakeNobodysPorts(t *testing.T) {
 }
 
 func TestPortRangesShareTheirAffinityWithTheDeclaredPorts(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	call := withRanges(balancerOf(s, "call", s.PodA, s.PodB, s.FarA), "9000-9999").WithAffinity(time.Minute)
 	meetInOnePod := func(from *rig.Host, address rig.Target) {
@@ -229,6 +230,7 @@ func TestPortRangesLeaveMarksAndFwmarkServicesToNeighbours(t *testing.T) {
 }
 
 func TestPortRangesAreRepaired(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t, auditingEvery(2*time.Second))
 	media := withRanges(s.Service("media").DualStack(), "9000-9999").WithEndpoints(rig.Ready(s.PodA))
 	s.Apply(media)

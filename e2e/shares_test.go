@@ -21,6 +21,7 @@ func crowd(s *rig.Scenario, count int) (endpoints []rig.Endpoint) {
 }
 
 func TestSharesHoldUnderEverySchedulerWhileEndpointsChange(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	web := s.Service("web").Annotated("weights", "pod:"+s.FarA.Name+"=10%")
 	others := [][]rig.Endpoint{{rig.Ready(s.PodA)}, {rig.Ready(s.PodA), rig.Ready(s.PodB)}, {rig.Ready(s.PodB), rig.Ready(s.FarB)}}
@@ -66,6 +67,7 @@ func TestSharesOfAnotherServicesPods(t *testing.T) {
 }
 
 func TestSharesKeepConnectionsWhenGroupsComeAndGo(t *testing.T) {
+	rig.Slow(t)
 	s := rig.Begin(t)
 	web := s.Service("web").DualStack().Annotated("drain-timeout", "0s").WithEndpoints(rig.Ready(s.PodA), rig.Ready(s.FarA))
 	s.Apply(web)
