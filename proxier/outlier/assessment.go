@@ -17,7 +17,8 @@ import (
 const (
 	trialAfter             = 10 * time.Minute
 	trialAfterLocalSibling = time.Minute
-	// trialAfterOneConnection is short because one lost connection is the weakest evidence.
+	// trialAfterOneConnection is shorter than deadAfter, so that one lost connection never causes the endpoint's other
+	// connections to be reset.
 	trialAfterOneConnection = 10 * time.Second
 	// trialAfterDeniedProbes is short because, where probes are denied, only a trial can end an ejection. The hold, the
 	// least time that an endpoint stays ejected, grows with each failed trial and so delays the next.

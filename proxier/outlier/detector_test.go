@@ -236,29 +236,6 @@ func TestWeakEvidenceIsTakenBack(t *testing.T) {
 			w.want(farA, in, "before it could be dead")
 		})
 	})
-	// A NetworkPolicy that denies this node's probes, and one client, looks the same. Other clients may have idle connections.
-	for _, protocol := range []ipvs.Protocol{ipvs.TCP, ipvs.UDP} {
-		t.Run(fmt.Sprint("a local sibling's answer resets no connection, over ", protocol), func(t *testing.T) {
-			inWorld(t, threeNodes, func(w *world) {
-				w.serviceOver([]ipvs.Protocol{ipvs.TCP, ipvs.UDP}, "web", farA, local)
-				w.setSilent(true, farA)
-				w.keepConnecting(enough, protocol, farA)
-				w.wait(2 * deadAfter)
-				w.want(farA, out, "after 30 s of silence")
-				w.wait(trialAfterLocalSibling)
-				w.want(farA, in, "after its trial has begun")
-			})
-		})
-	}
-	t.Run("a silent node resets connections beside a local sibling", func(t *testing.T) {
-		inWorld(t, threeNodes, func(w *world) {
-			w.service("web", farA, local)
-			w.setSilent(true, farA, secondNode)
-			w.keepConnecting(2*enough, ipvs.TCP, farA)
-			w.wait(2 * deadAfter)
-			w.want(farA, plan.Ejection{Evidence: plan.NodeSilent, Dead: true}, "after 30 s of silence")
-		})
-	})
 	t.Run("probes may be denied for good", func(t *testing.T) {
 		inWorld(t, threeNodes, func(w *world) {
 			w.kill(third)

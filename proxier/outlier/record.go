@@ -272,10 +272,8 @@ func (r *record) stayedSilent(probedAt, now time.Time) {
 		e.answers = false
 	}
 	if e != nil && !e.Dead && probedAt.Sub(e.silentSince) >= deadAfter {
-		// If a NetworkPolicy may be denying the probes, their silence is no reason to reset connections. A silent node is.
-		// A witness does not rule such a policy out, because no policy denies a node's probes of its own pods.
-		mayBeDenied := !r.deniedAt.IsZero() || e.probesDenied || e.witness.IsValid()
-		e.Dead = !mayBeDenied || e.Evidence == plan.NodeSilent
+		// If the probes are or once were denied, their silence is no reason to reset connections. A silent node is.
+		e.Dead = r.deniedAt.IsZero() && !e.probesDenied || e.Evidence == plan.NodeSilent
 		r.service.changed = r.service.changed || e.Dead
 	}
 	r.silentAt = now
@@ -328,7 +326,7 @@ func (r *record) readmit(why plan.NotEjected) {
 	r.explain(why)
 }
 
-// reconsider readmits an ejected endpoint that has not answered, in two cases. The first is that clients
+// reconsider readmits an ejected endpoint that has not answered, in two cases. The first is that it is not dead, and clients
 // now also fail at the witness, the sibling whose answer justified the ejection. The fault is then probably the clients'.
 // The second is that both trialAt and holdUntil have passed. For an endpoint that is not ejected, reconsider only clears
 // notEjected after explainFor.
@@ -342,7 +340,7 @@ func (r *record) reconsider(now time.Time) {
 	}
 	// Connections now go unanswered at the witness too, which is known to be alive. The kernel does not record whether the
 	// client is the same.
-	if witness := r.service.records[e.witness]; witness != nil && witness.failsClientsOf(r, now) {
+	if witness := r.service.records[e.witness]; witness != nil && witness.failsClientsOf(r, now) && !e.Dead {
 		r.deniedAt = now
 		r.readmit(plan.ClientFailsElsewhere)
 	} else if now.After(e.trialAt) && now.After(e.holdUntil) {
