@@ -26,6 +26,7 @@ TEST_TAGS := kernel,e2e,cluster,soak,release,neighbours
 # make passes these to the recipes in the environment, which spares a pattern a second round of quoting.
 export RUN PROXY KERNEL NEIGHBOURS
 LAB_TEST := bin/lab test --run="$$RUN" --proxy="$$PROXY"
+CLUSTER_TEST := CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=40m -v
 
 .PHONY: build install image dist demo test test-unit test-histories test-kernel update-ruleset test-e2e test-kernels test-cluster test-neighbours test-release soak bench lint vet clean help
 .PHONY: plugin install-plugin dist-plugin bench-plugin release test-workflows test-arm64 pictures
@@ -109,11 +110,11 @@ test-arm64: bin/lab ## Run the core scenarios and the quick kernel tests in an e
 
 test-cluster: override IMAGE = localhost/ipvs-proxy:dev
 test-cluster: image ## Test the image and the manifests with a real kubelet [RUN=TestName KERNEL=6.1]
-	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=40m -v -run="$$RUN" ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
+	$(CLUSTER_TEST) -run="$$RUN" ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar
 
 pictures: override IMAGE = localhost/ipvs-proxy:dev
 pictures: image ## Draw docs/kubectl-ipvs.svg from the plug-in's output on a real cluster
-	CGO_ENABLED=0 go test -trimpath -vet=off -tags cluster -count=1 -timeout=40m -v -run='^TestPlugin$$' ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar -pictures=$(CURDIR)/docs
+	$(CLUSTER_TEST) -run='^TestPlugin$$' ./e2e/cluster -image=$(CURDIR)/dist/ipvs-proxy.tar -pictures=$(CURDIR)/docs
 
 test-neighbours: bin/lab ## Test the proxy together with Felix, kube-router, flannel and MetalLB [NEIGHBOURS=DIR RUN=TestMetalLB KERNEL=6.1]
 	$(LAB_TEST) --neighbours="$$NEIGHBOURS"

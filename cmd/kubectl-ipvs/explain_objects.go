@@ -71,10 +71,14 @@ func (o *serviceObjects) readSlices(ctx context.Context, api *apiClient) {
 	}
 }
 
+func (o *serviceObjects) weightRules() []cluster.WeightRule {
+	service, _ := source.ConvertService(o.service, nil)
+	return service.Balancing.Weights
+}
+
 // selectedServices returns the NAME of each weight rule service:NAME.
 func (o *serviceObjects) selectedServices() (names []string) {
-	service, _ := source.ConvertService(o.service, nil)
-	for _, rule := range service.Balancing.Weights {
+	for _, rule := range o.weightRules() {
 		if rule.Subject == cluster.ServiceName {
 			names = append(names, rule.Pattern)
 		}
@@ -182,9 +186,8 @@ func (o *serviceObjects) addFindings(report *explainReport) {
 
 // trafficDistributionFindings names a same-zone rule that has nothing to divide, because no connection leaves the zone.
 func (o *serviceObjects) trafficDistributionFindings() []string {
-	service, _ := source.ConvertService(o.service, nil)
-	bySameZone := slices.ContainsFunc(service.Balancing.Weights, func(rule cluster.WeightRule) bool { return rule.Subject == cluster.SameZone })
-	if !bySameZone || o.service.Spec.TrafficDistribution == nil {
+	isSameZone := func(rule cluster.WeightRule) bool { return rule.Subject == cluster.SameZone }
+	if o.service.Spec.TrafficDistribution == nil || !slices.ContainsFunc(o.weightRules(), isSameZone) {
 		return nil
 	}
 	return []string{"The weight rule same-zone has no effect, because trafficDistribution keeps all connections in the client's zone. Remove one of the two."}

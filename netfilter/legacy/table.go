@@ -197,15 +197,21 @@ func (f Family) ReadOutlines() (nat, filter Outline) {
 		return nat, filter
 	}
 	_ = f.withSocket(func(fd int) error {
-		for name, outline := range map[string]*Outline{"nat": &nat, "filter": &filter} {
-			if !slices.Contains(tables, name) {
-				continue
-			}
-			if info, err := f.readInfo(fd, name); err == nil {
-				outline.info = info
-			}
-		}
+		nat = f.readOutline(fd, tables, "nat")
+		filter = f.readOutline(fd, tables, "filter")
 		return nil
 	})
 	return nat, filter
+}
+
+// readOutline reads one table's Outline, if the table is among those that exist.
+func (f Family) readOutline(fd int, existing []string, name string) Outline {
+	if !slices.Contains(existing, name) {
+		return Outline{}
+	}
+	info, err := f.readInfo(fd, name)
+	if err != nil {
+		return Outline{}
+	}
+	return Outline{info}
 }
